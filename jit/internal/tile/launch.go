@@ -1,0 +1,52 @@
+package tile
+
+// A Launch is one generated kernel with all that a driver needs to start it.
+// It names buffers by slot, so one Launch serves every kernel of a plan that
+// differs only in the buffers it touches.
+type Launch struct {
+	Name    string // the entry point
+	PTX     string // one module; outer extents are arguments, so lengths share it
+	Grid    [3]int
+	Threads int
+	Shared  int   // bytes of dynamic shared memory
+	Args    []Arg // in the order of the entry's parameters
+
+	Scratch  int // bytes of workspace, whose contents no other launch relies on
+	Counters int // 32-bit counters that are zero at the start and left zero
+
+	Atom string // "fma", "m8n8k4", "m16n8k8", "m16n8k16" or "wgmma"; empty if it multiplies no tiles
+	Why  string // the path and tiling chosen, and the reason, for Explain
+}
+
+// ArgKind tells how a driver fills a kernel parameter.
+type ArgKind uint8
+
+// The kinds of parameter. All take 8 bytes but ArgInt (4) and ArgTensorMap
+// (128, aligned to 64).
+const (
+	ArgBuffer    ArgKind = iota // the address of buffer Slot, plus Value bytes
+	ArgInt                      // Value as 32 bits
+	ArgLong                     // Value as 64 bits
+	ArgTensorMap                // Map over buffer Slot, starting Value bytes in
+	ArgScratch                  // the address of the workspace
+	ArgCounters                 // the address of the counters
+	ArgFault                    // the address of a 32-bit word, set non-zero by an index out of range
+)
+
+// An Arg is one kernel parameter. Buffers start at multiples of 256 bytes.
+type Arg struct {
+	Kind  ArgKind
+	Slot  int
+	Value int64
+	Map   *TensorMap
+}
+
+// A TensorMap holds the arguments of cuTensorMapEncodeTiled. Axes run from the
+// innermost outwards, and elements outside Dims read as zero.
+type TensorMap struct {
+	ElemBytes int
+	Dims      []int
+	Strides   []int // in bytes, for Dims[1:]
+	Box       []int
+	Swizzle   int // the span in bytes: 0, 32, 64 or 128
+}
