@@ -1,0 +1,110 @@
+package ptx
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// sample returns operands that fit a form at type t.
+func sample(k *Kernel, f *form, t Type) (args []Operand) {
+	for i := range len(f.text) {
+		if f.text[i] != '$' || isResult(f.text[i+1]) {
+			continue
+		}
+		switch class := f.text[i+1]; class {
+		case 'c':
+			args = append(args, 32)
+		case 's':
+			args = append(args, k.Shared(16, 16).At(0))
+		case 'a', 'g':
+			args = append(args, k.Const(U64, 256).At(-16))
+		case 'x':
+			args = append(args, Box{k.TensorMapParam(), []Reg{k.Thread(), k.Lane()}})
+		default:
+			args = append(args, k.Lane().To(U64).low(classType(class, t)))
+		}
+	}
+	return args
+}
+
+// low returns the low bits of a 64-bit register as type t.
+func (x Reg) low(t Type) Reg {
+	if t == Pred {
+		return x.To(Pred)
+	}
+	return x.To(U32.integer(t.Size())).As(t)
+}
+
+// everything emits each instruction that the table says a target has.
+func everything(target Target) *Kernel {
+	k := NewKernel("everything", target)
+	k.Bound(128, 1)
+	for op := range numOps {
+		for t := Pred; t <= BF16x2; t++ {
+			if f := op.form(t); target.Has(op, t) && (f.types != untyped || t == U32) && op != RaiseRegLimit && op != LowerRegLimit {
+				k.Do(op, sample(k, f, t)...)
+			}
+		}
+	}
+	global, shared := k.Param(U64).At(0), k.Shared(64, 16).At(16)
+	for t := U8; t <= BF16x2; t++ {
+		for n := 1; n*t.Size() <= 16; n *= 2 {
+			k.When(k.Lane().Lt(3), func() {
+				k.StoreAs(t, shared, k.LoadVector(t, n, global.ReadOnly())...)
+				k.StoreAs(t, global.Coherent(), k.LoadVector(t, n, shared)...)
+			})
+		}
+		for u := Pred; u <= F32 && t <= F32; u++ {
+			if target.ISA >= 80 || t != BF16 && u != BF16 {
+				k.Load(t, global).To(u).To(t)
+			}
+		}
+	}
+	acc := make([]Reg, 8)
+	for i := range acc {
+		acc[i] = k.Var(F32, 0)
+	}
+	words := k.LoadVector(U32, 4, global)
+	for _, elem := range []Type{F16, BF16} {
+		switch p := (Product{Unit: target.UnitFor(elem), Elem: elem}); p.Unit {
+		case FMA:
+		case WGMMA:
+			desc := k.Param(U64)
+			k.Do(WarpgroupFence)
+			k.WarpgroupMMA(p, acc, words, desc, true)
+			k.WarpgroupMMA(p, acc, []Reg{desc}, desc, k.Const(Pred, false))
+			k.Do(WarpgroupCommit)
+			k.Do(WarpgroupWait, 0)
+			k.StoreMatrices(true, shared, k.LoadMatrices(4, true, shared)...)
+		default:
+			row := products[p.Unit]
+			k.MMA(p, acc[:row.acc], words[:row.a], words[:row.b])
+		}
+	}
+	k.For(0, 4, 1, func(i Reg) {
+		k.Store(global, acc[0], i.Eq(2).Select(acc[1], -1.5), i.Eq(1).To(F32), k.Const(F32, 3))
+	})
+	return k
+}
+
+// The table must not promise an instruction, or a version, that ptxas refuses.
+func TestTableAssembles(t *testing.T) {
+	ptxas, err := exec.LookPath("ptxas")
+	if err != nil {
+		t.Skip("ptxas is not on PATH")
+	}
+	for _, target := range Targets() {
+		t.Run(target.Name, func(t *testing.T) {
+			text, err := everything(target).Text()
+			require.NoError(t, err)
+			file := filepath.Join(t.TempDir(), "k.ptx")
+			require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
+			out, err := exec.Command(ptxas, "-arch", target.Name, "-o", file+".cubin", file).CombinedOutput()
+			require.NoError(t, err, "%s", out)
+		})
+	}
+}

@@ -1,0 +1,132 @@
+package ptx
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A Unit is a way to multiply tiles of matrices.
+type Unit uint8
+
+// The units, from the oldest on.
+const (
+	FMA      Unit = iota // fp32 multiply-adds, for want of tensor cores
+	M8N8K4               // Volta's tensor cores: fp16
+	M16N8K8              // Turing's: fp16
+	M16N8K16             // Ampere's: fp16 and bf16
+	WGMMA                // Hopper's, driven by four warps at once: fp16 and bf16
+)
+
+func (u Unit) String() string {
+	return [...]string{"fma", "m8n8k4", "m16n8k8", "m16n8k16", "wgmma"}[u]
+}
+
+// A Target describes a card to generate code for. The table gives the limits
+// of a typical card of each kind; a driver overrides those it can ask for.
+type Target struct {
+	Name string // as ptxas spells it: "sm_86", "sm_90a"
+	SM   int    // the compute capability, as 86 for 8.6
+	ISA  int    // the capability whose instructions kernels use and declare
+	Unit Unit   // the fastest matrix unit
+
+	SharedPerBlock int // bytes of shared memory that one block may ask for
+	SharedPerSM    int // bytes that the blocks on one multiprocessor share
+	ThreadsPerSM   int // resident threads on one multiprocessor
+	SMs            int // multiprocessors
+}
+
+const kib = 1024
+
+// Cards after sm_80 that add nothing we use declare sm_80: drivers older than
+// the card's own name then load their kernels, and Hopper can run them in tests.
+var targets = []Target{
+	{"sm_50", 50, 50, FMA, 48 * kib, 64 * kib, 2048, 5},
+	{"sm_52", 52, 52, FMA, 48 * kib, 96 * kib, 2048, 13},
+	{"sm_60", 60, 60, FMA, 48 * kib, 64 * kib, 2048, 56},
+	{"sm_61", 61, 61, FMA, 48 * kib, 96 * kib, 2048, 28},
+	{"sm_70", 70, 70, M8N8K4, 96 * kib, 96 * kib, 2048, 80},
+	{"sm_75", 75, 75, M16N8K8, 64 * kib, 64 * kib, 1024, 40},
+	{"sm_80", 80, 80, M16N8K16, 163 * kib, 164 * kib, 2048, 108},
+	{"sm_86", 86, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 82},
+	{"sm_89", 89, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 128},
+	{"sm_90a", 90, 90, WGMMA, 227 * kib, 228 * kib, 2048, 132},
+	{"sm_100", 100, 80, M16N8K16, 227 * kib, 228 * kib, 2048, 148},
+	{"sm_103", 103, 80, M16N8K16, 227 * kib, 228 * kib, 2048, 148},
+	{"sm_120", 120, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 170},
+	{"sm_121", 121, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 48},
+}
+
+// Targets returns the table of targets, oldest first.
+func Targets() []Target { return slices.Clone(targets) }
+
+// ParseTarget finds a target by name. "sm_90a", "sm_90" and "90" are the same.
+func ParseTarget(name string) (Target, error) {
+	number := func(s string) string { return strings.TrimSuffix(strings.TrimPrefix(s, "sm_"), "a") }
+	var names []string
+	for _, t := range targets {
+		if number(t.Name) == number(name) {
+			return t, nil
+		}
+		names = append(names, t.Name)
+	}
+	return Target{}, fmt.Errorf("ptx: unknown target %q; the targets are %s", name, strings.Join(names, ", "))
+}
+
+// CardTarget returns the target for a card, given its compute capability (86
+// for 8.6) and the name that the driver reports. A card that the table lacks
+// takes the row before it.
+func CardTarget(sm int, card string) (Target, error) {
+	if sm < targets[0].SM {
+		return Target{}, fmt.Errorf("ptx: %s has compute capability %d.%d; the oldest supported is 5.0", card, sm/10, sm%10)
+	}
+	var t Target
+	for _, row := range targets {
+		if row.SM == sm || row.SM < sm && row.Unit != WGMMA { // wgmma exists on 9.0 alone
+			t = row
+		}
+	}
+	if t.SM != sm {
+		t.Name, t.SM = fmt.Sprintf("sm_%d", sm), sm
+	}
+	if sm == 75 && slices.ContainsFunc(turingWithoutTensorCores, func(s string) bool { return strings.Contains(card, s) }) {
+		t.Unit = FMA
+	}
+	return t, nil
+}
+
+// The TU116 and TU117 chips accept mma instructions but run them slowly.
+var turingWithoutTensorCores = []string{
+	"GTX 16", "MX450", "MX550", "T400", "T500", "T550", "T600", "T1000", "T1200", "T2000",
+}
+
+// UnitFor returns the fastest unit that multiplies elements of the given type
+// exactly: fp32 is never narrowed, and bf16 never takes fp16's range.
+func (t Target) UnitFor(elem Type) Unit {
+	if elem == F16 || elem == BF16 && t.Unit >= M16N8K16 {
+		return t.Unit
+	}
+	return FMA
+}
+
+// Has reports whether the target has op for operands of the given type.
+// The type is ignored for an op whose operands have fixed types.
+func (t Target) Has(op Op, typ Type) bool {
+	f := op.form(typ)
+	return f != nil && t.meets(f.needs)
+}
+
+func (t Target) meets(n needs) bool { return t.ISA >= n.sm }
+
+// directive returns the operand of .target and the first PTX version to know it.
+func (t Target) directive() (name string, version int) {
+	switch {
+	case t.ISA >= 90:
+		return "sm_90a", 80
+	case t.ISA >= 80:
+		return "sm_80", 70
+	case t.ISA >= 75:
+		return "sm_75", 63
+	}
+	return fmt.Sprintf("sm_%d", t.ISA), 60 // 6.0 brought shfl.sync
+}
