@@ -1,0 +1,88 @@
+// Package optim holds optimisers and learning-rate schedules. The optimisers are
+// written in tensor ops, and fuse into one kernel for each weight.
+package optim
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// AdamW is Adam with decoupled weight decay, as torch.optim.AdamW computes it.
+// Its state is fp32 whatever the weights' dtype. The fields may be changed
+// between steps; only LR changes without compiling a kernel.
+type AdamW struct {
+	LR           float64
+	Beta1, Beta2 float64
+	Epsilon      float64
+	WeightDecay  float64
+
+	weights, means, squares []*tensor.Var
+	steps                   *tensor.Var
+}
+
+// NewAdamW returns an optimiser of weights, with betas of 0.9 and 0.999, an
+// epsilon of 1e-8 and no weight decay.
+func NewAdamW(lr float64, weights ...*tensor.Var) *AdamW {
+	o := &AdamW{LR: lr, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8}
+	o.steps = tensor.NewVar("adamw.steps", tensor.Zeros(tensor.I32))
+	for _, w := range weights {
+		zeros := tensor.Zeros(tensor.F32, w.Value().Shape()...)
+		o.weights = append(o.weights, w)
+		o.means = append(o.means, tensor.NewVar(w.Name()+".mean", zeros))
+		o.squares = append(o.squares, tensor.NewVar(w.Name()+".square", zeros))
+	}
+	return o
+}
+
+// State returns the Vars that a checkpoint must hold besides the weights, in a
+// fixed order.
+func (o *AdamW) State() []*tensor.Var {
+	return append(append([]*tensor.Var{o.steps}, o.means...), o.squares...)
+}
+
+// Step returns the update that moves each weight against its gradient. Nothing
+// changes until a device runs it.
+func (o *AdamW) Step(grads []*tensor.Tensor) *tensor.Tensor {
+	return o.StepWith(grads, tensor.Scalar(float32(o.LR)), nil)
+}
+
+// StepWith is Step for a program that is compiled once: the F32 scalar lr
+// replaces o.LR, and if the Bool scalar apply is not nil and turns out false, as
+// after an overflow, the update changes nothing.
+func (o *AdamW) StepWith(grads []*tensor.Tensor, lr, apply *tensor.Tensor) *tensor.Tensor {
+	if len(grads) != len(o.weights) {
+		panic(&tensor.ShapeError{Op: "AdamW.Step", Reason: fmt.Sprintf("%d gradients for %d weights", len(grads), len(o.weights))})
+	}
+	var updates []*tensor.Tensor
+	set := func(v *tensor.Var, x *tensor.Tensor) {
+		if apply != nil {
+			x = tensor.Where(apply, x, v.Value())
+		}
+		updates = append(updates, v.Set(x))
+	}
+	steps := o.steps.Value().AddConst(1)
+	rate := lr.Div(biasCorrection(o.Beta1, steps))
+	spread := biasCorrection(o.Beta2, steps).Rsqrt()
+	decay := lr.MulConst(-o.WeightDecay).AddConst(1)
+	for i, w := range o.weights {
+		g := grads[i].Cast(tensor.F32)
+		mean := o.means[i].Value().MulConst(o.Beta1).Add(g.MulConst(1 - o.Beta1))
+		square := o.squares[i].Value().MulConst(o.Beta2).Add(g.Mul(g).MulConst(1 - o.Beta2))
+		move := mean.Mul(rate).Div(square.Sqrt().Mul(spread).AddConst(o.Epsilon))
+		set(o.means[i], mean)
+		set(o.squares[i], square)
+		set(w, w.Value().Cast(tensor.F32).Mul(decay).Sub(move).Cast(w.Value().DType()))
+	}
+	set(o.steps, steps)
+	return tensor.Group(updates...)
+}
+
+// biasCorrection returns 1 - beta^steps. As written that would lose three of
+// fp32's seven digits at a beta of 0.999; with h = tanh(-steps·log(beta)/2) it
+// is 2h/(1+h), which loses none.
+func biasCorrection(beta float64, steps *tensor.Tensor) *tensor.Tensor {
+	h := steps.Cast(tensor.F32).MulConst(-math.Log(beta) / 2).Tanh()
+	return h.MulConst(2).Div(h.AddConst(1))
+}

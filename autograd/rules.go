@@ -1,0 +1,131 @@
+package autograd
+
+import (
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+type (
+	val  = *tensor.Tensor
+	vals = []*tensor.Tensor
+)
+
+// A rule maps g, the gradient of y = op(x...), to one gradient for each input,
+// or nil where there is none. Those that nobody needs are never computed.
+type rule func(g, y val, x vals, a ir.Attr) vals
+
+var rules = map[ir.Op]rule{
+	ir.OpAssign:  pass,
+	ir.OpBarrier: pass,
+	ir.OpFloor:   flat,
+	ir.OpRound:   flat,
+
+	ir.OpCast:    unary(func(g, _, x val) val { return g.Cast(x.DType()) }),
+	ir.OpNeg:     unary(func(g, _, _ val) val { return g.Neg() }),
+	ir.OpExp:     unary(func(g, y, _ val) val { return g.Mul(y) }),
+	ir.OpLog:     unary(func(g, _, x val) val { return g.Div(x) }),
+	ir.OpSqrt:    unary(func(g, y, _ val) val { return g.Div(y).MulConst(0.5) }),
+	ir.OpRsqrt:   unary(func(g, y, _ val) val { return g.Mul(y).Mul(y).Mul(y).MulConst(-0.5) }),
+	ir.OpSin:     unary(func(g, _, x val) val { return g.Mul(x.Cos()) }),
+	ir.OpCos:     unary(func(g, _, x val) val { return g.Mul(x.Sin()).Neg() }),
+	ir.OpTanh:    unary(func(g, y, _ val) val { return g.Mul(oneMinus(y.Mul(y))) }),
+	ir.OpSigmoid: unary(func(g, y, _ val) val { return g.Mul(y).Mul(oneMinus(y)) }),
+	ir.OpAbs: unary(func(g, _, x val) val {
+		return tensor.Where(x.Less(zero(x)), g.Neg(), where(x.Greater(zero(x)), g))
+	}),
+
+	ir.OpAdd: func(g, _ val, _ vals, _ ir.Attr) vals { return vals{g, g} },
+	ir.OpSub: func(g, _ val, _ vals, _ ir.Attr) vals { return vals{g, g.Neg()} },
+	ir.OpMul: func(g, _ val, x vals, _ ir.Attr) vals { return vals{g.Mul(x[1]), g.Mul(x[0])} },
+	ir.OpDiv: func(g, y val, x vals, _ ir.Attr) vals {
+		q := g.Div(x[1])
+		return vals{q, q.Mul(y).Neg()} // through y, since x[1]² can overflow
+	},
+	ir.OpMax: extreme,
+	ir.OpMin: extreme,
+	ir.OpWhere: func(g, _ val, x vals, _ ir.Attr) vals {
+		return vals{nil, where(x[0], g), where(x[0].Not(), g)}
+	},
+
+	ir.OpReshape: unary(func(g, _, x val) val { return g.Reshape(x.Shape()...) }),
+	ir.OpExpand: unary(func(g, _, x val) val {
+		var repeated []int
+		for axis := range g.Rank() {
+			if g.Dim(axis) != x.Dim(axis) {
+				repeated = append(repeated, axis)
+			}
+		}
+		return g.Sum(repeated...).Reshape(x.Shape()...)
+	}),
+	ir.OpPermute: func(g, _ val, _ vals, a ir.Attr) vals {
+		inverse := make([]int, len(a.Perm))
+		for i, axis := range a.Perm {
+			inverse[axis] = i
+		}
+		return vals{g.Permute(inverse...)}
+	},
+	ir.OpSlice: func(g, _ val, x vals, a ir.Attr) vals {
+		return vals{g.Pad(a.Axis, a.Start, x[0].Dim(a.Axis)-a.Start-g.Dim(a.Axis))}
+	},
+	ir.OpConcat: func(g, _ val, x vals, a ir.Attr) vals {
+		parts, start := make(vals, len(x)), 0
+		for i, part := range x {
+			parts[i] = g.Slice(a.Axis, start, start+part.Dim(a.Axis))
+			start += part.Dim(a.Axis)
+		}
+		return parts
+	},
+	ir.OpGather: func(g, _ val, x vals, a ir.Attr) vals {
+		return vals{tensor.Zeros(g.DType(), x[0].Shape()...).ScatterAdd(a.Axis, x[1], g)}
+	},
+	ir.OpScatter: func(g, _ val, x vals, a ir.Attr) vals {
+		return vals{g.Scatter(a.Axis, x[1], zero(g)), nil, g.Gather(a.Axis, x[1])}
+	},
+	ir.OpScatterAdd: func(g, _ val, x vals, a ir.Attr) vals {
+		return vals{g, nil, g.Gather(a.Axis, x[1])}
+	},
+
+	ir.OpReduceSum: unary(func(g, _, x val) val { return g.Expand(x.Shape()...) }),
+	ir.OpReduceMax: unary(func(g, y, x val) val {
+		best := x.Equal(y)
+		ties := best.Cast(tensor.F32).Sum(1).Unsqueeze(1)
+		return where(best, g.Cast(tensor.F32).Div(ties).Cast(g.DType()))
+	}),
+	ir.OpMatMul: func(g, _ val, x vals, _ ir.Attr) vals {
+		return vals{g.MatMul(x[1].T()), x[0].T().MatMul(g)}
+	},
+	ir.OpAttention: attention,
+}
+
+func unary(f func(g, y, x val) val) rule {
+	return func(g, y val, x vals, _ ir.Attr) vals { return vals{f(g, y, x[0])} }
+}
+
+func pass(g, _ val, _ vals, _ ir.Attr) vals { return vals{g} }
+func flat(_, _ val, _ vals, _ ir.Attr) vals { return nil }
+
+// extreme gives the gradient to the input that y is, and half to each of a tie.
+func extreme(g, y val, x vals, _ ir.Attr) vals {
+	share := tensor.Where(x[0].Equal(x[1]), g.MulConst(0.5), g)
+	return vals{where(x[0].Equal(y), share), where(x[1].Equal(y), share)}
+}
+
+// attention recomputes the weights from the log-sum-exp that the forward kernel
+// kept, as FlashAttention does.
+func attention(g, y val, x vals, a ir.Attr) vals {
+	part := func(of *ir.Node, number int, like val) *ir.Node {
+		def := ir.Def{Op: ir.OpPart, In: []*ir.Node{of}, Attr: ir.Attr{Start: number}}
+		return ir.New(node(like).DType(), like.Shape(), def)
+	}
+	delta := g.Cast(tensor.F32).Mul(y.Cast(tensor.F32)).Sum(-1)
+	var in []*ir.Node
+	for _, t := range append(x, g, value(part(node(y), 1, delta)), delta) {
+		in = append(in, node(t))
+	}
+	dq := ir.New(node(y).DType(), y.Shape(), ir.Def{Op: ir.OpAttentionGrad, In: in, Attr: a})
+	return vals{value(dq), value(part(dq, 1, x[1])), value(part(dq, 2, x[2]))}
+}
+
+func zero(like val) val          { return tensor.Zeros(like.DType()) }
+func oneMinus(x val) val         { return x.Neg().AddConst(1) }
+func where(condition, x val) val { return tensor.Where(condition, x, zero(x)) }

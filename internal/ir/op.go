@@ -1,0 +1,120 @@
+package ir
+
+// Op says what a node computes from its inputs.
+type Op uint8
+
+// The ops. The comments name the inputs and the fields of Attr that each uses.
+const (
+	// Sources.
+	OpLeaf  Op = iota + 1 // Def.Data, or a placeholder if that is nil
+	OpVar                 // one version of Def.Var
+	OpConst               // Value in every element, not rounded to the dtype
+	OpIota                // each element's position in row-major order
+
+	// Elementwise ops, whose inputs all have the node's shape. Floats are
+	// computed in fp32 and integers in 32 bits, wrapping.
+	OpCast    // as DType.Round; to Bool is "not zero"
+	OpBitcast // between F32 and I32
+	OpNeg
+	OpAbs
+	OpExp
+	OpLog
+	OpSqrt
+	OpRsqrt
+	OpSin
+	OpCos
+	OpTanh
+	OpSigmoid
+	OpFloor
+	OpRound // to the nearest whole number, ties to even
+	OpNot   // logical on Bool, bitwise on integers, as are And, Or and Xor
+	OpAdd
+	OpSub
+	OpMul
+	OpDiv // integers truncate, and x/0 is 0
+	OpRem // integers only, with the sign of the dividend; x%0 is 0
+	OpMax // NaN if either input is, as is Min
+	OpMin
+	OpAnd
+	OpOr
+	OpXor
+	OpShl // by the low 5 bits of the second input, as is Shr
+	OpShr // keeps the sign
+	OpEq
+	OpLt
+	OpLe
+	OpWhere  // condition, value if true, value if false
+	OpRandom // key and two counter words, see Philox
+
+	// Views, which only change where elements are read.
+	OpReshape
+	OpPermute // axis i of the node is axis Perm[i] of the input
+	OpExpand  // repeats axes of size 1; the rank stays
+	OpSlice   // from Start along Axis
+	OpConcat  // along Axis
+	OpGather  // x, indices along Axis; their other axes agree
+
+	// Ops that need a kernel of their own family.
+	OpReduceSum     // [rows, cols] to [rows, 1]
+	OpReduceMax     // the same; cols is not 0
+	OpMatMul        // [..., m, k] by [..., k, n], with equal leading axes
+	OpScatter       // base, indices along Axis, values; of equal indices the last wins
+	OpScatterAdd    // the same, adding in order
+	OpAttention     // q, k, v, lo, hi with scale Value and soft Cap; part 1 is the log-sum-exp
+	OpAttentionGrad // those, then dOut, lse and sum(dOut*out); gives dq, and parts dk and dv
+	OpPart          // result number Start of an op that has several
+
+	// Markers, whose value is their input's.
+	OpAssign       // also written to Def.Var
+	OpBarrier      // nothing is shared or fused across it
+	OpStopGradient // no gradient passes
+	OpCustom       // Def.Rule gives the gradient
+
+	// NumOps is one more than the largest Op.
+	NumOps
+)
+
+var opNames = [NumOps]string{
+	OpLeaf: "leaf", OpVar: "var", OpConst: "const", OpIota: "iota",
+	OpCast: "cast", OpBitcast: "bitcast", OpNeg: "neg", OpAbs: "abs", OpExp: "exp", OpLog: "log",
+	OpSqrt: "sqrt", OpRsqrt: "rsqrt", OpSin: "sin", OpCos: "cos", OpTanh: "tanh", OpSigmoid: "sigmoid",
+	OpFloor: "floor", OpRound: "round", OpNot: "not", OpAdd: "add", OpSub: "sub", OpMul: "mul",
+	OpDiv: "div", OpRem: "rem", OpMax: "max", OpMin: "min", OpAnd: "and", OpOr: "or", OpXor: "xor",
+	OpShl: "shl", OpShr: "shr", OpEq: "eq", OpLt: "lt", OpLe: "le", OpWhere: "where", OpRandom: "random",
+	OpReshape: "reshape", OpPermute: "permute", OpExpand: "expand", OpSlice: "slice",
+	OpConcat: "concat", OpGather: "gather",
+	OpReduceSum: "sum", OpReduceMax: "reduce-max", OpMatMul: "matmul", OpScatter: "scatter",
+	OpScatterAdd: "scatter-add", OpAttention: "attention", OpAttentionGrad: "attention-grad", OpPart: "part",
+	OpAssign: "assign", OpBarrier: "barrier", OpStopGradient: "stop-gradient", OpCustom: "custom",
+}
+
+func (o Op) String() string { return opNames[o] }
+
+// Elementwise reports whether each element of the result depends only on the
+// same element of each input.
+func (o Op) Elementwise() bool { return OpCast <= o && o <= OpRandom }
+
+// Attr holds the constants of an op.
+type Attr struct {
+	Axis, Start int
+	Perm        []int
+	Value, Cap  float64
+}
+
+// The constants of Philox-2x32-10 (Salmon et al., "Parallel random numbers: as
+// easy as 1, 2, 3", 2011).
+const (
+	PhiloxRounds     = 10
+	PhiloxMultiplier = 0xd256d193
+	PhiloxKeyStep    = 0x9e3779b9
+)
+
+// Philox defines OpRandom: the first word of the Philox-2x32-10 block.
+func Philox(key, c0, c1 uint32) uint32 {
+	for range PhiloxRounds {
+		p := uint64(c0) * PhiloxMultiplier
+		c0, c1 = uint32(p>>32)^key^c1, uint32(p)
+		key += PhiloxKeyStep
+	}
+	return c0
+}

@@ -1,0 +1,86 @@
+package ir
+
+import (
+	"fmt"
+	"sync"
+)
+
+// A Var is storage that runs overwrite. Each version of it is an OpVar node,
+// of which only the newest may be used.
+type Var struct {
+	name string
+
+	mu     sync.Mutex
+	value  *Node
+	init   *Node  // until a device has run it
+	buffer Buffer // from then on
+}
+
+// NewVar returns a Var whose first version has the value of init.
+func NewVar(name string, init *Node) *Var {
+	v := &Var{name: name, init: init}
+	v.value = New(init.dtype, init.shape, Def{Op: OpVar, Var: v})
+	return v
+}
+
+// Name is what messages call v.
+func (v *Var) Name() string { return v.name }
+
+// Value is the newest version.
+func (v *Var) Value() *Node {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.value
+}
+
+// Storage returns v's buffer or, while it has none, its initialiser. Both are
+// nil after Free.
+func (v *Var) Storage() (Buffer, *Node) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.buffer, v.init
+}
+
+// Bind gives v the buffer that holds its initial value. It reports false, and
+// does nothing, if v was bound or freed in the meantime.
+func (v *Var) Bind(b Buffer) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.init == nil {
+		return false
+	}
+	v.buffer, v.init = b, nil
+	return true
+}
+
+// Advance records that a run has overwritten v. If assign, the node that asked
+// for it, is not nil, it becomes the new version.
+func (v *Var) Advance(assign *Node) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if assign == nil {
+		v.value = New(v.value.dtype, v.value.shape, Def{Op: OpVar, Var: v})
+		return
+	}
+	assign.def.Store(&Def{Op: OpVar, Var: v})
+	v.value = assign
+}
+
+// Check returns an error unless version is v's newest.
+func (v *Var) Check(version *Node) error {
+	if v.Value() != version {
+		return fmt.Errorf("variable %q was updated after this value was taken; call Value again", v.name)
+	}
+	return nil
+}
+
+// Free releases v's storage.
+func (v *Var) Free() {
+	v.mu.Lock()
+	b := v.buffer
+	v.buffer, v.init = nil, nil
+	v.mu.Unlock()
+	if b != nil {
+		b.Free()
+	}
+}

@@ -1,0 +1,140 @@
+package tensor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// A ShapeError is the value of the panic of a call whose operands do not fit.
+type ShapeError struct {
+	Op     string  // the function or method called
+	Shapes [][]int // of its operands
+	DTypes []DType
+	Reason string
+}
+
+func (e *ShapeError) Error() string {
+	var b strings.Builder
+	b.WriteString("tensor: " + e.Op)
+	for i, shape := range e.Shapes {
+		if i > 0 {
+			b.WriteString(" and")
+		}
+		fmt.Fprintf(&b, " %v%v", e.DTypes[i], shape)
+	}
+	return b.String() + ": " + e.Reason
+}
+
+// misuse returns the error of calling op on operands, for the caller to panic with.
+func misuse(op, reason string, operands ...*Tensor) *ShapeError {
+	e := &ShapeError{Op: op, Reason: reason}
+	for _, t := range operands {
+		e.Shapes = append(e.Shapes, t.Shape())
+		e.DTypes = append(e.DTypes, t.DType())
+	}
+	return e
+}
+
+// dtypeSet is the set of dtypes that an op takes.
+type dtypeSet uint16
+
+const (
+	floats   dtypeSet = 1<<F32 | 1<<BF16 | 1<<F16
+	integers dtypeSet = 1<<I32 | 1<<I8 | 1<<U8
+	numbers           = floats | integers
+	bitwise           = integers | 1<<Bool
+	anyDType          = numbers | 1<<Bool
+)
+
+func (s dtypeSet) has(d DType) bool { return s>>d&1 != 0 }
+
+// require panics unless the operands have one dtype, which is in s.
+func (s dtypeSet) require(op string, operands ...*Tensor) {
+	d := operands[0].DType()
+	for _, t := range operands[1:] {
+		if t.DType() != d {
+			panic(misuse(op, "the dtypes differ; cast one of them", operands...))
+		}
+	}
+	if s.has(d) {
+		return
+	}
+	var names []string
+	for d := F32; d <= Bool; d++ {
+		if s.has(d) {
+			names = append(names, d.String())
+		}
+	}
+	panic(misuse(op, "the dtype must be "+strings.Join(names, " or "), operands...))
+}
+
+// axis resolves a negative axis, and panics if t has no such axis.
+func (t *Tensor) axis(op string, axis int) int {
+	if axis < -t.Rank() || axis >= t.Rank() {
+		panic(misuse(op, fmt.Sprintf("there is no axis %d", axis), t))
+	}
+	return (axis + t.Rank()) % t.Rank()
+}
+
+// maxSize keeps every count of bytes, and a product of two indices' strides,
+// far from overflow.
+const maxSize = 1 << 48
+
+// checkShape returns a copy of a shape that the user gave.
+func checkShape(op string, dtype DType, shape []int) []int {
+	if !ir.DType(dtype).Valid() {
+		panic(misuse(op, "invalid dtype"))
+	}
+	size := 1
+	for _, n := range shape {
+		if n < 0 || n > maxSize/size {
+			panic(misuse(op, fmt.Sprintf("shape %v is negative or too large", shape)))
+		}
+		size *= max(n, 1)
+	}
+	return slices.Clone(shape)
+}
+
+// broadcastShapes returns the shape that both a and b broadcast to.
+func broadcastShapes(a, b []int) ([]int, bool) {
+	if len(a) < len(b) {
+		a, b = b, a
+	}
+	if len(b) == 0 || slices.Equal(a, b) {
+		return a, true
+	}
+	shape := slices.Clone(a)
+	for i, n := range b {
+		switch m := &shape[len(a)-len(b)+i]; {
+		case *m == 1:
+			*m = n
+		case n != 1 && n != *m:
+			return nil, false
+		}
+	}
+	return shape, true
+}
+
+// broadcast expands the operands, in place, to their common shape.
+func broadcast(op string, operands []*Tensor) []int {
+	shape, ok := operands[0].shape(), true
+	for _, t := range operands[1:] {
+		if shape, ok = broadcastShapes(shape, t.shape()); !ok {
+			panic(misuse(op, "the shapes do not broadcast", operands...))
+		}
+	}
+	for i, t := range operands {
+		operands[i] = t.expand(shape)
+	}
+	return shape
+}
+
+// withDim returns a copy of shape in which axis has size n.
+func withDim(shape []int, axis, n int) []int {
+	shape = slices.Clone(shape)
+	shape[axis] = n
+	return shape
+}

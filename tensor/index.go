@@ -1,0 +1,67 @@
+package tensor
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// checkIndices returns indices as I32, broadcast to t in every axis but one.
+func (t *Tensor) checkIndices(op string, axis int, indices *Tensor) *Tensor {
+	integers.require(op, indices)
+	if indices.Rank() != t.Rank() {
+		panic(misuse(op, "the indices must have the tensor's rank", t, indices))
+	}
+	shape := withDim(t.shape(), axis, indices.Dim(axis))
+	if both, ok := broadcastShapes(shape, indices.shape()); !ok || !slices.Equal(both, shape) {
+		panic(misuse(op, fmt.Sprintf("the indices do not broadcast outside axis %d", axis), t, indices))
+	}
+	if t.Dim(axis) == 0 && ir.Size(shape) > 0 {
+		panic(misuse(op, fmt.Sprintf("no index is within the empty axis %d", axis), t, indices))
+	}
+	return indices.Cast(I32).expand(shape)
+}
+
+// Gather picks elements along axis: for a matrix and axis 1, the result at
+// [i, j] is t[i, indices[i, j]]. The indices have t's rank and broadcast to its
+// other axes. One that is out of range makes the run an error.
+func (t *Tensor) Gather(axis int, indices *Tensor) *Tensor {
+	axis = t.axis("Gather", axis)
+	indices = t.checkIndices("Gather", axis, indices)
+	return apply(ir.OpGather, t.DType(), indices.shape(), ir.Attr{Axis: axis}, t, indices)
+}
+
+// Take picks whole slices along axis, which the result replaces by the axes of
+// indices: table.Take(0, ids) looks up embeddings. An index out of range makes
+// the run an error.
+func (t *Tensor) Take(axis int, indices *Tensor) *Tensor {
+	axis = t.axis("Take", axis)
+	along := indices.reshape(withDim(slices.Repeat([]int{1}, t.Rank()), axis, indices.Size()))
+	return t.Gather(axis, along).reshape(slices.Replace(t.Shape(), axis, axis+1, indices.shape()...))
+}
+
+// Scatter returns t with values at the places that [Tensor.Gather] would read
+// them from. Of two values for one place, the later along axis wins, though
+// both get its gradient.
+func (t *Tensor) Scatter(axis int, indices, values *Tensor) *Tensor {
+	anyDType.require("Scatter", t, values)
+	return t.scatter("Scatter", ir.OpScatter, axis, indices, values)
+}
+
+// ScatterAdd is like [Tensor.Scatter], but adds the values to t. It adds them in
+// order, so its result repeats bit for bit.
+func (t *Tensor) ScatterAdd(axis int, indices, values *Tensor) *Tensor {
+	numbers.require("ScatterAdd", t, values)
+	wide := DType(t.node().DType().Class())
+	return t.Cast(wide).scatter("ScatterAdd", ir.OpScatterAdd, axis, indices, values.Cast(wide)).Cast(t.DType())
+}
+
+func (t *Tensor) scatter(name string, op ir.Op, axis int, indices, values *Tensor) *Tensor {
+	axis = t.axis(name, axis)
+	indices = t.checkIndices(name, axis, indices)
+	if both, ok := broadcastShapes(indices.shape(), values.shape()); !ok || !slices.Equal(both, indices.shape()) {
+		panic(misuse(name, "the values do not broadcast to the indices", indices, values))
+	}
+	return apply(op, t.DType(), t.shape(), ir.Attr{Axis: axis}, t, indices, values.expand(indices.shape()))
+}

@@ -1,0 +1,45 @@
+package tensor
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// MatMul multiplies matrices: [..., m, k] by [..., k, n] gives [..., m, n]. The
+// leading axes broadcast. A vector counts as a row on the left and as a column
+// on the right, and that axis is removed from the result. Sums of floats are
+// fp32, and F32 operands are never rounded to fewer bits.
+//
+// Transposes cost nothing, and in a.MatMul(b).Add(c.MatMul(d)) both products
+// share one accumulator.
+func (t *Tensor) MatMul(u *Tensor) *Tensor {
+	numbers.require("MatMul", t, u)
+	if t.Rank() == 0 || u.Rank() == 0 {
+		panic(misuse("MatMul", "a scalar is no matrix", t, u))
+	}
+	k := t.Dim(-1)
+	if other := u.Dim(max(u.Rank()-2, 0)); k != other {
+		panic(misuse("MatMul", fmt.Sprintf("inner sizes %d and %d differ", k, other), t, u))
+	}
+	switch {
+	case u.Rank() == 1:
+		return t.MatMul(u.Unsqueeze(1)).Squeeze(-1)
+	case t.Rank() == 1:
+		return t.Unsqueeze(0).MatMul(u).Squeeze(-2)
+	case u.Rank() == 2 && t.Rank() > 2: // one tall product, not a batch of short ones
+		rows := ir.Size(t.shape()[:t.Rank()-1])
+		return t.reshape([]int{rows, k}).MatMul(u).reshape(withDim(t.shape(), t.Rank()-1, u.Dim(1)))
+	}
+	batch, ok := broadcastShapes(t.shape()[:t.Rank()-2], u.shape()[:u.Rank()-2])
+	if !ok {
+		panic(misuse("MatMul", "the leading axes do not broadcast", t, u))
+	}
+	if !t.DType().IsFloat() {
+		return t.Unsqueeze(-2).Mul(u.T().Unsqueeze(-3)).Sum(-1)
+	}
+	matrices := func(rows, cols int) []int { return slices.Concat(batch, []int{rows, cols}) }
+	m, n := t.Dim(-2), u.Dim(-1)
+	return apply(ir.OpMatMul, t.DType(), matrices(m, n), ir.Attr{}, t.expand(matrices(m, k)), u.expand(matrices(k, n)))
+}

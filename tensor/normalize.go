@@ -1,0 +1,69 @@
+package tensor
+
+import (
+	"math"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// shifted returns t less its largest element along axis, which keeps Exp from
+// overflowing, and that element. No result depends on the shift, so it gets no
+// gradient.
+func (t *Tensor) shifted(axis int) (rest, peak *Tensor) {
+	if t.Dim(axis) == 0 {
+		return t, Zeros(t.DType())
+	}
+	// A finite shift turns a row of -Inf into a sum of 0, not into NaN.
+	peak = t.Max(axis).Unsqueeze(axis).Maximum(Full(F32, -math.MaxFloat32)).mark(ir.Def{Op: ir.OpStopGradient})
+	return t.Sub(peak), peak
+}
+
+// Softmax returns exp(t), scaled so that it sums to 1 along axis.
+func (t *Tensor) Softmax(axis int) *Tensor {
+	axis = t.axis("Softmax", axis)
+	floats.require("Softmax", t)
+	rest, _ := t.Cast(F32).shifted(axis)
+	e := rest.Exp()
+	y := e.Mul(Full(F32, 1).Div(e.Sum(axis).Unsqueeze(axis))).Cast(t.DType())
+	return y.withGradient(t, func(g, y *Tensor) *Tensor {
+		g, y = g.Cast(F32), y.Cast(F32)
+		return y.Mul(g.Sub(g.Mul(y).Sum(axis).Unsqueeze(axis))).Cast(t.DType())
+	})
+}
+
+// LogSoftmax returns the logarithm of [Tensor.Softmax], without underflow.
+func (t *Tensor) LogSoftmax(axis int) *Tensor {
+	axis = t.axis("LogSoftmax", axis)
+	return t.inF32("LogSoftmax", func(x *Tensor) *Tensor {
+		rest, _ := x.shifted(axis)
+		return rest.Sub(rest.Exp().Sum(axis).Unsqueeze(axis).Log())
+	})
+}
+
+// LogSumExp returns log(sum(exp(t))) along axis, which it removes, without
+// overflow.
+func (t *Tensor) LogSumExp(axis int) *Tensor {
+	axis = t.axis("LogSumExp", axis)
+	return t.inF32("LogSumExp", func(x *Tensor) *Tensor {
+		rest, peak := x.shifted(axis)
+		return rest.Exp().Sum(axis).Unsqueeze(axis).Log().Add(peak).Squeeze(axis)
+	})
+}
+
+// RMSNorm returns t / sqrt(mean(t²) + eps) along the last axis, computed in
+// fp32. Multiply the result by a weight if there is one.
+func (t *Tensor) RMSNorm(eps float64) *Tensor {
+	t.axis("RMSNorm", -1)
+	return t.inF32("RMSNorm", func(x *Tensor) *Tensor {
+		return x.Mul(x.Mul(x).Mean(-1).AddConst(eps).Rsqrt().Unsqueeze(-1))
+	})
+}
+
+// LayerNorm returns (t - mean) / sqrt(variance + eps) along the last axis,
+// computed in fp32, with neither weight nor bias.
+func (t *Tensor) LayerNorm(eps float64) *Tensor {
+	t.axis("LayerNorm", -1)
+	return t.inF32("LayerNorm", func(x *Tensor) *Tensor {
+		return x.Sub(x.Mean(-1).Unsqueeze(-1)).RMSNorm(eps)
+	})
+}

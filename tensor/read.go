@@ -1,0 +1,87 @@
+package tensor
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// data returns where t's value is, if it has been computed.
+func (t *Tensor) data() (io.ReaderAt, error) {
+	switch def := t.node().Def(); {
+	case def.Op == ir.OpLeaf && def.Data != nil:
+		return def.Data, nil
+	case def.Op == ir.OpVar:
+		if err := def.Var.Check(t.node()); err != nil {
+			return nil, fmt.Errorf("tensor: %w", err)
+		}
+		buffer, init := def.Var.Storage()
+		if buffer != nil {
+			return buffer, nil
+		}
+		if init != nil {
+			return (*Tensor)(init).data()
+		}
+		return nil, fmt.Errorf("tensor: variable %q has been freed", def.Var.Name())
+	}
+	return nil, fmt.Errorf("tensor: %v has no value yet; pass it to a device's Run first", t.node())
+}
+
+// Bytes returns a copy of t's elements, row-major and little-endian. It waits
+// for the run that computes t, and fails if there has been none.
+func (t *Tensor) Bytes() ([]byte, error) {
+	data, err := t.data()
+	if err != nil {
+		return nil, err
+	}
+	raw := make([]byte, t.node().Bytes())
+	if n, err := data.ReadAt(raw, 0); err != nil && (err != io.EOF || n < len(raw)) { //nolint:errorlint // as io.ReaderAt specifies
+		return nil, fmt.Errorf("tensor: reading %v: %w", t.node(), err)
+	}
+	return raw, nil
+}
+
+// ToSlice returns a copy of t's elements in row-major order, as [Tensor.Bytes]
+// does. T must match the dtype, but float32 serves all floats.
+func ToSlice[T Element](t *Tensor) ([]T, error) {
+	have, want := t.DType(), dtypeOf[T]()
+	if have != want && (want != F32 || !have.IsFloat()) {
+		return nil, fmt.Errorf("tensor: cannot read %v as %T; cast it first", t.node(), *new(T))
+	}
+	raw, err := t.Bytes()
+	if err != nil {
+		return nil, err
+	}
+	values := make([]T, t.Size())
+	if wide, ok := any(values).([]float32); ok && have != F32 {
+		for i := range wide {
+			wide[i] = float32(ir.DType(have).Decode(raw[i*have.Bytes():]))
+		}
+		return values, nil
+	}
+	_, err = binary.Decode(raw, binary.LittleEndian, values)
+	return values, err
+}
+
+// Item returns the only element of t, as [ToSlice] does.
+func Item[T Element](t *Tensor) (v T, err error) {
+	if t.Size() != 1 {
+		return v, fmt.Errorf("tensor: %v is not one element", t.node())
+	}
+	values, err := ToSlice[T](t)
+	if err != nil {
+		return v, err
+	}
+	return values[0], nil
+}
+
+// Free releases the device memory of a computed tensor once queued work is
+// done, without waiting for the garbage collector. Using t afterwards is an
+// error. It does nothing to a tensor that holds no device memory of its own.
+func (t *Tensor) Free() {
+	if buffer, ok := t.node().Def().Data.(ir.Buffer); ok {
+		buffer.Free()
+	}
+}

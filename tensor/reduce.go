@@ -1,0 +1,77 @@
+package tensor
+
+import (
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// reduce folds axes, or all if none is given, and removes them.
+func (t *Tensor) reduce(name string, op ir.Op, axes []int) *Tensor {
+	folded := t.allAxes()
+	if len(axes) > 0 {
+		folded = t.distinctAxes(name, axes)
+		slices.Sort(folded)
+	}
+	var kept, shape []int
+	cols := 1
+	for axis, n := range t.shape() {
+		if slices.Contains(folded, axis) {
+			cols *= n
+		} else {
+			kept, shape = append(kept, axis), append(shape, n)
+		}
+	}
+	if cols == 0 && op == ir.OpReduceMax {
+		panic(misuse(name, "an empty axis has no extreme", t))
+	}
+	rows := ir.Size(shape)
+	matrix := t.Permute(append(kept, folded...)...).reshape([]int{rows, cols})
+	return apply(op, t.DType(), []int{rows, 1}, ir.Attr{}, matrix).reshape(shape)
+}
+
+// Sum adds along axes, or along all if none is given, and removes them.
+func (t *Tensor) Sum(axes ...int) *Tensor {
+	numbers.require("Sum", t)
+	return t.reduce("Sum", ir.OpReduceSum, axes)
+}
+
+// Mean averages floats along axes, as [Tensor.Sum] adds them.
+func (t *Tensor) Mean(axes ...int) *Tensor {
+	return t.inF32("Mean", func(x *Tensor) *Tensor {
+		sum := x.reduce("Mean", ir.OpReduceSum, axes)
+		return sum.MulConst(float64(sum.Size()) / float64(x.Size()))
+	})
+}
+
+// Max returns the largest element along axes, as [Tensor.Sum] returns their
+// sum. It is NaN if any is, and of Bools it tells whether any is true. Equal
+// elements share the gradient.
+func (t *Tensor) Max(axes ...int) *Tensor {
+	if t.DType() == Bool {
+		return t.Cast(I32).Max(axes...).Cast(Bool)
+	}
+	return t.reduce("Max", ir.OpReduceMax, axes)
+}
+
+// Min is like [Tensor.Max], for the smallest element.
+func (t *Tensor) Min(axes ...int) *Tensor { return t.reversed().Max(axes...).reversed() }
+
+// reversed maps t's values to ones in the opposite order, and is its own
+// inverse. Negating an integer would leave the lowest one lowest.
+func (t *Tensor) reversed() *Tensor {
+	if t.DType().IsFloat() {
+		return t.Neg()
+	}
+	return t.Not()
+}
+
+// ArgMax returns the I32 position along axis of the first largest element, or
+// of the first NaN.
+func (t *Tensor) ArgMax(axis int) *Tensor {
+	axis = t.axis("ArgMax", axis)
+	n := t.Dim(axis)
+	position := Arange(n).reshape(withDim(slices.Repeat([]int{1}, t.Rank()), axis, n))
+	best := t.Equal(t.Max(axis).Unsqueeze(axis)).Or(t.NotEqual(t))
+	return Where(best, position, Full(I32, float64(n))).Min(axis)
+}
