@@ -1,0 +1,137 @@
+package plan
+
+import (
+	"math"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// An expression's op is an elementwise one of package ir, OpConst, OpReduceSum,
+// OpReduceMax, or one of these.
+const (
+	// OpLoad reads the element Index of Slot.
+	OpLoad = ir.NumOps + iota
+	// OpIndex is Index as an I32.
+	OpIndex
+	// OpProduct is the sum of the kernel's Products.
+	OpProduct
+	// OpCheck is its input if that is at least 0 and less than Value. Otherwise it
+	// is 0, and the run reports an index out of range.
+	OpCheck
+	// OpBranch is an OpWhere whose condition depends on the position alone, so
+	// that it pays to evaluate only the chosen side. Evaluating both is safe.
+	OpBranch
+)
+
+// An Expr is a scalar that depends on a kernel's loop variables. Equal
+// expressions of a kernel are one Expr.
+type Expr struct {
+	ID int
+	Op ir.Op
+	// DType is F32, I32 or Bool, except that of OpLoad it is the slot's and of
+	// OpCast the one rounded to. The value is of DType.Class() even then.
+	DType ir.DType
+	In    []*Expr
+	Value float64 // of OpConst and OpCheck
+	Slot  int     // of OpLoad
+	Index *Index  // of OpLoad and OpIndex
+
+	Uses Vars // the variables that the value depends on
+	Pass int  // how many passes of reductions must come before it is known
+}
+
+// Steady returns n such that e is constant while v goes from one multiple of n
+// up to the next. It is 0 if e does not depend on v at all.
+func (e *Expr) Steady(v Var) int { return e.steady(v, map[*Expr]int{}) }
+
+func (e *Expr) steady(v Var, known map[*Expr]int) int {
+	n, ok := known[e]
+	switch {
+	case ok || !e.Uses.Has(v):
+		return n
+	case e.Op == OpProduct:
+		n = 1
+	case e.Index != nil:
+		w := e.Index.along(v, known)
+		if n = w.Run; w.Stride != 0 {
+			n = 1
+		}
+	}
+	for _, in := range e.In {
+		if n != 1 {
+			n = gcd(n, in.steady(v, known))
+		}
+	}
+	known[e] = n
+	return n
+}
+
+// A builder makes the expressions and indices of one kernel, each once.
+type builder struct {
+	exprs   []*Expr
+	byKey   map[exprKey]*Expr
+	digits  map[Digit]*Digit
+	indices map[string]*Index
+}
+
+type exprKey struct {
+	op    ir.Op
+	dtype ir.DType
+	in    [3]*Expr
+	value uint64
+	slot  int
+	index *Index
+}
+
+func newBuilder() *builder {
+	return &builder{byKey: map[exprKey]*Expr{}, digits: map[Digit]*Digit{}, indices: map[string]*Index{}}
+}
+
+func (b *builder) expr(e Expr) *Expr {
+	key := exprKey{op: e.Op, dtype: e.DType, value: math.Float64bits(e.Value), slot: e.Slot, index: e.Index}
+	copy(key.in[:], e.In)
+	if old, ok := b.byKey[key]; ok {
+		return old
+	}
+	if e.Index != nil {
+		e.Uses, e.Pass = e.Index.Uses, e.Index.pass
+	}
+	for _, in := range e.In {
+		e.Uses, e.Pass = e.Uses|in.Uses, max(e.Pass, in.Pass)
+	}
+	if e.Op == ir.OpReduceSum || e.Op == ir.OpReduceMax {
+		// Even of a value that is the same in every row, the result is a row's own.
+		e.Uses, e.Pass = 1<<Row, e.Pass+1
+	}
+	made := e
+	made.ID = len(b.exprs)
+	b.exprs, b.byKey[key] = append(b.exprs, &made), &made
+	return &made
+}
+
+func (b *builder) apply(op ir.Op, dtype ir.DType, in ...*Expr) *Expr {
+	return b.expr(Expr{Op: op, DType: dtype.Class(), In: in})
+}
+
+func (b *builder) constant(dtype ir.DType, v float64) *Expr {
+	return b.expr(Expr{Op: ir.OpConst, DType: dtype.Class(), Value: v})
+}
+
+// cast rounds e to dtype, unless that changes nothing.
+func (b *builder) cast(e *Expr, dtype ir.DType) *Expr {
+	switch {
+	case e.DType == dtype || e.DType.Class() == dtype:
+		return e
+	case e.Op == ir.OpConst:
+		return b.constant(dtype, dtype.Round(e.Value))
+	}
+	return b.expr(Expr{Op: ir.OpCast, DType: dtype, In: []*Expr{e}})
+}
+
+// indexValue returns x as an I32.
+func (b *builder) indexValue(x *Index) *Expr {
+	if len(x.Terms) == 0 {
+		return b.constant(ir.I32, float64(x.Const))
+	}
+	return b.expr(Expr{Op: OpIndex, DType: ir.I32, Index: x})
+}

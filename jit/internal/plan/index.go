@@ -1,0 +1,144 @@
+package plan
+
+// Var is a loop variable of a kernel. One whose extent is 1 never occurs.
+type Var uint8
+
+// The loop variables.
+const (
+	Col Var = iota
+	Row
+	Batch
+	Depth
+	NumVars
+)
+
+// Vars is a set of loop variables.
+type Vars uint8
+
+// Has reports whether v is in the set.
+func (s Vars) Has(v Var) bool { return s>>v&1 != 0 }
+
+// An Index is a position in an array: Const plus the sum of Terms, none of which
+// is negative. Views are folded into indices, so they cost no memory traffic.
+// Equal indices of a kernel are one Index.
+type Index struct {
+	Const int
+	Terms []Term
+	Max   int  // no value is larger
+	Uses  Vars // the variables that the value depends on
+
+	id, pass int
+}
+
+// A Term is a multiple of a Digit.
+type Term struct {
+	Coef int
+	*Digit
+}
+
+// A Digit is (x / Div) % Mod, without the remainder if Mod is 0. The number x is
+// Of if that is not nil, else Value if that is not nil, else Var. The outermost
+// digit of a variable has no Mod, so the extent appears in no index.
+type Digit struct {
+	Of       *Index
+	Value    *Expr // an OpCheck
+	Var      Var
+	Div, Mod int
+
+	limit int // x is less than this
+	id    int
+}
+
+// max is the largest value of the digit.
+func (d *Digit) max() int {
+	if d.Mod != 0 {
+		return d.Mod - 1
+	}
+	return (d.limit - 1) / d.Div
+}
+
+// Uses is the set of variables that the digit depends on.
+func (d *Digit) Uses() Vars {
+	switch {
+	case d.Of != nil:
+		return d.Of.Uses
+	case d.Value != nil:
+		return d.Value.Uses
+	}
+	return 1 << d.Var
+}
+
+// Eval computes x at a point. It calls value for each digit that has a Value.
+func (x *Index) Eval(point *[NumVars]int, value func(*Expr) int) int {
+	sum := x.Const
+	for _, t := range x.Terms {
+		n := point[t.Var]
+		if t.Of != nil {
+			n = t.Of.Eval(point, value)
+		} else if t.Value != nil {
+			n = value(t.Value)
+		}
+		if t.Div != 1 {
+			n /= t.Div
+		}
+		if t.Mod != 0 {
+			n %= t.Mod
+		}
+		sum += t.Coef * n
+	}
+	return sum
+}
+
+// A Walk describes how an index moves with one variable.
+type Walk struct {
+	// While the variable goes from one multiple of Run up to the next, or for ever
+	// if Run is 0, each step adds Stride to the index.
+	Stride, Run int
+	// Align divides all of the index that does not move within a run. It is 0 if
+	// nothing else is in the index.
+	Align int
+}
+
+// Vector reports whether n steps, from a multiple of n, read n consecutive
+// elements, of which the first is at a multiple of n.
+func (w Walk) Vector(n int) bool { return w.Stride == 1 && w.Run%n == 0 && w.Align%n == 0 }
+
+// Along returns how x moves with v.
+func (x *Index) Along(v Var) Walk { return x.along(v, map[*Expr]int{}) }
+
+func (x *Index) along(v Var, known map[*Expr]int) Walk {
+	w := Walk{Align: x.Const}
+	for _, t := range x.Terms {
+		inner := Walk{}
+		switch {
+		case !t.Uses().Has(v):
+		case t.Of != nil:
+			inner = t.Of.along(v, known)
+		case t.Value != nil:
+			inner.Run = t.Value.steady(v, known)
+		default:
+			inner.Stride = 1
+		}
+		switch {
+		case inner.Stride == 0:
+			w.Run, w.Align = gcd(w.Run, inner.Run), gcd(w.Align, t.Coef)
+		case inner.Stride > 1:
+			w.Run, w.Align = 1, gcd(w.Align, t.Coef)
+		case t.Div > 1:
+			w.Run, w.Align = gcd(w.Run, inner.Run, inner.Align, t.Div), gcd(w.Align, t.Coef)
+		default:
+			w.Stride, w.Run = w.Stride+t.Coef, gcd(w.Run, inner.Run, inner.Align, t.Mod)
+		}
+	}
+	return w
+}
+
+// gcd takes 0 as a multiple of everything.
+func gcd(a int, others ...int) int {
+	for _, b := range others {
+		for b != 0 {
+			a, b = b, a%b
+		}
+	}
+	return a
+}

@@ -1,0 +1,148 @@
+// Package plan turns a graph into a list of fused kernels and a place in memory
+// for every value that passes between them. It knows no device: a kernel is a
+// loop nest around scalar expressions, which each back end lowers its own way.
+package plan
+
+import "github.com/heddle-ml/heddle/internal/ir"
+
+// Alignment divides the address of every buffer.
+const Alignment = 256
+
+// A Plan computes a graph when its kernels run in order.
+type Plan struct {
+	Kernels []*Kernel
+
+	// Buffers holds the graph's parameters, then its outputs, then temporaries.
+	// No two share memory while both are in use. Updates are written in place.
+	Buffers         []Buffer
+	Params, Outputs int
+	Arena           int // bytes that the temporaries need
+}
+
+// A Buffer is a contiguous array. Only parameters and outputs may be empty, and
+// no kernel touches those, or every parameter.
+type Buffer struct {
+	DType  ir.DType
+	Size   int // elements
+	Offset int // of a temporary in the arena, in bytes
+}
+
+// Bytes is the buffer's size in memory.
+func (b Buffer) Bytes() int { return b.Size * b.DType.Bytes() }
+
+// Kind is the family of a kernel.
+type Kind uint8
+
+// The kernel families.
+const (
+	// Map evaluates Stores for each Row < Rows and Col < Cols. Without
+	// Reductions, Rows is 1.
+	Map Kind = iota
+	// MatMul sums Products in fp32 for each Batch, Row and Col, and evaluates
+	// Stores with that sum as OpProduct.
+	MatMul
+	// Scatter is described by Kernel.Scatter.
+	Scatter
+	// Attention has the slots q, k, v, lo, hi, out, lse.
+	Attention
+	// AttentionGrad has the slots q, k, v, lo, hi, dOut, lse, delta, dq, dk, dv.
+	AttentionGrad
+)
+
+func (k Kind) String() string {
+	return [...]string{"map", "matmul", "scatter", "attention", "attention-grad"}[k]
+}
+
+// A Kernel is one pass over memory. None of its extents is 0.
+type Kernel struct {
+	Kind Kind
+	// Key is equal for kernels that differ only in Buffers.
+	Key string
+	// Ops lists the graph's ops that were fused into the kernel, for people.
+	Ops string
+
+	// Slots describes the arrays that expressions refer to by number. Buffers
+	// has the plan's buffer for each slot, Copies times over: the kernel stands
+	// for that many independent ones, which may run at once. Only a Map has more
+	// than one copy.
+	Slots   []Slot
+	Buffers []int
+	Copies  int
+
+	Batch, Rows, Cols int
+
+	// Exprs lists every expression, after those that it uses, at its ID.
+	Exprs []*Expr
+	// Reductions holds the OpReduceSum and OpReduceMax expressions, which fold
+	// over Col, by pass: each uses only those of earlier passes.
+	Reductions [][]*Expr
+	// Stores may overwrite the very element that a load at the same point reads,
+	// so a point's values must all be computed before any is stored.
+	Stores []Store
+
+	Products  []Product
+	Scatter   *ScatterSpec
+	Attention *AttentionSpec
+}
+
+// A Slot is an array that a kernel reads or writes.
+type Slot struct {
+	DType   ir.DType
+	Written bool
+}
+
+// A Store writes Value, of the slot's class, rounded to the slot's dtype.
+type Store struct {
+	Slot  int
+	Value *Expr
+	// At is (Batch·Rows + Row)·Cols + Col, or Row if PerRow is set, in which case
+	// Value does not depend on Col.
+	At     *Index
+	PerRow bool
+}
+
+// A Product is the sum over Depth of A(Batch, Row, Depth)·B(Batch, Col, Depth).
+type Product struct {
+	Depth int
+	A, B  Operand
+}
+
+// An Operand is a factor of a Product, rounded to DType, a float type that both
+// factors share.
+type Operand struct {
+	DType ir.DType
+	Value *Expr
+	// Matrix is not nil if Value only loads a strided matrix.
+	Matrix *Matrix
+}
+
+// A Matrix has its element (i, depth), where i is Row or Col, at
+// Start + i·Stride + depth·DepthStride. One of the strides is 1. That of an axis
+// of size 1 is what it would be if the axis were longer and the matrix dense.
+type Matrix struct {
+	Slot                int
+	Start               *Index // depends on Batch alone
+	Stride, DepthStride int
+}
+
+// A ScatterSpec modifies a slot of shape [Rows, Extent, Cols]: for each Depth in
+// turn, it sets the element (Row, Target, Col) to Value, or adds Value to it.
+type ScatterSpec struct {
+	Slot          int
+	Depth, Extent int
+	Target, Value *Expr // of Row, Depth and Col; Target is an OpCheck
+	Add           bool
+}
+
+// An AttentionSpec gives the sizes of contiguous operands: q, out and their
+// gradients are [Batch, Queries, Heads, Dim]; k, v and theirs are
+// [Batch, Keys, KVHeads, Dim]; lo and hi are I32 [Batch, Queries]; lse and delta
+// are F32 [Batch, Queries, Heads].
+//
+// A query sees the keys lo <= j < hi that exist. If there is none, its result
+// and gradients are 0 and its lse is -Inf. Head h reads key head
+// h/(Heads/KVHeads). A score is s = Scale·q·k, or Cap·tanh(s/Cap) if Cap is not 0.
+type AttentionSpec struct {
+	Batch, Queries, Keys, Heads, KVHeads, Dim int
+	Scale, Cap                                float64
+}
