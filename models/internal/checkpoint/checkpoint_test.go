@@ -1,0 +1,142 @@
+package checkpoint
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"os"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+var contents = [][]byte{[]byte("four"), {}, []byte("eight by")}
+
+func content(i int) ([]byte, error) { return contents[i], nil }
+
+func example(step int) *State {
+	return &State{
+		Step: step, Settings: []Setting{{"--lr", "0.1"}},
+		Device: "cpu", PassTokens: 64, Recomputed: 1, LossScale: 512, ScaledSince: 1,
+		Steps:       []Step{{Ended: 5, Took: 4, Tokens: 3, Epoch: 0.5, Loss: 2, GradNorm: 1, LR: 0.1}},
+		Evaluations: []Evaluation{{Ended: 6, Step: 1, Targets: 9, Loss: 3}},
+		Tensors:     []Tensor{{"a", 4}, {"b", 0}, {"c", 8}},
+	}
+}
+
+func encoded(t testing.TB) []byte {
+	var b bytes.Buffer
+	require.NoError(t, Write(&b, example(1), content))
+	return b.Bytes()
+}
+
+func read(raw []byte) (*State, []*io.SectionReader, error) {
+	return Read(bytes.NewReader(raw), int64(len(raw)))
+}
+
+// sealed gives body a valid checksum.
+func sealed(body []byte) []byte {
+	return binary.LittleEndian.AppendUint32(slices.Clip(body), crc32.Checksum(body, castagnoli))
+}
+
+func unsealed(raw []byte) []byte { return raw[:len(raw)-checksumBytes] }
+
+func TestRoundTrip(t *testing.T) {
+	s, tensors, err := read(encoded(t))
+	require.NoError(t, err)
+	require.Equal(t, example(1), s)
+	for i, want := range contents {
+		got, err := io.ReadAll(tensors[i])
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
+}
+
+func TestEveryCutAndFlipIsDamage(t *testing.T) {
+	raw := encoded(t)
+	for i := range raw {
+		_, _, err := read(raw[:i])
+		require.ErrorIs(t, err, ErrDamaged, "cut at %d", i)
+		raw[i] ^= 0x10
+		_, _, err = read(raw)
+		require.ErrorIs(t, err, ErrDamaged, "flip at %d", i)
+		raw[i] ^= 0x10
+	}
+}
+
+// A newer checkpoint must not pass for a damaged one, which would be replaced.
+func TestOtherVersion(t *testing.T) {
+	body := unsealed(encoded(t))
+	body[len(magic)] = version + 1
+	_, _, err := read(sealed(body))
+	require.ErrorContains(t, err, "format version 2")
+	require.NotErrorIs(t, err, ErrDamaged)
+}
+
+func TestClaimedLengthAllocatesNothing(t *testing.T) {
+	state := []byte("\x81\xa5steps\xdd\x01\x00\x00\x00") // {"steps": an array of 2^24}
+	body := binary.LittleEndian.AppendUint64(encoded(t)[:headerBytes-8], uint64(len(state)))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, _, err := read(sealed(append(body, state...)))
+	runtime.ReadMemStats(&after)
+	require.ErrorIs(t, err, ErrDamaged)
+	require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(1<<20))
+}
+
+func TestStore(t *testing.T) {
+	store := Store(t.TempDir() + "/new")
+	has := func(want ...int) {
+		t.Helper()
+		steps, err := store.Steps()
+		require.NoError(t, err)
+		require.Equal(t, want, steps)
+	}
+	for _, step := range []int{2, 9, 10} {
+		require.NoError(t, store.Save(example(step), content))
+	}
+	has(9, 10)
+
+	full := errors.New("no space")
+	require.ErrorIs(t, store.Save(example(11), func(int) ([]byte, error) { return nil, full }), full)
+	has(9, 10)
+	entries, err := os.ReadDir(string(store))
+	require.NoError(t, err)
+	require.Len(t, entries, 2, "a failed save leaves nothing behind")
+
+	require.NoError(t, os.Truncate(store.Path(10), 40))
+	var skipped []error
+	f, err := store.Newest(func(err error) { skipped = append(skipped, err) })
+	require.NoError(t, err)
+	require.Equal(t, 9, f.Step)
+	require.NoError(t, f.Close())
+	require.Len(t, skipped, 1)
+	require.ErrorContains(t, skipped[0], "step-10.ckpt")
+
+	require.NoError(t, store.Save(example(9), content))
+	has(9)
+
+	require.NoError(t, store.Clear())
+	_, err = store.Newest(nil)
+	require.ErrorIs(t, err, fs.ErrNotExist)
+}
+
+// FuzzRead seals its input, or the checksum would stop all of it.
+func FuzzRead(f *testing.F) {
+	f.Add(unsealed(encoded(f)))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		s, tensors, err := read(sealed(body))
+		if err != nil {
+			return
+		}
+		var again bytes.Buffer
+		require.NoError(t, Write(&again, s, func(i int) ([]byte, error) { return io.ReadAll(tensors[i]) }))
+		_, _, err = read(again.Bytes())
+		require.NoError(t, err)
+	})
+}

@@ -1,0 +1,146 @@
+// Package checkpoint stores the state of a training run.
+//
+// A checkpoint is one file, little-endian:
+//
+//	8 bytes  "HEDDLECK"
+//	u32      the format version
+//	u64      n
+//	n bytes  the [State], in MessagePack
+//	...      the bytes of each of the State's tensors
+//	u32      the CRC-32C of all that comes before
+package checkpoint
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+
+	"github.com/tinylib/msgp/msgp"
+)
+
+const (
+	magic   = "HEDDLECK"
+	version = 1
+
+	headerBytes   = int64(len(magic) + 4 + 8)
+	checksumBytes = crc32.Size
+)
+
+var (
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+	// ErrDamaged is the error of a file that is not a whole checkpoint.
+	ErrDamaged = errors.New("the checkpoint is damaged")
+)
+
+// Write writes s and its tensors. It asks for their bytes one tensor at a time,
+// so that they are never all in memory.
+func Write(w io.Writer, s *State, tensor func(i int) ([]byte, error)) error {
+	state, err := s.MarshalMsg(nil)
+	if err != nil {
+		return err
+	}
+	head := binary.LittleEndian.AppendUint32([]byte(magic), version)
+	head = binary.LittleEndian.AppendUint64(head, uint64(len(state)))
+	sum := crc32.New(castagnoli)
+	summed := io.MultiWriter(w, sum)
+	if _, err := summed.Write(append(head, state...)); err != nil {
+		return err
+	}
+	for i, t := range s.Tensors {
+		data, err := tensor(i)
+		if err != nil {
+			return err
+		}
+		if int64(len(data)) != t.Bytes {
+			return fmt.Errorf("tensor %s has %d bytes, but is listed with %d", t.Name, len(data), t.Bytes)
+		}
+		if _, err := summed.Write(data); err != nil {
+			return err
+		}
+	}
+	return binary.Write(w, binary.LittleEndian, sum.Sum32())
+}
+
+// Read checks a checkpoint of the given size from end to end, and returns its
+// state and where in r each of its tensors lies.
+func Read(r io.ReaderAt, size int64) (*State, []*io.SectionReader, error) {
+	end := size - checksumBytes
+	if end < headerBytes {
+		return nil, nil, fmt.Errorf("%w: it has only %d bytes", ErrDamaged, size)
+	}
+	if err := verify(r, end); err != nil {
+		return nil, nil, err
+	}
+	s, at, err := readState(io.NewSectionReader(r, 0, end))
+	if err != nil {
+		return nil, nil, err
+	}
+	var tensors []*io.SectionReader
+	for _, t := range s.Tensors {
+		if t.Bytes < 0 || t.Bytes > end-at {
+			return nil, nil, fmt.Errorf("%w: tensor %q passes its end", ErrDamaged, t.Name)
+		}
+		tensors = append(tensors, io.NewSectionReader(r, at, t.Bytes))
+		at += t.Bytes
+	}
+	if at != end {
+		return nil, nil, fmt.Errorf("%w: %d bytes belong to no tensor", ErrDamaged, end-at)
+	}
+	return s, tensors, nil
+}
+
+// verify compares the bytes before end with the checksum that follows them.
+func verify(r io.ReaderAt, end int64) error {
+	file := io.NewSectionReader(r, 0, end+checksumBytes)
+	sum := crc32.New(castagnoli)
+	if _, err := io.CopyN(sum, file, end); err != nil {
+		return err
+	}
+	var stored uint32
+	if err := binary.Read(file, binary.LittleEndian, &stored); err != nil {
+		return err
+	}
+	if stored != sum.Sum32() {
+		return fmt.Errorf("%w: its checksum does not match", ErrDamaged)
+	}
+	return nil
+}
+
+// readState returns the state and the offset at which it ends.
+func readState(r *io.SectionReader) (*State, int64, error) {
+	var head struct {
+		Magic   [len(magic)]byte
+		Version uint32
+		Length  uint64
+	}
+	if err := binary.Read(r, binary.LittleEndian, &head); err != nil {
+		return nil, 0, err
+	}
+	switch {
+	case string(head.Magic[:]) != magic:
+		return nil, 0, fmt.Errorf("%w: it does not start with %s", ErrDamaged, magic)
+	case head.Version != version:
+		return nil, 0, fmt.Errorf("the checkpoint has format version %d, and this heddle reads version %d; resume with the heddle that wrote it",
+			head.Version, version)
+	case head.Length > uint64(r.Size()-headerBytes):
+		return nil, 0, fmt.Errorf("%w: its state passes its end", ErrDamaged)
+	}
+	raw := make([]byte, head.Length)
+	if _, err := io.ReadFull(r, raw); err != nil {
+		return nil, 0, err
+	}
+	// Unmarshalling allocates what an array's header claims; Skip first checks
+	// that the elements are there.
+	s := new(State)
+	_, err := msgp.Skip(raw)
+	if err == nil {
+		_, err = s.UnmarshalMsg(raw)
+	}
+	if err != nil {
+		return nil, 0, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return s, headerBytes + int64(len(raw)), nil
+}

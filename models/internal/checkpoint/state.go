@@ -1,0 +1,60 @@
+package checkpoint
+
+//go:generate go tool msgp -io=false -tests=false
+
+// State is all that a run needs to continue, but for the tensors' bytes. Its
+// fields are stored by name, so one can be added without a new format version.
+type State struct {
+	// Step is the number of steps done.
+	Step int `msg:"step"`
+	// Settings decide the result. A run may only continue with the same ones.
+	Settings []Setting `msg:"settings"`
+
+	// Device, PassTokens and Recomputed decide the order of sums, and so the
+	// last bits of the result.
+	Device     string `msg:"device"`
+	PassTokens int    `msg:"pass_tokens"`
+	Recomputed int    `msg:"recomputed"`
+
+	// LossScale has been the factor on fp16 gradients since step ScaledSince.
+	LossScale   float64 `msg:"loss_scale"`
+	ScaledSince int     `msg:"scaled_since"`
+
+	// Steps and Evaluations are the metrics so far, from which a resumed run
+	// rewrites its logs.
+	Steps       []Step       `msg:"steps"`
+	Evaluations []Evaluation `msg:"evaluations"`
+
+	// Tensors lists the tensors whose bytes follow the state in the file.
+	Tensors []Tensor `msg:"tensors"`
+}
+
+// A Setting is one choice of a run, in words.
+type Setting struct {
+	Name  string `msg:"name"`
+	Value string `msg:"value"`
+}
+
+//msgp:tuple Step Evaluation
+
+// Step holds the metrics of one step.
+type Step struct {
+	Ended, Took        int64 // in nanoseconds; Ended is Unix time
+	Tokens             int
+	Epoch              float64
+	Loss, GradNorm, LR float64
+}
+
+// Evaluation holds the held-out loss after a step.
+type Evaluation struct {
+	Ended   int64
+	Step    int
+	Targets int
+	Loss    float64
+}
+
+// Tensor names a run of bytes.
+type Tensor struct {
+	Name  string `msg:"name"`
+	Bytes int64  `msg:"bytes"`
+}

@@ -1,0 +1,134 @@
+package checkpoint
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+const (
+	nameFormat  = "step-%d.ckpt"
+	partialName = "partial.tmp"
+)
+
+// A Store is the path of a folder of checkpoints, which has one writer at a
+// time. It keeps the newest two, so that one is left if the other is damaged.
+type Store string
+
+// Path returns the name of a step's checkpoint.
+func (d Store) Path(step int) string { return filepath.Join(string(d), fmt.Sprintf(nameFormat, step)) }
+
+// Steps returns the steps that have a checkpoint, in order.
+func (d Store) Steps() ([]int, error) {
+	entries, err := os.ReadDir(string(d))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var steps []int
+	for _, e := range entries {
+		var step int
+		if _, err := fmt.Sscanf(e.Name(), nameFormat, &step); err == nil && e.Name() == fmt.Sprintf(nameFormat, step) {
+			steps = append(steps, step)
+		}
+	}
+	slices.Sort(steps)
+	return steps, nil
+}
+
+// Save writes a checkpoint as [Write] does. It appears whole or not at all, and
+// older ones are removed only once it is on the disk.
+func (d Store) Save(s *State, tensor func(i int) ([]byte, error)) error {
+	if err := os.MkdirAll(string(d), 0o777); err != nil {
+		return err
+	}
+	partial := filepath.Join(string(d), partialName)
+	defer os.Remove(partial) //nolint:errcheck // it is gone unless writing failed
+	f, err := os.Create(partial)
+	if err != nil {
+		return err
+	}
+	w := bufio.NewWriter(f)
+	if err = Write(w, s, tensor); err == nil {
+		err = errors.Join(w.Flush(), f.Sync())
+	}
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(partial, d.Path(s.Step)); err != nil {
+		return err
+	}
+	if dir, err := os.Open(string(d)); err == nil {
+		_ = errors.Join(dir.Sync(), dir.Close()) // Windows cannot sync a folder
+	}
+	steps, err := d.Steps()
+	if err != nil {
+		return err
+	}
+	// Later ones are left over from before a resumption that found them damaged.
+	at, _ := slices.BinarySearch(steps, s.Step)
+	return d.remove(slices.Delete(steps, max(at-1, 0), min(at+1, len(steps))))
+}
+
+// Clear removes every checkpoint.
+func (d Store) Clear() error {
+	steps, err := d.Steps()
+	if err != nil {
+		return err
+	}
+	return d.remove(steps)
+}
+
+func (d Store) remove(steps []int) error {
+	for _, step := range steps {
+		if err := os.Remove(d.Path(step)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A File is an open checkpoint.
+type File struct {
+	*State
+	io.Closer
+	// Data has the bytes of each of the State's tensors.
+	Data []*io.SectionReader
+}
+
+// Newest opens the newest whole checkpoint, and tells skipped of each damaged
+// one that it passes. Without a whole one the error is [fs.ErrNotExist].
+func (d Store) Newest(skipped func(error)) (*File, error) {
+	steps, err := d.Steps()
+	if err != nil {
+		return nil, err
+	}
+	for _, step := range slices.Backward(steps) {
+		f, err := open(d.Path(step))
+		if !errors.Is(err, ErrDamaged) {
+			return f, err
+		}
+		skipped(err)
+	}
+	return nil, fs.ErrNotExist
+}
+
+func open(path string) (*File, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	file := &File{Closer: f}
+	size, err := f.Seek(0, io.SeekEnd)
+	if err == nil {
+		file.State, file.Data, err = Read(f, size)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), f.Close())
+	}
+	return file, nil
+}
