@@ -6,12 +6,12 @@ import "github.com/heddle-ml/heddle/tensor"
 // torch.nn.utils.clip_grad_norm_ does. It returns them in F32, with the norm
 // that they had. A limit of 0 clips nothing.
 func ClipNorm(grads []*tensor.Tensor, limit float64) (clipped []*tensor.Tensor, norm *tensor.Tensor) {
-	sum := tensor.Zeros(tensor.F32)
+	squares := []*tensor.Tensor{tensor.Zeros(tensor.F32, 0)}
 	for _, g := range grads {
 		g = g.Cast(tensor.F32)
-		clipped, sum = append(clipped, g), sum.Add(g.Mul(g).Sum())
+		clipped, squares = append(clipped, g), append(squares, g.Mul(g).Sum().Reshape(1))
 	}
-	norm = sum.Sqrt()
+	norm = tensor.Concat(0, squares...).Sum().Sqrt()
 	if limit > 0 {
 		scale := tensor.Full(tensor.F32, limit).Div(norm.AddConst(1e-6)).Minimum(tensor.Full(tensor.F32, 1))
 		for i, g := range clipped {

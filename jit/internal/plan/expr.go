@@ -68,7 +68,6 @@ func (e *Expr) steady(v Var, known map[*Expr]int) int {
 
 // A builder makes the expressions and indices of one kernel, each once.
 type builder struct {
-	exprs   []*Expr
 	byKey   map[exprKey]*Expr
 	digits  map[Digit]*Digit
 	indices map[string]*Index
@@ -104,8 +103,7 @@ func (b *builder) expr(e Expr) *Expr {
 		e.Uses, e.Pass = 1<<Row, e.Pass+1
 	}
 	made := e
-	made.ID = len(b.exprs)
-	b.exprs, b.byKey[key] = append(b.exprs, &made), &made
+	b.byKey[key] = &made
 	return &made
 }
 
@@ -134,4 +132,35 @@ func (b *builder) indexValue(x *Index) *Expr {
 		return b.constant(ir.I32, float64(x.Const))
 	}
 	return b.expr(Expr{Op: OpIndex, DType: ir.I32, Index: x})
+}
+
+// Inputs returns all that e is computed from: In, and the values in its Index.
+func (e *Expr) Inputs() []*Expr {
+	in := e.In[:len(e.In):len(e.In)]
+	if e.Index != nil {
+		for _, t := range e.Index.Terms {
+			in = t.checks(in)
+		}
+	}
+	return in
+}
+
+// reachable lists roots and all that they use, each after its inputs.
+func reachable(roots ...*Expr) []*Expr {
+	var list []*Expr
+	seen := map[*Expr]bool{}
+	var visit func(*Expr)
+	visit = func(e *Expr) {
+		if !seen[e] {
+			seen[e] = true
+			for _, in := range e.Inputs() {
+				visit(in)
+			}
+			list = append(list, e)
+		}
+	}
+	for _, e := range roots {
+		visit(e)
+	}
+	return list
 }

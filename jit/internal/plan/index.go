@@ -68,6 +68,19 @@ func (d *Digit) Uses() Vars {
 	return 1 << d.Var
 }
 
+// checks appends the expressions that the digit is computed from.
+func (d *Digit) checks(list []*Expr) []*Expr {
+	if d.Value != nil {
+		return append(list, d.Value)
+	}
+	if d.Of != nil {
+		for _, t := range d.Of.Terms {
+			list = t.checks(list)
+		}
+	}
+	return list
+}
+
 // Eval computes x at a point. It calls value for each digit that has a Value.
 func (x *Index) Eval(point *[NumVars]int, value func(*Expr) int) int {
 	sum := x.Const

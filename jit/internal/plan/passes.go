@@ -8,8 +8,44 @@ type Options struct {
 	Unfused bool
 }
 
+// passes turn a graph into a plan. Those up to choose rewrite the graph; fuse
+// and schedule work on groups of its nodes; the rest on kernels.
+var passes = []struct {
+	name string
+	run  func(*planner)
+}{
+	{"simplify", (*planner).simplify},
+	{"products", (*planner).mergeProducts},
+	{"isolate", (*planner).isolate},
+	{"choose", (*planner).chooseStored},
+	{"fuse", (*planner).fuse},
+	{"schedule", (*planner).schedule},
+	{"buffers", (*planner).assignBuffers}, // after schedule, which decides what may be overwritten
+	{"emit", (*planner).emit},
+	{"batch", (*planner).batch}, // before place, which would tie independent kernels together
+	{"place", (*planner).place},
+}
+
 // New plans g.
 func New(g *ir.Graph, o Options) *Plan {
-	_, _ = g, o
-	panic("plan: not written yet")
+	p := &planner{Options: o, graph: g}
+	for _, pass := range passes {
+		pass.run(p)
+	}
+	return new(p.plan) // a copy, which keeps none of the planner alive
 }
+
+type planner struct {
+	Options
+	graph *ir.Graph
+
+	nodes   []*node // each after its inputs, in the order in which the user made them
+	params  []*node
+	outputs []*node
+	updates []update
+
+	groups []*group
+	plan   Plan
+}
+
+type update struct{ param, value *node }

@@ -19,8 +19,8 @@ type Plan struct {
 	Arena           int // bytes that the temporaries need
 }
 
-// A Buffer is a contiguous array. Only parameters and outputs may be empty, and
-// no kernel touches those, or every parameter.
+// A Buffer is a contiguous array. Only parameters and outputs may be empty or
+// unused.
 type Buffer struct {
 	DType  ir.DType
 	Size   int // elements

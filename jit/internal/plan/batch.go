@@ -1,0 +1,66 @@
+package plan
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+const (
+	// maxBatchedPoints is the size up to which launching a kernel takes about as
+	// long as running it.
+	maxBatchedPoints = 1 << 19
+	// maxBatchedSlots keeps a kernel's addresses within the 4 KB of arguments that
+	// every GPU takes.
+	maxBatchedSlots = 448
+)
+
+// batch makes one kernel of small ones that differ only in their buffers, such
+// as an optimiser's for each weight. A kernel moves up to the first of its kind
+// if it depends on nothing from there on.
+func (p *planner) batch() {
+	if p.Unfused {
+		return
+	}
+	// Positions count from 1, so that 0 is never.
+	lastWrite, lastUse := make([]int, len(p.plan.Buffers)), make([]int, len(p.plan.Buffers))
+	open := map[string]int{}
+	var kernels []*Kernel
+	for i, k := range p.plan.Kernels {
+		after := 0
+		for slot, buffer := range k.Buffers {
+			if after = max(after, lastWrite[buffer]); k.Slots[slot].Written {
+				after = max(after, lastUse[buffer])
+			}
+		}
+		small := k.Kind == Map && k.Rows*k.Cols <= maxBatchedPoints && !pinned(p.groups[i])
+		at := open[k.Key]
+		if small && at > after && len(kernels[at-1].Buffers)+len(k.Buffers) <= maxBatchedSlots {
+			first := kernels[at-1]
+			first.Buffers, first.Copies = append(first.Buffers, k.Buffers...), first.Copies+1
+		} else {
+			kernels = append(kernels, k)
+			if at = len(kernels); small {
+				open[k.Key] = at
+			}
+		}
+		for slot, buffer := range k.Buffers {
+			if lastUse[buffer] = max(lastUse[buffer], at); k.Slots[slot].Written {
+				lastWrite[buffer] = at
+			}
+		}
+	}
+	for _, k := range kernels {
+		k.Key += strconv.Itoa(k.Copies)
+	}
+	p.plan.Kernels = kernels
+}
+
+// pinned reports whether g was put late on purpose, to save memory.
+func pinned(g *group) bool {
+	return slices.ContainsFunc(g.members, func(n *node) bool {
+		return n.alone ||
+			slices.ContainsFunc(n.reads, func(r access) bool { return r.node.op == ir.OpBarrier })
+	})
+}

@@ -1,0 +1,202 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// isolate stores what must lie in memory whatever it costs, and gives each
+// root, and each array that a scatter modifies, memory of its own.
+func (p *planner) isolate() {
+	claim := func(n *node) *node {
+		if n.size() == 0 {
+			return n
+		}
+		if n = n.flat(); n.root || n.op == ir.OpLeaf || n.op == ir.OpBarrier || n.op == ir.OpConst {
+			n = p.copyOf(n)
+		}
+		n.stored, n.root = true, true
+		return n
+	}
+	for i := range p.updates {
+		p.updates[i].value = claim(p.updates[i].value)
+	}
+	for i, n := range p.outputs {
+		p.outputs[i] = claim(n)
+	}
+	p.rewrite(func(n *node) {
+		switch {
+		case n.isScatter():
+			n.in[0] = p.copyOf(n.in[0])
+			n.in[0].alone = true
+		case n.isAttention() || n.op == ir.OpBarrier:
+			for i, in := range n.in {
+				if in = in.flat(); in.op == ir.OpConst {
+					n.in[i] = p.copyOf(n.in[i])
+				} else {
+					in.stored = true
+				}
+			}
+		case n.op != ir.OpMatMul && n.op != ir.OpPart && !n.isReduction():
+			return
+		}
+		n.stored = true
+	})
+}
+
+// Limits on what is computed where it is used. A cost counts arithmetic ops,
+// once for each path to them, which bounds the code that inlining makes.
+const (
+	maxRepeatedCost = 3    // for a value that a broadcast repeats
+	maxSharedCost   = 256  // for a value that several nodes use
+	maxCost         = 1024 // for any
+	maxReads        = 32   // arrays that one stored node may read
+	// A product computes an operand itself if it uses each element this few times.
+	maxOperandReuse = 16
+)
+
+// demand is how a node is used, directly or through views.
+type demand struct {
+	shared   bool // more than once
+	repeated bool // by a broadcast
+	operand  bool // by a product that wants it in memory
+}
+
+// An inlined value is what it takes to compute a node where it is used.
+type inlined struct {
+	cost  int
+	reads []*node
+}
+
+// bytes is the memory that stays in use for as long as the value may be needed.
+func (in inlined) bytes() (n int) {
+	for _, r := range in.reads {
+		n += r.bytes()
+	}
+	return n
+}
+
+// chooseStored decides which other nodes are stored. Arithmetic is nearly free
+// beside memory traffic, so a value is computed again at each use, and in the
+// backward pass, unless that reads more than the value itself would take.
+func (p *planner) chooseStored() {
+	demands := p.demands()
+	costs := map[*node]inlined{}
+	p.rewrite(func(n *node) {
+		if n.op == ir.OpMatMul {
+			p.prepareOperands(n)
+		}
+		in := inline(n, costs)
+		if !n.stored && !n.isView() && n.op != ir.OpConst {
+			n.stored = p.Unfused || worthStoring(n, demands[n], in)
+		}
+		costs[n] = in
+	})
+}
+
+func worthStoring(n *node, d demand, in inlined) bool {
+	switch {
+	case in.cost > maxCost || d.shared && in.cost > maxSharedCost:
+		return true
+	case d.operand && 5*in.bytes() > 3*n.bytes():
+		return true // else it is packed, and each product unpacks it for itself
+	case n.size() == 1:
+		return d.shared && len(in.reads) > 4 // a kernel computes a scalar once
+	}
+	return d.repeated && in.cost > maxRepeatedCost || d.shared && 4*in.bytes() > 5*n.bytes()
+}
+
+func (p *planner) demands() map[*node]demand {
+	demands := make(map[*node]demand, len(p.nodes))
+	for _, n := range slices.Backward(p.nodes) {
+		own := demands[n]
+		own.shared = own.shared || n.uses > 1
+		demands[n] = own
+		for i, in := range n.in {
+			d := demands[in]
+			if n.isView() && !n.stored {
+				d = demand{d.shared || own.shared, d.repeated || own.repeated, d.operand || own.operand}
+			}
+			d.repeated = d.repeated || n.op == ir.OpExpand
+			d.operand = d.operand || n.op == ir.OpMatMul && reuse(n, i) > maxOperandReuse
+			demands[in] = d
+		}
+	}
+	return demands
+}
+
+// reuse is how often a product uses each element of its input i.
+func reuse(product *node, i int) int { return product.shape[len(product.shape)-1-i%2] }
+
+// inline sums up what n's inputs take. If that is too many arrays, it stores
+// the inputs that read the most.
+func inline(n *node, costs map[*node]inlined) inlined {
+	for {
+		sum := inlined{cost: opCost(n)}
+		var widest *node
+		for i, x := range n.in {
+			in := inlined{reads: []*node{x}}
+			if !x.stored {
+				if in = costs[x]; widest == nil || len(in.reads) > len(costs[widest].reads) {
+					widest = x
+				}
+			}
+			if !slices.Contains(n.in[:i], x) {
+				sum.cost += in.cost
+			}
+			for _, r := range in.reads {
+				if !slices.Contains(sum.reads, r) {
+					sum.reads = append(sum.reads, r)
+				}
+			}
+		}
+		if len(sum.reads) <= maxReads {
+			return sum
+		}
+		widest.stored = true
+	}
+}
+
+func opCost(n *node) int {
+	switch n.op {
+	case ir.OpRandom:
+		return 8
+	case ir.OpExp, ir.OpLog, ir.OpSqrt, ir.OpRsqrt, ir.OpSin, ir.OpCos, ir.OpTanh, ir.OpSigmoid, ir.OpDiv, ir.OpRem:
+		return 4
+	case ir.OpConst, ir.OpIota, ir.OpReshape, ir.OpPermute, ir.OpExpand, ir.OpSlice:
+		return 0
+	}
+	return 1
+}
+
+// prepareOperands makes a strided matrix of each operand that a product uses
+// many times, through a copy that lives only until then.
+func (p *planner) prepareOperands(product *node) {
+	for i, x := range product.in {
+		if reuse(product, i) <= maxOperandReuse && !p.Unfused {
+			continue
+		}
+		product.in[i] = p.viewOfCopy(x)
+		if newLowering(nil).operand(product, i).Matrix == nil {
+			product.in[i] = p.copyOf(x)
+		}
+	}
+}
+
+// viewOfCopy returns x as views of a stored node, which it makes if need be.
+func (p *planner) viewOfCopy(x *node) *node {
+	if x.stored {
+		return x
+	}
+	if !x.isView() {
+		x = p.copyOf(x)
+		x.alone = true
+		return x
+	}
+	view := *x
+	if view.in = []*node{p.viewOfCopy(x.in[0])}; view.in[0] == x.in[0] {
+		return x
+	}
+	return p.push(view)
+}

@@ -1,0 +1,115 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// emit lowers each group to a kernel.
+func (p *planner) emit() {
+	p.groups = slices.DeleteFunc(p.groups, func(g *group) bool {
+		k := emitKernel(g)
+		if k.Kind == Map && len(k.Stores) == 0 {
+			return true // it would copy a Var onto itself
+		}
+		p.plan.Kernels = append(p.plan.Kernels, k)
+		return false
+	})
+}
+
+func emitKernel(g *group) *Kernel {
+	k := &Kernel{Kind: g.kind, Copies: 1, Batch: 1, Rows: 1, Cols: g.size}
+	l := newLowering(g)
+	var written []int
+	switch n := g.members[0]; g.kind {
+	case Map:
+		if g.rows > 0 {
+			k.Rows, k.Cols = g.rows, g.size/g.rows
+		}
+		written = l.stores(k)
+	case MatMul:
+		last := len(n.shape) - 1
+		k.Batch, k.Rows, k.Cols = ir.Size(n.shape[:last-1]), n.shape[last-1], n.shape[last]
+		for i := 0; i < len(n.in); i += 2 {
+			k.Products = append(k.Products, Product{n.in[i].shape[last], l.operand(n, i), l.operand(n, i+1)})
+		}
+		written = l.stores(k)
+	case Scatter:
+		size := around(n.shape, n.Axis)
+		k.Rows, k.Cols, k.Scatter = size[0], size[2], l.scatter(n)
+		k.Scatter.Slot = l.slot(n)
+		written = []int{k.Scatter.Slot}
+		l.note(n.op)
+	default:
+		q, keys := n.in[0].shape, n.in[1].shape
+		k.Cols, k.Attention = 1, &AttentionSpec{q[0], q[1], keys[1], q[2], keys[2], q[3], n.Value, n.Cap}
+		for _, in := range n.in {
+			l.slots = append(l.slots, in.flat())
+		}
+		for _, out := range g.members {
+			written, l.slots = append(written, len(l.slots)), append(l.slots, out)
+		}
+		l.note(n.op)
+	}
+	for i, n := range l.slots {
+		k.Slots = append(k.Slots, Slot{n.dtype, slices.Contains(written, i)})
+		k.Buffers = append(k.Buffers, n.buffer)
+	}
+	var names []string
+	for _, op := range l.ops {
+		names = append(names, op.String())
+	}
+	if k.Ops = strings.Join(names, " "); k.Ops == "" {
+		k.Ops = "copy"
+	}
+	k.listExprs()
+	k.Key = k.String()
+	return k
+}
+
+// stores lowers the members that have a buffer, and returns their slots.
+func (l *lowering) stores(k *Kernel) (slots []int) {
+	l.row = l.variable(Row, k.Rows)
+	l.full = l.join([]*Index{l.variable(Batch, k.Batch), l.row, l.variable(Col, k.Cols)}, k.Batch, k.Rows, k.Cols)
+	for _, n := range l.group.members {
+		if n.buffer < 0 {
+			continue
+		}
+		s := Store{At: l.full, PerRow: l.group.perRow(n)}
+		if s.PerRow {
+			s.At = l.row
+		}
+		s.Value, s.Slot = l.value(n, s.At), l.slot(n)
+		if e := s.Value; e.Op == OpLoad && e.Slot == s.Slot {
+			continue
+		} else if e.Op == ir.OpCast && e.DType == n.dtype && e.In[0].DType.Class() == n.dtype.Class() {
+			s.Value = e.In[0] // storing rounds it
+		}
+		k.Stores, slots = append(k.Stores, s), append(slots, s.Slot)
+	}
+	return slots
+}
+
+// listExprs numbers the expressions that the kernel needs.
+func (k *Kernel) listExprs() {
+	var roots []*Expr
+	for _, p := range k.Products {
+		roots = append(roots, p.A.Value, p.B.Value)
+	}
+	for _, s := range k.Stores {
+		roots = append(roots, s.Value)
+	}
+	if s := k.Scatter; s != nil {
+		roots = append(roots, s.Target, s.Value)
+	}
+	k.Exprs = reachable(roots...)
+	for i, e := range k.Exprs {
+		e.ID = i
+		if e.Op == ir.OpReduceSum || e.Op == ir.OpReduceMax {
+			k.Reductions = append(k.Reductions, make([][]*Expr, max(e.Pass-len(k.Reductions), 0))...)
+			k.Reductions[e.Pass-1] = append(k.Reductions[e.Pass-1], e)
+		}
+	}
+}

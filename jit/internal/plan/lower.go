@@ -1,0 +1,234 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// A lowering turns nodes into the expressions of one kernel. It passes a
+// row-major position down the graph: elementwise ops and reshapes hand it on,
+// and the other views rewrite it.
+type lowering struct {
+	*builder
+	group *group // the stored nodes to compute; all others are loaded
+
+	full, row *Index // the position of the kernel's point, and of its row
+
+	slots  []*node
+	loads  []load
+	ops    []ir.Op
+	values map[load]*Expr
+}
+
+// A load is an element of a node.
+type load struct {
+	node *node
+	at   *Index
+}
+
+func newLowering(g *group) *lowering {
+	return &lowering{builder: newBuilder(), group: g, values: map[load]*Expr{}}
+}
+
+// value returns the element of n at a position.
+func (l *lowering) value(n *node, at *Index) *Expr {
+	if n.stored && (l.group == nil || n.group != l.group) {
+		l.loads = append(l.loads, load{n, at})
+		return l.expr(Expr{Op: OpLoad, DType: n.dtype, Slot: l.slot(n), Index: at})
+	}
+	if n.stored {
+		// Fusion has shown the position to be the point's own.
+		if at = l.full; l.group.perRow(n) {
+			at = l.row
+		}
+	}
+	e, ok := l.values[load{n, at}]
+	if !ok {
+		if e = l.compute(n, at); n.stored {
+			// Every kernel must see one value, or x == max(x) could fail everywhere.
+			e = l.cast(e, n.dtype)
+		}
+		l.values[load{n, at}] = e
+	}
+	return e
+}
+
+// slot returns the number under which the kernel knows n's memory.
+func (l *lowering) slot(n *node) int {
+	i := slices.IndexFunc(l.slots, func(s *node) bool { return s == n || n.buffer >= 0 && s.buffer == n.buffer })
+	if i < 0 {
+		i, l.slots = len(l.slots), append(l.slots, n)
+	}
+	return i
+}
+
+func (l *lowering) compute(n *node, at *Index) *Expr {
+	if !n.isView() && n.op != ir.OpConst {
+		defer l.note(n.op) // after the inputs' ops
+	}
+	switch n.op {
+	case ir.OpConst:
+		return l.constant(n.dtype, n.Value)
+	case ir.OpIota:
+		return l.indexValue(at)
+	case ir.OpReshape:
+		return l.value(n.in[0], at)
+	case ir.OpExpand:
+		return l.value(n.in[0], l.join(l.split(at, n.shape...), n.in[0].shape...))
+	case ir.OpPermute:
+		coords := make([]*Index, len(n.shape))
+		for i, c := range l.split(at, n.shape...) {
+			coords[n.Perm[i]] = c
+		}
+		return l.value(n.in[0], l.join(coords, n.in[0].shape...))
+	case ir.OpSlice:
+		c := l.split(at, around(n.shape, n.Axis)...)
+		return l.along(n.in[0], n.Axis, c[0], l.offset(c[1], n.Start), c[2])
+	case ir.OpConcat:
+		return l.concat(n, at)
+	case ir.OpGather:
+		return l.gather(n, at)
+	case ir.OpReduceSum, ir.OpReduceMax:
+		return l.apply(n.op, n.dtype, l.value(n.in[0], l.full))
+	case ir.OpMatMul:
+		return l.expr(Expr{Op: OpProduct, DType: ir.F32, Uses: 1<<Batch | 1<<Row | 1<<Col})
+	}
+	return l.elementwise(n, at)
+}
+
+func (l *lowering) note(op ir.Op) {
+	if !slices.Contains(l.ops, op) {
+		l.ops = append(l.ops, op)
+	}
+}
+
+func (l *lowering) elementwise(n *node, at *Index) *Expr {
+	// A skipped rounding is a small error, but not if a step function follows.
+	steps := n.op == ir.OpFloor || n.op == ir.OpRound || n.dtype.Class() != ir.F32
+	in := make([]*Expr, len(n.in))
+	for i, x := range n.in {
+		if in[i] = l.value(x, at); steps {
+			in[i] = l.cast(in[i], x.dtype)
+		}
+	}
+	if n.op == ir.OpCast {
+		return l.cast(in[0], n.dtype)
+	}
+	e := l.apply(n.op, n.dtype, in...)
+	if n.dtype.Class() == ir.I32 {
+		return l.cast(e, n.dtype) // narrow integers wrap after every op
+	}
+	return e
+}
+
+// around returns the sizes before, of and after an axis.
+func around(shape []int, axis int) []int {
+	return []int{ir.Size(shape[:axis]), shape[axis], ir.Size(shape[axis+1:])}
+}
+
+// along returns the element of n with coordinates as around counts them.
+func (l *lowering) along(n *node, axis int, coords ...*Index) *Expr {
+	return l.value(n, l.join(coords, around(n.shape, axis)...))
+}
+
+// concat reads each part at the coordinate modulo its length. That is the right
+// element in the part that is chosen and some element in the others, so no load
+// needs a guard, and the halves of RoPE are seen to read the same elements.
+func (l *lowering) concat(n *node, at *Index) *Expr {
+	c := l.split(at, around(n.shape, n.Axis)...)
+	unit, starts := 0, []int{0}
+	for i, part := range n.in {
+		unit, starts = gcd(unit, part.shape[n.Axis]), append(starts, starts[i]+part.shape[n.Axis])
+	}
+	block, _ := l.divMod(c[1], unit)
+	op := ir.OpWhere
+	if len(n.in) > 2 {
+		op = OpBranch
+	}
+	var choose func(first, end int) *Expr
+	choose = func(first, end int) *Expr {
+		if mid := (first + end) / 2; mid > first {
+			before := l.apply(ir.OpLt, ir.Bool, l.indexValue(block), l.constant(ir.I32, float64(starts[mid]/unit)))
+			return l.apply(op, n.dtype, before, choose(first, mid), choose(mid, end))
+		}
+		length := n.in[first].shape[n.Axis]
+		_, within := l.divMod(l.offset(c[1], (length-starts[first]%length)%length), length)
+		return l.along(n.in[first], n.Axis, c[0], within, c[2])
+	}
+	return choose(0, len(n.in))
+}
+
+func (l *lowering) gather(n *node, at *Index) *Expr {
+	c := l.split(at, around(n.shape, n.Axis)...)
+	check, picked := l.checked(l.value(n.in[1], at), n.in[0].shape[n.Axis])
+	e := l.along(n.in[0], n.Axis, c[0], picked, c[2])
+	if !slices.Contains(reachable(e), check) {
+		// The source is the same all along the axis. A bad index is still an error.
+		return l.apply(ir.OpWhere, n.dtype, l.apply(ir.OpEq, ir.Bool, check, check), e, e)
+	}
+	return e
+}
+
+// operand lowers input i of a product.
+func (l *lowering) operand(product *node, i int) Operand {
+	x := product.in[i]
+	last := len(x.shape) - 1
+	batches, rows, cols := ir.Size(x.shape[:last-1]), x.shape[last-1], x.shape[last]
+	batch := l.variable(Batch, batches)
+	outer, extent, depth := Row, rows, cols
+	coords := []*Index{batch, l.variable(Row, rows), l.variable(Depth, cols)}
+	if i%2 == 1 {
+		outer, extent, depth = Col, cols, rows
+		coords = []*Index{batch, l.variable(Depth, rows), l.variable(Col, cols)}
+	}
+	e := l.value(x, l.join(coords, batches, rows, cols))
+	return Operand{DType: x.dtype, Value: e, Matrix: l.matrix(e, x.dtype, outer, extent, depth)}
+}
+
+// matrix returns the strided matrix that e loads, if it does.
+func (l *lowering) matrix(e *Expr, dtype ir.DType, outer Var, extent, depth int) *Matrix {
+	if e.Op != OpLoad || e.DType != dtype {
+		return nil
+	}
+	m := Matrix{Slot: e.Slot}
+	var start []Term
+	for _, t := range e.Index.Terms {
+		plain := t.Of == nil && t.Value == nil && t.Div == 1 && t.Mod == 0
+		switch {
+		case plain && t.Var == outer:
+			m.Stride = t.Coef
+		case plain && t.Var == Depth:
+			m.DepthStride = t.Coef
+		case t.Uses() == 1<<Batch && len(t.checks(nil)) == 0:
+			start = append(start, t)
+		default:
+			return nil
+		}
+	}
+	if depth == 1 {
+		if m.DepthStride = 1; m.Stride == 1 {
+			m.DepthStride = extent
+		}
+	}
+	if extent == 1 {
+		if m.Stride = 1; m.DepthStride == 1 {
+			m.Stride = depth
+		}
+	}
+	if min(m.Stride, m.DepthStride) != 1 {
+		return nil
+	}
+	m.Start = l.sum(e.Index.Const, start)
+	return &m
+}
+
+// scatter lowers the indices and values of n.
+func (l *lowering) scatter(n *node) *ScatterSpec {
+	size := around(n.in[1].shape, n.Axis)
+	at := l.join([]*Index{l.variable(Row, size[0]), l.variable(Depth, size[1]), l.variable(Col, size[2])}, size...)
+	s := &ScatterSpec{Depth: size[1], Extent: n.shape[n.Axis], Add: n.op == ir.OpScatterAdd}
+	s.Target, _ = l.checked(l.value(n.in[1], at), s.Extent)
+	s.Value = l.value(n.in[2], at)
+	return s
+}

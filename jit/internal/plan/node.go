@@ -1,0 +1,109 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// A node is the planner's own copy of an instruction, which it may rewrite. An
+// OpMatMul may have several pairs of inputs, whose products it sums.
+type node struct {
+	op    ir.Op
+	dtype ir.DType
+	shape []int
+	in    []*node
+	ir.Attr
+
+	id    int     // position in planner.nodes
+	uses  int     // by nodes, outputs and updates
+	parts []*node // further results, which exist even if nothing uses them
+
+	// A stored node is computed once, at every position. Any other is computed
+	// where it is used. A stored node reaches memory only if another kernel uses it.
+	stored bool
+	alone  bool // shares its kernel with no other stored node
+	root   bool // an output or an update
+
+	reads  []access // what computing a stored node reads
+	group  *group
+	buffer int // in Plan.Buffers, or -1
+}
+
+func (n *node) size() int  { return ir.Size(n.shape) }
+func (n *node) bytes() int { return n.size() * n.dtype.Bytes() }
+
+// isView reports whether n is its one input at other positions.
+func (n *node) isView() bool {
+	return n.op == ir.OpReshape || n.op == ir.OpPermute || n.op == ir.OpExpand || n.op == ir.OpSlice
+}
+
+func (n *node) isReduction() bool { return n.op == ir.OpReduceSum || n.op == ir.OpReduceMax }
+func (n *node) isScatter() bool   { return n.op == ir.OpScatter || n.op == ir.OpScatterAdd }
+func (n *node) isAttention() bool { return n.op == ir.OpAttention || n.op == ir.OpAttentionGrad }
+
+// flat returns the node whose elements are n's, in the same order.
+func (n *node) flat() *node {
+	for n.op == ir.OpReshape && !n.stored {
+		n = n.in[0]
+	}
+	return n
+}
+
+// source returns the node whose kernel writes what a stored node holds.
+func (n *node) source() *node {
+	for n.op == ir.OpBarrier {
+		n = n.in[0].flat()
+	}
+	return n
+}
+
+// push appends a node to the list that a pass is building.
+func (p *planner) push(n node) *node {
+	n.id, n.buffer = len(p.nodes), -1
+	p.nodes = append(p.nodes, &n)
+	return &n
+}
+
+// copyOf appends a stored node with n's value.
+func (p *planner) copyOf(n *node) *node {
+	return p.push(node{op: ir.OpCast, dtype: n.dtype, shape: n.shape, in: []*node{n}, stored: true})
+}
+
+// rewrite calls f for each node in order. It may change the node, and push
+// others, which come before it.
+func (p *planner) rewrite(f func(*node)) {
+	old := p.nodes
+	p.nodes = make([]*node, 0, len(old))
+	for _, n := range old {
+		f(n)
+		p.nodes = append(p.nodes, n)
+	}
+	p.prune()
+}
+
+// prune drops the nodes that no root depends on, and counts the uses of the rest.
+func (p *planner) prune() {
+	for _, n := range p.nodes {
+		n.uses = 0
+	}
+	for _, n := range p.outputs {
+		n.uses++
+	}
+	for _, u := range p.updates {
+		u.value.uses++
+	}
+	for _, n := range slices.Backward(p.nodes) {
+		if n.uses > 0 {
+			for _, in := range n.in {
+				in.uses++
+			}
+		}
+	}
+	p.nodes = slices.DeleteFunc(p.nodes, func(n *node) bool {
+		return n.uses == 0 && (n.op != ir.OpPart || n.in[0].uses == 0)
+	})
+	for i, n := range p.nodes {
+		n.id = i
+	}
+}

@@ -1,0 +1,80 @@
+package plan
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// String prints all of k but its buffers, and so serves as its key.
+func (k *Kernel) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%v %dx%dx%d %v\n", k.Kind, k.Batch, k.Rows, k.Cols, k.Slots)
+	for _, e := range k.Exprs {
+		fmt.Fprintf(&b, "  %v = %s %v", e, opName(e.Op), e.DType)
+		for _, in := range e.In {
+			b.WriteString(" " + in.String())
+		}
+		switch e.Op {
+		case ir.OpConst, OpCheck:
+			fmt.Fprintf(&b, " %v", e.Value)
+		case OpLoad:
+			fmt.Fprintf(&b, " #%d[%v]", e.Slot, e.Index)
+		case OpIndex:
+			fmt.Fprintf(&b, " %v", e.Index)
+		}
+		b.WriteByte('\n')
+	}
+	for _, p := range k.Products {
+		fmt.Fprintf(&b, "  product %v %v by %v over %d\n", p.A.DType, p.A.Value, p.B.Value, p.Depth)
+	}
+	for _, s := range k.Stores {
+		fmt.Fprintf(&b, "  #%d[%v] = %v\n", s.Slot, s.At, s.Value)
+	}
+	if k.Scatter != nil {
+		fmt.Fprintf(&b, "  %+v\n", *k.Scatter)
+	}
+	if k.Attention != nil {
+		fmt.Fprintf(&b, "  %+v\n", *k.Attention)
+	}
+	return b.String()
+}
+
+func opName(op ir.Op) string {
+	if op < ir.NumOps {
+		return op.String()
+	}
+	return [...]string{"load", "index", "product", "check", "branch"}[op-OpLoad]
+}
+
+func (e *Expr) String() string { return "v" + strconv.Itoa(e.ID) }
+
+func (v Var) String() string { return [...]string{"col", "row", "batch", "depth"}[v] }
+
+func (x *Index) String() string {
+	var terms []string
+	for _, t := range x.Terms {
+		s := t.Var.String()
+		if t.Of != nil {
+			s = "(" + t.Of.String() + ")"
+		} else if t.Value != nil {
+			s = t.Value.String()
+		}
+		if t.Div != 1 {
+			s += "/" + strconv.Itoa(t.Div)
+		}
+		if t.Mod != 0 {
+			s += "%" + strconv.Itoa(t.Mod)
+		}
+		if t.Coef != 1 {
+			s += "*" + strconv.Itoa(t.Coef)
+		}
+		terms = append(terms, s)
+	}
+	if x.Const != 0 || len(terms) == 0 {
+		terms = append(terms, strconv.Itoa(x.Const))
+	}
+	return strings.Join(terms, " + ")
+}
