@@ -1,0 +1,182 @@
+package chat
+
+import (
+	"strings"
+	"unicode"
+
+	"github.com/heddle-ml/heddle/models/internal/pyjson"
+)
+
+// Answer is the place of an assistant's turn in a rendered conversation, in bytes.
+type Answer struct {
+	Start int  // where the model would begin to write
+	Said  int  // the end of the turn's content or tool calls
+	End   int  // the end of the turn
+	Calls bool // the turn has tool calls that the template wrote
+}
+
+// Answer finds message i in text, which is c rendered without a prompt. It
+// reports false if the template left the message out.
+func (t *Template) Answer(c Conversation, text string, i int) (Answer, bool, error) {
+	prompt, err := t.Render(c.first(i), true)
+	if err != nil && i > 0 { // few templates can render no messages at all
+		return Answer{}, false, err
+	}
+	a := Answer{Start: len(prompt.Text)}
+	prefixed := err == nil && strings.HasPrefix(text, prompt.Text)
+	if prefixed && t.verbatim(c.Messages[i], text, &a) {
+		return a, true, nil
+	}
+
+	m, found, err := t.mark(c, i)
+	if err != nil || !found {
+		return Answer{}, false, err
+	}
+	// From the marker on, the two texts differ only in how the last value was quoted.
+	after, _ := afterMarker(m.text)
+	a.Said, a.Calls = len(text)-commonSuffix(text, after), m.calls
+	last, err := t.Render(m.first(i+1), false)
+	if err != nil {
+		return Answer{}, false, err
+	}
+	closing, _ := afterMarker(last.Text)
+	a.End = len(text) - len(after) + commonPrefix(closing, after)
+	if !prefixed {
+		a.Start = min(t.start(c, text, i), commonPrefix(text, m.text))
+	}
+	return a, true, nil
+}
+
+// verbatim completes a in the usual case, which needs no more rendering: the
+// prompt is followed by the message's content and the template's closing.
+func (t *Template) verbatim(message *pyjson.Object, text string, a *Answer) bool {
+	content, _ := message.Get("content").(string)
+	rest, ok := cutWords(text[a.Start:], content)
+	if !ok || message.Get("tool_calls") != nil {
+		return false
+	}
+	a.Said = len(text) - len(rest)
+	rest, ok = cutWords(rest, t.Closing)
+	a.End = len(text) - len(rest)
+	return ok
+}
+
+// cutWords is strings.CutPrefix, blind to space around the prefix.
+func cutWords(s, prefix string) (string, bool) {
+	return strings.CutPrefix(strings.TrimLeftFunc(s, unicode.IsSpace), strings.TrimSpace(prefix))
+}
+
+// start finds where answer i begins when its prompt is not a prefix of text:
+// earlier turns render differently once later ones exist, or the prompt opens
+// something that the history does not. It anchors both at the end of the turn
+// before, and follows them as far as they agree. With no anchor it gives len(text).
+func (t *Template) start(c Conversation, text string, i int) int {
+	if i == 0 {
+		return len(text)
+	}
+	m, found, err := t.mark(c, i-1)
+	if err != nil || !found {
+		return len(text)
+	}
+	prompt, err := t.Render(m.first(i), true)
+	opening, found := afterMarker(prompt.Text)
+	if err != nil || !found {
+		return len(text)
+	}
+	after, _ := afterMarker(m.text)
+	return max(0, len(text)-len(after)+commonPrefix(opening, after))
+}
+
+// marked is a conversation in which one message ends in the marker.
+type marked struct {
+	Conversation
+	text  string
+	calls bool // the marker is in a tool call
+}
+
+// mark puts the marker at the end of message i: in its last tool call if the
+// template writes that, or else in place of its content.
+func (t *Template) mark(c Conversation, i int) (m marked, found bool, err error) {
+	if message, ok := markCall(c.Messages[i]); ok {
+		if m, found, err = t.renderMarked(c.with(i, message)); found || err != nil {
+			m.calls = true
+			return m, found, err
+		}
+	}
+	return t.renderMarked(c.with(i, c.Messages[i].With("content", marker)))
+}
+
+func (t *Template) renderMarked(c Conversation) (marked, bool, error) {
+	out, err := t.Render(c, false)
+	return marked{Conversation: c, text: out.Text}, strings.Contains(out.Text, markerName), err
+}
+
+// markCall returns message with the marker after the arguments of its last tool call.
+func markCall(message *pyjson.Object) (*pyjson.Object, bool) {
+	calls, _ := message.Get("tool_calls").([]any)
+	if len(calls) == 0 {
+		return nil, false
+	}
+	n := len(calls) - 1
+	call, ok := calls[n].(*pyjson.Object)
+	if !ok {
+		return nil, false
+	}
+	if function, ok := call.Get("function").(*pyjson.Object); ok {
+		call = call.With("function", markArguments(function))
+	} else {
+		call = markArguments(call)
+	}
+	return message.With("tool_calls", append(calls[:n:n], call)), true
+}
+
+func markArguments(function *pyjson.Object) *pyjson.Object {
+	switch arguments := function.Get("arguments").(type) {
+	case *pyjson.Object:
+		return function.With("arguments", arguments.With(marker, marker))
+	case string:
+		return function.With("arguments", arguments+marker)
+	}
+	return function.With("arguments", pyjson.NewObject(marker, marker))
+}
+
+// Dropped names what the template left out of text, which is c rendered
+// without a prompt: "system messages", say, or "tool calls". It may repeat a name.
+func (t *Template) Dropped(c Conversation, text string) (parts []string) {
+	if c.Tools != nil {
+		if out, err := t.Render(Conversation{Messages: c.Messages, Vars: c.Vars}, false); err == nil && out.Text == text {
+			parts = append(parts, "tools")
+		}
+	}
+	missing := func(i int, message *pyjson.Object) bool {
+		_, found, err := t.renderMarked(c.with(i, message))
+		return err == nil && !found
+	}
+	for i, message := range c.Messages {
+		content, _ := message.Get("content").(string)
+		if _, rest, found := strings.Cut(text, strings.TrimSpace(content)); found {
+			text = rest
+		} else if missing(i, message.With("content", marker)) { // and not just escaped or moved
+			role, _ := message.Get("role").(string)
+			parts = append(parts, role+" messages")
+		}
+		if withCall, ok := markCall(message); ok && missing(i, withCall) {
+			parts = append(parts, "tool calls")
+		}
+	}
+	return parts
+}
+
+func commonPrefix(a, b string) (n int) {
+	for n < len(a) && n < len(b) && a[n] == b[n] {
+		n++
+	}
+	return n
+}
+
+func commonSuffix(a, b string) (n int) {
+	for n < len(a) && n < len(b) && a[len(a)-1-n] == b[len(b)-1-n] {
+		n++
+	}
+	return n
+}

@@ -1,0 +1,143 @@
+package tokenizer
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/heddle-ml/heddle/models/internal/chat"
+	"github.com/heddle-ml/heddle/models/internal/pyjson"
+)
+
+// Message is one turn of a chat.
+type Message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+	// ToolCalls is a JSON list of the calls that an assistant makes.
+	ToolCalls json.RawMessage `json:"tool_calls,omitempty"`
+}
+
+// Chat is a conversation to render.
+type Chat struct {
+	Messages []Message
+	Tools    json.RawMessage // a JSON list of the tools on offer
+	Prompt   bool            // end by opening the assistant's turn
+}
+
+// Template returns the source of the chat template, or "" if there is none.
+func (t *Tokenizer) Template() string { return t.source }
+
+// WithTemplate returns a tokenizer with another chat template: Jinja source,
+// or one of the names chatml, llama3, mistral, gemma and phi3. It fails if
+// [Tokenizer.EndOfTurn] would.
+func (t *Tokenizer) WithTemplate(template string) (*Tokenizer, error) {
+	if source, ok := chat.Builtin(template); ok {
+		template = source
+	} else if !strings.Contains(template, "{") {
+		return nil, fmt.Errorf("the chat template %.40q is neither Jinja nor one of %s", template, strings.Join(chat.Names, ", "))
+	}
+	t = t.withTemplate(template)
+	if _, err := t.EndOfTurn(); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+func (c *codec) withTemplate(source string) *Tokenizer {
+	t := &Tokenizer{codec: c, source: source}
+	t.template = sync.OnceValues(func() (*chat.Template, error) {
+		if source == "" {
+			return nil, errors.New("the tokenizer has no chat template")
+		}
+		template, err := chat.New(source, c.vocab.Tokens, c.named)
+		if err != nil {
+			return nil, fmt.Errorf("chat template: %w", err)
+		}
+		return template, nil
+	})
+	return t
+}
+
+// EndOfTurn returns the special token with which the template ends an
+// assistant's turn, and at which generation should stop. It fails if there is
+// no template or no such token, and names a built-in template that has one.
+func (t *Tokenizer) EndOfTurn() (int32, error) {
+	id, err := t.endOfTurn()
+	if err != nil {
+		return 0, t.advise(err)
+	}
+	return id, nil
+}
+
+func (t *Tokenizer) endOfTurn() (int32, error) {
+	template, err := t.template()
+	if err != nil {
+		return 0, err
+	}
+	tokens, err := t.Tokenize(template.Closing)
+	if err != nil {
+		return 0, err
+	}
+	if i := slices.IndexFunc(tokens, func(token Token) bool { return t.Special(token.ID) }); i >= 0 {
+		return tokens[i].ID, nil
+	}
+	return 0, fmt.Errorf("the chat template ends a turn with %.40q, which holds no special token of this tokenizer, "+
+		"so a model could not learn to stop", template.Closing)
+}
+
+// advise adds to the fault of a template the way out.
+func (t *Tokenizer) advise(err error) error {
+	for _, name := range chat.Names {
+		source, _ := chat.Builtin(name)
+		if _, misfit := t.withTemplate(source).endOfTurn(); misfit == nil {
+			return fmt.Errorf("%w; --chat-template %s fits this tokenizer", err, name)
+		}
+	}
+	return fmt.Errorf("%w; give a Jinja file with --chat-template", err)
+}
+
+// Render returns the text of a chat.
+func (t *Tokenizer) Render(c Chat) (string, error) {
+	template, err := t.template()
+	if err != nil {
+		return "", t.advise(err)
+	}
+	var conversation chat.Conversation
+	if len(c.Tools) > 0 {
+		if conversation.Tools, err = pyjson.Parse(string(c.Tools)); err != nil {
+			return "", fmt.Errorf("tools: %w", err)
+		}
+	}
+	for i, m := range c.Messages {
+		message := pyjson.NewObject("role", m.Role, "content", m.Content)
+		if len(m.ToolCalls) > 0 {
+			calls, err := pyjson.Parse(string(m.ToolCalls))
+			if err != nil {
+				return "", fmt.Errorf("tool calls of message %d: %w", i+1, err)
+			}
+			if message.Set("tool_calls", calls); m.Content == "" {
+				message.Set("content", template.NoContent)
+			}
+		}
+		conversation.Messages = append(conversation.Messages, message)
+	}
+	out, err := template.Render(conversation, c.Prompt)
+	return out.Text, err
+}
+
+// EncodeChat returns the ids of the rendered chat. Unlike [Tokenizer.Encode]
+// it adds no token, for the template writes any BOS itself.
+func (t *Tokenizer) EncodeChat(c Chat) ([]int32, error) {
+	text, err := t.Render(c)
+	if err != nil {
+		return nil, err
+	}
+	ids, err := t.Encode(text)
+	if err != nil {
+		return nil, err
+	}
+	return ids[len(t.vocab.Prefix) : len(ids)-len(t.vocab.Suffix)], nil
+}

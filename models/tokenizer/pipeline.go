@@ -1,0 +1,179 @@
+package tokenizer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// maxGrowth bounds how many times longer the steps together can make a text.
+const maxGrowth = 256
+
+// pipeline builds the steps of a tokenizer, and notes in vocab what they imply.
+type pipeline struct {
+	vocab       *Vocabulary
+	steps       []step
+	normalizers []rewriter
+	growth      int
+	splits      []string // the patterns of the pre-tokenizer, to know it by
+}
+
+func newSteps(spec *fileSpec, v *Vocabulary) ([]step, error) {
+	p := pipeline{vocab: v, growth: 1}
+	p.addTokens(spec.AddedTokens, false)
+	if err := spec.Normalizer.each(p.addNormalizer); err != nil {
+		return nil, err
+	}
+	if p.growth <= maxGrowth { // or the tokens themselves are not safe to normalise
+		p.addTokens(spec.AddedTokens, true)
+	}
+	if err := spec.PreTokenizer.each(p.addPreTokenizer); err != nil {
+		return nil, err
+	}
+	if p.growth > maxGrowth {
+		return nil, fmt.Errorf("the normalizer passes the limit of making a text %d times longer", maxGrowth)
+	}
+	v.Splitter = splitters[strings.Join(p.splits, " then ")]
+	return p.steps, nil
+}
+
+// splitters holds llama.cpp's names for pre-tokenizers.
+var splitters = map[string]string{
+	gpt2Pattern:                  "gpt-2",
+	"Digits then " + gpt2Pattern: "smollm",
+	llama3Pattern:                "llama-bpe",
+	qwenPattern:                  "qwen2",
+	tekkenPattern:                "tekken",
+}
+
+const tekkenPattern = `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|` +
+	`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|` +
+	`\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+
+// addTokens cuts out the added tokens that are sought before or after normalising.
+func (p *pipeline) addTokens(tokens []addedToken, normalized bool) {
+	root := new(trie)
+	for i, token := range tokens {
+		if token.Normalized != normalized {
+			continue
+		}
+		for _, rewrite := range p.normalizers {
+			d := draft{text: token.Content}
+			if rewrite(&d) == nil {
+				token.Content = d.result()
+			}
+		}
+		root.insert(token.Content, &tokens[i])
+	}
+	if len(root.labels) > 0 {
+		p.steps = append(p.steps, cutAdded(root))
+	}
+}
+
+func (p *pipeline) addRewriter(rewrite rewriter, growth int) {
+	p.steps = append(p.steps, rewriting(rewrite))
+	p.growth = min(p.growth*max(growth, 1), maxGrowth+1)
+}
+
+// forms holds the normal forms, with their largest expansion in UTF-8 (UAX #15).
+var forms = map[string]struct {
+	norm.Form
+	growth int
+}{"NFC": {norm.NFC, 3}, "NFD": {norm.NFD, 3}, "NFKC": {norm.NFKC, 11}, "NFKD": {norm.NFKD, 11}}
+
+func (p *pipeline) addNormalizer(spec *part) error {
+	var rewrite rewriter
+	var growth int
+	switch form, isForm := forms[spec.Type]; {
+	case isForm:
+		rewrite, growth = normalizing(form.Form), form.growth
+	case spec.Type == "Prepend":
+		rewrite, growth = prepending(spec.Prepend, func(*draft) bool { return true }), 1+len(spec.Prepend)
+		p.vocab.SpacePrefix = true
+	case spec.Type == "Replace":
+		find, err := spec.pattern()
+		if err != nil {
+			return err
+		}
+		if rewrite, growth = replacing(find, spec.Content), len(spec.Content); spec.Pattern.Regex != "" {
+			growth = 2*growth + 1 // it may match nothing, at either side of a character
+		}
+	default:
+		return fmt.Errorf("the normalizer %.40q is not supported", spec.Type)
+	}
+	p.addRewriter(rewrite, growth)
+	p.normalizers = append(p.normalizers, rewrite)
+	return nil
+}
+
+func (p *pipeline) addPreTokenizer(spec *part) error {
+	if p.vocab.ByteLevel { // BPE reads bytes itself, so no step sees them spelled in the alphabet
+		return fmt.Errorf("the pre-tokenizer %.40q is not supported after ByteLevel", spec.Type)
+	}
+	switch spec.Type {
+	case "ByteLevel":
+		p.vocab.ByteLevel = true
+		if spec.AddPrefixSpace != nil && *spec.AddPrefixSpace {
+			p.addSpacePrefix(" ", false)
+		}
+		if spec.UseRegex == nil || *spec.UseRegex {
+			p.addSplit(gpt2Pattern, scanning(scanGPT2))
+		}
+	case "Metaspace":
+		return p.addMetaspace(spec)
+	case "Digits":
+		if spec.IndividualDigits {
+			p.addSplit("Digits", splitting(eachDigit, "Isolated", false))
+		} else {
+			p.addSplit("Numbers", splitting(eachDigit, "Contiguous", false))
+		}
+	case "Split":
+		if scan := scanners[spec.Pattern.Regex]; scan != nil && spec.Behavior == "Isolated" {
+			p.addSplit(spec.Pattern.Regex, scanning(scan))
+			return nil
+		}
+		find, err := spec.pattern()
+		if err != nil {
+			return err
+		}
+		if behaviors[spec.Behavior] == nil {
+			return fmt.Errorf("the split behavior %.40q is not supported", spec.Behavior)
+		}
+		p.addSplit(spec.Pattern.Regex, splitting(find, spec.Behavior, spec.Invert))
+	default:
+		return fmt.Errorf("the pre-tokenizer %.40q is not supported", spec.Type)
+	}
+	return nil
+}
+
+func (p *pipeline) addSplit(name string, split step) {
+	p.splits, p.steps = append(p.splits, name), append(p.steps, split)
+}
+
+func (p *pipeline) addSpacePrefix(space string, onlyFirst bool) {
+	p.vocab.SpacePrefix = true
+	p.addRewriter(prepending(space, func(d *draft) bool {
+		return (d.first || !onlyFirst) && !strings.HasPrefix(d.text, space)
+	}), 1+len(space))
+}
+
+func (p *pipeline) addMetaspace(spec *part) error {
+	if utf8.RuneCountInString(spec.Replacement) != 1 {
+		return errors.New("the replacement of Metaspace must be one character")
+	}
+	if !slices.Contains([]string{"always", "first", "never"}, spec.scheme()) {
+		return fmt.Errorf("the prepend_scheme %.40q is not supported", spec.scheme())
+	}
+	p.addRewriter(replacing(literal(" "), spec.Replacement), len(spec.Replacement))
+	if spec.scheme() != "never" {
+		p.addSpacePrefix(spec.Replacement, spec.scheme() == "first")
+	}
+	if spec.Split == nil || *spec.Split {
+		p.addSplit("Metaspace", splitting(literal(spec.Replacement), "MergedWithNext", false))
+	}
+	return nil
+}
