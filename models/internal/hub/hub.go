@@ -1,11 +1,23 @@
 // Package hub fetches files from the Hugging Face Hub into the cache that the
-// Python tools use.
+// Python tools use, so that neither downloads what the other has.
+//
+// Whatever the Hub sends is untrusted: a commit, an ETag or a file name is
+// checked before it becomes part of a path.
 package hub
 
 import (
-	"context"
-	"errors"
+	"cmp"
+	"fmt"
 	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
 )
 
 // Repo names a repository at a revision.
@@ -15,37 +27,97 @@ type Repo struct {
 	Dataset  bool   // a data set, not a model
 }
 
-// Parse reads the model name ORG/NAME[@REV].
-func Parse(name string) (Repo, error) { return Repo{}, errors.ErrUnsupported }
+var (
+	repoName   = regexp.MustCompile(`^\w[\w.-]{0,95}/\w[\w.-]{0,95}$`)
+	commitHash = regexp.MustCompile(`^[0-9a-f]{40}$`)
+)
+
+// Parse reads the name ORG/NAME[@REV]. The revision defaults to main.
+func Parse(name string) (Repo, error) {
+	name, revision, _ := strings.Cut(name, "@")
+	repo := Repo{Name: name, Revision: cmp.Or(revision, "main")}
+	return repo, repo.check()
+}
+
+func (r Repo) check() error {
+	if !repoName.MatchString(r.Name) || strings.Contains(r.Name, "--") || strings.Contains(r.Name, "..") {
+		return fmt.Errorf("%.120q is not a Hub name, which has the form ORG/NAME[@REV]", r.Name)
+	}
+	if !safeName(r.Revision) {
+		return fmt.Errorf("%.120q is not a revision", r.Revision)
+	}
+	return nil
+}
+
+// safeName reports whether a slash-separated name stays inside the folder that
+// it is joined to, on every system, and can be printed.
+func safeName(name string) bool {
+	return name != "." && fs.ValidPath(name) && filepath.IsLocal(name) && !strings.Contains(name, `\`) &&
+		!strings.ContainsFunc(name, unicode.IsControl)
+}
+
+func (r Repo) kind() string {
+	if r.Dataset {
+		return "datasets"
+	}
+	return "models"
+}
+
+// folder is the repository's name in the cache.
+func (r Repo) folder() string { return r.kind() + "--" + strings.Replace(r.Name, "/", "--", 1) }
 
 // Client talks to one Hub and owns one cache.
 type Client struct {
 	// Progress, if set, is told the bytes of each download so far.
 	Progress func(file string, done, total int64)
+
+	endpoint string
+	token    string
+	cache    string
+	offline  bool
+	backoff  time.Duration // the first wait between tries
+	patience time.Duration // how long the Hub may stay silent
 }
 
-// FromEnv returns a client set up by the HF_* variables.
-func FromEnv() *Client { return &Client{} }
-
-// Open pins repo to a commit.
-func (c *Client) Open(ctx context.Context, repo Repo) (*Snapshot, error) {
-	return nil, errors.ErrUnsupported
+// FromEnv returns a client set up by HF_ENDPOINT, HF_TOKEN, HF_TOKEN_PATH,
+// HF_HOME, HF_HUB_CACHE, HF_HUB_OFFLINE and HF_HUB_DOWNLOAD_TIMEOUT.
+func FromEnv() *Client {
+	user, _ := os.UserHomeDir()
+	path := func(variable string, fallback ...string) string {
+		value := os.Getenv(variable)
+		if rest, ok := strings.CutPrefix(value, "~/"); ok {
+			return filepath.Join(user, rest)
+		}
+		return cmp.Or(value, filepath.Join(fallback...))
+	}
+	home := path("HF_HOME", path("XDG_CACHE_HOME", user, ".cache"), "huggingface")
+	saved, _ := os.ReadFile(path("HF_TOKEN_PATH", home, "token")) // most people have none
+	timeout, _ := time.ParseDuration(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT") + "s")
+	return &Client{
+		endpoint: strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"),
+		token:    strings.TrimSpace(cmp.Or(os.Getenv("HF_TOKEN"), string(saved))),
+		cache:    path("HF_HUB_CACHE", home, "hub"),
+		offline:  slices.Contains([]string{"1", "on", "yes", "true"}, strings.ToLower(os.Getenv("HF_HUB_OFFLINE"))),
+		backoff:  time.Second,
+		patience: cmp.Or(max(timeout, 0), 30*time.Second),
+	}
 }
 
-// Snapshot is a repository at one commit.
-type Snapshot struct {
-	Commit string
-	Dir    string // the folder in which fetched files appear
+// own reports whether u has the scheme, host and port of the endpoint.
+func (c *Client) own(u *url.URL) bool {
+	endpoint, err := url.Parse(c.endpoint)
+	return err == nil && u.Scheme == endpoint.Scheme && strings.EqualFold(u.Host, endpoint.Host)
 }
 
-// Fetch returns the local path of a file, downloading it if need be. A file
-// that the repository lacks gives fs.ErrNotExist.
-func (s *Snapshot) Fetch(ctx context.Context, file string) (string, error) {
-	return "", errors.ErrUnsupported
+// authorizer adds the token to each request for the Hub itself. It sees every
+// hop of a redirect, and net/http alone would pass the token to other ports
+// and to subdomains.
+type authorizer struct{ *Client }
+
+func (a authorizer) RoundTrip(req *http.Request) (*http.Response, error) {
+	if a.token != "" && a.own(req.URL) {
+		req = req.Clone(req.Context())
+		req.Header.Set("Authorization", "Bearer "+a.token)
+	}
+	return http.DefaultTransport.RoundTrip(req)
 }
-
-// List returns the names of the repository's files.
-func (s *Snapshot) List(ctx context.Context) ([]string, error) { return nil, errors.ErrUnsupported }
-
-// FS returns a file system that fetches each file as it is opened.
-func (s *Snapshot) FS(ctx context.Context) fs.FS { return nil }

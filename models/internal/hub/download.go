@@ -1,0 +1,188 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha1" //nolint:gosec // git names small files by it
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// blob is the content of a file, as the Hub describes it.
+type blob struct {
+	etag string
+	size int64
+}
+
+var (
+	safeETag   = regexp.MustCompile(`^\w[\w-]{0,127}$`)
+	sha256Hash = regexp.MustCompile(`^[0-9a-f]{64}$`)
+)
+
+// describe reads a blob from the answer to a HEAD and the redirects that led to it.
+func describe(resp *http.Response) (blob, error) {
+	etag, size := resp.Header.Get("ETag"), resp.Header.Get("Content-Length")
+	for hop := resp; hop != nil; hop = hop.Request.Response {
+		etag, size = cmp.Or(hop.Header.Get("X-Linked-Etag"), etag), cmp.Or(hop.Header.Get("X-Linked-Size"), size)
+	}
+	b := blob{etag: strings.Trim(strings.TrimPrefix(etag, "W/"), `"`)}
+	n, err := strconv.ParseUint(size, 10, 62)
+	if b.size = int64(n); err != nil || !safeETag.MatchString(b.etag) {
+		return blob{}, fmt.Errorf("the Hub gave no usable ETag (%.80q) and size (%.24q); check HF_ENDPOINT", etag, size)
+	}
+	return b, nil
+}
+
+// checksum returns the hash whose sum the ETag is, or nil if it is of no known kind.
+func (b blob) checksum() hash.Hash {
+	switch {
+	case sha256Hash.MatchString(b.etag):
+		return sha256.New()
+	case commitHash.MatchString(b.etag):
+		h := sha1.New() //nolint:gosec // see the import
+		fmt.Fprintf(h, "blob %d\x00", b.size)
+		return h
+	}
+	return nil
+}
+
+func (b blob) verify(f *os.File) error {
+	h := b.checksum()
+	if h == nil {
+		return nil
+	}
+	if _, err := io.Copy(h, io.NewSectionReader(f, 0, b.size)); err != nil {
+		return err
+	}
+	if hex.EncodeToString(h.Sum(nil)) != b.etag {
+		return errChecksum
+	}
+	return nil
+}
+
+var errChecksum = errors.New("the download does not match the Hub's checksum; a proxy may be changing it")
+
+// download brings file to path, by way of the blob that it links to.
+func (s *Snapshot) download(ctx context.Context, file, path string) error {
+	t := transfer{Client: s.client, file: file}
+	t.address = (&url.URL{Path: "/" + s.repo.Name + "/resolve/" + s.Commit + "/" + file}).EscapedPath()
+	if s.repo.Dataset {
+		t.address = "/datasets" + t.address
+	}
+	err := t.retry(ctx, func() (bool, error) {
+		return false, t.send(ctx, http.MethodHead, t.address, 0, func(resp *http.Response) (err error) {
+			t.blob, err = describe(resp)
+			return err
+		})
+	})
+	if err != nil {
+		return err
+	}
+	locked, err := lock(ctx, filepath.Join(t.cache, ".locks", s.repo.folder(), t.etag+".lock"))
+	if err != nil {
+		return fmt.Errorf("%w; set HF_HOME to a folder that can be written", err)
+	}
+	defer locked.Close()
+	stored := s.path("blobs", t.etag)
+	if exists(path) { // whoever held the lock has fetched it
+		return nil
+	}
+	if !exists(stored) {
+		if err := t.complete(ctx, stored); err != nil {
+			return err
+		}
+	}
+	return link(stored, path)
+}
+
+// transfer is the download of one blob into a partial file, which outlives a failure.
+type transfer struct {
+	*Client
+	blob
+	file, address string
+	partial       *os.File
+	done          int64
+}
+
+func (t *transfer) complete(ctx context.Context, path string) (err error) {
+	if t.partial, err = create(path + ".incomplete"); err != nil {
+		return err
+	}
+	defer t.partial.Close()
+	if t.done, err = t.partial.Seek(0, io.SeekEnd); err != nil {
+		return err
+	}
+	if err = t.fill(ctx); errors.Is(err, errChecksum) { // what an earlier run left may be at fault
+		err = t.fill(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(t.partial.Sync(), t.partial.Close()); err != nil {
+		return err
+	}
+	return os.Rename(t.partial.Name(), path)
+}
+
+// fill fetches the rest of the blob and verifies the whole, which it discards if that fails.
+func (t *transfer) fill(ctx context.Context) error {
+	furthest := t.done
+	err := t.retry(ctx, func() (advanced bool, err error) {
+		if t.done < t.size {
+			err = t.send(ctx, http.MethodGet, t.address, t.done, t.receive)
+		}
+		advanced, furthest = t.done > furthest, max(furthest, t.done)
+		return advanced, err
+	})
+	if err != nil {
+		return err
+	}
+	if err = t.verify(t.partial); t.done > t.size {
+		err = errChecksum
+	}
+	if errors.Is(err, errChecksum) {
+		return errors.Join(err, t.restart())
+	}
+	return err
+}
+
+func (t *transfer) restart() error {
+	t.done = 0
+	return t.partial.Truncate(0)
+}
+
+func (t *transfer) receive(resp *http.Response) error {
+	if resp.StatusCode != http.StatusPartialContent {
+		if err := t.restart(); err != nil {
+			return err
+		}
+	} else if !strings.HasPrefix(resp.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", t.done)) {
+		return cmp.Or(t.restart(), error(transientError{errors.New("the Hub sent the wrong part of the file")}))
+	}
+	if _, err := io.Copy(t, io.LimitReader(resp.Body, t.size-t.done+1)); err != nil {
+		return err
+	}
+	if t.done < t.size {
+		return transientError{fmt.Errorf("the download ended after %d of %d bytes", t.done, t.size)}
+	}
+	return nil
+}
+
+func (t *transfer) Write(p []byte) (int, error) {
+	n, err := t.partial.WriteAt(p, t.done)
+	if t.done += int64(n); t.Progress != nil {
+		t.Progress(t.file, min(t.done, t.size), t.size)
+	}
+	return n, err
+}

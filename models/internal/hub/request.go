@@ -1,0 +1,180 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+)
+
+const (
+	retries      = 5
+	maxRedirects = 10
+	longestWait  = 5 * time.Minute // the window of the Hub's rate limits
+)
+
+// send makes one request and hands the response to read. It gives up when the
+// other side is silent for too long.
+func (c *Client) send(ctx context.Context, method, path string, from int64, read func(*http.Response) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(c.patience, func() { cancel(fmt.Errorf("no answer for %v", c.patience)) })
+	defer silence.Stop()
+
+	req, err := http.NewRequestWithContext(ctx, method, c.endpoint+path, nil)
+	if err != nil || req.URL.Host == "" {
+		return fmt.Errorf("HF_ENDPOINT %q is not a URL such as https://huggingface.co", c.endpoint)
+	}
+	req.Header.Set("User-Agent", "heddle")
+	req.Header.Set("Accept-Encoding", "identity") // so that sizes and ranges are the file's
+	if from > 0 {
+		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", from))
+	}
+	client := http.Client{Transport: authorizer{c}, CheckRedirect: c.checkRedirect}
+	resp, err := client.Do(req)
+	if err != nil {
+		return networkFault(err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode >= http.StatusBadRequest {
+		return &statusError{resp.StatusCode, resp.Header, c.token != ""}
+	}
+	resp.Body = watchedBody{resp.Body, func() { silence.Reset(c.patience) }}
+	return read(resp)
+}
+
+func (c *Client) checkRedirect(next *http.Request, via []*http.Request) error {
+	if len(via) > maxRedirects {
+		return errors.New("too many redirects")
+	}
+	// The Hub describes a large file as it redirects to a store, which may refuse HEAD.
+	if next.Method == http.MethodHead && !c.own(next.URL) && next.Response.Header.Get("X-Linked-Size") != "" {
+		return http.ErrUseLastResponse
+	}
+	return nil
+}
+
+// watchedBody reports each read, and marks its errors as worth another try.
+type watchedBody struct {
+	io.ReadCloser
+	alive func()
+}
+
+func (b watchedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if b.alive(); err != nil && !errors.Is(err, io.EOF) {
+		err = transientError{err}
+	}
+	return n, err
+}
+
+// transientError is a fault that another try may not meet.
+type transientError struct{ error }
+
+func (e transientError) Unwrap() error { return e.error }
+
+func networkFault(err error) error {
+	if e, ok := errors.AsType[*url.Error](err); ok {
+		err = e.Err // its URL may be signed
+	}
+	dns, isDNS := errors.AsType[*net.DNSError](err)
+	_, isCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	if err = fmt.Errorf("cannot reach the Hub: %w", err); isCertificate || isDNS && dns.IsNotFound {
+		return err
+	}
+	return transientError{err}
+}
+
+// retry calls try until it succeeds, fails for good, or fails too often in a
+// row without getting any further.
+func (c *Client) retry(ctx context.Context, try func() (advanced bool, err error)) error {
+	for failures := 0; ; failures++ {
+		advanced, err := try()
+		if err != nil && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if advanced {
+			failures = 0
+		}
+		wait := c.backoff << min(failures, 3)
+		_, again := errors.AsType[transientError](err)
+		if status, ok := errors.AsType[*statusError](err); ok {
+			again = slices.Contains([]int{408, 429, 500, 502, 503, 504}, status.code)
+			if asked, ok := status.retryAfter(); ok {
+				wait = asked + c.backoff
+			}
+		}
+		if !again || failures == retries || wait > longestWait+c.backoff {
+			return err
+		}
+		if err := sleep(ctx, wait); err != nil {
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// statusError is a refusal by the Hub.
+type statusError struct {
+	code      int
+	header    http.Header
+	withToken bool
+}
+
+func (e *statusError) reason() string { return e.header.Get("X-Error-Code") }
+
+var rateLimitReset = regexp.MustCompile(`;\s*t=(\d+)`)
+
+func (e *statusError) retryAfter() (time.Duration, bool) {
+	seconds := e.header.Get("Retry-After")
+	// The Hub sends RateLimit with every answer; it explains only a 429.
+	if m := rateLimitReset.FindStringSubmatch(e.header.Get("RateLimit")); m != nil && e.code == http.StatusTooManyRequests {
+		seconds = m[1]
+	}
+	n, err := strconv.ParseUint(seconds, 10, 31)
+	return time.Duration(n) * time.Second, err == nil
+}
+
+// Is makes a missing file, but not a missing repository, an fs.ErrNotExist.
+// Mirrors give no reason with a 404.
+func (e *statusError) Is(target error) bool {
+	return target == fs.ErrNotExist && e.code == http.StatusNotFound && cmp.Or(e.reason(), "EntryNotFound") == "EntryNotFound"
+}
+
+func (e *statusError) Error() string {
+	login := "set HF_TOKEN to a token that can read it"
+	if e.withToken {
+		login = "check that your token (HF_TOKEN) is valid and can read it"
+	}
+	switch {
+	case e.reason() == "GatedRepo":
+		return "the repository is gated: accept its terms on its Hub page, and " + login
+	case e.reason() == "RevisionNotFound":
+		return "the repository has no such revision"
+	case e.reason() == "EntryNotFound":
+		return "the repository has no such file"
+	case e.reason() == "RepoNotFound" || slices.Contains([]int{401, 403, 404}, e.code):
+		return fmt.Sprintf("not found on the Hub, or private (HTTP %d): check the name, or %s", e.code, login)
+	case e.code == http.StatusTooManyRequests:
+		return "the Hub is limiting your requests (HTTP 429): try later, or " + login
+	}
+	return fmt.Sprintf("the Hub answered %d %s", e.code, http.StatusText(e.code))
+}
