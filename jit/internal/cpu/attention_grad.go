@@ -1,0 +1,150 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// The backward kernel's own slots.
+const (
+	slotDOut = slotHi + 1 + iota
+	slotSavedLSE
+	slotDelta
+	slotDQ
+	slotDK
+	slotDV
+)
+
+// gradTasks is how many tasks the backward kernel is split into, if its key heads
+// give fewer. Each costs a copy of its head's dk and dv.
+const gradTasks = 16
+
+// attentionGrad deals the blocks of each key head to a few parts. A task takes one
+// part, writes its dq, and sums dk and dv on its own; a second job adds the parts.
+type attentionGrad struct {
+	attention
+	parts int
+}
+
+func newAttentionGrad(k *plan.Kernel) *attentionGrad {
+	a := &attentionGrad{attention: newAttention(k)}
+	a.parts = min(a.blocks, ceilDiv(gradTasks, a.Batch*a.KVHeads))
+	return a
+}
+
+func (a *attentionGrad) run(t *team) {
+	heads := a.Batch * a.KVHeads
+	if a.parts > 1 {
+		t.shared.words(heads * a.parts * a.sumWords(t.path))
+	}
+	t.each(heads*a.parts, a)
+	if a.parts > 1 {
+		t.each(heads*ceilDiv(a.Keys, blockKeys), (*attentionSum)(a))
+	}
+}
+
+func (a *attentionGrad) sumWords(path *simd.Path) int { return 2 * a.Keys * path.Pad(a.Dim) }
+
+// sums returns a task's dk and dv.
+func (a *attentionGrad) sums(w *worker, task int) (dk, dv simd.Tile) {
+	n := a.sumWords(w.path)
+	var memory []float32
+	if a.parts > 1 {
+		memory = w.shared[task*n:][:n]
+	} else {
+		memory = w.scratch[1].words(n)
+	}
+	return simd.Dense(memory[:n/2], w.path.Pad(a.Dim)), simd.Dense(memory[n/2:], w.path.Pad(a.Dim))
+}
+
+func (a *attentionGrad) do(w *worker, task int) {
+	head := task / a.parts
+	dk, dv := a.sums(w, task)
+	clear(dk.Data)
+	clear(dv.Data)
+	for block := task % a.parts; block < a.blocks; block += a.parts {
+		w.probes.open(&a.attention, w, head, block)
+		w.probes.backward(dk, dv)
+	}
+	if a.parts == 1 {
+		a.store(w, slotDK, head, span{0, a.Keys}, dk)
+		a.store(w, slotDV, head, span{0, a.Keys}, dv)
+	}
+}
+
+// backward writes the block's dq, and adds its share to dk and dv.
+func (p *probes) backward(dk, dv simd.Tile) {
+	w := p.w
+	qRows, q := p.gather(slotQ, p.queryScale())
+	gRows, g := p.gather(slotDOut, 1)
+	dq, kSpare, vSpare := p.tile(p.dim, p.width), p.tile(blockKeys, p.dim), p.tile(blockKeys, p.dim)
+	clear(dq.Data)
+	weights, ds, slope := p.tile(blockKeys, p.width), p.tile(blockKeys, p.width), p.tile(blockKeys, p.width)
+	lse, delta := p.perProbe(0), p.perProbe(0)
+	scale, limit, one := p.perProbe(float32(p.Scale)), p.perProbe(float32(p.Cap)), p.perProbe(1)
+	for i, row := range p.row[:p.n] {
+		lse.Data[i] = max(simd.As[float32](w.slots[slotSavedLSE])[row], -math.MaxFloat32)
+		delta.Data[i] = simd.As[float32](w.slots[slotDelta])[row]
+	}
+
+	for n := 0; n < p.keys.n; n += blockKeys {
+		keys := p.keys.part(n, blockKeys)
+		apply := func(op simd.Op, out, x, y simd.Tile) { w.apply(op, out, x, y, keys.n, p.width) }
+		k := p.keyRows(slotK, keys, kSpare)
+		p.multiply(weights, k, q, keys.n, p.Dim, false)
+		if p.Cap != 0 {
+			apply(simd.Tanh, weights, weights, weights)
+			apply(simd.Mul, slope, weights, weights)
+			apply(simd.Sub, slope, one, slope)
+			apply(simd.Mul, weights, weights, limit)
+		}
+		p.mask(weights, keys)
+		apply(simd.Weight, weights, weights, lse)
+
+		p.multiply(ds, p.keyRows(slotV, keys, vSpare), g, keys.n, p.Dim, false)
+		apply(simd.Sub, ds, ds, delta)
+		apply(simd.Mul, ds, ds, weights)
+		apply(simd.Mul, ds, ds, scale)
+		if p.Cap != 0 {
+			apply(simd.Mul, ds, ds, slope)
+		}
+
+		p.multiply(dv.From(keys.first, 0), asLeft(weights), gRows, keys.n, p.n, true)
+		p.multiply(dk.From(keys.first, 0), asLeft(ds), qRows, keys.n, p.n, true)
+		p.multiply(dq, transposed(k), ds, p.Dim, keys.n, true)
+	}
+	p.scatter(slotDQ, dq, qRows)
+}
+
+func asLeft(t simd.Tile) simd.Left { return simd.Left{Data: t.Data, Stride: t.Stride, DepthStride: 1} }
+
+// store writes some keys of one head's dk or dv.
+func (a *attention) store(w *worker, slot, head int, keys span, sums simd.Tile) {
+	dtype := a.slots[slot].DType
+	for key := keys.first; key < keys.first+keys.n; key++ {
+		row := (head/a.KVHeads*a.Keys+key)*a.KVHeads + head%a.KVHeads
+		w.path.Narrow(dtype, w.slots[slot][row*a.Dim*dtype.Bytes():], sums.Row(key, a.Dim))
+	}
+}
+
+// attentionSum adds the parts in order, for a block of keys in each task.
+type attentionSum attentionGrad
+
+func (s *attentionSum) do(w *worker, task int) {
+	a, blocks := (*attentionGrad)(s), ceilDiv(s.Keys, blockKeys)
+	head, keys := task/blocks, span{0, a.Keys}.part(task%blocks*blockKeys, blockKeys)
+	add := func(total, part simd.Tile) {
+		total = total.From(keys.first, 0)
+		w.apply(simd.Add, total, total, part.From(keys.first, 0), keys.n, total.Stride)
+	}
+	dk, dv := a.sums(w, head*a.parts)
+	for part := 1; part < a.parts; part++ {
+		k, v := a.sums(w, head*a.parts+part)
+		add(dk, k)
+		add(dv, v)
+	}
+	a.store(w, slotDK, head, keys, dk)
+	a.store(w, slotDV, head, keys, dv)
+}

@@ -1,0 +1,119 @@
+// Package cpu runs a plan on the processor, with threads and vector assembly.
+//
+// A kernel is cut into tasks that share no output. Whatever decides the order of
+// a sum depends on the kernel's shape alone, so results repeat bit for bit with
+// any number of threads.
+package cpu
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"unsafe"
+
+	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// ErrIndex reports that a gather or a scatter was given an index out of range.
+var ErrIndex = errors.New("index out of range")
+
+// fastest is the path that programs are compiled for.
+var fastest = simd.Paths()[0]
+
+// Describe returns the processor's name and the instruction set in use:
+// "avx512", "avx2", "neon" or "portable".
+func Describe() (name, path string) { return processorName(), fastest.Name }
+
+// A Program is a compiled plan. It is safe for concurrent use.
+type Program struct {
+	path     *simd.Path
+	launches []launch
+}
+
+type launch struct {
+	kernel  kernel
+	buffers []int
+}
+
+// A kernel computes on the slots of a team.
+type kernel interface{ run(*team) }
+
+// Compile prepares p to run.
+func Compile(p *plan.Plan) *Program { return compile(p, fastest, runtime.GOMAXPROCS(0)) }
+
+func compile(p *plan.Plan, path *simd.Path, threads int) *Program {
+	program := &Program{path: path}
+	byKey := map[string]kernel{}
+	for _, k := range p.Kernels {
+		compiled, ok := byKey[k.Key]
+		if !ok {
+			compiled = compileKernel(k, path, threads)
+			byKey[k.Key] = compiled
+		}
+		program.launches = append(program.launches, launch{compiled, k.Buffers})
+	}
+	return program
+}
+
+func compileKernel(k *plan.Kernel, path *simd.Path, threads int) kernel {
+	switch k.Kind {
+	case plan.Map:
+		return newMap(k, path)
+	case plan.MatMul:
+		return newMatMul(k, path, threads)
+	case plan.Scatter:
+		return newScatter(k, path)
+	case plan.Attention:
+		return &attentionForward{newAttention(k)}
+	case plan.AttentionGrad:
+		return newAttentionGrad(k)
+	}
+	panic("cpu: no kernel for " + k.Kind.String())
+}
+
+// Run executes the program on GOMAXPROCS threads, with one slice from Alloc for
+// each of the plan's buffers. It stops after a kernel that meets an index out of
+// range, and between kernels once ctx is done.
+func (p *Program) Run(ctx context.Context, buffers [][]byte) error {
+	t := assemble(p.path)
+	defer t.dismiss()
+	for _, l := range p.launches {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		t.bind(buffers, l.buffers)
+		l.kernel.run(t)
+		if t.badIndex.Load() {
+			return ErrIndex
+		}
+	}
+	return nil
+}
+
+// cacheLine is in bytes. No vector is longer.
+const cacheLine = 64
+
+// Alloc returns n zero bytes that start at a cache line.
+func Alloc(n int) []byte {
+	b := make([]byte, n+cacheLine)
+	skip := int(-uintptr(unsafe.Pointer(&b[0])) % cacheLine)
+	return b[skip : skip+n : skip+n]
+}
+
+// scratch is memory that grows to the largest size asked of it.
+type scratch []float32
+
+// words returns n aligned words with any contents.
+func (s *scratch) words(n int) []float32 {
+	if n > len(*s) {
+		*s = simd.As[float32](Alloc(4 * n))
+	}
+	return (*s)[:n:n]
+}
+
+func ceilDiv(n, d int) int { return (n + d - 1) / d }
+
+// evenly returns the size of the fewest equal parts of n that are no larger than
+// limit, as a multiple of unit, which must divide limit.
+func evenly(n, limit, unit int) int { return ceilDiv(ceilDiv(n, ceilDiv(n, limit)), unit) * unit }

@@ -1,0 +1,88 @@
+package cpu
+
+import (
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
+)
+
+// minRun is the shortest run that is worth locating and copying as a whole.
+const minRun = 8
+
+func (a *address) scattered() bool { return a.inner.Run != 0 && a.inner.Run < minRun }
+
+// view returns the memory that s loads, if that is a tile as it lies.
+func (f *frame) view(s *step, rows, cols int) (simd.Tile, bool) {
+	a := s.address
+	if s.dtype.Bytes() != 4 || a.inner.Stride != 1 || cols != f.path.Pad(cols) ||
+		runLength(a.inner, f.origin[f.inner], cols) < cols || runLength(a.outer, f.origin[f.outer], rows) < rows {
+		return simd.Tile{}, false
+	}
+	data := simd.As[float32](f.slots[s.slot])[f.locate(a, 0, 0):]
+	return simd.Dense(data[:(rows-1)*a.outer.Stride+cols], a.outer.Stride), true
+}
+
+// load reads row i of the tile.
+func (f *frame) load(s *step, row []float32, i int) {
+	a, memory := s.address, f.slots[s.slot]
+	if len(row) > 1 && (a.scattered() || a.inner.Stride > 1) {
+		gather(s.dtype, row, memory, f.locateAll(a, i, len(row), 0))
+		return
+	}
+	for j := 0; j < len(row); {
+		run := row[j:][:runLength(a.inner, f.origin[f.inner]+j, len(row)-j)]
+		from := memory[f.locate(a, i, j)*s.dtype.Bytes():]
+		if a.inner.Stride == 1 {
+			f.path.Widen(s.dtype, run, from)
+		} else {
+			f.path.Widen(s.dtype, run[:1], from)
+			f.path.Fill(run, run[0])
+		}
+		j += len(run)
+	}
+}
+
+// index computes row i of an OpIndex.
+func (f *frame) index(a *address, row []int32, i int) {
+	if a.scattered() {
+		for j, n := range f.locateAll(a, i, len(row), 0) {
+			row[j] = int32(n)
+		}
+		return
+	}
+	for j := 0; j < len(row); {
+		run := row[j:][:runLength(a.inner, f.origin[f.inner]+j, len(row)-j)]
+		n, stride := int32(f.locate(a, i, j)), int32(a.inner.Stride)
+		for k := range run {
+			run[k], n = n, n+stride
+		}
+		j += len(run)
+	}
+}
+
+func gather(d ir.DType, row []float32, memory []byte, offsets []int) {
+	switch d {
+	case ir.BF16:
+		halves := simd.As[uint16](memory)
+		for j, at := range offsets {
+			row[j] = ir.FromBF16(halves[at])
+		}
+	case ir.F16:
+		halves := simd.As[uint16](memory)
+		for j, at := range offsets {
+			row[j] = ir.FromF16(halves[at])
+		}
+	case ir.I8:
+		gatherInts(row, simd.As[int8](memory), offsets)
+	case ir.U8, ir.Bool:
+		gatherInts(row, memory, offsets)
+	default:
+		gatherInts(row, simd.As[int32](memory), offsets)
+	}
+}
+
+func gatherInts[T int8 | uint8 | int32](row []float32, memory []T, offsets []int) {
+	out := simd.As[int32](row)[:len(offsets)]
+	for j, at := range offsets {
+		out[j] = int32(memory[at])
+	}
+}

@@ -1,0 +1,116 @@
+package cpu
+
+import (
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// An operand is a factor of a product. A routine reads it, which widens and
+// computes as needed, unless the micro-kernel can use it where it lies.
+type operand struct {
+	routine *routine
+	value   *step
+	// alongDepth is set if the routine's vectors run along the depth.
+	alongDepth bool
+
+	matrix *plan.Matrix // nil unless it holds F32
+	start  *address
+}
+
+// newOperand lowers o, whose variables are Depth and v.
+func newOperand(o plan.Operand, v plan.Var, path *simd.Path) *operand {
+	exprs := reachable(o.Value)
+	x := &operand{alongDepth: contiguous(exprs, plan.Depth, v) > contiguous(exprs, v, plan.Depth) || !o.Value.Uses.Has(v)}
+	r := newRoutine(path, plan.Depth, v)
+	if x.alongDepth {
+		r = newRoutine(path, v, plan.Depth)
+	}
+	value := r.lower(o.Value)
+	if o.Value.DType != o.DType {
+		value = r.cast(value, o.Value.DType.Class(), o.DType)
+	}
+	x.routine, x.value = r, r.result(value)
+	if o.Matrix != nil && o.DType == ir.F32 && o.Value.DType == ir.F32 {
+		x.matrix = o.Matrix
+		x.start, _ = r.address(o.Matrix.Start)
+	}
+	r.finish()
+	return x
+}
+
+// reachable lists e and the expressions that it is computed from.
+func reachable(e *plan.Expr) []*plan.Expr {
+	list, seen := []*plan.Expr{e}, map[*plan.Expr]bool{e: true}
+	for i := 0; i < len(list); i++ {
+		for _, in := range list[i].In {
+			if !seen[in] {
+				list, seen[in] = append(list, in), true
+			}
+		}
+	}
+	return list
+}
+
+// memory returns the matrix from its element (i, depth) on.
+func (x *operand) memory(f *frame, i, depth int) []float32 {
+	m := x.matrix
+	return simd.As[float32](f.slots[m.Slot])[f.locate(x.start, 0, 0)+i*m.Stride+depth*m.DepthStride:]
+}
+
+// left returns part of x as a first factor.
+func (x *operand) left(f *frame, rows, depth span) simd.Left {
+	if m := x.matrix; m != nil && m.DepthStride == 1 {
+		return simd.Left{Data: x.memory(f, rows.first, depth.first), Stride: m.Stride, DepthStride: 1}
+	}
+	a := simd.Left{Data: f.w.scratch[0].words(stripRows * maxDepth), Stride: 1, DepthStride: stripRows}
+	stride := stripRows
+	if x.alongDepth {
+		stride = f.path.Pad(depth.n)
+		a.Stride, a.DepthStride = stride, 1
+	}
+	x.read(f, simd.Dense(a.Data, stride), x.alongDepth, rows, depth)
+	return a
+}
+
+// right returns part of x as a second factor, for the given number of rows.
+func (x *operand) right(f *frame, cols, depth span, rows int) simd.Right {
+	panel := f.path.Panel
+	if m := x.matrix; m != nil && m.Stride == 1 && cols.n == f.path.Pad(cols.n) &&
+		(rows <= simd.StripRows || m.DepthStride <= panel) {
+		return simd.Right{Data: x.memory(f, cols.first, depth.first), PanelStride: panel, DepthStride: m.DepthStride}
+	}
+	stride := min(panel, f.path.Pad(cols.n))
+	b := simd.Right{PanelStride: stride * depth.n, DepthStride: stride}
+	b.Data = f.w.scratch[1].words(ceilDiv(cols.n, panel) * b.PanelStride)
+	for j := 0; j < cols.n; j += panel {
+		some, out := cols.part(j, panel), b.Data[j/panel*b.PanelStride:][:b.PanelStride]
+		if some.n != f.path.Pad(some.n) {
+			clear(out) // what lay in the padding might be subnormal, and slow
+		}
+		x.read(f, simd.Dense(out, stride), false, some, depth)
+	}
+	return b
+}
+
+// read copies part of x to out, whose rows run along the depth or across it.
+func (x *operand) read(f *frame, out simd.Tile, alongDepth bool, lines, depth span) {
+	outer, inner := depth, lines
+	if x.alongDepth {
+		outer, inner = lines, depth
+	}
+	// Tiles are at least one vector high, for the transposition.
+	width := evenly(inner.n, tileWords/f.path.Lanes, f.path.Lanes)
+	height := tileWords / width &^ (f.path.Lanes - 1)
+	for i := 0; i < outer.n; i += height {
+		for j := 0; j < inner.n; j += width {
+			rows, cols := outer.part(i, height), inner.part(j, width)
+			f.eval(rows.first, cols.first, rows.n, cols.n)
+			if tile := f.values[x.value.id]; alongDepth == x.alongDepth {
+				f.w.copyTile(out.From(i, j), tile, rows.n, cols.n)
+			} else {
+				f.w.transpose(out.From(j, i), tile, rows.n, cols.n)
+			}
+		}
+	}
+}

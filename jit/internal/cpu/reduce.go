@@ -1,0 +1,90 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// A reduction folds each tile in 32 bits, and the tiles' results in float64, so
+// that a long sum is as accurate as a short one.
+type reduction struct {
+	folding
+	number int
+	input  *step
+}
+
+type folding struct {
+	along, down simd.Op
+	integer     bool
+	identity    float64
+	combine     func(x, y float64) float64
+}
+
+var (
+	floatSum = folding{simd.SumAlong, simd.SumDown, false, 0, func(x, y float64) float64 { return x + y }}
+	floatMax = folding{simd.MaxAlong, simd.MaxDown, false, math.Inf(-1), larger}
+	intSum   = folding{simd.IntSumAlong, simd.IntSumDown, true, 0, wrappingSum}
+	intMax   = folding{simd.IntMaxAlong, simd.IntMaxDown, true, math.MinInt32, larger}
+)
+
+func larger(x, y float64) float64      { return max(x, y) }
+func wrappingSum(x, y float64) float64 { return float64(int32(x) + int32(y)) }
+
+func newReduction(e *plan.Expr, number int, in *routine) *reduction {
+	sum, largest := floatSum, floatMax
+	if e.DType != ir.F32 {
+		sum, largest = intSum, intMax
+	}
+	r := &reduction{sum, number, in.result(in.lower(e.In[0]))}
+	if e.Op == ir.OpReduceMax {
+		r.folding = largest
+	}
+	return r
+}
+
+func (w *worker) totalsOf(number int) []float64 { return w.totals[number*w.height:][:w.height] }
+
+func (r *reduction) reset(w *worker) []float64 {
+	totals := w.totalsOf(r.number)
+	for i := range totals {
+		totals[i] = r.identity
+	}
+	return totals
+}
+
+// fold takes in the tile that f has evaluated.
+func (r *reduction) fold(f *frame, across bool) {
+	x, width := f.values[r.input.id], f.path.Pad(f.cols)
+	op, n := r.down, f.cols
+	if !across {
+		op, n = r.along, f.rows
+		r.pad(x, f.rows, f.cols, width)
+	}
+	out := f.w.scratch[0].words(tileWords)
+	f.w.apply(op, simd.Dense(out, 0), x, x, f.rows, width)
+	totals := f.w.totalsOf(r.number)
+	for i, word := range out[:n] {
+		v := float64(word)
+		if r.integer {
+			v = float64(int32(math.Float32bits(word)))
+		}
+		totals[i] = r.combine(totals[i], v)
+	}
+}
+
+// pad makes the rest of each row's last vector count for nothing. A tile that
+// has such a rest is a register.
+func (r *reduction) pad(x simd.Tile, rows, cols, width int) {
+	word := float32(r.identity)
+	if r.integer {
+		word = math.Float32frombits(uint32(int32(r.identity)))
+	}
+	for j := cols; j < width; j++ {
+		for i := range rows {
+			x.Data[i*x.Stride+j] = word
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// tileWords is the size of a register: long enough to pay for a call, and short
+// enough that a few of them fit in the first cache.
+const tileWords = 2048
+
+// A routine evaluates expressions over a tile, whose rows follow the outer
+// variable and whose columns the inner. Each step is one loop over the tile.
+type routine struct {
+	path         *simd.Path
+	outer, inner plan.Var
+	steps        []*step
+	once, each   []*step // those that are the same in every tile, and the rest
+	stores       []store
+	words        int // of all registers
+
+	lowered    map[*plan.Expr]*step
+	reductions []*plan.Expr // those that are known, by their number in the totals
+}
+
+// A shape tells which ways a value varies in a tile. Only those take time.
+type shape uint8
+
+const (
+	byInner shape = 1 << iota
+	byOuter
+)
+
+type stepKind uint8
+
+const (
+	stepOp       stepKind = iota // op of in
+	stepConstant                 // value
+	stepLoad                     // slot, of dtype, at address
+	stepIndex                    // address as an integer
+	stepCheck                    // in[0], if below limit
+	stepTotal                    // the reduction whose number is slot
+	stepProduct                  // the frame's product
+)
+
+// A step defines one value.
+type step struct {
+	kind  stepKind
+	shape shape
+	in    []*step
+
+	op      simd.Op
+	value   float32
+	dtype   ir.DType
+	slot    int
+	address *address
+	limit   int
+
+	id       int
+	register int  // offset in the frame's memory
+	result   bool // is read after the last step
+}
+
+type store struct {
+	slot  int
+	dtype ir.DType
+	value *step
+	at    *address
+	shape shape
+}
+
+func newRoutine(path *simd.Path, outer, inner plan.Var) *routine {
+	return &routine{path: path, outer: outer, inner: inner, lowered: map[*plan.Expr]*step{}}
+}
+
+func (r *routine) shapeOf(uses plan.Vars) (s shape) {
+	if uses.Has(r.inner) {
+		s |= byInner
+	}
+	if uses.Has(r.outer) {
+		s |= byOuter
+	}
+	return s
+}
+
+func (r *routine) add(s step) *step {
+	for _, in := range s.in {
+		s.shape |= in.shape
+	}
+	s.id = len(r.steps)
+	r.steps = append(r.steps, &s)
+	return &s
+}
+
+func (r *routine) op(op simd.Op, in ...*step) *step { return r.add(step{op: op, in: in}) }
+
+func (r *routine) float(v float32) *step { return r.add(step{kind: stepConstant, value: v}) }
+func (r *routine) int(v int32) *step     { return r.float(math.Float32frombits(uint32(v))) }
+
+// result makes s a value that can be read after the routine, with a word for
+// each column.
+func (r *routine) result(s *step) *step {
+	if s.shape&byInner == 0 {
+		s = r.add(step{op: simd.Copy, in: []*step{s}, shape: byInner})
+	}
+	s.result = true
+	return s
+}
+
+// addStores makes the routine end with stores into the slots of k.
+func (r *routine) addStores(k *plan.Kernel, stores []plan.Store) {
+	for _, s := range stores {
+		value, shape := r.lower(s.Value), r.shapeOf(s.At.Uses)
+		if value.kind == stepLoad && len(stores) > 1 {
+			// A load may be a view of memory that another store overwrites.
+			value = r.op(simd.Copy, value)
+		}
+		if shape&byInner != 0 {
+			value = r.result(value)
+		}
+		value.result = true
+		at, _ := r.address(s.At)
+		r.stores = append(r.stores, store{s.Slot, k.Slots[s.Slot].DType, value, at, shape})
+	}
+}
+
+// finish gives each step a register, reusing those of dead values.
+func (r *routine) finish() {
+	lastUse := make([]*step, len(r.steps))
+	for _, s := range r.steps {
+		for _, in := range s.in {
+			lastUse[in.id] = s
+		}
+	}
+	var free []int
+	release := func(s *step, sameShape bool) {
+		for _, in := range s.in {
+			inPlace := s.kind == stepOp && in.shape == s.shape
+			if lastUse[in.id] == s && in.shape != 0 && !in.result && inPlace == sameShape {
+				free, lastUse[in.id] = append(free, in.register), nil
+			}
+		}
+	}
+	for _, s := range r.steps {
+		if s.shape == 0 {
+			s.register, r.words = r.words, r.words+r.path.Lanes
+			r.once = append(r.once, s)
+			continue
+		}
+		release(s, true)
+		if n := len(free); n > 0 {
+			s.register, free = free[n-1], free[:n-1]
+		} else {
+			s.register, r.words = r.words, r.words+tileWords
+		}
+		release(s, false)
+		r.each = append(r.each, s)
+	}
+	r.lowered = nil
+}

@@ -1,0 +1,76 @@
+package cpu
+
+import (
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// scatterWidth is the most columns in a task. Tasks cannot split the depth,
+// whose order counts, so they are narrow to be many.
+const scatterWidth = 256
+
+// A scatter gives each task a band of rows and a block of columns.
+type scatter struct {
+	*plan.ScatterSpec
+	dtype         ir.DType
+	rows, cols    int
+	band, width   int
+	routine       *routine
+	target, value *step
+}
+
+func newScatter(k *plan.Kernel, path *simd.Path) *scatter {
+	s := &scatter{ScatterSpec: k.Scatter, dtype: k.Slots[k.Scatter.Slot].DType, rows: k.Rows, cols: k.Cols}
+	s.width = evenly(s.cols, scatterWidth, path.Lanes)
+	s.band = ceilDiv(taskWords, s.Depth*s.width)
+	r := newRoutine(path, plan.Depth, plan.Col)
+	s.routine, s.target, s.value = r, r.lower(s.Target), r.result(r.lower(s.Value))
+	s.target.result = true
+	r.finish()
+	return s
+}
+
+func (s *scatter) run(t *team) { t.each(ceilDiv(s.rows, s.band)*ceilDiv(s.cols, s.width), s) }
+
+func (s *scatter) do(w *worker, task int) {
+	blocks := ceilDiv(s.cols, s.width)
+	first, col := task/blocks*s.band, task%blocks*s.width
+	cols, height := min(s.width, s.cols-col), tileWords/s.width
+	run := cols // how many elements go to the same target
+	if s.target.shape&byInner != 0 {
+		run = 1
+	}
+	f := &w.frames[0]
+	for row := first; row < min(first+s.band, s.rows); row++ {
+		f.start(w, s.routine, w.slots, [plan.NumVars]int{plan.Row: row})
+		for depth := 0; depth < s.Depth; depth += height {
+			f.eval(depth, col, min(height, s.Depth-depth), cols)
+			target, value := f.values[s.target.id], f.values[s.value.id]
+			for i := range f.rows {
+				for j := 0; j < cols; j += run {
+					s.put(w, (row*s.Extent+target.Int(i, j))*s.cols+col+j, value.Row(i, cols)[j:][:run])
+				}
+			}
+		}
+	}
+}
+
+// put writes or adds values to the elements from at on.
+func (s *scatter) put(w *worker, at int, values []float32) {
+	memory := w.slots[s.Slot][at*s.dtype.Bytes():]
+	if s.Add {
+		n := w.path.Pad(len(values))
+		both := w.scratch[0].words(2 * n)
+		clear(both)
+		w.path.Widen(s.dtype, both[:len(values)], memory)
+		copy(both[n:], values)
+		op, sum := simd.IntAdd, simd.Dense(both, 0)
+		if s.dtype.Class() == ir.F32 {
+			op = simd.Add
+		}
+		w.apply(op, sum, sum, sum.From(0, n), 1, n)
+		values = both[:len(values)]
+	}
+	w.path.Narrow(s.dtype, memory, values)
+}

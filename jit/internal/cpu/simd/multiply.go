@@ -1,0 +1,105 @@
+package simd
+
+// StripRows is the number of rows that the product keeps in registers.
+const StripRows = 6
+
+// Left is the first factor of a product, with its element (i, k) at
+// Data[i·Stride + k·DepthStride]. Its words are broadcast one at a time, so any
+// layout will do.
+type Left struct {
+	Data                []float32
+	Stride, DepthStride int
+}
+
+// Right is the second factor of a product, cut into panels of Path.Panel
+// columns. Column j of panel p has its element k at
+// Data[p·PanelStride + k·DepthStride + j].
+type Right struct {
+	Data                     []float32
+	PanelStride, DepthStride int
+}
+
+// A Product sets C to A·B, or adds that to it. Cols is a multiple of Lanes.
+type Product struct {
+	C                 Tile
+	A                 Left
+	B                 Right
+	Rows, Cols, Depth int
+	Add               bool
+
+	micro microArgs // here so that it need not be allocated
+}
+
+// microArgs is the part of a Product that fits in registers. Strides count words.
+type microArgs struct {
+	a, b, c                          []float32
+	aStride, aDepth, bDepth, cStride int
+	depth                            int
+	add                              bool
+}
+
+// Multiply computes x. Each element is summed from zero in the order of k, and
+// only then added to C.
+func (p *Path) Multiply(x *Product) {
+	m := &x.micro
+	m.aStride, m.aDepth, m.bDepth, m.cStride = x.A.Stride, x.A.DepthStride, x.B.DepthStride, x.C.Stride
+	m.depth, m.add = x.Depth, x.Add
+	for j, panel := 0, 0; j < x.Cols; j, panel = j+p.Panel, panel+1 {
+		cols := min(p.Panel, x.Cols-j)
+		vectors := cols / p.Lanes
+		// The slices end where the micro-kernel does, which checks its bounds.
+		m.b = x.B.Data[panel*x.B.PanelStride:][:(x.Depth-1)*m.bDepth+cols]
+		for i := 0; i < x.Rows; i += StripRows {
+			last := min(StripRows, x.Rows-i) - 1
+			m.a = x.A.Data[i*m.aStride:][:last*m.aStride+(x.Depth-1)*m.aDepth+1]
+			m.c = x.C.Data[i*m.cStride+j:][:last*m.cStride+cols]
+			p.multiply[last][vectors-1](m)
+		}
+	}
+}
+
+// Dots adds to each word i of a.Out's first row the dot product of row i of a.X
+// and the first row of a.Y.
+func (p *Path) Dots(a *Args) { p.dots(a) }
+
+// multiply is the portable micro-kernel, four columns wide. It takes two rows at
+// a time, which is what sixteen registers hold.
+func multiply(m *microArgs, rows int) {
+	for i := 0; i < rows; i += 2 {
+		upper, lower := m.a[i*m.aStride:], m.a[min(i+1, rows-1)*m.aStride:]
+		var u0, u1, u2, u3, l0, l1, l2, l3 float32
+		for k := range m.depth {
+			b := (*[4]float32)(m.b[k*m.bDepth:])
+			u, l := upper[k*m.aDepth], lower[k*m.aDepth]
+			u0, u1, u2, u3 = u0+u*b[0], u1+u*b[1], u2+u*b[2], u3+u*b[3]
+			l0, l1, l2, l3 = l0+l*b[0], l1+l*b[1], l2+l*b[2], l3+l*b[3]
+		}
+		m.put(i, [4]float32{u0, u1, u2, u3})
+		if i+1 < rows {
+			m.put(i+1, [4]float32{l0, l1, l2, l3})
+		}
+	}
+}
+
+func (m *microArgs) put(i int, sums [4]float32) {
+	c := (*[4]float32)(m.c[i*m.cStride:])
+	if m.add {
+		for j := range sums {
+			sums[j] += c[j]
+		}
+	}
+	*c = sums
+}
+
+func dots(a *Args) {
+	y := a.Y.Row(0, a.Cols)
+	for i := range a.Rows {
+		x := a.X.Row(i, a.Cols)
+		var s0, s1, s2, s3 float32
+		for k := 0; k < len(x); k += 4 {
+			u, v := (*[4]float32)(x[k:]), (*[4]float32)(y[k:])
+			s0, s1, s2, s3 = s0+u[0]*v[0], s1+u[1]*v[1], s2+u[2]*v[2], s3+u[3]*v[3]
+		}
+		a.Out.Data[i] += (s0 + s1) + (s2 + s3)
+	}
+}

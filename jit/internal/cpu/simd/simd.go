@@ -1,0 +1,146 @@
+// Package simd holds the loops that the CPU back end spends its time in, once
+// in Go and again in generated assembly for each instruction set.
+//
+// On one Path, the result for an element never depends on where in a tile the
+// element lies, so callers may cut their work as they like.
+package simd
+
+import (
+	"unsafe"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// A Path is the set of loops for one instruction set.
+type Path struct {
+	Name string
+	// Lanes is the number of words in a vector, and Panel the number of columns
+	// that the product keeps in registers.
+	Lanes, Panel int
+
+	ops       [numOps]func(*Args)
+	widen     [ir.Bool + 1]func(dst []float32, src []byte)
+	narrow    [ir.Bool + 1]func(dst []byte, src []float32)
+	fill      func(dst []float32, v float32)
+	transpose func(*Args)
+	// multiply has a micro-kernel for each number of rows and of vectors.
+	multiply [StripRows][]func(*microArgs)
+	dots     func(*Args)
+}
+
+// Paths lists the paths that this processor can run, fastest first.
+func Paths() []*Path { return append(native(), portable()) }
+
+// Pad rounds n up to whole vectors.
+func (p *Path) Pad(n int) int { return (n + p.Lanes - 1) &^ (p.Lanes - 1) }
+
+// A Tile is a matrix of 32-bit words, which hold floats or integers. A Bool is
+// the integer 0 or 1.
+type Tile struct {
+	Data []float32
+	// Stride is the number of words from a row to the next; 0 repeats one row.
+	Stride int
+	// Step is 1, or 0 if each row is one value, which fills one vector.
+	Step int
+}
+
+// Dense returns the tile whose rows start stride words apart in data.
+func Dense(data []float32, stride int) Tile { return Tile{data, stride, 1} }
+
+// From returns the part of t that starts at row i and column j.
+func (t Tile) From(i, j int) Tile {
+	t.Data = t.Data[i*t.Stride+j*t.Step:]
+	return t
+}
+
+// Row returns the first n words of row i.
+func (t Tile) Row(i, n int) []float32 { return t.Data[i*t.Stride:][:n] }
+
+// Int returns the integer at row i and column j.
+func (t Tile) Int(i, j int) int { return int(As[int32](t.Data)[i*t.Stride+j*t.Step]) }
+
+// Args are the operands of an Op. Rows is positive, and Cols a positive multiple
+// of Lanes. Out may be one of the inputs.
+type Args struct {
+	Out, X, Y, Z Tile
+	Rows, Cols   int
+}
+
+// An Op is a loop over a tile.
+type Op uint8
+
+// The elementwise ops, which set Out from X, Y and Z as package ir defines them.
+const (
+	Copy Op = iota
+	Add
+	Sub
+	Mul
+	Div
+	Max
+	Min
+	Eq
+	Lt
+	Le
+	Sqrt
+	Exp
+	Log
+	Sin
+	Cos
+	Tanh
+	Sigmoid
+	Floor
+	Round
+	// Weight is exp(X-Y), but 0 where X-Y is below MinWeight.
+	Weight
+	RoundBF16
+	RoundF16
+	ToInt
+	ToFloat
+	IntAdd
+	IntSub
+	IntMul
+	IntDiv
+	IntRem
+	IntMax
+	IntMin
+	IntEq
+	IntLt
+	And
+	Or
+	Xor
+	Shl
+	Shr
+	Select
+	Philox
+
+	// These fold each row of X into a word of Out's first row.
+	SumAlong
+	MaxAlong
+	IntSumAlong
+	IntMaxAlong
+
+	// These fold each column of X into a word of Out's first row.
+	SumDown
+	MaxDown
+	IntSumDown
+	IntMaxDown
+
+	numOps
+)
+
+// MinWeight keeps the weights of a softmax, and their products, clear of the
+// subnormal numbers, which take some processors a hundred times as long.
+const MinWeight = -60
+
+// Do runs op.
+func (p *Path) Do(op Op, a *Args) { p.ops[op](a) }
+
+type element interface {
+	float32 | int32 | uint32 | uint16 | int8 | uint8
+}
+
+// As returns the memory of s as elements of another type.
+func As[To, From element](s []From) []To {
+	n := uintptr(len(s)) * unsafe.Sizeof(From(0)) / unsafe.Sizeof(To(0))
+	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(s))), n)
+}
