@@ -77,6 +77,19 @@ func (in inlined) bytes() (n int) {
 	return n
 }
 
+// holds is the part of bytes that is temporary, if that dwarfs the value n.
+func (in inlined) holds(n *node) (bytes int) {
+	for _, r := range in.reads {
+		if r.op != ir.OpLeaf {
+			bytes += r.bytes()
+		}
+	}
+	if bytes < 8*n.bytes() {
+		return 0
+	}
+	return bytes
+}
+
 // chooseStored decides which other nodes are stored. Arithmetic is nearly free
 // beside memory traffic, so a value is computed again at each use, and in the
 // backward pass, unless that reads more than the value itself would take.
@@ -129,8 +142,9 @@ func (p *planner) demands() map[*node]demand {
 // reuse is how often a product uses each element of its input i.
 func reuse(product *node, i int) int { return product.shape[len(product.shape)-1-i%2] }
 
-// inline sums up what n's inputs take. If that is too many arrays, it stores
-// the inputs that read the most.
+// inline sums up what n's inputs take. It stores inputs if that is too many
+// arrays, or if n would keep several large temporaries alive for the sake of a
+// few elements of each, as the losses of all chunks would their logits.
 func inline(n *node, costs map[*node]inlined) inlined {
 	for {
 		sum := inlined{cost: opCost(n)}
@@ -151,10 +165,19 @@ func inline(n *node, costs map[*node]inlined) inlined {
 				}
 			}
 		}
-		if len(sum.reads) <= maxReads {
+		hoarder := slices.IndexFunc(n.in, func(x *node) bool {
+			own := costs[x].holds(x)
+			return !x.stored && costs[x].cost > 0 && own > 0 && 2*sum.holds(x) > 3*own
+		})
+		switch {
+		case hoarder >= 0:
+			n.in[hoarder].flat().stored = true
+			costs[n.in[hoarder]] = inlined{reads: []*node{n.in[hoarder].flat()}}
+		case len(sum.reads) > maxReads:
+			widest.stored = true
+		default:
 			return sum
 		}
-		widest.stored = true
 	}
 }
 
