@@ -1,0 +1,177 @@
+package ptxsim
+
+import "math/bits"
+
+// A barrier is one of a block's named barriers. It counts whole warps.
+type barrier struct {
+	arrived  uint32 // a bit for each warp
+	sleepers []sleeper
+	expected int // threads, or 0 for all that have not exited
+	clock    clock
+
+	voters, ayes int // threads, for bar.red
+}
+
+// A sleeper is a warp at a barrier. If it takes part in a reduction, wake
+// gives it the result.
+type sleeper struct {
+	*warp
+	wake func(w *warp, bar *barrier)
+}
+
+func (bar *barrier) reset() {
+	*bar = barrier{sleepers: bar.sleepers[:0], clock: bar.clock}
+}
+
+func decodeBarrier(d *decoder) action {
+	if d.has("warp") {
+		return decodeWarpBarrier(d)
+	}
+	d.has("cta")
+	d.has("aligned")
+	kind := d.choice("sync", "arrive", "red")
+	var wake func(*warp, *barrier)
+	operands := len(d.operands)
+	if kind == "red" {
+		wake = decodeBarrierReduction(d)
+		operands -= 2
+	}
+	id, count := d.source(u32), d.literal(0, false)
+	if operands > 1 || kind == "arrive" {
+		count = d.source(u32)
+	}
+	var vote predicate
+	if kind == "red" {
+		vote = d.predicate()
+	}
+	return func(w *warp, mask uint32) {
+		if !w.converge(mask, allLanes) {
+			return
+		}
+		bar := w.arrive(mask, w.uniform(id, mask, "the barrier"), w.uniform(count, mask, "the thread count"))
+		bar.voters += bits.OnesCount32(mask)
+		bar.ayes += bits.OnesCount32(mask & w.test(vote))
+		if kind != "arrive" {
+			bar.sleepers = append(bar.sleepers, sleeper{w, wake})
+			w.sleep("a barrier")
+		}
+		w.block.tryOpen(bar)
+	}
+}
+
+func decodeBarrierReduction(d *decoder) func(*warp, *barrier) {
+	kind := d.choice("popc", "and", "or")
+	if kind == "popc" {
+		d.require("u32")
+		dst := d.result(u32)
+		return func(w *warp, bar *barrier) { fill(w.regs[dst.slot][:], uint32(bar.ayes)) }
+	}
+	d.require("pred")
+	dst := d.predicateResult()
+	return func(w *warp, bar *barrier) {
+		w.assign(dst, everyLaneIf(bar.ayes == bar.voters || kind == "or" && bar.ayes > 0), w.live)
+	}
+}
+
+func everyLaneIf(ok bool) uint32 {
+	if ok {
+		return allLanes
+	}
+	return 0
+}
+
+// arrive counts the warp in at a barrier.
+func (w *warp) arrive(mask uint32, id, count uint64) *barrier {
+	b := w.block
+	if id >= uint64(len(b.barriers)) || count%warpSize != 0 {
+		w.fail(mask, "barrier %d for %d threads: there are %d barriers, and they count whole warps", id, count, len(b.barriers))
+	}
+	if count == uint64(len(b.warps)*warpSize) && b.barriers[id].arrived != 0 && b.barriers[id].expected == 0 {
+		count = 0
+	}
+	bar := &b.barriers[id]
+	switch {
+	case bar.arrived == 0:
+		bar.expected, bar.clock = int(count), resize(bar.clock, len(w.seen))
+		clear(bar.clock)
+	case bar.arrived>>w.id&1 != 0:
+		w.fail(mask, "the warp arrives at barrier %d again before it has opened", id)
+	case int(count) != bar.expected && (count != 0 || bar.expected != len(b.warps)*warpSize):
+		w.fail(mask, "barrier %d is for %d threads here and %d in another warp", id, count, bar.expected)
+	}
+	bar.arrived |= 1 << w.id
+	w.release(bar.clock, mask)
+	return bar
+}
+
+// tryOpen wakes the warps at a barrier if no more are expected.
+func (b *block) tryOpen(bar *barrier) {
+	if bits.OnesCount32(bar.arrived)*warpSize < bar.expected {
+		return
+	}
+	if bar.expected == 0 {
+		for i := range b.warps {
+			if b.warps[i].live != 0 && bar.arrived>>i&1 == 0 {
+				return
+			}
+		}
+	}
+	for _, s := range bar.sleepers {
+		s.seen.join(bar.clock)
+		s.asleep = false
+		if s.wake != nil {
+			s.wake(s.warp, bar)
+		}
+	}
+	bar.reset()
+}
+
+// excuseFromBarriers opens the barriers that waited only for a warp that has
+// just exited.
+func (b *block) excuseFromBarriers() {
+	for i := range b.barriers {
+		if bar := &b.barriers[i]; bar.arrived != 0 {
+			b.tryOpen(bar)
+		}
+	}
+}
+
+func decodeWarpBarrier(d *decoder) action {
+	d.require("sync")
+	if bits, ok := d.peek().immediate(b32); !ok || bits != allLanes {
+		d.mod.fineClocks = true
+	}
+	return d.amongMembers(func(w *warp, members uint32) { w.publish(w.seen, members) })
+}
+
+// Global memory is sequentially consistent here, and a fence alone orders
+// nothing in shared memory, so only the proxy fence has work to do.
+func decodeFence(d *decoder) action {
+	d.needs(70)
+	switch {
+	case d.has("proxy"):
+		d.needs(90)
+		d.require("async")
+		if d.option("global", "shared::cta", "shared::cluster") == "global" {
+			return nothing
+		}
+		d.mod.fineClocks = true
+		return func(w *warp, mask uint32) {
+			fenced := w.seen.fenced()
+			fenced.join(w.seen[:len(fenced)])
+			w.publish(fenced, mask)
+		}
+	case d.has("mbarrier_init"):
+		d.needs(90)
+		d.require("release", "cluster")
+	default:
+		d.option("sc", "acq_rel")
+		d.choice(scopes...)
+	}
+	return nothing
+}
+
+func decodeMembar(d *decoder) action {
+	d.choice("cta", "gl", "sys")
+	return nothing
+}

@@ -1,0 +1,111 @@
+package ptxsim
+
+import "math/bits"
+
+// integerType takes a type of at least minBits that is not a float.
+func (d *decoder) integerType(minBits int) dtype {
+	t := d.dtype()
+	d.known(t.class != floating && t.bits >= minBits)
+	return t
+}
+
+func decodeLogic(d *decoder) action {
+	t := d.dtype()
+	d.known(t == pred || t.class == untyped && t.bits >= 16)
+	f := integerOperation(d.name, t)
+	if t != pred {
+		return d.elementwise(f, t, []dtype{t, t}[:choose(d.name == "not", 1, 2)]...)
+	}
+	dst, a := d.predicateResult(), d.predicate()
+	var b predicate
+	if d.name != "not" {
+		b = d.predicate()
+	}
+	return func(w *warp, mask uint32) {
+		w.assign(dst, uint32(f(uint64(w.test(a)), uint64(w.test(b)), 0)), mask)
+	}
+}
+
+func decodeLop3(d *decoder) action {
+	d.require("b32")
+	var table int
+	act := d.elementwise(func(a, b, c uint64) (x uint64) {
+		for row := range lanesOf(uint32(table)) {
+			x |= choose(row&4 != 0, a, ^a) & choose(row&2 != 0, b, ^b) & choose(row&1 != 0, c, ^c)
+		}
+		return x
+	}, b32, b32, b32, b32)
+	table = d.constant(0, 255)
+	return act
+}
+
+// Shift counts past the width are clamped in PTX as they are in Go.
+func decodeShift(d *decoder) action {
+	t := d.integerType(16)
+	f := func(a, n, _ uint64) uint64 { return a >> n }
+	switch {
+	case d.name == "shl":
+		f = func(a, n, _ uint64) uint64 { return a << n }
+	case t.class == signed:
+		f = func(a, n, _ uint64) uint64 { return uint64(int64(a) >> n) }
+	}
+	return d.elementwise(f, t, t, u32)
+}
+
+func decodeFunnelShift(d *decoder) action {
+	left, wrap := d.choice("l", "r") == "l", d.choice("wrap", "clamp") == "wrap"
+	d.require("b32")
+	return d.elementwise(func(lo, hi, n uint64) uint64 {
+		n = choose(wrap, n%32, min(n, 32))
+		return (hi<<32 | lo) >> choose(left, 32-n, n)
+	}, b32, b32, b32, u32)
+}
+
+func decodePermute(d *decoder) action {
+	d.require("b32")
+	return d.elementwise(func(lo, hi, selector uint64) (x uint64) {
+		for i := range 4 {
+			nibble := selector >> (4 * i)
+			b := uint8((hi<<32 | lo) >> (nibble & 7 * 8))
+			if nibble&8 != 0 {
+				b = uint8(int8(b) >> 7)
+			}
+			x |= uint64(b) << (8 * i)
+		}
+		return x
+	}, b32, b32, b32, b32)
+}
+
+func decodeExtract(d *decoder) action {
+	t := d.integerType(32)
+	return d.elementwise(func(a, start, length uint64) uint64 {
+		field := dtype{class: t.class, bits: min(int(uint8(length)), 64)}
+		return field.extend(choose(t.class == signed, uint64(int64(a)>>uint8(start)), a>>uint8(start)))
+	}, t, t, u32, u32)
+}
+
+func decodeInsert(d *decoder) action {
+	t := d.integerType(32)
+	dst, field, base, start, length := d.result(t), d.source(t), d.source(t), d.source(u32), d.source(u32)
+	return func(w *warp, mask uint32) {
+		for l := range lanesOf(mask) {
+			at := uint8(w.get(start, l))
+			hole := ones(int(uint8(w.get(length, l)))) << at
+			w.set(dst, l, w.get(base, l)&^hole|w.get(field, l)<<at&hole)
+		}
+	}
+}
+
+func decodeCount(d *decoder) action {
+	t := d.integerType(32)
+	f := func(a, _, _ uint64) uint64 { return uint64(bits.OnesCount64(a)) }
+	if d.name == "clz" {
+		f = func(a, _, _ uint64) uint64 { return uint64(t.bits - bits.Len64(a)) }
+	}
+	return d.elementwise(f, u32, t)
+}
+
+func decodeReverse(d *decoder) action {
+	t := d.integerType(32)
+	return d.elementwise(func(a, _, _ uint64) uint64 { return bits.Reverse64(a) >> (64 - t.bits) }, t, t)
+}

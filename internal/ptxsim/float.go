@@ -1,0 +1,130 @@
+package ptxsim
+
+import "math"
+
+// A finish is what an instruction's modifiers do to a float result.
+type finish struct {
+	format *format
+	mode   rounding
+	ftz    bool // subnormal operands and results become zero
+	sat    bool // clamp to [0, 1], and NaN to 0
+	relu   bool
+}
+
+func (f finish) decode(x uint64) float64 {
+	if f.ftz {
+		x = f.format.flush(x)
+	}
+	return f.format.decode(x)
+}
+
+func (f finish) encode(x float64) uint64 {
+	switch {
+	case f.sat && x > 0:
+		x = min(x, 1)
+	case f.sat, f.relu && x <= 0:
+		x = 0
+	}
+	bits := f.format.encode(x, f.mode)
+	if f.ftz {
+		return f.format.flush(bits)
+	}
+	return bits
+}
+
+// approximations are computed in float64 and rounded, so they are closer than
+// the hardware's.
+var approximations = map[string]func(float64) float64{
+	"ex2": math.Exp2, "lg2": math.Log2, "sin": math.Sin, "cos": math.Cos, "tanh": math.Tanh,
+	"rsqrt": func(x float64) float64 { return 1 / math.Sqrt(x) },
+}
+
+// floatOperation takes the modifiers of an arithmetic instruction on t.
+func (d *decoder) floatOperation(t dtype) scalar {
+	d.needsFloat(t)
+	mode, rounded := lookup(d, roundings)
+	d.known(mode == nearestEven || t == f32)
+	out := finish{format: t.format, mode: mode, ftz: d.has("ftz"), sat: d.has("sat"), relu: d.has("relu")}
+	exact := d.realFunction(t, mode, rounded)
+	one := func(a, b, c uint64) uint64 { return out.encode(exact(out.decode(a), out.decode(b), out.decode(c))) }
+	if t.paired() {
+		return func(a, b, c uint64) uint64 { return one(a>>16, b>>16, c>>16)<<16 | one(a, b, c) }
+	}
+	return one
+}
+
+// needsFloat rejects an arithmetic instruction that the target lacks for t.
+func (d *decoder) needsFloat(t dtype) {
+	switch t.format {
+	case half:
+		d.needs(max(53, map[string]int{"ex2": 75, "min": 80, "max": 80}[d.name]))
+	case brain:
+		d.needs(max(80, map[string]int{"add": 90, "sub": 90, "mul": 90, "ex2": 90, "tanh": 90, "setp": 90}[d.name]))
+	}
+	if d.name == "tanh" {
+		d.needs(75)
+	}
+}
+
+// realFunction returns the instruction as a function whose result rounds
+// correctly to t. Products of narrower floats are exact in float64, and it has
+// enough bits to round their quotients and roots twice without harm.
+func (d *decoder) realFunction(t dtype, mode rounding, rounded bool) func(a, b, c float64) float64 {
+	sum := func(a, b float64) float64 { return stickySum(a, b, mode) }
+	if t == f64 {
+		sum = func(a, b float64) float64 { return a + b }
+	}
+	switch d.name {
+	case "add":
+		return func(a, b, _ float64) float64 { return sum(a, b) }
+	case "sub":
+		return func(a, b, _ float64) float64 { return sum(a, -b) }
+	case "mul":
+		return func(a, b, _ float64) float64 { return a * b }
+	case "fma", "mad":
+		d.known(rounded)
+		return choose(t == f64, math.FMA, func(a, b, c float64) float64 { return sum(a*b, c) })
+	case "neg":
+		return func(a, _, _ float64) float64 { return -a }
+	case "abs":
+		return func(a, _, _ float64) float64 { return math.Abs(a) }
+	case "min", "max":
+		return d.extremum()
+	case "div":
+		if !rounded && d.choice("approx", "full") == "approx" {
+			// It multiplies by a reciprocal, which is flushed for |b| > 2^126.
+			return func(a, b, _ float64) float64 { return a / choose(math.Abs(b) > 0x1p126, b*math.Inf(1), b) }
+		}
+		return func(a, b, _ float64) float64 { return a / b }
+	case "rcp":
+		d.known(rounded != d.has("approx"))
+		return func(a, _, _ float64) float64 { return 1 / a }
+	case "sqrt":
+		d.known(rounded != d.has("approx"))
+		return func(a, _, _ float64) float64 { return math.Sqrt(a) }
+	}
+	f := approximations[d.name]
+	d.known(f != nil && !rounded && d.has("approx"))
+	return func(a, _, _ float64) float64 { return f(a) }
+}
+
+// extremum returns min or max, which pass over a NaN unless told to keep it.
+func (d *decoder) extremum() func(a, b, _ float64) float64 {
+	greatest, keepNaN := d.name == "max", d.has("NaN")
+	if keepNaN {
+		d.needs(80)
+	}
+	return func(a, b, _ float64) float64 {
+		if !keepNaN {
+			a, b = choose(math.IsNaN(a), b, a), choose(math.IsNaN(b), a, b)
+		}
+		return choose(greatest, max(a, b), min(a, b))
+	}
+}
+
+func decodeCopysign(d *decoder) action {
+	t := d.dtype()
+	d.known(t == f32 || t == f64)
+	sign := t.format.sign()
+	return d.elementwise(func(a, b, _ uint64) uint64 { return a&sign | b&^sign }, t, t, t)
+}

@@ -1,0 +1,82 @@
+package ptxsim
+
+// These instructions move 8×8 matrices of 16-bit elements. In a register, lane
+// l holds elements 2l and 2l+1 of a matrix, in row-major order. In shared
+// memory, lane 8i+r gives the address of row r of matrix i.
+
+const matrixRows = 8
+
+// transposed returns the transpose of the matrix in v.
+func transposed(v *vec) (t vec) {
+	for l := range t {
+		row, from := l/4, l%4*8+l/8 // the lane that holds element (2(l%4), row)
+		shift := row % 2 * 16
+		t[l] = v[from]>>shift&0xFFFF | v[from+4]>>shift<<16
+	}
+	return t
+}
+
+// matrices takes the modifiers of ldmatrix and stmatrix.
+func (d *decoder) matrices() (n int, trans bool, s space) {
+	d.require("sync", "aligned", "m8n8", "b16")
+	n, trans, s = int(d.choice("x1", "x2", "x4")[1]-'0'), d.has("trans"), d.space()
+	d.known(s == sharedSpace || s == genericSpace)
+	return n, trans, s
+}
+
+// locateRows checks the rows of n matrices, and leaves their offsets in w.offsets.
+func (w *warp) locateRows(a address, n int) {
+	want := uint32(ones(n * matrixRows))
+	if r, found := w.locate(a, want, lineBytes); r.space != sharedSpace || found != want {
+		w.fail(want&^found, "out of bounds: a row of the matrix is not in shared memory")
+	}
+}
+
+func decodeLoadMatrix(d *decoder) action {
+	d.needs(75)
+	n, trans, s := d.matrices()
+	dst, a := d.results(n, b32), d.address(s)
+	return aligned(func(w *warp) {
+		w.locateRows(a, n)
+		for i, v := range dst {
+			m := &w.regs[v.slot]
+			for r, off := range w.offsets[i*matrixRows:][:matrixRows] {
+				w.noteRead(0, uint32(off), lineBytes)
+				row, out := w.block.shared.data[off:][:lineBytes], m[4*r:][:4]
+				out[0], out[1], out[2], out[3] = le.Uint32(row), le.Uint32(row[4:]), le.Uint32(row[8:]), le.Uint32(row[12:])
+			}
+			if trans {
+				*m = transposed(m)
+			}
+		}
+	})
+}
+
+func decodeStoreMatrix(d *decoder) action {
+	d.needs(90)
+	n, trans, s := d.matrices()
+	a, src := d.address(s), d.sources(n, b32)
+	return aligned(func(w *warp) {
+		w.locateRows(a, n)
+		for i, v := range src {
+			m := w.regs[v.slot]
+			if trans {
+				m = transposed(&m)
+			}
+			for r, off := range w.offsets[i*matrixRows:][:matrixRows] {
+				var row [lineBytes]byte
+				for j, x := range m[4*r:][:4] {
+					le.PutUint32(row[4*j:], x)
+				}
+				w.writeShared(0, uint32(off), row[:], w.stamp(matrixWrite, 0))
+			}
+		}
+	})
+}
+
+func decodeMoveMatrix(d *decoder) action {
+	d.needs(75)
+	d.require("sync", "aligned", "m8n8", "trans", "b16")
+	dst, src := d.result(b32), d.source(b32)
+	return aligned(func(w *warp) { w.regs[dst.slot] = transposed(&w.regs[src.slot]) })
+}

@@ -1,0 +1,160 @@
+package ptxsim
+
+import "encoding/binary"
+
+var (
+	scopes     = []string{"cta", "cluster", "gpu", "sys"}
+	cacheHints = []string{
+		"ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "L2::64B", "L2::128B", "L2::256B",
+		"L1::evict_normal", "L1::evict_first", "L1::evict_last", "L1::no_allocate",
+	}
+	le = binary.LittleEndian
+)
+
+// A transfer is a decoded ld or st.
+type transfer struct {
+	address
+	elem    dtype
+	regs    []value
+	size    uint64 // of all the elements
+	ordered bool   // volatile, or with memory semantics
+}
+
+// ordering takes an access's memory semantics and scope, and reports whether it has any.
+func (d *decoder) ordering() bool {
+	semantics := d.option("relaxed", "acquire", "release", "acq_rel") != ""
+	if semantics {
+		d.needs(70)
+	}
+	if d.option(scopes...) != "" {
+		d.needs(60)
+	}
+	return semantics
+}
+
+// transfer takes the modifiers that ld and st share, and returns the number of elements too.
+func (d *decoder) transfer() (*transfer, int) {
+	t := &transfer{elem: d.dtype(), ordered: d.ordering() || d.has("volatile")}
+	t.space = d.space()
+	d.has("weak")
+	for d.option(cacheHints...) != "" {
+		d.known(t.space == globalSpace || t.space == genericSpace)
+	}
+	n := map[string]int{"": 1, "v2": 2, "v4": 4}[d.option("v2", "v4")]
+	t.size = uint64(n * t.elem.bytes())
+	d.known(t.elem != pred && t.size <= lineBytes)
+	return t, n
+}
+
+func decodeLoad(d *decoder) action {
+	t, n := d.transfer()
+	for _, o := range d.vector(n) {
+		t.regs = append(t.regs, d.asResult(o, holder(o, t.elem)))
+	}
+	t.address = d.address(t.space)
+	if !t.ordered || t.space == sharedSpace {
+		return t.load
+	}
+	d.lastPoll = d.pc
+	return func(w *warp, mask uint32) {
+		addr := w.generic(t.address, firstLane(mask))
+		w.exclusively(t.load, mask)
+		w.notePoll(addr, w.get(t.regs[0], firstLane(mask)))
+	}
+}
+
+func (t *transfer) load(w *warp, mask uint32) {
+	for mask != 0 {
+		r, lanes := w.locate(t.address, mask, t.size)
+		mask &^= lanes
+		if r.space == sharedSpace {
+			w.noteReads(lanes, uint32(t.size))
+		}
+		for i, v := range t.regs {
+			data := r.data[i*t.elem.bytes():]
+			if dst := &w.regs[v.slot]; t.elem.bits == 32 && !v.wide {
+				for l := range lanesOf(lanes) {
+					dst[l] = le.Uint32(data[w.offsets[l]:])
+				}
+				continue
+			}
+			for l := range lanesOf(lanes) {
+				w.set(v, l, t.elem.extend(getBits(data[w.offsets[l]:], t.elem.bits)))
+			}
+		}
+	}
+}
+
+func decodeStore(d *decoder) action {
+	t, n := d.transfer()
+	t.address = d.address(t.space)
+	for _, o := range d.vector(n) {
+		t.regs = append(t.regs, d.asSource(o, holder(o, t.elem)))
+	}
+	if t.ordered {
+		return func(w *warp, mask uint32) { w.exclusively(t.store, mask) }
+	}
+	return t.store
+}
+
+func (t *transfer) store(w *warp, mask uint32) {
+	var buffer [lineBytes]byte
+	for mask != 0 {
+		r, lanes := w.locateWritable(t.address, mask, t.size)
+		mask &^= lanes
+		for l := range lanesOf(lanes) {
+			out := choose(r.space == sharedSpace, buffer[:], r.data[w.offsets[l]:])
+			for i, v := range t.regs {
+				putBits(out[i*t.elem.bytes():], t.elem.bits, w.get(v, l))
+			}
+			if r.space == sharedSpace {
+				w.writeShared(1<<l, uint32(w.offsets[l]), buffer[:t.size], w.stamp(plainWrite, 1<<l))
+			}
+		}
+	}
+}
+
+func (w *warp) locateWritable(a address, mask uint32, size uint64) (region, uint32) {
+	r, lanes := w.locate(a, mask, size)
+	if r.space != sharedSpace && r.space != globalSpace {
+		w.fail(lanes, "a write to parameters or constant memory")
+	}
+	return r, lanes
+}
+
+func getBits(b []byte, bits int) uint64 {
+	switch bits {
+	case 8:
+		return uint64(b[0])
+	case 16:
+		return uint64(le.Uint16(b))
+	case 32:
+		return uint64(le.Uint32(b))
+	}
+	return le.Uint64(b)
+}
+
+func putBits(b []byte, bits int, x uint64) {
+	switch bits {
+	case 8:
+		b[0] = byte(x)
+	case 16:
+		le.PutUint16(b, uint16(x))
+	case 32:
+		le.PutUint32(b, uint32(x))
+	default:
+		le.PutUint64(b, x)
+	}
+}
+
+// A prefetch never faults, but that of a tensor map shows what the kernel
+// takes for one.
+func decodePrefetch(d *decoder) action {
+	kind := d.choice("L1", "L2", "tensormap")
+	a := d.address(d.space())
+	if kind != "tensormap" {
+		return nothing
+	}
+	d.needs(90)
+	return func(w *warp, mask uint32) { w.tensorMap(a, firstLane(mask)) }
+}

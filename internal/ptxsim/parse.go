@@ -1,0 +1,281 @@
+package ptxsim
+
+import (
+	"encoding/binary"
+	"strconv"
+	"strings"
+)
+
+// Limits that ptxas sets.
+const (
+	maxStaticShared = 48 << 10
+	maxConstBytes   = 64 << 10
+	maxParamBytes   = 4352 // before sm_70, or PTX 8.1
+	maxLargeParams  = 32764
+)
+
+// A parser reads directives into a Module, and instructions into statements.
+type parser struct {
+	lexer
+	mod      *Module
+	version  int // 81 for .version 8.1
+	body     []statement
+	labels   map[string]int // the index of the statement that follows each
+	labelled bool           // a label awaits its statement
+
+	variables map[string]*variable
+	dynamic   []*variable // .extern .shared arrays, which all start together
+	registers map[string]*register
+	banks     map[string]bank
+}
+
+// A bank is a declaration of numbered registers, such as %r<8>.
+type bank struct{ count, bits int }
+
+func newParser(text string) *parser {
+	p := &parser{
+		lexer:     lexer{rest: text, line: 1},
+		mod:       &Module{text: text, maxThreads: 1024},
+		labels:    map[string]int{},
+		variables: map[string]*variable{},
+		registers: map[string]*register{},
+		banks:     map[string]bank{},
+	}
+	p.next()
+	return p
+}
+
+func (p *parser) module() {
+	p.header()
+	for p.tok != "" {
+		p.accept(".visible")
+		switch {
+		case p.accept(".entry"):
+			p.entry()
+		case !p.declaration():
+			reject(p.line, "unknown directive %q", p.tok)
+		}
+	}
+	if p.mod.name == "" {
+		reject(p.line, "the module has no entry")
+	}
+	if p.mod.staticShared > maxStaticShared {
+		reject(p.line, "%d bytes of static shared memory, and the limit is %d", p.mod.staticShared, maxStaticShared)
+	}
+	for _, v := range p.dynamic {
+		p.mod.staticShared = alignUp(p.mod.staticShared, v.align)
+	}
+	for _, v := range p.dynamic {
+		v.offset = p.mod.staticShared
+	}
+}
+
+func (p *parser) header() {
+	var err error
+	p.expect(".version")
+	if p.version, err = strconv.Atoi(strings.Replace(p.tok, ".", "", 1)); err != nil {
+		reject(p.line, "bad version %q", p.tok)
+	}
+	p.next()
+	p.expect(".target")
+	number, isSM := strings.CutPrefix(p.tok, "sm_")
+	number, p.mod.specific = strings.CutSuffix(number, "a")
+	if p.mod.sm, err = strconv.Atoi(number); err != nil || !isSM {
+		reject(p.line, "unknown target %q", p.tok)
+	}
+	p.next()
+	p.expect(".address_size")
+	p.expect("64")
+}
+
+// count parses a number between 1 and limit.
+func (p *parser) count(limit int) int {
+	n, err := strconv.ParseInt(p.tok, 0, 64)
+	if err != nil || n < 1 || n > int64(limit) {
+		reject(p.line, "expected a number from 1 to %d, found %q", limit, p.tok)
+	}
+	p.next()
+	return int(n)
+}
+
+func (p *parser) dtype() dtype {
+	name, dotted := strings.CutPrefix(p.tok, ".")
+	t, ok := dtypes[name]
+	if !ok || !dotted {
+		reject(p.line, "unknown type %q", p.tok)
+	}
+	p.next()
+	return t
+}
+
+// declaration parses a variable or a pragma, if one is next.
+func (p *parser) declaration() bool {
+	switch m := p.mod; {
+	case p.accept(".extern"):
+		p.expect(".shared")
+		v, _ := p.variable(sharedSpace)
+		p.dynamic = append(p.dynamic, v)
+	case p.accept(".shared"):
+		v, _ := p.variable(sharedSpace)
+		m.staticShared = v.place(m.staticShared)
+	case p.accept(".const"):
+		p.constArray()
+	case p.accept(".pragma"):
+		p.next()
+	default:
+		return false
+	}
+	p.expect(";")
+	return true
+}
+
+// variable parses "[.align n] .type name[[n]]", and returns the element's type too.
+func (p *parser) variable(s space) (*variable, dtype) {
+	v := &variable{space: s}
+	if p.accept(".align") {
+		v.align = p.count(sharedStart)
+	}
+	t := p.dtype()
+	if t == pred || v.align&(v.align-1) != 0 {
+		reject(p.line, "a variable needs a type in bytes, and an alignment that is a power of two")
+	}
+	v.name, v.size, v.align = p.word(), t.bytes(), max(v.align, t.bytes())
+	if p.accept("[") {
+		if p.tok == "]" {
+			v.size = 0
+		} else {
+			v.size *= p.count(1 << 20)
+		}
+		p.expect("]")
+	}
+	if p.variables[v.name] != nil {
+		reject(p.line, "%s is declared twice", v.name)
+	}
+	p.variables[v.name] = v
+	return v, t
+}
+
+// place puts v after the first used bytes of its space, and returns its end.
+func (v *variable) place(used int) int {
+	v.offset = alignUp(used, v.align)
+	return v.offset + v.size
+}
+
+func (p *parser) constArray() {
+	v, t := p.variable(constSpace)
+	var data []byte
+	element := func() {
+		bits, ok := p.number().immediate(t)
+		if !ok {
+			reject(p.line, "an element of %s is not of its type", v.name)
+		}
+		data = binary.LittleEndian.AppendUint64(data, bits)[:len(data)+t.bytes()]
+	}
+	if p.accept("=") {
+		if p.accept("{") {
+			p.list("}", element)
+		} else {
+			element()
+		}
+	}
+	if v.size == 0 {
+		v.size = len(data)
+	}
+	end := v.place(len(p.mod.constData))
+	if len(data) > v.size || end > maxConstBytes {
+		reject(p.line, "%s overflows its size or constant memory", v.name)
+	}
+	p.mod.constData = append(p.mod.constData, make([]byte, end-len(p.mod.constData))...)
+	copy(p.mod.constData[v.offset:], data)
+}
+
+func (p *parser) entry() {
+	m := p.mod
+	if m.name != "" {
+		reject(p.line, "the module has a second entry")
+	}
+	m.name = p.word()
+	if p.accept("(") {
+		p.list(")", func() {
+			p.expect(".param")
+			v, _ := p.variable(paramSpace)
+			m.paramBytes = v.place(m.paramBytes)
+			m.params = append(m.params, v)
+		})
+	}
+	limit := maxParamBytes
+	if m.sm >= 70 && p.version >= 81 {
+		limit = maxLargeParams
+	}
+	if m.paramBytes > limit {
+		reject(p.line, "%d bytes of parameters, and the limit is %d", m.paramBytes, limit)
+	}
+	for !p.accept("{") {
+		p.tuning()
+	}
+	for p.tok != "}" {
+		if p.accept(".reg") {
+			p.declareRegisters()
+		} else if !p.declaration() {
+			p.statement()
+		}
+	}
+	p.body = append(p.body, statement{line: p.line, opcode: "ret", leader: true})
+	p.next()
+}
+
+// tuning parses one of the directives between an entry's parameters and its body.
+func (p *parser) tuning() {
+	switch {
+	case p.accept(".maxntid"):
+		p.mod.maxThreads = min(p.mod.maxThreads, volume(p.extents()))
+	case p.accept(".reqntid"):
+		p.mod.exactBlock = p.extents()
+	case p.accept(".minnctapersm"), p.accept(".maxnreg"):
+		p.count(255)
+	default:
+		reject(p.line, "unknown directive %q", p.tok)
+	}
+}
+
+func (p *parser) extents() [3]int {
+	d := [3]int{p.count(1024), 1, 1}
+	for i := 1; i < 3 && p.accept(","); i++ {
+		d[i] = p.count(1024)
+	}
+	return d
+}
+
+func (p *parser) declareRegisters() {
+	bits := p.dtype().bits
+	p.list(";", func() {
+		name := p.word()
+		if p.accept("<") {
+			p.banks[name] = bank{p.count(1 << 30), bits}
+			p.expect(">")
+			return
+		}
+		if p.register(name) != nil {
+			reject(p.line, "%s is declared twice", name)
+		}
+		p.registers[name] = &register{name: name, bits: bits}
+	})
+}
+
+// register returns the declared register of that name, or nil.
+func (p *parser) register(name string) *register {
+	if r, ok := p.registers[name]; ok {
+		return r
+	}
+	prefix := strings.TrimRight(name, "0123456789")
+	b, ok := p.banks[prefix]
+	if !ok {
+		return nil
+	}
+	if n, err := strconv.Atoi(name[len(prefix):]); err != nil || n >= b.count {
+		return nil
+	}
+	r := &register{name: name, bits: b.bits}
+	p.registers[name] = r
+	return r
+}

@@ -1,0 +1,101 @@
+package ptxsim
+
+import (
+	"iter"
+	"math/bits"
+	"unsafe"
+)
+
+const (
+	warpSize = 32
+	allLanes = 1<<warpSize - 1
+)
+
+// A vec is one slot of a register file: a register of up to 32 bits, in every
+// lane. A 64-bit register takes two adjacent slots. The bits above a narrower
+// register's width are unspecified.
+type vec [warpSize]uint32
+
+// view returns the register that starts at v as numbers of type T.
+func view[T number](v *vec) *[warpSize]T { return (*[warpSize]T)(unsafe.Pointer(v)) }
+
+func (v *vec) u64() *[warpSize]uint64 { return view[uint64](v) }
+
+// lanesOf yields the lanes of a mask in order.
+func lanesOf(mask uint32) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for m := mask; m != 0 && yield(bits.TrailingZeros32(m)%warpSize); m &= m - 1 {
+		}
+	}
+}
+
+func firstLane(mask uint32) int { return bits.TrailingZeros32(mask) % warpSize }
+func lastLane(mask uint32) int  { return bits.Len32(mask) - 1 }
+
+// A value is a decoded operand: a register, or a slot preset to a constant.
+type value struct {
+	slot int32
+	wide bool // 64 bits
+}
+
+func (w *warp) get(v value, lane int) uint64 {
+	if v.wide {
+		return w.regs[v.slot].u64()[lane]
+	}
+	return uint64(w.regs[v.slot][lane])
+}
+
+func (w *warp) set(v value, lane int, x uint64) {
+	if v.wide {
+		w.regs[v.slot].u64()[lane] = x
+	} else {
+		w.regs[v.slot][lane] = uint32(x)
+	}
+}
+
+// merge copies the lanes of mask from src, which is as wide as v.
+func (w *warp) merge(v value, src *vec, mask uint32) {
+	switch dst := &w.regs[v.slot]; {
+	case v.wide:
+		for l := range lanesOf(mask) {
+			dst.u64()[l] = src.u64()[l]
+		}
+	case mask == allLanes:
+		*dst = *src
+	default:
+		for l := range lanesOf(mask) {
+			dst[l] = src[l]
+		}
+	}
+}
+
+// uniform returns v, on which the lanes of mask must agree.
+func (w *warp) uniform(v value, mask uint32, what string) uint64 {
+	x := w.get(v, firstLane(mask))
+	for l := range lanesOf(mask) {
+		if y := w.get(v, l); y != x {
+			w.fail(1<<l, "%s is %#x here and %#x in lane %d", what, y, x, firstLane(mask))
+		}
+	}
+	return x
+}
+
+// A predicate is a decoded predicate operand. A warp keeps each predicate
+// register as a mask of lanes.
+type predicate struct {
+	index int32
+	flip  uint32 // all ones to negate it
+}
+
+// Every warp has these predicates before those that the kernel declares.
+const (
+	truePredicate = iota
+	sinkPredicate
+	firstPredicate
+)
+
+func (w *warp) test(p predicate) uint32 { return w.preds[p.index] ^ p.flip }
+
+func (w *warp) assign(p predicate, x, mask uint32) {
+	w.preds[p.index] = w.preds[p.index]&^mask | x&mask
+}

@@ -1,0 +1,159 @@
+package ptxsim
+
+import (
+	"fmt"
+	"math"
+)
+
+const maxN = 256
+
+// wgmmaShapes holds N for each shape with 16-bit operands.
+var wgmmaShapes = func() map[string]int {
+	m := map[string]int{}
+	for n := 8; n <= maxN; n += 8 {
+		m[fmt.Sprintf("m64n%dk16", n)] = n
+	}
+	return m
+}()
+
+func decodeWgmma(d *decoder) action {
+	d.needsHopper()
+	d.mod.fineClocks = true
+	d.require("sync", "aligned")
+	switch d.choice("mma_async", "fence", "commit_group", "wait_group") {
+	case "fence":
+		return aligned(func(w *warp) { w.wgmma.fences++ })
+	case "commit_group":
+		return aligned(func(w *warp) {
+			w.wgmma.groups = append(w.wgmma.groups, w.block.groups[w.id/groupWarps].issued)
+		})
+	case "wait_group":
+		keep := d.constant(0, math.MaxInt16)
+		return aligned(func(w *warp) { w.waitForProducts(keep) })
+	}
+	return acrossWarpgroup(d.asyncProduct().issue)
+}
+
+// waitForProducts completes all but the latest keep groups of wgmmas. One warp's
+// wait speaks for the warpgroup's reads of shared memory: CUTLASS's pipelines
+// release a stage from a single thread of each consumer.
+func (w *warp) waitForProducts(keep int) {
+	s := &w.wgmma
+	if n := len(s.groups) - keep; n > 0 {
+		s.done = s.groups[n-1]
+		s.groups = s.groups[:copy(s.groups, s.groups[n:])]
+		engine := w.block.groups[w.id/groupWarps].engine
+		w.seen[engine] = max(w.seen[engine], s.done)
+	}
+}
+
+// An asyncProduct is a decoded wgmma.mma_async. It computes its sums when it is
+// issued; the checks see to it that no kernel can tell.
+type asyncProduct struct {
+	n          int
+	elem       *format
+	sums       []*register
+	fragments  []*register // A, or nil if it is in shared memory
+	a, b       matrixOperand
+	accumulate predicate
+	negate     bool
+}
+
+// A matrixOperand is an operand of wgmma in shared memory.
+type matrixOperand struct {
+	descriptor value
+	mnMajor    bool
+}
+
+func (d *decoder) asyncProduct() *asyncProduct {
+	n, ok := lookup(d, wgmmaShapes)
+	sum, elem := d.dtype(), d.dtype()
+	d.known(ok && sum == f32 && (elem == f16 || elem == bf16) && d.dtype() == elem)
+	p := &asyncProduct{n: n, elem: elem.format, sums: d.registers(n / 2)}
+	if d.peek().kind == vectorOperand {
+		p.fragments = d.registers(4)
+	} else {
+		p.a.descriptor = d.source(b64)
+	}
+	p.b.descriptor, p.accumulate = d.source(b64), d.predicate()
+	scale := d.constant(-1, 1) * d.constant(-1, 1)
+	if scale == 0 {
+		d.reject("the scales of A and B must be 1 or -1")
+	}
+	p.negate = scale < 0
+	p.a.mnMajor = p.fragments == nil && d.constant(0, 1) == 1
+	p.b.mnMajor = d.constant(0, 1) == 1
+	return p
+}
+
+// registers takes a vector of n 32-bit registers.
+func (d *decoder) registers(n int) []*register {
+	regs := make([]*register, n)
+	for i, o := range d.vector(n) {
+		if regs[i] = o.reg; o.reg == nil || o.reg.bits != 32 {
+			d.reject("operand %d must hold 32-bit registers", d.taken)
+		}
+	}
+	return regs
+}
+
+func (p *asyncProduct) issue(g *warpgroup, warps []warp) {
+	first := &warps[0]
+	if g.engine == 0 {
+		g.engine = first.newEngine()
+	}
+	g.issued++
+	r := &asyncReader{issuers: warps, read: stamp{time: g.issued, line: first.line, agent: g.engine, kind: wgmmaRead}}
+
+	right := first.block.right[:p.n/8]
+	b := p.b.decode(warps)
+	for j := range right {
+		for k := range 2 {
+			m := b.core(r, j, k)
+			if !b.mnMajor {
+				m = transposed(&m)
+			}
+			right[j][k].widen(&m, p.elem)
+		}
+	}
+	var a descriptor
+	if p.fragments == nil {
+		a = p.a.decode(warps)
+	}
+	for i := range warps {
+		w := &warps[i]
+		w.claim(p.sums, g.issued, len(p.sums))
+		w.claim(p.fragments, g.issued, 0)
+		if keep := w.test(p.accumulate); keep != allLanes {
+			for _, reg := range p.sums {
+				w.merge(value{slot: reg.slot}, &vec{}, ^keep)
+			}
+		}
+		// Warp i has rows 16i to 16i+15, laid out as for mma.m16n8k16.
+		for f := range 4 {
+			half, k := f%2, f/2
+			var left square
+			m := p.fragment(w, r, &a, f)
+			left.widen(&m, p.elem)
+			for j := range right {
+				even, odd := p.sums[4*j+2*half], p.sums[4*j+2*half+1]
+				accumulate(&w.regs[even.slot], &w.regs[odd.slot], &left, &right[j][k])
+			}
+		}
+	}
+}
+
+// fragment returns the f'th of the four matrices of A that a warp multiplies.
+func (p *asyncProduct) fragment(w *warp, r *asyncReader, a *descriptor, f int) (m vec) {
+	if p.fragments != nil {
+		m = w.regs[p.fragments[f].slot]
+	} else if m = a.core(r, w.id%groupWarps*2+f%2, f/2); a.mnMajor {
+		m = transposed(&m)
+	}
+	if p.negate {
+		for l := range m {
+			m[l] ^= 0x80008000
+		}
+	}
+	return m
+}
