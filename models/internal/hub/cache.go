@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/gofrs/flock"
 )
 
 func exists(path string) bool {
@@ -54,16 +56,15 @@ func link(blob, path string) error {
 	return os.Rename(blob, path) // as the Python tools do where there are no links
 }
 
-// lock waits for the lock that the Python tools also take. Closing the file releases it.
-func lock(ctx context.Context, path string) (*os.File, error) {
-	f, err := create(path)
-	if err != nil {
+// lock waits for the lock that the Python tools also take.
+func lock(ctx context.Context, path string) (*flock.Flock, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return nil, err
 	}
-	for held(f) {
-		if err := sleep(ctx, 50*time.Millisecond); err != nil {
-			return nil, errors.Join(err, f.Close())
-		}
+	l := flock.New(path, flock.SetPermissions(0o664))
+	// Some network file systems have no locks. A clash there fails the checksum.
+	if _, err := l.TryLockContext(ctx, 50*time.Millisecond); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		return nil, err
 	}
-	return f, nil
+	return l, nil
 }

@@ -91,7 +91,7 @@ func (s *Snapshot) download(ctx context.Context, file, path string) error {
 	}
 	locked, err := lock(ctx, filepath.Join(t.cache, ".locks", s.repo.folder(), t.etag+".lock"))
 	if err != nil {
-		return fmt.Errorf("%w; set HF_HOME to a folder that can be written", err)
+		return cmp.Or(ctx.Err(), fmt.Errorf("%w; set HF_HOME to a folder that can be written", err))
 	}
 	defer locked.Close()
 	stored := s.path("blobs", t.etag)
