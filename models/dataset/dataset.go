@@ -1,95 +1,153 @@
-// Package dataset turns data files into rows of tokens with targets.
+// Package dataset turns data files into rows of tokens, and marks the tokens
+// that a model should learn to predict.
+//
+// A row of a file is a text, a prompt with its completion, an Alpaca
+// instruction or a chat. Files are JSON Lines, JSON, CSV, TSV, Parquet or plain
+// text, gzipped or not. Rows are tokenised in parallel and kept on disk, so
+// memory does not follow the size of the data and a second run starts at once.
+// docs/data.md has the rules.
+//
+// Messages name each option by its flag in the heddle command.
 package dataset
 
 import (
-	"context"
-	"errors"
-	"io"
-	"iter"
-
-	"github.com/heddle-ml/heddle/models/tokenizer"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"os"
+	"path/filepath"
 )
 
-// Options say how rows are read. Start from DefaultOptions.
+// Options say how rows are read. Start from [DefaultOptions].
 type Options struct {
-	MaxLength  int
-	TrainOnAll bool
+	MaxLength  int  // keep this many of a row's first tokens (--max-length)
+	TrainOnAll bool // make prompts and users' turns targets too (--train-on all)
 
+	// The columns to use (--text-field and so on). If none is set, each row
+	// gives the first that it has of messages, conversations, prompt with
+	// completion, Alpaca's, and text.
 	TextField, PromptField, CompletionField, MessagesField string
 
+	// The part of a Hub data set or a folder to read (--subset, --split).
 	Subset, Split string
 
+	// The number and the seed of the rows of "random:N".
 	RandomRows int
 	Seed       uint64
 
+	// CacheDir keeps tokenised rows between runs. If it is empty or cannot be
+	// written, they go to a temporary file.
 	CacheDir string
 
-	Notice   func(message string)
+	// Notice, if set, is told what a user should know: the columns chosen, and
+	// the rows that were cut, dropped or look wrong. Messages are safe to print.
+	Notice func(message string)
+	// Progress, if set, follows downloads and tokenising, in bytes. An unknown total is -1.
 	Progress func(task string, done, total int64)
 }
 
 // DefaultOptions returns the defaults of the heddle command.
-func DefaultOptions() Options { return Options{} }
-
-// Dataset is an immutable list of rows, safe for concurrent use.
-type Dataset struct{}
-
-// Open reads a file, a folder, a URL, "-", a Hub data set or "random:N".
-func Open(ctx context.Context, source string, tok *tokenizer.Tokenizer, opts Options) (*Dataset, error) {
-	return nil, errors.ErrUnsupported
+func DefaultOptions() Options {
+	opts := Options{MaxLength: 2048, Split: "train", RandomRows: 1024, Seed: 3407}
+	if dir, err := os.UserCacheDir(); err == nil {
+		opts.CacheDir = filepath.Join(dir, "heddle", "rows")
+	}
+	return opts
 }
 
-// Read reads one file's contents from r. The name gives its format and appears in messages.
-func Read(ctx context.Context, name string, r io.Reader, tok *tokenizer.Tokenizer, opts Options) (*Dataset, error) {
-	return nil, errors.ErrUnsupported
+func (o *Options) notify(format string, args ...any) {
+	if o.Notice != nil {
+		o.Notice(printable(fmt.Sprintf(format, args...)))
+	}
 }
 
-// Example is a row before tokenising. Set Text, or Prompt and Completion, or Messages.
-type Example struct {
-	Text               string
-	Prompt, Completion string
-	Messages           []tokenizer.Message
+func (o *Options) report(task string, done, total int64) {
+	if o.Progress != nil {
+		o.Progress(task, done, total)
+	}
 }
 
-// Collect reads the examples of an iterator.
-func Collect(ctx context.Context, examples iter.Seq[Example], tok *tokenizer.Tokenizer, opts Options) (*Dataset, error) {
-	return nil, errors.ErrUnsupported
-}
-
-// Row is one sequence. Targets[i] says whether IDs[i] is to be predicted; Targets[0] never is.
+// Row is one sequence. Targets[i] says whether IDs[i] is to be predicted from
+// those before it. Targets[0] is false, and at least one other is true.
 type Row struct {
 	IDs     []int32
 	Targets []bool
 }
 
-// Len returns the number of rows.
-func (d *Dataset) Len() int { return 0 }
-
-// Row returns row i.
-func (d *Dataset) Row(i int) (Row, error) { return Row{}, errors.ErrUnsupported }
-
-// Size returns the numbers of tokens and targets of row i without reading it.
-func (d *Dataset) Size(i int) (tokens, targets int, err error) { return 0, 0, errors.ErrUnsupported }
-
-// Stats are the counts of a data set.
+// Stats are the counts of a data set. The last three describe the reading, so
+// the parts from [Dataset.Split] have those of the whole.
 type Stats struct {
 	Rows              int
 	Tokens, Targets   int64
-	Shortest, Longest int
-	Cut, Dropped      int
-	Chats             int // rows that went through the chat template
+	Shortest, Longest int // in tokens
+
+	Cut     int // rows kept, but shortened to MaxLength
+	Dropped int // rows left out for having no target
+	Chats   int // rows kept that went through the chat template
+}
+
+func (s *Stats) add(tokens, targets int) {
+	if s.Rows++; s.Rows == 1 || tokens < s.Shortest {
+		s.Shortest = tokens
+	}
+	s.Longest = max(s.Longest, tokens)
+	s.Tokens += int64(tokens)
+	s.Targets += int64(targets)
+}
+
+// Dataset is an immutable list of at least one row, safe for concurrent use.
+type Dataset struct {
+	rows        rows
+	stats       Stats
+	fingerprint string
+}
+
+// rows is a file of rows, a generator of them, or a part of either.
+type rows interface {
+	row(i int) (Row, error)
+	size(i int) (tokens, targets int, err error)
+	Close() error
+}
+
+// Len returns the number of rows.
+func (d *Dataset) Len() int { return d.stats.Rows }
+
+// Row returns row i, which is the caller's to keep.
+func (d *Dataset) Row(i int) (Row, error) {
+	if err := d.check(i); err != nil {
+		return Row{}, err
+	}
+	return d.rows.row(i)
+}
+
+// Size returns the numbers of tokens and targets of row i without reading it.
+func (d *Dataset) Size(i int) (tokens, targets int, err error) {
+	if err := d.check(i); err != nil {
+		return 0, 0, err
+	}
+	return d.rows.size(i)
+}
+
+func (d *Dataset) check(i int) error {
+	if i < 0 || i >= d.Len() {
+		return fmt.Errorf("dataset: no row %d among %d", i, d.Len())
+	}
+	return nil
 }
 
 // Stats returns the counts.
-func (d *Dataset) Stats() Stats { return Stats{} }
+func (d *Dataset) Stats() Stats { return d.stats }
 
-// Split holds out a seeded share of the rows. Both parts keep file order.
-func (d *Dataset) Split(share float64, seed uint64) (train, held *Dataset, err error) {
-	return nil, nil, errors.ErrUnsupported
+// Fingerprint identifies the rows: their order, ids and targets, and not the
+// name or the format of the file that they came from.
+func (d *Dataset) Fingerprint() string { return d.fingerprint }
+
+// Close releases the file behind d, which the parts split from it share.
+// Closing twice is harmless.
+func (d *Dataset) Close() error { return d.rows.Close() }
+
+// digest returns a hash of the values as Go would write them.
+func digest(values ...any) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%#v", values))
+	return hex.EncodeToString(sum[:])
 }
-
-// Fingerprint identifies the rows: their order, ids and targets.
-func (d *Dataset) Fingerprint() string { return "" }
-
-// Close releases the files of d and of the parts split from it.
-func (d *Dataset) Close() error { return nil }

@@ -1,0 +1,180 @@
+package dataset
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/heddle-ml/heddle/models/internal/pyjson"
+)
+
+// maxRow is the limit on one row of a file, in bytes.
+const maxRow = 64 << 20
+
+var errLongRow = errors.New("the row passes the limit of 64 MiB")
+
+// record is a row as a reader finds it.
+type record struct {
+	place
+	json   string         // left for a worker to parse,
+	fields *pyjson.Object // or else parsed already
+	bytes  int            // about how much memory it holds
+	first  bool           // of its file
+}
+
+// sink takes what a reader finds.
+type sink struct {
+	record func(record) error
+	notice func(format string, args ...any)
+}
+
+// batch is a run of records that one worker encodes.
+type batch struct {
+	records []record
+	bytes   int
+	rows    []encoded
+	err     error // from the record after rows
+	done    chan struct{}
+}
+
+const batchBytes = 64 << 10
+
+// encodeAll calls use for each record that read finds, encoded, in order and
+// on the caller's goroutine. Of several faults it returns the first in the data.
+func encodeAll(ctx context.Context, e *encoder, read func(func(record) error) error, use func(record, encoded) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	workers := runtime.GOMAXPROCS(0)
+	var group errgroup.Group
+	defer group.Wait() //nolint:errcheck // errors travel in batches
+	defer cancel()
+
+	ordered := make(chan *batch, 2*workers)
+	memory := semaphore.NewWeighted(maxRow) // so that huge rows go one at a time
+	next := new(batch)
+	send := func() error {
+		b := next
+		next, b.bytes, b.done = new(batch), min(b.bytes, maxRow), make(chan struct{})
+		if err := memory.Acquire(ctx, int64(b.bytes)); err != nil {
+			return err
+		}
+		select {
+		case ordered <- b:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		group.Go(func() error { b.encode(ctx, e); return nil })
+		return nil
+	}
+	group.Go(func() error {
+		defer close(ordered)
+		err := read(func(r record) error {
+			next.records = append(next.records, r)
+			if next.bytes += r.bytes + 64; next.bytes < batchBytes {
+				return nil
+			}
+			return send()
+		})
+		next.err = err
+		return send()
+	})
+
+	for b := range ordered {
+		<-b.done
+		for i, row := range b.rows {
+			if err := use(b.records[i], row); err != nil {
+				return err
+			}
+		}
+		if b.err != nil {
+			return b.err
+		}
+		memory.Release(int64(b.bytes))
+	}
+	return ctx.Err()
+}
+
+func (b *batch) encode(ctx context.Context, e *encoder) {
+	defer close(b.done)
+	b.rows = make([]encoded, 0, len(b.records))
+	for _, r := range b.records {
+		row, err := e.encode(r)
+		if err = cmp.Or(ctx.Err(), err); err != nil {
+			b.err = err
+			return
+		}
+		b.rows = append(b.rows, row)
+	}
+}
+
+// build tokenises what read finds into a store, which the cache keeps under key unless that is empty.
+func build(ctx context.Context, name, key string, e *encoder, read func(sink) error, progress func()) (*store, error) {
+	c := cache(e.opts.CacheDir)
+	file, err := c.scratch()
+	if err != nil {
+		return nil, err
+	}
+	if err := write(ctx, name, file, e, read, progress); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return c.keep(key, file)
+}
+
+func write(ctx context.Context, name string, file scratch, e *encoder, read func(sink) error, progress func()) error {
+	index, err := cache(e.opts.CacheDir).scratch()
+	if err != nil {
+		return err
+	}
+	defer index.Close()
+	index.unlink()
+
+	w := newStoreWriter(file, index)
+	var notices []string // the reader's, until it has finished
+	var notes tally
+	var ignored []string
+	notice := func(format string, args ...any) {
+		if len(notices) < maxNotes {
+			notices = append(notices, fmt.Sprintf(format, args...))
+		}
+	}
+	err = encodeAll(ctx, e, func(take func(record) error) error { return read(sink{take, notice}) },
+		func(r record, row encoded) error {
+			progress()
+			for _, note := range row.notes {
+				notes.add(note, r.place)
+			}
+			for _, column := range row.ignored {
+				if len(ignored) < maxNotes && !slices.Contains(ignored, column) {
+					ignored = append(ignored, column)
+				}
+			}
+			if row.targets == 0 {
+				w.stats.Dropped++
+				return nil
+			}
+			if row.cut {
+				w.stats.Cut++
+			}
+			if row.chat {
+				w.stats.Chats++
+			}
+			return w.add(row.packed, row.targets)
+		})
+	switch notices = append(notices, notes.notices()...); {
+	case err != nil:
+		return err
+	case w.stats.Rows+w.stats.Dropped == 0:
+		return fmt.Errorf("%s has no rows", name)
+	case w.stats.Rows == 0:
+		return fmt.Errorf("%s has no row to learn from: %s", name, strings.Join(notices, "; "))
+	case len(ignored) > 0:
+		notices = append(notices, "columns not used: "+sample(ignored))
+	}
+	return w.finish(notices)
+}

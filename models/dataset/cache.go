@@ -1,0 +1,108 @@
+package dataset
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+)
+
+// cache is a folder of stores, each named by the digest of all that made it.
+// The empty cache keeps nothing.
+type cache string
+
+// scratch is a temporary file.
+type scratch struct{ *os.File }
+
+// scratch makes a temporary file in the cache, or failing that in the system's folder for them.
+func (c cache) scratch() (scratch, error) {
+	if c != "" && os.MkdirAll(string(c), 0o700) == nil {
+		if f, err := os.CreateTemp(string(c), "heddle-*.tmp"); err == nil {
+			return scratch{f}, nil
+		}
+	}
+	f, err := os.CreateTemp("", "heddle-*.tmp")
+	if err != nil {
+		return scratch{}, fmt.Errorf("no folder takes the tokenised rows: %w; set TMPDIR to one that can be written", err)
+	}
+	return scratch{f}, nil
+}
+
+// unlink takes away the file's name, on systems that allow it, so that not even a kill leaves it behind.
+func (s scratch) unlink() { _ = os.Remove(s.Name()) }
+
+func (s scratch) Close() error {
+	defer s.unlink()
+	return s.File.Close()
+}
+
+func (c cache) path(key string) string { return filepath.Join(string(c), key+".rows") }
+
+// load returns the store with the given key, or nil if it is missing or damaged.
+func (c cache) load(key string) *store {
+	if c == "" {
+		return nil
+	}
+	f, err := os.Open(c.path(key))
+	if err != nil {
+		return nil
+	}
+	s, err := openFile(f, f.Close)
+	if err != nil {
+		return nil
+	}
+	_ = os.Chtimes(f.Name(), time.Time{}, time.Now()) // keeps it from prune
+	return s
+}
+
+// keep turns a finished scratch file into a store, which stays in the cache if it can.
+func (c cache) keep(key string, f scratch) (*store, error) {
+	if key == "" || c == "" || filepath.Dir(f.Name()) != filepath.Clean(string(c)) {
+		f.unlink()
+		return openFile(f.File, f.Close)
+	}
+	c.prune()
+	if err := f.File.Close(); err != nil { // Windows renames no open file
+		f.unlink()
+		return nil, err
+	}
+	if os.Rename(f.Name(), c.path(key)) != nil { // another run has made the same, and has it open
+		f.unlink()
+	}
+	kept, err := os.Open(c.path(key))
+	if err != nil {
+		return nil, err
+	}
+	return openFile(kept, kept.Close)
+}
+
+// openFile opens the store in f, and closes f if that fails.
+func openFile(f *os.File, closeFile func() error) (s *store, err error) {
+	size, err := f.Seek(0, io.SeekEnd)
+	if err == nil {
+		s, err = openStore(f, size, closeFile)
+	}
+	if err != nil {
+		return nil, errors.Join(err, closeFile())
+	}
+	return s, nil
+}
+
+var cacheFile = regexp.MustCompile(`^([0-9a-f]{64}\.rows|heddle-\d+\.tmp)$`)
+
+// prune deletes the stores that no run has used for 30 days, and what killed runs left a day ago.
+func (c cache) prune() {
+	entries, _ := os.ReadDir(string(c))
+	for _, entry := range entries {
+		life := 30 * 24 * time.Hour
+		if filepath.Ext(entry.Name()) == ".tmp" {
+			life = 24 * time.Hour
+		}
+		if info, err := entry.Info(); err == nil && cacheFile.MatchString(entry.Name()) && time.Since(info.ModTime()) > life {
+			_ = os.Remove(filepath.Join(string(c), entry.Name()))
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package dataset
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/heddle-ml/heddle/models/internal/pyjson"
+)
+
+type kind int
+
+const (
+	textRow kind = iota
+	pairRow
+	alpacaRow
+	chatRow
+)
+
+// layout is a set of columns that make a row.
+type layout struct {
+	kind
+	columns  []string
+	optional []string
+	note     string // announces the choice
+}
+
+func newLayout(k kind, columns ...string) layout {
+	name := [...]string{"text", "prompt and completion", "Alpaca instructions", "chat"}[k]
+	chat := []string{"tools", "system", "chat_template_kwargs"}
+	optional := [...][]string{nil, chat, {"input"}, chat}[k]
+	return layout{k, columns, optional, fmt.Sprintf("read as %s, from %s", name, sample(columns))}
+}
+
+// layouts are those that the options allow, best first.
+type layouts []layout
+
+func newLayouts(o *Options) (layouts, error) {
+	var chosen layouts
+	if o.MessagesField != "" {
+		chosen = append(chosen, newLayout(chatRow, o.MessagesField))
+	}
+	if o.PromptField != "" || o.CompletionField != "" {
+		chosen = append(chosen, newLayout(pairRow, cmp.Or(o.PromptField, "prompt"), cmp.Or(o.CompletionField, "completion")))
+	}
+	if o.TextField != "" {
+		chosen = append(chosen, newLayout(textRow, o.TextField))
+	}
+	switch len(chosen) {
+	case 0:
+		return layouts{
+			newLayout(chatRow, "messages"), newLayout(chatRow, "conversations"), newLayout(pairRow, "prompt", "completion"),
+			newLayout(alpacaRow, "instruction", "output"), newLayout(textRow, "text"),
+		}, nil
+	case 1:
+		return chosen, nil
+	}
+	return nil, errors.New("give only one of --text-field, --messages-field, and --prompt-field with --completion-field")
+}
+
+// fit reports whether a header has the columns of some layout.
+func (ls layouts) fit(header []string) bool {
+	return slices.ContainsFunc(ls, func(l layout) bool { return l.fits(header) })
+}
+
+func (l layout) fits(header []string) bool {
+	return !slices.ContainsFunc(l.columns, func(column string) bool { return find(header, column) < 0 })
+}
+
+// choose returns the first layout that a row has and fills, or else the first that it has.
+func (ls layouts) choose(fields *pyjson.Object) (layout, error) {
+	var unfilled *layout
+	for i, l := range ls {
+		if !l.fits(fields.Keys()) {
+			continue
+		}
+		if slices.ContainsFunc(l.columns, func(column string) bool { return !blank(field(fields, column)) }) {
+			return l, nil
+		}
+		unfilled = cmp.Or(unfilled, &ls[i])
+	}
+	switch {
+	case unfilled != nil:
+		return *unfilled, nil
+	case len(ls) == 1:
+		return layout{}, fmt.Errorf("the columns asked for, %s, are not all among %s", sample(ls[0].columns), sample(fields.Keys()))
+	}
+	return layout{}, fmt.Errorf("no known kind of row has the columns %s; say which to use with "+
+		"--text-field, --prompt-field and --completion-field, or --messages-field", sample(fields.Keys()))
+}
+
+// ignored returns the columns of header that l does not read.
+func (l layout) ignored(header []string) []string {
+	return slices.DeleteFunc(slices.Clone(header), func(name string) bool {
+		return find(l.columns, name) >= 0 || find(l.optional, name) >= 0
+	})
+}
+
+// find returns the index of name, spelled exactly or else in any case and spacing, or -1.
+func find(names []string, name string) int {
+	if i := slices.Index(names, name); i >= 0 {
+		return i
+	}
+	name = strings.TrimSpace(name)
+	return slices.IndexFunc(names, func(s string) bool { return strings.EqualFold(strings.TrimSpace(s), name) })
+}
+
+// field returns the value under a name as find matches it, or nil.
+func field(o *pyjson.Object, name string) any {
+	if i := find(o.Keys(), name); i >= 0 {
+		return o.Get(o.Keys()[i])
+	}
+	return nil
+}
+
+// blank reports whether v is what some format writes for a missing value.
+func blank(v any) bool {
+	switch v := v.(type) {
+	case string:
+		return v == ""
+	case []any:
+		return len(v) == 0
+	}
+	return missing(v)
+}
+
+// missing reports whether v is null, or the NaN that pandas writes in its place.
+func missing(v any) bool {
+	x, isFloat := v.(float64)
+	return v == nil || isFloat && math.IsNaN(x)
+}
+
+// asText returns a string, or a number or truth value as JSON spells it.
+func asText(v any) (string, bool) {
+	switch v := v.(type) {
+	case string:
+		return v, true
+	case int:
+		return strconv.Itoa(v), true
+	case pyjson.BigInt:
+		return string(v), true
+	case float64:
+		return pyjson.FormatFloat(v), true
+	case bool:
+		return strconv.FormatBool(v), true
+	}
+	return "", false
+}
+
+// unpack parses v if it is JSON text, which is how a table holds a list or an object.
+func unpack(v any) (any, error) {
+	if s, ok := v.(string); ok {
+		if strings.TrimSpace(s) == "" {
+			return nil, nil
+		}
+		return pyjson.Parse(s)
+	}
+	return v, nil
+}

@@ -1,0 +1,192 @@
+package dataset
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/heddle-ml/heddle/models/internal/chat"
+	"github.com/heddle-ml/heddle/models/internal/pyjson"
+	"github.com/heddle-ml/heddle/models/tokenizer"
+)
+
+// encoder turns records into rows. It is safe for concurrent use.
+type encoder struct {
+	tok            *tokenizer.Tokenizer
+	opts           *Options
+	layouts        layouts
+	prefix, suffix []int32
+	eos            int32 // or -1
+	template       func() (*chatTemplate, error)
+}
+
+// encoded is a row, which is dropped if it has no targets.
+type encoded struct {
+	packed    []byte
+	targets   int
+	cut, chat bool
+	notes     []string // each continues "3 rows "
+	ignored   []string // columns, given for a file's first row only
+}
+
+func (e *encoded) note(note string) {
+	if !slices.Contains(e.notes, note) {
+		e.notes = append(e.notes, note)
+	}
+}
+
+func newEncoder(tok *tokenizer.Tokenizer, opts *Options) (*encoder, error) {
+	if opts.MaxLength < 2 {
+		return nil, fmt.Errorf("--max-length must be at least 2, not %d", opts.MaxLength)
+	}
+	layouts, err := newLayouts(opts)
+	if err != nil {
+		return nil, err
+	}
+	vocabulary, named := tok.Vocabulary(), tok.Named()
+	e := &encoder{tok: tok, opts: opts, layouts: layouts, prefix: vocabulary.Prefix, suffix: vocabulary.Suffix, eos: -1}
+	if eos, ok := named["eos_token"]; ok {
+		e.eos = eos
+	}
+	e.template = sync.OnceValues(func() (t *chatTemplate, err error) {
+		t = new(chatTemplate)
+		if t.endOfTurn, err = tok.EndOfTurn(); err == nil {
+			t.Template, err = chat.New(tok.Template(), vocabulary.Tokens, named)
+		}
+		return t, err
+	})
+	return e, nil
+}
+
+func (e *encoder) encode(r record) (out encoded, err error) {
+	if r.fields == nil {
+		if r.fields, err = parseRow(r); err != nil {
+			return out, err
+		}
+	}
+	l, err := e.layouts.choose(r.fields)
+	if err != nil {
+		return out, r.errorf("%w", err)
+	}
+	if out.note(l.note); r.first {
+		out.ignored = l.ignored(r.fields.Keys())
+	}
+	values := make([]any, len(l.columns))
+	for i, column := range l.columns {
+		if values[i] = field(r.fields, column); missing(values[i]) || l.kind == chatRow && blank(values[i]) {
+			out.note(fmt.Sprintf("dropped for having no %.60q", column))
+			return out, nil
+		}
+	}
+	row, err := e.tokenize(l, values, r.fields, &out)
+	if err != nil {
+		return out, r.errorf("%w", err)
+	}
+	e.finish(row, &out)
+	return out, nil
+}
+
+// tokenize returns the whole row, given the values of the layout's columns.
+func (e *encoder) tokenize(l layout, values []any, fields *pyjson.Object, out *encoded) (Row, error) {
+	if _, isList := values[0].([]any); l.kind == chatRow || l.kind == pairRow && isList {
+		return e.chat(values, fields, out)
+	}
+	if input := field(fields, "input"); l.kind == alpacaRow && !blank(input) {
+		values = append(values, input)
+	}
+	texts := make([]string, 3)
+	for i, v := range values {
+		var ok bool
+		if texts[i], ok = asText(v); !ok {
+			return Row{}, fmt.Errorf("%.60q holds a list or an object, not text; for chats, use --messages-field",
+				slices.Concat(l.columns, l.optional)[i])
+		}
+	}
+	switch l.kind {
+	case textRow:
+		return e.text("", texts[0], true, out)
+	case alpacaRow:
+		return e.text(alpacaPrompt(texts[0], texts[2]), texts[1], false, out)
+	default:
+		return e.text(texts[0], texts[1], false, out)
+	}
+}
+
+// alpacaPrompt returns the prompt that Stanford Alpaca defined for its rows.
+func alpacaPrompt(instruction, input string) string {
+	context := ""
+	if input != "" {
+		context, input = ", paired with an input that provides further context", "\n\n### Input:\n"+input
+	}
+	return "Below is an instruction that describes a task" + context + ". Write a response that appropriately completes the request." +
+		"\n\n### Instruction:\n" + instruction + input + "\n\n### Response:"
+}
+
+// text encodes a prompt and its completion as one text, for a token may hold the end of one and the start of the other.
+func (e *encoder) text(prompt, completion string, all bool, out *encoded) (row Row, err error) {
+	if e.eos < 0 {
+		return Row{}, errors.New("the tokenizer has no token to end a row with; set eos_token in tokenizer_config.json")
+	}
+	text := prompt + completion
+	if inspect(text, out); strings.TrimSpace(completion) == "" {
+		out.note("with an empty text or completion")
+	}
+	if all || e.opts.TrainOnAll {
+		row.IDs, err = e.tok.Encode(text)
+		row.Targets = slices.Repeat([]bool{true}, len(row.IDs))
+	} else {
+		var tokens []tokenizer.Token
+		tokens, err = e.tok.Tokenize(text)
+		row.IDs = slices.Concat(e.prefix, idsOf(tokens), e.suffix)
+		row.Targets = make([]bool, len(row.IDs))
+		for i, token := range tokens {
+			row.Targets[len(e.prefix)+i] = token.End > len(prompt)
+		}
+	}
+	if n := len(row.IDs); n == 0 || row.IDs[n-1] != e.eos {
+		row.IDs, row.Targets = append(row.IDs, e.eos), append(row.Targets, true)
+	}
+	row.Targets[len(row.IDs)-1] = true
+	if len(e.prefix) == 1 && len(row.IDs) > 2 && row.IDs[1] == e.prefix[0] {
+		out.note("with two BOS tokens, one from the text and one from the tokenizer")
+	}
+	return row, err
+}
+
+func idsOf(tokens []tokenizer.Token) []int32 {
+	ids := make([]int32, len(tokens))
+	for i, token := range tokens {
+		ids[i] = token.ID
+	}
+	return ids
+}
+
+// inspect notes the signs of a text that was damaged before it got here.
+func inspect(text string, out *encoded) {
+	if strings.Contains(text, "\ufffd") {
+		out.note("with U+FFFD, the mark of a character lost to a wrong encoding")
+	}
+}
+
+// finish cuts row to the maximum length and packs it into out.
+func (e *encoder) finish(row Row, out *encoded) {
+	if len(row.Targets) > 0 {
+		row.Targets[0] = false
+	}
+	hadTargets, limit := slices.Contains(row.Targets, true), e.opts.MaxLength
+	if out.cut = len(row.IDs) > limit; out.cut {
+		row = Row{row.IDs[:limit], row.Targets[:limit]}
+	}
+	switch out.packed, out.targets = packRow(row); {
+	case !hadTargets && out.chat:
+		out.note("dropped for having no assistant's turn; --train-on all would keep such rows")
+	case !hadTargets:
+		out.note("dropped for having no token to predict")
+	case out.targets == 0:
+		out.note(fmt.Sprintf("dropped for having no target within --max-length %d; raise it to keep such rows", limit))
+	case out.cut:
+		out.note(fmt.Sprintf("cut to --max-length %d", limit))
+	}
+}

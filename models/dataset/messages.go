@@ -1,0 +1,200 @@
+package dataset
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/heddle-ml/heddle/models/internal/chat"
+	"github.com/heddle-ml/heddle/models/internal/pyjson"
+)
+
+// roles maps the names in use to those that templates know.
+var roles = map[string]string{
+	"system": "system", "developer": "system",
+	"user": "user", "human": "user",
+	"assistant": "assistant", "gpt": "assistant", "model": "assistant", "function_call": "assistant",
+	"tool": "tool", "function": "tool", "function_response": "tool", "observation": "tool", "ipython": "tool",
+}
+
+// conversation gathers a chat from lists of messages and the row's other
+// fields. It returns too the index at which the last list starts.
+func (t *chatTemplate) conversation(lists []any, fields *pyjson.Object, out *encoded) (c chat.Conversation, last int, err error) {
+	for _, v := range lists {
+		v, err := unpack(v)
+		if err != nil {
+			return c, 0, fmt.Errorf("the messages are text that is no JSON list: %w", err)
+		}
+		list, ok := v.([]any)
+		if !ok {
+			return c, 0, errors.New("the messages are not a list")
+		}
+		last = len(c.Messages)
+		for _, v := range list {
+			message, err := t.message(v, out)
+			if err != nil {
+				return c, 0, fmt.Errorf("message %d: %w", len(c.Messages)+1, err)
+			}
+			c.Messages = append(c.Messages, message)
+		}
+	}
+	if system, _ := field(fields, "system").(string); system != "" && len(c.Messages) > 0 && c.Messages[0].Get("role") != "system" {
+		c.Messages = append([]*pyjson.Object{pyjson.NewObject("role", "system", "content", system)}, c.Messages...)
+		last++
+	}
+	tools, err := objects(field(fields, "tools"))
+	if err != nil {
+		return c, 0, fmt.Errorf("tools: %w", err)
+	} else if len(tools) > 0 {
+		c.Tools = tools
+	}
+	vars, err := objects(field(fields, "chat_template_kwargs"))
+	if err != nil {
+		return c, 0, fmt.Errorf("chat_template_kwargs: %w", err)
+	} else if len(vars) > 0 {
+		c.Vars = withoutNulls(vars[0].(*pyjson.Object))
+	}
+	return c, last, nil
+}
+
+// objects reads nothing, an object or a list of objects, any of which may be JSON text.
+func objects(v any) ([]any, error) {
+	v, err := unpack(v)
+	if err != nil || missing(v) {
+		return nil, err
+	}
+	list, ok := v.([]any)
+	if !ok {
+		list = []any{v}
+	}
+	for i := range list {
+		if list[i], err = unpack(list[i]); err != nil {
+			return nil, err
+		}
+		if _, ok := list[i].(*pyjson.Object); !ok {
+			return nil, errors.New("expected JSON objects")
+		}
+	}
+	return list, nil
+}
+
+// withoutNulls drops the keys that tables add to make all rows alike, which a template would take for present.
+func withoutNulls(o *pyjson.Object) *pyjson.Object {
+	clean := new(pyjson.Object)
+	for key, v := range o.All() {
+		if v != nil {
+			clean.Set(key, v)
+		}
+	}
+	return clean
+}
+
+// spellings maps the keys of a message to those that templates know.
+var spellings = map[string]string{"role": "role", "from": "role", "content": "content", "value": "content", "tool_calls": "tool_calls"}
+
+// message returns a message in the form that templates expect.
+func (t *chatTemplate) message(v any, out *encoded) (*pyjson.Object, error) {
+	v, _ = unpack(v)
+	given, ok := v.(*pyjson.Object)
+	if !ok {
+		return nil, errors.New("expected an object with a role and content")
+	}
+	m := new(pyjson.Object)
+	for key, v := range given.All() {
+		if v != nil {
+			m.Set(cmp.Or(spellings[strings.ToLower(strings.TrimSpace(key))], key), v)
+		}
+	}
+	name, ok := m.Get("role").(string)
+	if !ok {
+		return nil, fmt.Errorf(`no "role" or "from" among %s`, sample(m.Keys()))
+	}
+	spoken := strings.ToLower(strings.TrimSpace(name))
+	if m.Set("role", roles[spoken]); roles[spoken] == "" {
+		return nil, fmt.Errorf("the role %.40q is not known; use system, user, assistant or tool", name)
+	}
+	if spoken == "function_call" { // ShareGPT puts the call in place of the content
+		m.Set("tool_calls", m.Get("content"))
+		m.Set("content", nil)
+	}
+	calls, err := t.calls(m.Get("tool_calls"), out)
+	if err != nil {
+		return nil, fmt.Errorf("tool calls: %w", err)
+	}
+	if m.Set("tool_calls", nil); len(calls) > 0 {
+		m.Set("tool_calls", calls)
+	}
+	m = withoutNulls(m)
+	switch content := m.Get("content"); {
+	case len(calls) > 0 && blank(content):
+		m.Set("content", t.NoContent)
+	case content == nil && find(given.Keys(), "content") < 0 && find(given.Keys(), "value") < 0:
+		return nil, fmt.Errorf(`no "content" or "value" among %s`, sample(given.Keys()))
+	default:
+		if content, err = flatten(content, roles[spoken]); err != nil {
+			return nil, err
+		}
+		if m.Set("content", content); content == "" {
+			out.note("with an empty message")
+		}
+	}
+	return m, nil
+}
+
+// flatten returns content as text. Only a tool may answer with other JSON.
+func flatten(content any, role string) (any, error) {
+	if missing(content) {
+		return "", nil
+	}
+	if text, ok := asText(content); ok {
+		return text, nil
+	}
+	parts, ok := content.([]any)
+	var joined strings.Builder
+	for _, part := range parts {
+		if object, isObject := part.(*pyjson.Object); isObject && object.Get("type") == "text" {
+			part = object.Get("text")
+		}
+		text, isText := part.(string)
+		joined.WriteString(text)
+		ok = ok && isText
+	}
+	switch {
+	case ok:
+		return joined.String(), nil
+	case role == "tool":
+		return content, nil
+	}
+	return nil, errors.New("the content is not text or a list of text parts; images and sound are not supported")
+}
+
+// calls returns tool calls as {"type": "function", "function": {"name", "arguments"}}.
+func (t *chatTemplate) calls(v any, out *encoded) ([]any, error) {
+	calls, err := objects(v)
+	for i := range calls {
+		call := withoutNulls(calls[i].(*pyjson.Object))
+		function, nested := call.Get("function").(*pyjson.Object)
+		if !nested {
+			function = pyjson.NewObject("name", call.Get("name"), "arguments", call.Get("arguments"))
+			call.Set("type", "function")
+		}
+		if function = withoutNulls(function); function.Get("name") == nil {
+			return nil, errors.New("a call has no name")
+		}
+		if text, isText := function.Get("arguments").(string); isText && t.ObjectArguments {
+			arguments, err := unpack(text)
+			if err != nil {
+				return nil, fmt.Errorf("arguments: %w", err)
+			}
+			function.Set("arguments", arguments)
+			out.note("with tool arguments given as JSON text, parsed because the chat template takes objects")
+		}
+		if function.Get("arguments") == nil {
+			function.Set("arguments", new(pyjson.Object))
+		}
+		call.Set("function", function)
+		calls[i] = call
+	}
+	return calls, err
+}

@@ -1,0 +1,189 @@
+package dataset
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/parquet-go/parquet-go"
+
+	"github.com/heddle-ml/heddle/models/internal/pyjson"
+)
+
+func readParquet(name string, file *io.SectionReader, out sink) (err error) {
+	at := place{file: name}
+	damaged := func(cause any) error {
+		return at.errorf("the Parquet data is damaged or not supported: %.200s", fmt.Sprint(cause))
+	}
+	defer func() {
+		if v := recover(); v != nil { // parquet-go indexes by what the file says
+			err = damaged(v)
+		}
+	}()
+	f, err := parquet.OpenFile(file, file.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
+	if err != nil {
+		return damaged(err)
+	}
+	var a assembler
+	root, err := a.shape(f.Root(), 0, 0, 0)
+	if err != nil {
+		return at.errorf("%w", err)
+	}
+	for _, group := range f.RowGroups() {
+		rows := group.Rows()
+		for buffer, end := make([]parquet.Row, 1), false; !end; {
+			n, err := rows.ReadRows(buffer)
+			if end = errors.Is(err, io.EOF); !end && (err != nil || n == 0) {
+				return errors.Join(damaged(err), rows.Close())
+			}
+			for _, row := range buffer[:n] {
+				at.row++
+				r := record{place: at}
+				if r.bytes = a.start(row); r.bytes > maxRow {
+					return errors.Join(at.errorf("%w", errLongRow), rows.Close())
+				}
+				r.fields = a.object(root)
+				if err := out.record(r); err != nil {
+					return errors.Join(err, rows.Close())
+				}
+			}
+		}
+		if err := rows.Close(); err != nil {
+			return damaged(err)
+		}
+	}
+	return nil
+}
+
+// node is a column or a group of them.
+type node struct {
+	*parquet.Column
+	children               []*node
+	definition, repetition int // the levels of a value that is present here
+	first, end             int // the leaves below
+}
+
+// assembler rebuilds nested rows from their columns. The library would rebuild
+// them as Go maps, and lose the order of keys that a chat template shows.
+type assembler struct {
+	leaves [][]parquet.Value // what is left of the row, by column
+}
+
+func (a *assembler) shape(c *parquet.Column, depth, definition, repetition int) (*node, error) {
+	if depth > pyjson.MaxDepth {
+		return nil, fmt.Errorf("the columns pass the limit of %d levels of nesting", pyjson.MaxDepth)
+	}
+	if depth > 0 && !c.Required() {
+		definition++
+	}
+	if depth > 0 && c.Repeated() {
+		repetition++
+	}
+	n := &node{Column: c, definition: definition, repetition: repetition, first: len(a.leaves)}
+	if c.Leaf() {
+		a.leaves = append(a.leaves, nil)
+	}
+	for _, column := range c.Columns() {
+		child, err := a.shape(column, depth+1, definition, repetition)
+		if err != nil {
+			return nil, err
+		}
+		n.children = append(n.children, child)
+	}
+	n.end = len(a.leaves)
+	return n, nil
+}
+
+// start takes up a row, and returns its size.
+func (a *assembler) start(row parquet.Row) (bytes int) {
+	for column, values := range row.Range {
+		a.leaves[column] = values
+		for _, v := range values {
+			if bytes += 8; v.Kind() == parquet.ByteArray {
+				bytes += len(v.ByteArray())
+			}
+		}
+	}
+	return bytes
+}
+
+func (a *assembler) object(n *node) *pyjson.Object {
+	o := new(pyjson.Object)
+	for _, child := range n.children {
+		o.Set(child.Name(), a.field(child))
+	}
+	return o
+}
+
+// field consumes the values of n: none, one, or a list if it is repeated.
+func (a *assembler) field(n *node) any {
+	if n.first == n.end {
+		return nil
+	}
+	list, next := []any{}, &a.leaves[n.first]
+	if (*next)[0].DefinitionLevel() < n.definition {
+		for i := n.first; i < n.end; i++ {
+			a.leaves[i] = a.leaves[i][1:]
+		}
+		if n.Repeated() {
+			return list
+		}
+		return nil
+	}
+	if !n.Repeated() {
+		return a.value(n)
+	}
+	for len(list) == 0 || len(*next) > 0 && (*next)[0].RepetitionLevel() == n.repetition {
+		list = append(list, a.value(n))
+	}
+	return list
+}
+
+// value consumes one value of n that is known to be present.
+func (a *assembler) value(n *node) any {
+	if n.Leaf() {
+		v := a.leaves[n.first][0]
+		a.leaves[n.first] = a.leaves[n.first][1:]
+		return scalar(v)
+	}
+	if len(n.children) != 1 || !n.children[0].Repeated() {
+		return a.object(n)
+	}
+	// A list is a group around a repeated group of one field; a map, of a key and a value.
+	inner := n.children[0]
+	items, _ := a.field(inner).([]any)
+	switch {
+	case len(inner.children) == 1 && inner.Name() != "array" && !strings.HasSuffix(inner.Name(), "_tuple"):
+		for i, item := range items {
+			items[i] = item.(*pyjson.Object).Get(inner.children[0].Name())
+		}
+	case len(inner.children) == 2 && inner.Name() == "key_value":
+		entries := new(pyjson.Object)
+		for _, item := range items {
+			key, _ := asText(item.(*pyjson.Object).Get("key"))
+			entries.Set(key, item.(*pyjson.Object).Get("value"))
+		}
+		return entries
+	}
+	return items
+}
+
+func scalar(v parquet.Value) any {
+	switch v.Kind() {
+	case parquet.Boolean:
+		return v.Boolean()
+	case parquet.Int32:
+		return int(v.Int32())
+	case parquet.Int64:
+		return int(v.Int64())
+	case parquet.Float:
+		return float64(v.Float())
+	case parquet.Double:
+		return v.Double()
+	case parquet.ByteArray:
+		return string(v.ByteArray())
+	default:
+		return nil // timestamps and decimals, which no row is made of
+	}
+}

@@ -1,0 +1,216 @@
+package dataset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/heddle-ml/heddle/models/internal/hub"
+)
+
+// file is a data file on this machine's disk.
+type file struct {
+	name    string // for messages and its extension
+	path    string
+	spooled *scratch // holds the contents instead of path, if they came from a stream
+}
+
+func (f file) release() {
+	if f.spooled != nil {
+		_ = f.spooled.Close() // it has been read
+	}
+}
+
+// read hands the contents to use, and adds to done the bytes that it reads.
+func (f file) read(ctx context.Context, done *atomic.Int64, use func(*io.SectionReader) error) (err error) {
+	var contents *os.File
+	if f.spooled != nil {
+		contents = f.spooled.File
+	} else if contents, err = os.Open(f.path); err != nil {
+		return err
+	} else {
+		defer contents.Close()
+	}
+	info, err := contents.Stat()
+	if err != nil {
+		return err
+	}
+	return use(io.NewSectionReader(readerAt(func(p []byte, offset int64) (int, error) {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		n, err := contents.ReadAt(p, offset)
+		done.Add(int64(n))
+		return n, err
+	}), 0, info.Size()))
+}
+
+type readerAt func(p []byte, offset int64) (int, error)
+
+func (f readerAt) ReadAt(p []byte, offset int64) (int, error) { return f(p, offset) }
+
+// spool copies a stream to disk, for it is read twice and Parquet starts at its end.
+func spool(ctx context.Context, name string, r io.Reader, opts *Options) ([]file, error) {
+	spooled, err := cache(opts.CacheDir).scratch()
+	if err != nil {
+		return nil, err
+	}
+	spooled.unlink()
+	copied := make(chan error, 1)
+	go func() { // nothing interrupts a read from a terminal or a pipe
+		_, err := io.Copy(spooled, r)
+		copied <- err
+	}()
+	select {
+	case err = <-copied:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", name, err), spooled.Close())
+	}
+	return []file{{name: name, spooled: &spooled}}, nil
+}
+
+// locate returns the files of a source, fetching those that are elsewhere.
+func locate(ctx context.Context, source string, opts *Options) ([]file, error) {
+	if rest, ok := strings.CutPrefix(source, "hf://datasets/"); ok {
+		parts := append(strings.SplitN(rest, "/", 3), "", "")
+		return fromHub(ctx, parts[0]+"/"+parts[1], parts[2], opts)
+	}
+	if strings.HasPrefix(source, "http://") || strings.HasPrefix(source, "https://") {
+		return fromURL(ctx, source, opts)
+	}
+	info, err := os.Stat(source)
+	if _, notHub := hub.Parse(source); errors.Is(err, fs.ErrNotExist) && notHub == nil && formats[extension(source)] == "" {
+		files, err := fromHub(ctx, source, "", opts)
+		if err != nil {
+			return nil, fmt.Errorf("there is no file or folder %s, and as a Hub data set: %w", source, err)
+		}
+		return files, nil
+	}
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("cannot read the data %s: %w", source, errors.Unwrap(err))
+	case info.IsDir():
+		return fromFolder(source, opts)
+	case info.Mode().IsRegular():
+		return []file{{name: source, path: source}}, nil
+	}
+	pipe, err := os.Open(source) // such as a shell's <(command)
+	if err != nil {
+		return nil, err
+	}
+	defer pipe.Close()
+	return spool(ctx, source, pipe, opts)
+}
+
+func fromFolder(dir string, opts *Options) (files []file, err error) {
+	var names []string
+	fsys := os.DirFS(dir)
+	err = fs.WalkDir(fsys, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && name != "." && hidden(name) {
+			return fs.SkipDir
+		}
+		if info, err := fs.Stat(fsys, name); err == nil && info.Mode().IsRegular() {
+			names = append(names, name)
+		}
+		return err
+	})
+	if err == nil {
+		names, err = chooseSplit(dir, fsys, names, opts)
+	}
+	for _, name := range names {
+		path := filepath.Join(dir, name)
+		files = append(files, file{name: path, path: path})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
+	return files, nil
+}
+
+// fromHub fetches the files of a data set that pattern matches, or those of a split if it is empty.
+func fromHub(ctx context.Context, name, pattern string, opts *Options) (files []file, err error) {
+	repo, err := hub.Parse(name)
+	if err != nil {
+		return nil, err
+	}
+	if repo.Revision, err = url.PathUnescape(repo.Revision); err != nil { // as in @refs%2Fconvert%2Fparquet
+		return nil, err
+	}
+	repo.Dataset = true
+	client := hub.FromEnv()
+	client.Progress = opts.Progress
+	snapshot, err := client.Open(ctx, repo)
+	if err != nil {
+		return nil, err
+	}
+	names, err := snapshot.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if pattern == "" {
+		names, err = chooseSplit(repo.Name, snapshot.FS(ctx), names, opts)
+	} else {
+		names, err = choosePath(names, pattern)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", repo.Name, err)
+	}
+	for _, name := range names {
+		path, err := snapshot.Fetch(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, file{name: repo.Name + "/" + name, path: path})
+	}
+	return files, nil
+}
+
+// urlPatience is how long a server may stay silent.
+var urlPatience = time.Minute
+
+func fromURL(ctx context.Context, address string, opts *Options) ([]file, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(urlPatience, func() { cancel(fmt.Errorf("no answer for %v", urlPatience)) })
+	defer silence.Stop()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, err
+	}
+	name := req.URL.Scheme + "://" + req.URL.Host + req.URL.Path // the rest may hold secrets
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, errors.Unwrap(err))
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s: the server answered %s", name, resp.Status)
+	}
+	if strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html") {
+		return nil, fmt.Errorf("%s is a web page; give the address of the raw file", name)
+	}
+	done := int64(0)
+	body := io.TeeReader(resp.Body, writer(func(p []byte) (int, error) {
+		silence.Reset(urlPatience)
+		done += int64(len(p))
+		opts.report(printable(name), done, resp.ContentLength)
+		return len(p), nil
+	}))
+	return spool(ctx, name, body, opts)
+}
+
+type writer func(p []byte) (int, error)
+
+func (f writer) Write(p []byte) (int, error) { return f(p) }

@@ -1,0 +1,71 @@
+package dataset
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+	"math/rand/v2"
+	"sort"
+)
+
+// Split holds out a share of the rows, at least one and never all. The file
+// is cut into as many equal stretches and each gives one row, picked by seed,
+// so the held rows cover a sorted file evenly. Both parts keep file order.
+func (d *Dataset) Split(share float64, seed uint64) (train, held *Dataset, err error) {
+	if !(share > 0 && share < 1) {
+		return nil, nil, fmt.Errorf("the held-out share (--eval-split) must be between 0 and 1, not %v", share)
+	}
+	if d.Len() < 2 {
+		return nil, nil, fmt.Errorf("one row cannot be split; give more, or leave out --eval-split")
+	}
+	s := strata{d.Len(), max(1, min(int(math.Round(share*float64(d.Len()))), d.Len()-1)), seed}
+	if train, err = d.part(s.rows-s.count, s.kept, digest(d.fingerprint, s, "train")); err != nil {
+		return nil, nil, err
+	}
+	held, err = d.part(s.count, s.held, digest(d.fingerprint, s, "held"))
+	return train, held, err
+}
+
+// strata divides rows among count stretches, and needs no memory for each row.
+type strata struct {
+	rows, count int
+	seed        uint64
+}
+
+// start returns the first row of stretch j.
+func (s strata) start(j int) int { return int(int64(j) * int64(s.rows) / int64(s.count)) }
+
+// held returns the row that stretch j gives up.
+func (s strata) held(j int) int {
+	offset, _ := bits.Mul64(rand.NewPCG(s.seed, uint64(j)).Uint64(), uint64(s.start(j+1)-s.start(j)))
+	return s.start(j) + int(offset)
+}
+
+// kept returns the i-th row that is not held.
+func (s strata) kept(i int) int {
+	j := sort.Search(s.count, func(j int) bool { return s.start(j+1)-(j+1) > i })
+	if i+j < s.held(j) {
+		return i + j
+	}
+	return i + j + 1
+}
+
+func (d *Dataset) part(n int, index func(int) int, fingerprint string) (*Dataset, error) {
+	p := &Dataset{part{d.rows, index}, Stats{Cut: d.stats.Cut, Dropped: d.stats.Dropped, Chats: d.stats.Chats}, fingerprint}
+	for i := range n {
+		tokens, targets, err := p.rows.size(i)
+		if err != nil {
+			return nil, err
+		}
+		p.stats.add(tokens, targets)
+	}
+	return p, nil
+}
+
+type part struct {
+	rows
+	index func(int) int
+}
+
+func (p part) row(i int) (Row, error)       { return p.rows.row(p.index(i)) }
+func (p part) size(i int) (int, int, error) { return p.rows.size(p.index(i)) }

@@ -1,0 +1,175 @@
+package dataset
+
+import (
+	"bufio"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"hash/crc32"
+	"io"
+	"sync"
+)
+
+// A store is a file of tokenised rows, little-endian:
+//
+//	tokens   a u32 for each: its id, with the top bit set if it is a target
+//	index    for each row: the u64 count of tokens before it, u32 tokens, u32 targets
+//	summary  JSON
+//	trailer  the u32 size of the summary, and the u32 CRC-32C of all before it
+const (
+	storeVersion = 1 // raise it when the same input would give other bytes
+	targetBit    = 1 << 31
+	entrySize    = 16
+	trailerSize  = 8
+	maxSummary   = 1 << 20
+)
+
+var (
+	le         = binary.LittleEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	errDamaged = errors.New("the file of tokenised rows is damaged")
+)
+
+type summary struct {
+	Stats       Stats
+	Fingerprint string
+	Notices     []string // repeated whenever the store is used
+}
+
+// storeWriter appends rows to a file. The index waits in a second one.
+type storeWriter struct {
+	stats         Stats
+	tokens, index *bufio.Writer
+	indexFile     io.ReadSeeker
+	checksum      hash.Hash32
+	content       hash.Hash
+}
+
+func newStoreWriter(file io.Writer, indexFile io.ReadWriteSeeker) *storeWriter {
+	w := &storeWriter{index: bufio.NewWriter(indexFile), indexFile: indexFile, checksum: crc32.New(castagnoli), content: sha256.New()}
+	w.tokens = bufio.NewWriterSize(io.MultiWriter(file, w.checksum, w.content), 1<<18)
+	return w
+}
+
+// packRow returns a row as it is stored, and its number of targets.
+func packRow(row Row) (packed []byte, targets int) {
+	packed = make([]byte, 0, 4*len(row.IDs))
+	for i, id := range row.IDs {
+		word := uint32(id)
+		if row.Targets[i] {
+			word |= targetBit
+			targets++
+		}
+		packed = le.AppendUint32(packed, word)
+	}
+	return packed, targets
+}
+
+func (w *storeWriter) add(packed []byte, targets int) error {
+	entry := le.AppendUint64(w.index.AvailableBuffer(), uint64(w.stats.Tokens))
+	_, indexErr := w.index.Write(le.AppendUint32(le.AppendUint32(entry, uint32(len(packed)/4)), uint32(targets)))
+	_, err := w.tokens.Write(packed)
+	w.stats.add(len(packed)/4, targets)
+	return errors.Join(err, indexErr)
+}
+
+func (w *storeWriter) finish(notices []string) error {
+	if err := w.index.Flush(); err != nil {
+		return err
+	}
+	if _, err := w.indexFile.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	if _, err := io.Copy(w.tokens, w.indexFile); err != nil {
+		return err
+	}
+	if err := w.tokens.Flush(); err != nil {
+		return err
+	}
+	data, err := json.Marshal(summary{w.stats, hex.EncodeToString(w.content.Sum(nil)), notices})
+	if err != nil {
+		return err
+	}
+	data = le.AppendUint32(data, uint32(len(data)))
+	_, err = w.tokens.Write(le.AppendUint32(data, crc32.Update(w.checksum.Sum32(), castagnoli, data)))
+	return errors.Join(err, w.tokens.Flush())
+}
+
+// store reads the file that a storeWriter wrote.
+type store struct {
+	summary
+	file  io.ReaderAt
+	close func() error
+
+	mu        sync.Mutex
+	page      []byte // of the index, so that a scan of sizes makes few reads
+	pageStart int
+}
+
+// openStore checks the whole of a file, which costs far less than tokenising.
+func openStore(file io.ReaderAt, size int64, closeFile func() error) (*store, error) {
+	var trailer [trailerSize]byte
+	if _, err := file.ReadAt(trailer[:], size-trailerSize); err != nil {
+		return nil, errDamaged
+	}
+	checksum, summarySize := crc32.New(castagnoli), int64(le.Uint32(trailer[:]))
+	if _, err := io.Copy(checksum, io.NewSectionReader(file, 0, size-4)); err != nil {
+		return nil, err
+	}
+	s, body := &store{file: file, close: sync.OnceValue(closeFile)}, size-trailerSize-summarySize
+	if checksum.Sum32() != le.Uint32(trailer[4:]) || body < 0 || summarySize > maxSummary ||
+		json.NewDecoder(io.NewSectionReader(file, body, summarySize)).Decode(&s.summary) != nil {
+		return nil, errDamaged
+	}
+	if rows, tokens := int64(s.Stats.Rows), s.Stats.Tokens; rows < 1 || rows > tokens || tokens > body || 4*tokens+entrySize*rows != body {
+		return nil, errDamaged
+	}
+	return s, nil
+}
+
+func (s *store) entry(i int) (before int64, tokens, targets int, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	const pageEntries = 256
+	if start := i - i%pageEntries; s.page == nil || start != s.pageStart {
+		page := make([]byte, entrySize*min(pageEntries, s.Stats.Rows-start))
+		if _, err := s.file.ReadAt(page, 4*s.Stats.Tokens+entrySize*int64(start)); err != nil {
+			return 0, 0, 0, fmt.Errorf("reading tokenised rows: %w", err)
+		}
+		s.page, s.pageStart = page, start
+	}
+	entry := s.page[entrySize*(i-s.pageStart):]
+	before, tokens, targets = int64(le.Uint64(entry)), int(le.Uint32(entry[8:])), int(le.Uint32(entry[12:]))
+	if before < 0 || before > s.Stats.Tokens-int64(tokens) {
+		return 0, 0, 0, errDamaged
+	}
+	return before, tokens, targets, nil
+}
+
+func (s *store) size(i int) (tokens, targets int, err error) {
+	_, tokens, targets, err = s.entry(i)
+	return tokens, targets, err
+}
+
+func (s *store) row(i int) (Row, error) {
+	before, n, _, err := s.entry(i)
+	if err != nil {
+		return Row{}, err
+	}
+	packed := make([]byte, 4*n)
+	if _, err := s.file.ReadAt(packed, 4*before); err != nil {
+		return Row{}, fmt.Errorf("reading tokenised rows: %w", err)
+	}
+	row := Row{make([]int32, n), make([]bool, n)}
+	for j := range n {
+		word := le.Uint32(packed[4*j:])
+		row.IDs[j], row.Targets[j] = int32(word&^targetBit), word&targetBit != 0
+	}
+	return row, nil
+}
+
+func (s *store) Close() error { return s.close() }
