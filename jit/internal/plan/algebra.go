@@ -28,7 +28,7 @@ func (b *builder) digit(d Digit) *Index {
 		d.Mod = 0
 	}
 	switch {
-	case d.max() <= 0:
+	case d.Max() <= 0:
 		return b.sum(0, nil)
 	case d.Of != nil && d.Div == 1 && d.Mod == 0:
 		return d.Of
@@ -81,7 +81,7 @@ func (b *builder) intern(constant int, terms []Term) *Index {
 	}
 	x := &Index{Const: constant, Terms: terms, Max: constant, id: len(b.indices)}
 	for _, t := range terms {
-		x.Max, x.Uses = x.Max+t.Coef*t.max(), x.Uses|t.Uses()
+		x.Max, x.Uses = x.Max+t.Coef*t.Max(), x.Uses|t.Uses()
 		if t.Of != nil {
 			x.pass = max(x.pass, t.Of.pass)
 		} else if t.Value != nil {

@@ -104,7 +104,7 @@ func (k *Kernel) listExprs() {
 	if s := k.Scatter; s != nil {
 		roots = append(roots, s.Target, s.Value)
 	}
-	k.Exprs = reachable(roots...)
+	k.Exprs = Reachable(roots...)
 	for i, e := range k.Exprs {
 		e.ID = i
 		if e.Op == ir.OpReduceSum || e.Op == ir.OpReduceMax {

@@ -145,8 +145,8 @@ func (e *Expr) Inputs() []*Expr {
 	return in
 }
 
-// reachable lists roots and all that they use, each after its inputs.
-func reachable(roots ...*Expr) []*Expr {
+// Reachable lists roots and all that they use, each after its inputs.
+func Reachable(roots ...*Expr) []*Expr {
 	var list []*Expr
 	seen := map[*Expr]bool{}
 	var visit func(*Expr)

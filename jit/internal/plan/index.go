@@ -49,8 +49,8 @@ type Digit struct {
 	id    int
 }
 
-// max is the largest value of the digit.
-func (d *Digit) max() int {
+// Max is the largest value of the digit.
+func (d *Digit) Max() int {
 	if d.Mod != 0 {
 		return d.Mod - 1
 	}

@@ -163,7 +163,7 @@ func (l *lowering) gather(n *node, at *Index) *Expr {
 	c := l.split(at, around(n.shape, n.Axis)...)
 	check, picked := l.checked(l.value(n.in[1], at), n.in[0].shape[n.Axis])
 	e := l.along(n.in[0], n.Axis, c[0], picked, c[2])
-	if !slices.Contains(reachable(e), check) {
+	if !slices.Contains(Reachable(e), check) {
 		// The source is the same all along the axis. A bad index is still an error.
 		return l.apply(ir.OpWhere, n.dtype, l.apply(ir.OpEq, ir.Bool, check, check), e, e)
 	}

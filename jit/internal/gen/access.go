@@ -1,0 +1,118 @@
+package gen
+
+import (
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// maxAccess is the widest load or store, in bytes.
+const maxAccess = 16
+
+// run returns how many lanes at a time are aligned neighbours in memory at x.
+func (p *point) run(x *plan.Index) int {
+	n, walk := p.lanes, x.Along(p.along)
+	for n > 1 && !walk.Vector(n) {
+		n /= 2
+	}
+	return n
+}
+
+func (k *kernel) address(slot int, position ptx.Reg) ptx.Addr {
+	s := k.plan.Slots[slot]
+	a := k.slot(slot).Index(position, s.DType.Bytes()).At(0)
+	if s.Written {
+		return a
+	}
+	return a.ReadOnly()
+}
+
+// load reads e in a lane, and in those that the same access serves.
+func (p *point) load(e *plan.Expr, lane int) {
+	n := p.run(e.Index)
+	first := lane &^ (n - 1)
+	p.bind(e, first, p.read(e.DType, n, p.address(e.Slot, p.position(e.Index, first)))...)
+}
+
+// store writes the values of every lane to x in a slot.
+func (p *point) store(slot int, x *plan.Index, values []ptx.Reg) {
+	if !x.Uses.Has(p.along) {
+		values = values[:1]
+	}
+	for lane, n := 0, p.run(x); lane < len(values); lane += n {
+		p.write(p.plan.Slots[slot].DType, p.address(slot, p.position(x, lane)), values[lane:lane+n])
+	}
+}
+
+// evaluate computes the values of the stores that are, or are not, for a whole
+// row. Since they may overwrite what the kernel reads, it leaves writing them to
+// the function that it returns.
+func (p *point) evaluate(perRow bool) (write func()) {
+	values := make([][]ptx.Reg, len(p.plan.Stores))
+	for i, s := range p.plan.Stores {
+		if s.PerRow == perRow {
+			values[i] = p.all(s.Value)
+		}
+	}
+	return func() {
+		for i, s := range p.plan.Stores {
+			if s.PerRow == perRow {
+				p.store(s.Slot, s.At, values[i])
+			}
+		}
+	}
+}
+
+// read loads n neighbouring elements as values of their class.
+func (k *kernel) read(dtype ir.DType, n int, a ptx.Addr) (values []ptx.Reg) {
+	t := memoryTypes[dtype]
+	if dtype.Class() == ir.F32 {
+		return k.LoadFloats(t, n, a)
+	}
+	step := min(n, maxAccess/t.Size())
+	for i := 0; i < n; i += step {
+		for _, r := range k.LoadVector(t, step, a.Plus(i*t.Size())) {
+			if r = r.As(ptx.S32); dtype == ir.Bool {
+				r = r.Ne(0)
+			}
+			values = append(values, r)
+		}
+	}
+	return values
+}
+
+// write is the inverse of read.
+func (k *kernel) write(dtype ir.DType, a ptx.Addr, values []ptx.Reg) {
+	t := memoryTypes[dtype]
+	if dtype.Class() == ir.F32 {
+		k.StoreFloats(t, a, values...)
+		return
+	}
+	for run := range slices.Chunk(values, maxAccess/t.Size()) {
+		words := make([]ptx.Reg, len(run))
+		for i, r := range run {
+			words[i] = r.To(ptx.S32)
+		}
+		k.StoreAs(t, a, words...)
+		a = a.Plus(maxAccess)
+	}
+}
+
+// runsAlong reports whether more of the loads among exprs that depend on both
+// variables are contiguous along v than along the other.
+func runsAlong(exprs []*plan.Expr, v, other plan.Var) bool {
+	votes := 0
+	for _, e := range exprs {
+		if e.Op != plan.OpLoad || !e.Uses.Has(v) || !e.Uses.Has(other) {
+			continue
+		}
+		if e.Index.Along(other).Stride == 1 {
+			votes--
+		} else if e.Index.Along(v).Stride == 1 {
+			votes++
+		}
+	}
+	return votes > 0
+}

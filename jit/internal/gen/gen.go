@@ -1,0 +1,39 @@
+// Package gen writes the GPU code of a plan's kernels, one family to a file.
+// Every family evaluates the plan's expressions through a point, so whatever
+// fuses into one fuses into all.
+package gen
+
+import (
+	"fmt"
+
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// Generate returns the launches that, in order, compute k on target t. Their
+// slots count through k.Buffers. The result depends on k.Key and t alone.
+func Generate(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
+	var family func(*plan.Kernel, ptx.Target) (*tile.Launch, error)
+	switch {
+	case k.Attention != nil:
+		return attention(k, t)
+	case k.Kind == plan.MatMul:
+		family = product
+	case k.Kind == plan.Scatter:
+		family = scatter
+	case len(k.Reductions) > 0:
+		family = reduce
+	default:
+		family = pointwise
+	}
+	launch, err := family(k, t)
+	if err != nil {
+		return nil, err
+	}
+	return []*tile.Launch{launch}, nil
+}
+
+func attention(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
+	return nil, fmt.Errorf("gen: no attention for %v on %s", k.Kind, t.Name)
+}

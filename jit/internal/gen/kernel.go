@@ -1,0 +1,136 @@
+package gen
+
+import (
+	"strings"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// A kernel is a plan's kernel while its code is being written.
+type kernel struct {
+	*tile.Kernel
+	plan *plan.Kernel
+
+	index  ptx.Type  // U32, or U64 if some position may pass 2^31
+	slots  []ptx.Reg // addresses, declared at their first use
+	fault  ptx.Reg
+	steady map[steadyKey]int
+}
+
+func newKernel(family string, pk *plan.Kernel, t ptx.Target) *kernel {
+	// Profilers show the name, so it tells a little of what was fused.
+	ops := strings.FieldsFunc(pk.Ops, func(r rune) bool { return r == ' ' || r == '-' })
+	name := []string{family}
+	for _, op := range ops {
+		if op != "cast" && op != family && len(name) < 5 {
+			name = append(name, op)
+		}
+	}
+	k := &kernel{
+		Kernel: tile.NewKernel(strings.Join(name, "_"), t), plan: pk,
+		index: ptx.U32, slots: make([]ptx.Reg, len(pk.Slots)), steady: map[steadyKey]int{},
+	}
+	if largestIndex(pk) >= 1<<31-1<<24 { // with room for the threads past the end
+		k.index = ptx.U64
+	}
+	if pk.Copies > 1 {
+		k.chooseCopy()
+	}
+	return k
+}
+
+func largestIndex(pk *plan.Kernel) int {
+	largest := pk.Batch * pk.Rows * pk.Cols
+	if s := pk.Scatter; s != nil {
+		largest *= max(s.Depth, s.Extent)
+	}
+	for _, p := range pk.Products {
+		largest = max(largest, pk.Batch*max(pk.Rows, pk.Cols)*p.Depth)
+	}
+	var visit func(*plan.Index)
+	visit = func(x *plan.Index) {
+		largest = max(largest, x.Max)
+		for _, t := range x.Terms {
+			if t.Of != nil {
+				visit(t.Of)
+			}
+		}
+	}
+	for _, e := range pk.Exprs {
+		if e.Index != nil {
+			visit(e.Index)
+		}
+	}
+	return largest
+}
+
+// chooseCopy takes the addresses of the copy that the grid's second axis names,
+// by a binary search that all of a block's threads follow together.
+func (k *kernel) chooseCopy() {
+	for slot := range k.slots {
+		k.slots[slot] = k.Var(ptx.U64, 0)
+	}
+	var search func(first, end int)
+	search = func(first, end int) {
+		if mid := (first + end) / 2; mid > first {
+			k.IfElse(k.Block(1).Lt(mid), func() { search(first, mid) }, func() { search(mid, end) })
+			return
+		}
+		for slot, address := range k.slots {
+			address.Set(k.Buffer(first*len(k.slots) + slot))
+		}
+	}
+	search(0, k.plan.Copies)
+}
+
+// slot returns the address of a slot's array.
+func (k *kernel) slot(i int) ptx.Reg {
+	if !k.slots[i].Valid() {
+		k.slots[i] = k.Buffer(i)
+	}
+	return k.slots[i]
+}
+
+// extent returns n as an argument of the index type.
+func (k *kernel) extent(n int) ptx.Reg {
+	if k.index == ptx.U64 {
+		return k.Long(n).As(k.index)
+	}
+	return k.Int(n).As(k.index)
+}
+
+// vector returns how many neighbouring points a thread takes at once: enough for
+// 16-byte accesses to the narrowest float array, if that divides the extent.
+func (k *kernel) vector(extent int) int {
+	n := 4
+	for _, s := range k.plan.Slots {
+		if s.DType.Bytes() < 4 {
+			n = 8
+		}
+	}
+	return min(n, extent&-extent)
+}
+
+var memoryTypes = [...]ptx.Type{
+	ir.F32: ptx.F32, ir.BF16: ptx.BF16, ir.F16: ptx.F16,
+	ir.I32: ptx.S32, ir.I8: ptx.S8, ir.U8: ptx.U8, ir.Bool: ptx.U8,
+}
+
+const (
+	warpSize     = 32
+	blockThreads = 256 // unless a kernel has a reason for another number
+)
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+// powerOfTwo returns the least one that is n or more.
+func powerOfTwo(n int) int {
+	p := 1
+	for p < n {
+		p *= 2
+	}
+	return p
+}

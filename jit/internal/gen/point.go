@@ -1,0 +1,173 @@
+package gen
+
+import (
+	"maps"
+	"math/bits"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// A point evaluates expressions at a few neighbouring places of a kernel's loop
+// nest, its lanes. It emits each value once, shares it between the lanes in which
+// it cannot differ, and makes every access as wide as the indices allow. It
+// never branches, so it may run inside When.
+type point struct {
+	*kernel
+	vars  [plan.NumVars]ptx.Reg // of lane 0
+	along plan.Var              // lane i is i further along this variable,
+	lanes int                   // which in lane 0 is a multiple of this power of two
+
+	values map[laneOf[plan.Expr]]ptx.Reg
+	digits map[laneOf[plan.Digit]]ptx.Reg
+}
+
+type laneOf[T any] struct {
+	of   *T
+	lane int
+}
+
+func (k *kernel) point(along plan.Var, lanes int) *point {
+	return &point{
+		kernel: k, along: along, lanes: lanes,
+		values: map[laneOf[plan.Expr]]ptx.Reg{}, digits: map[laneOf[plan.Digit]]ptx.Reg{},
+	}
+}
+
+// at sets a variable that no value so far depends on.
+func (p *point) at(v plan.Var, r ptx.Reg) *point {
+	p.vars[v] = r.To(p.index)
+	return p
+}
+
+// fork returns a point that knows what p knows, and keeps to itself what it
+// learns: for the inside of a loop or a guard.
+func (p *point) fork() *point {
+	q := *p
+	q.values, q.digits = maps.Clone(p.values), maps.Clone(p.digits)
+	return &q
+}
+
+// hoist evaluates all that does not depend on the variables in inner and is
+// known after the given number of passes.
+func (p *point) hoist(inner plan.Vars, pass int) {
+	for _, e := range p.plan.Exprs {
+		if e.Uses&inner == 0 && e.Pass <= pass {
+			p.all(e)
+		}
+	}
+}
+
+// all returns e in every lane.
+func (p *point) all(e *plan.Expr) []ptx.Reg {
+	values := make([]ptx.Reg, p.lanes)
+	for lane := range values {
+		values[lane] = p.value(e, lane)
+	}
+	return values
+}
+
+// bind gives e its values, from a lane on.
+func (p *point) bind(e *plan.Expr, first int, values ...ptx.Reg) {
+	for i, v := range values {
+		p.values[laneOf[plan.Expr]{e, first + i}] = v
+	}
+}
+
+type steadyKey struct {
+	e *plan.Expr
+	v plan.Var
+}
+
+// sharedBy returns how many neighbouring lanes have one value of e.
+func (p *point) sharedBy(e *plan.Expr) int {
+	key := steadyKey{e, p.along}
+	n, ok := p.steady[key]
+	if !ok {
+		n = e.Steady(p.along)
+		p.steady[key] = n
+	}
+	n |= p.lanes
+	return n & -n
+}
+
+// value returns e in one lane, as F32, S32 or Pred.
+func (p *point) value(e *plan.Expr, lane int) ptx.Reg {
+	shared := p.sharedBy(e)
+	key := laneOf[plan.Expr]{e, lane &^ (shared - 1)}
+	if r, ok := p.values[key]; ok {
+		return r
+	}
+	switch lane = key.lane; {
+	case e.Op == plan.OpLoad:
+		p.load(e, lane)
+	case e.Op == plan.OpIndex:
+		p.bind(e, lane, p.position(e.Index, lane).To(ptx.S32))
+	case e.Op == plan.OpBranch && p.sharedBy(e.In[0]) == p.lanes:
+		p.branch(e)
+	case e.Op == ir.OpCast && e.DType.Bytes() == 2 && e.In[0].DType.Class() == ir.F32 && shared < p.lanes && shared == 1:
+		// Rounding a pair takes one instruction, which a store of the pair shares.
+		t, even := memoryTypes[e.DType], lane&^1
+		p.bind(e, even, p.Unpack(t, p.Pack(t, p.value(e.In[0], even), p.value(e.In[0], even+1))...)...)
+	default:
+		in := make([]ptx.Reg, len(e.In))
+		for i, x := range e.In {
+			in[i] = p.value(x, lane)
+		}
+		p.bind(e, lane, p.scalar(e, in))
+	}
+	return p.values[key]
+}
+
+// branch makes the loads of the side that is not chosen touch no memory.
+func (p *point) branch(e *plan.Expr) {
+	condition := p.value(e.In[0], 0)
+	var yes, no []ptx.Reg
+	p.When(condition, func() { yes = p.fork().all(e.In[1]) })
+	p.When(condition.Not(), func() { no = p.fork().all(e.In[2]) })
+	for lane := range yes {
+		p.bind(e, lane, condition.Select(yes[lane], no[lane]))
+	}
+}
+
+// position returns x in one lane.
+func (p *point) position(x *plan.Index, lane int) ptx.Reg {
+	sum := p.Const(p.index, x.Const)
+	for _, t := range x.Terms {
+		sum = p.digit(t.Digit, lane).MulAdd(t.Coef, sum)
+	}
+	return sum
+}
+
+func (p *point) digit(d *plan.Digit, lane int) ptx.Reg {
+	if !d.Uses().Has(p.along) {
+		lane = 0
+	}
+	key := laneOf[plan.Digit]{d, lane}
+	r, ok := p.digits[key]
+	switch {
+	case ok:
+		return r
+	case d.Of != nil:
+		r = p.position(d.Of, lane)
+	case d.Value != nil:
+		r = p.value(d.Value, lane).As(ptx.U32).To(p.index)
+	case lane > 0:
+		r = p.vars[d.Var].Add(lane)
+	default:
+		r = p.vars[d.Var]
+	}
+	if d.Div&(d.Div-1) != 0 {
+		r = r.Div(d.Div)
+	} else if d.Div > 1 {
+		r = r.Shr(bits.TrailingZeros(uint(d.Div)))
+	}
+	if d.Mod&(d.Mod-1) != 0 {
+		r = r.Rem(d.Mod)
+	} else if d.Mod > 0 {
+		r = r.And(d.Mod - 1)
+	}
+	p.digits[key] = r
+	return r
+}

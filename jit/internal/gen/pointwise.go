@@ -1,0 +1,82 @@
+package gen
+
+import (
+	"fmt"
+
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// bytesInFlight is how much each thread must be loading at once for a full
+// multiprocessor to keep up with the fastest memory.
+const bytesInFlight = 32
+
+// pointwise emits a kernel without reductions. A thread takes a few vectors of
+// points, a block's width apart.
+func pointwise(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
+	k := newKernel("map", pk, t)
+	k.Threads = blockThreads
+	lanes := k.vector(pk.Cols)
+	vectors := k.unroll(lanes)
+	k.Why = fmt.Sprintf("%d vectors of %d elements for each thread", vectors, lanes)
+
+	span := vectors * blockThreads * lanes
+	first := k.Block(0).To(k.index).MulAdd(span, k.Thread().Mul(lanes).To(k.index))
+	outer := k.point(plan.Col, lanes)
+	outer.hoist(1<<plan.Col, 0)
+	outer.vectors(first, k.extent(pk.Cols), vectors, blockThreads*lanes).store()
+	return k.Finish(ceilDiv(pk.Cols, span), pk.Copies)
+}
+
+// unroll returns how many vectors a thread should load before it uses the first.
+func (k *kernel) unroll(lanes int) int {
+	const (
+		most      = 4
+		smallCode = 64 // more arithmetic than this hides the wait by itself
+	)
+	bytes := 0
+	for _, e := range k.plan.Exprs {
+		if e.Op == plan.OpLoad && e.Uses.Has(plan.Col) {
+			bytes += lanes * e.DType.Bytes()
+		}
+	}
+	if bytes == 0 || len(k.plan.Exprs) > smallCode {
+		return 1
+	}
+	return min(ceilDiv(bytesInFlight, bytes), most)
+}
+
+// A guarded point exists only where inside holds.
+type guarded struct {
+	*point
+	inside ptx.Reg
+}
+
+// A strip is the points of one thread that differ in Col alone.
+type strip []guarded
+
+// vectors returns n points, from the column first on. If end is a register,
+// those from there on are masked.
+func (p *point) vectors(first, end ptx.Reg, n, step int) (s strip) {
+	for i := range n {
+		g := guarded{point: p.fork().at(plan.Col, first.Add(i*step))}
+		if end.Valid() {
+			g.inside = g.vars[plan.Col].Lt(end)
+		}
+		s = append(s, g)
+	}
+	return s
+}
+
+// store does the stores of every point. All loads come first, so that they are
+// in flight together even if the kernel writes in place.
+func (s strip) store() {
+	writes := make([]func(), len(s))
+	for i, p := range s {
+		p.When(p.inside, func() { writes[i] = p.evaluate(false) })
+	}
+	for i, p := range s {
+		p.When(p.inside, writes[i])
+	}
+}

@@ -1,0 +1,203 @@
+package gen
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// A multiplier emits a kernel that sums matrix products, a tile for each item
+// of work, and hands each sum to the fused epilogue.
+type multiplier struct {
+	*kernel
+	productShape
+	tiling
+	elem ptx.Type
+
+	// down and across are the plan's variables for a tile's rows and columns. They
+	// are swapped for a product of few rows, as matrix units are tall.
+	down, across plan.Var
+	rows, cols   ptx.Reg
+}
+
+func product(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
+	m := &multiplier{kernel: newKernel("matmul", pk, t), down: plan.Row, across: plan.Col}
+	m.elem = memoryTypes[pk.Products[0].A.DType]
+	m.productShape = productShape{batch: pk.Batch, m: pk.Rows, n: pk.Cols}
+	const few = 32
+	if m.m <= few && m.m < m.n {
+		m.m, m.n, m.down, m.across = m.n, m.m, m.across, m.down
+	}
+	for _, p := range pk.Products {
+		m.depths = append(m.depths, p.Depth)
+		m.byHand = m.byHand || !copiesInBulk(p.A, pk.Rows, p.Depth) || !copiesInBulk(p.B, pk.Cols, p.Depth)
+	}
+	m.tiling, m.Why = chooseTiling(m.productShape, m.elem, t)
+	m.Resident = m.resident
+	m.rows, m.cols = m.Int(m.m), m.Int(m.n)
+
+	loop := m.NewProduct(m.Tiling)
+	terms, finish := m.terms(), m.epilogue()
+	down, across := ceilDiv(m.m, m.M), ceilDiv(m.n, m.N)
+	items := m.batch * down * across * m.splits
+	if items >= 1<<31 {
+		return nil, fmt.Errorf("gen: a product of %d tiles is more than a grid holds", items)
+	}
+	locate, join := m.locator(down, across), m.joiner(items/m.splits)
+	work := func(item ptx.Reg) {
+		at := locate(item)
+		loop.Tile(at.row, at.col, terms(at), func(sum *tile.Frag) {
+			join(at, sum, func() { finish(at, sum) })
+		})
+	}
+	if m.Unit != ptx.WGMMA {
+		m.Run(func() { work(m.Block(0)) })
+		return m.Finish(items)
+	}
+	// Blocks stay, so that the producer fetches the next tile during an epilogue.
+	count := m.Int(items)
+	m.Run(func() { m.For(m.Block(0), count, m.Blocks(0), work) })
+	return m.Finish(min(items, t.SMs*m.resident))
+}
+
+// A workItem is one range of the depth of one tile.
+type workItem struct {
+	tile, split     ptx.Reg
+	batch, row, col ptx.Reg
+}
+
+// locator returns the function that finds an item. Tiles are numbered down
+// bands of rows, so that the blocks that run together cover a near square and
+// find each other's operands in the cache.
+func (m *multiplier) locator(tilesDown, tilesAcross int) func(item ptx.Reg) workItem {
+	const bandRows = 2048
+	unsigned := func(n int) ptx.Reg { return m.Int(n).As(ptx.U32) }
+	down, across, band := unsigned(tilesDown), unsigned(tilesAcross), bandRows/m.M
+	return func(item ptx.Reg) (at workItem) {
+		at.tile = item.As(ptx.U32)
+		if m.splits > 1 {
+			at.tile, at.split = at.tile.Div(m.splitCount()), at.tile.Rem(m.splitCount()).As(ptx.S32)
+		}
+		n := at.tile
+		if m.batch > 1 {
+			at.batch, n = n.Div(down.Mul(across)).As(ptx.S32), n.Rem(down.Mul(across))
+		}
+		first, n := n.Div(across.Mul(band)).Mul(band), n.Rem(across.Mul(band))
+		height := down.Sub(first).Min(band)
+		at.row, at.col = first.Add(n.Rem(height)).Mul(m.M).As(ptx.S32), n.Div(height).Mul(m.N).As(ptx.S32)
+		return at
+	}
+}
+
+func (m *multiplier) splitCount() ptx.Reg { return m.Int(m.splits).As(ptx.U32) }
+
+// pointAt returns a point in an item's batch.
+func (m *multiplier) pointAt(at workItem, along plan.Var, lanes int) *point {
+	p := m.point(along, lanes)
+	if at.batch.Valid() {
+		p.at(plan.Batch, at.batch)
+	}
+	return p
+}
+
+// terms declares the operands, and returns the function that gives an item's
+// share of each product.
+func (m *multiplier) terms() func(workItem) []tile.Term {
+	var makers []func(workItem) tile.Term
+	for _, p := range m.plan.Products {
+		if m.down == plan.Col {
+			p.A, p.B = p.B, p.A
+		}
+		a, b := m.operand(p.A, m.down, m.m, p.Depth), m.operand(p.B, m.across, m.n, p.Depth)
+		depth := m.K
+		if len(makers) > 0 { // such as LoRA's, which is not worth a whole stage
+			depth = min(max(powerOfTwo(p.Depth), 16), m.K)
+		}
+		steps := m.Int(ceilDiv(p.Depth, depth))
+		makers = append(makers, func(at workItem) tile.Term {
+			t := tile.Term{A: a(at), B: b(at), K: depth, From: m.Const(ptx.S32, 0), To: steps}
+			if m.splits > 1 {
+				each := m.Int(ceilDiv(ceilDiv(p.Depth, depth), m.splits))
+				t.From = at.split.Mul(each).Min(steps)
+				t.To = t.From.Add(each).Min(steps)
+			}
+			return t
+		})
+	}
+	return func(at workItem) (terms []tile.Term) {
+		for _, makeTerm := range makers {
+			terms = append(terms, makeTerm(at))
+		}
+		return terms
+	}
+}
+
+// maxBatchAxes is what a tensor map has beside rows and columns.
+const maxBatchAxes = 3
+
+// copiesInBulk reports whether o can reach shared memory without passing
+// through registers.
+func copiesInBulk(o plan.Operand, extent, depth int) bool {
+	x := o.Matrix
+	if x == nil || len(x.Start.Terms) > maxBatchAxes {
+		return false
+	}
+	sizes := x.Start.Const | x.Stride | depth
+	if x.DepthStride != 1 {
+		sizes = x.Start.Const | x.DepthStride | extent
+	}
+	for _, t := range x.Start.Terms {
+		sizes |= t.Coef
+	}
+	return sizes*o.DType.Bytes()%maxAccess == 0
+}
+
+// operand declares o as a matrix of extent×depth, and returns the function that
+// finds it in an item's batch.
+func (m *multiplier) operand(o plan.Operand, outer plan.Var, extent, depth int) func(workItem) tile.Matrix {
+	x := o.Matrix
+	if x == nil || len(x.Start.Terms) > maxBatchAxes {
+		return m.computed(o.Value, outer, extent, depth)
+	}
+	var batch []tile.Axis
+	for _, t := range x.Start.Terms {
+		batch = append(batch, tile.Axis{Size: t.Max() + 1, Stride: t.Coef})
+	}
+	matrix := m.Matrix(tile.Place{Slot: x.Slot, Offset: x.Start.Const * m.elem.Size()}, m.elem,
+		tile.Axis{Size: extent, Stride: x.Stride}, tile.Axis{Size: depth, Stride: x.DepthStride}, batch...)
+	return func(at workItem) tile.Matrix {
+		var index []ptx.Reg
+		for _, t := range x.Start.Terms {
+			index = append(index, m.pointAt(at, plan.Depth, 1).digit(t.Digit, 0).To(ptx.S32))
+		}
+		return matrix.Batch(index...)
+	}
+}
+
+// computed is operand for an expression, which threads evaluate on its way to
+// shared memory, in vectors along the axis on which its loads run.
+func (m *multiplier) computed(e *plan.Expr, outer plan.Var, extent, depth int) func(workItem) tile.Matrix {
+	slow, fast, sizes := outer, plan.Depth, []int{extent, depth}
+	transposed := runsAlong(plan.Reachable(e), outer, plan.Depth)
+	if transposed {
+		slow, fast = fast, slow
+		slices.Reverse(sizes)
+	}
+	lanes := min(maxAccess/m.elem.Size(), sizes[1]&-sizes[1])
+	if m.Unit == ptx.FMA {
+		lanes = min(lanes, 4) // its tiles hold fp32
+	}
+	matrix := m.Computed(m.elem, m.Int(sizes[0]), m.Int(sizes[1]), lanes, nil)
+	return func(at workItem) tile.Matrix {
+		x := matrix.With(func(row, col ptx.Reg) []ptx.Reg {
+			return m.pointAt(at, fast, lanes).at(slow, row).at(fast, col).all(e)
+		})
+		if transposed {
+			return x.T()
+		}
+		return x
+	}
+}

@@ -1,0 +1,48 @@
+package gen
+
+import (
+	"fmt"
+
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// scatter gives every element of the destination one owner, which goes through
+// the indices in order and takes its own. That needs no atomics, and so repeats
+// bit for bit. To fill the card, the targets are dealt out to several owners by
+// their low bits.
+func scatter(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
+	k, s := newKernel("scatter", pk, t), pk.Scatter
+	k.Threads = blockThreads
+	lanes := k.vector(pk.Cols)
+	lanes = k.point(plan.Col, lanes).sharedBy(s.Target)
+	across := pk.Cols / lanes
+	owners := powerOfTwo(min(ceilDiv(t.SMs*t.ThreadsPerSM, pk.Rows*across), s.Extent, s.Depth))
+	k.Why = fmt.Sprintf("%d owners of each column scan the indices in order", owners)
+
+	thread := k.Block(0).To(k.index).MulAdd(blockThreads, k.Thread().To(k.index))
+	line, ownerCount := thread.Div(across), k.extent(owners)
+	row, owner := line.Div(ownerCount), line.Rem(ownerCount)
+	col := thread.Rem(across).Mul(lanes)
+	k.If(row.Lt(k.extent(pk.Rows)), func() {
+		outer := k.point(plan.Col, lanes).at(plan.Row, row).at(plan.Col, col)
+		outer.hoist(1<<plan.Depth, 0)
+		first := row.Mul(k.extent(s.Extent))
+		k.For(0, k.extent(s.Depth), 1, func(depth ptx.Reg) {
+			p := outer.fork().at(plan.Depth, depth)
+			target := p.value(s.Target, 0).As(ptx.U32).To(k.index)
+			k.If(target.And(ownerCount.Sub(1)).Eq(owner), func() {
+				dtype, at := pk.Slots[s.Slot].DType, k.address(s.Slot, first.Add(target).MulAdd(pk.Cols, col))
+				values := p.all(s.Value)
+				if s.Add {
+					for lane, old := range k.read(dtype, lanes, at) {
+						values[lane] = old.Add(values[lane])
+					}
+				}
+				k.write(dtype, at, values)
+			})
+		})
+	})
+	return k.Finish(ceilDiv(pk.Rows*owners*across, blockThreads))
+}

@@ -1,0 +1,131 @@
+package gen
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// A productShape is what the choice of a tiling depends on.
+type productShape struct {
+	batch, m, n int
+	depths      []int
+	byHand      bool // some operand passes through registers
+}
+
+// A tiling is a tile.Tiling with its place on the card.
+type tiling struct {
+	tile.Tiling
+	resident int // blocks on a multiprocessor
+	splits   int // items that share the depth of a tile
+}
+
+type tileSize struct{ m, n, k, warpsM, warpsN, resident int }
+
+// units has, for each matrix unit, the tiles worth trying and what one
+// multiprocessor of a typical card does in a cycle. Only the ratios matter.
+var units = [...]struct {
+	sizes      []tileSize
+	stages     int // the most that help
+	sums, feed float64
+}{
+	ptx.FMA: {
+		[]tileSize{{128, 128, 16, 4, 2, 2}, {64, 64, 16, 2, 2, 4}, {128, 16, 16, 4, 1, 4}},
+		3, 128, 16,
+	},
+	ptx.M8N8K4: {
+		[]tileSize{{128, 128, 32, 2, 2, 2}, {64, 64, 32, 2, 2, 4}, {64, 16, 64, 4, 1, 4}},
+		2, 512, 24,
+	},
+	ptx.M16N8K8: {
+		[]tileSize{{128, 128, 32, 2, 2, 2}, {64, 64, 32, 2, 2, 4}, {64, 16, 64, 4, 1, 3}},
+		2, 512, 24,
+	},
+	ptx.M16N8K16: {
+		[]tileSize{{128, 128, 32, 2, 2, 2}, {128, 64, 32, 2, 2, 2}, {64, 64, 32, 2, 2, 3}, {64, 16, 64, 4, 1, 2}},
+		4, 1024, 32,
+	},
+	ptx.WGMMA: {
+		[]tileSize{
+			{128, 256, 64, 8, 1, 1}, {128, 192, 64, 8, 1, 1}, {128, 128, 64, 8, 1, 1}, {128, 64, 64, 8, 1, 1},
+			{64, 128, 64, 4, 1, 1}, {64, 64, 64, 4, 1, 1}, {64, 32, 128, 4, 1, 1}, {64, 16, 128, 4, 1, 1},
+		},
+		8, 2048, 56,
+	},
+}
+
+// chooseTiling returns the tiling with the fewest estimated cycles, and why.
+func chooseTiling(s productShape, elem ptx.Type, t ptx.Target) (best tiling, why string) {
+	unit := t.UnitFor(elem)
+	least := math.Inf(1)
+	for _, size := range units[unit].sizes {
+		c, ok := fit(size, unit, elem, s.byHand, t)
+		if !ok {
+			continue
+		}
+		const mostSplits = 32
+		for c.splits = 1; c.splits <= min(mostSplits, ceilDiv(s.depths[0], c.K)); c.splits++ {
+			if cycles := c.cycles(s, t); cycles < least {
+				best, least = c, cycles
+			}
+		}
+	}
+	why = best.String()
+	if best.splits > 1 {
+		why += fmt.Sprintf(", depth split %d ways to fill %d multiprocessors", best.splits, t.SMs)
+	}
+	if unit != t.Unit {
+		why += fmt.Sprintf("; %s does not multiply %s exactly", t.Unit, elem)
+	}
+	if s.byHand {
+		why += "; an operand is computed or not aligned to 16 bytes, and passes through registers"
+	}
+	return best, why
+}
+
+// fit gives a tile as many stages as the target's shared memory holds.
+func fit(size tileSize, unit ptx.Unit, elem ptx.Type, byHand bool, t ptx.Target) (tiling, bool) {
+	c := tiling{resident: size.resident, Tiling: tile.Tiling{
+		Unit: unit, Elem: elem, M: size.m, N: size.n, K: size.k,
+		WarpsM: size.warpsM, WarpsN: size.warpsN, Stages: units[unit].stages,
+	}}
+	if byHand && unit == ptx.WGMMA && c.N > 128 {
+		return c, false // the producer needs the registers
+	}
+	if byHand && unit != ptx.WGMMA || !t.Has(ptx.CopyAsync, 0) {
+		c.Stages = 2
+	}
+	const system, staging = 1 << 10, 32 << 10
+	room := func() int { return min(t.SharedPerBlock, t.SharedPerSM/c.resident-system) }
+	for c.Stages > 2 && (c.SharedBytes() > room() || unit == ptx.WGMMA && c.SharedBytes()+staging > room()) {
+		c.Stages--
+	}
+	for c.resident > 1 && c.SharedBytes() > room() {
+		c.resident--
+	}
+	return c, c.SharedBytes() <= room()
+}
+
+// cycles estimates the time of the multiprocessor with the most items.
+func (c tiling) cycles(s productShape, t ptx.Target) float64 {
+	const (
+		exposed   = 0.25 // of the shorter of copying and multiplying, which the longer does not hide
+		itemStart = 1000 // cycles to fill the pipeline and drain it
+		joinStart = 2000 // cycles of two fences and a counter,
+		joinEach  = 300  // and of each partial sum's round trip
+	)
+	u := units[c.Unit]
+	depth := 0
+	for _, d := range s.depths {
+		depth += ceilDiv(ceilDiv(d, c.K), c.splits) * min(c.K, powerOfTwo(d))
+	}
+	multiply, load := float64(c.M*c.N*depth)/u.sums, float64((c.M+c.N)*depth*c.Elem.Size())/u.feed
+	item := max(multiply, load) + exposed*min(multiply, load) + itemStart/float64(c.resident) + float64(c.M*c.N*c.Elem.Size())/u.feed
+	if c.splits > 1 {
+		item += joinStart + float64(c.splits*joinEach) + float64((c.splits+1)*c.M*c.N*4)/u.feed
+	}
+	items := s.batch * ceilDiv(s.m, c.M) * ceilDiv(s.n, c.N) * c.splits
+	return item * float64(ceilDiv(items, t.SMs))
+}
