@@ -20,8 +20,10 @@ func (r *run) filter(name string, v any, a arguments) any {
 	case "indent":
 		return r.onString(indent, v, a)
 	case "e", "escape":
-		return r.onString(recase(html.EscapeString), v, a)
-	case "string", "safe":
+		return r.escape(v)
+	case "safe":
+		return markup(r.str(v))
+	case "string":
 		return r.str(v)
 	case "format":
 		return r.percent(r.str(v), a.positional)
@@ -184,6 +186,15 @@ func (r *run) onString(method stringMethod, v any, a arguments) any {
 	s := r.str(v)
 	r.spend(len(s))
 	return method(r, s, a)
+}
+
+func (r *run) escape(v any) markup {
+	if safe, ok := v.(markup); ok {
+		return safe
+	}
+	s := r.str(v)
+	r.spend(6 * len(s))
+	return markup(html.EscapeString(s))
 }
 
 func (r *run) toFloat(v any) (float64, bool) {

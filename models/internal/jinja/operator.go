@@ -14,6 +14,9 @@ func (r *run) operate(op string, a, b any) any {
 	if op == "~" {
 		op, a, b = "+", r.str(a), r.str(b)
 	}
+	if op == "+" && (is[markup](a) || is[markup](b)) {
+		return markup(r.str(r.operate("~", r.escape(a), r.escape(b))))
+	}
 	if op == "*" && is[int](a) {
 		a, b = b, a
 	}
@@ -130,9 +133,14 @@ func (r *run) equal(a, b any) bool {
 		y, ok := number(b)
 		return ok && x == y && r.order(a, b) == 0
 	case string:
+		if safe, ok := b.(markup); ok {
+			b = string(safe)
+		}
 		t, ok := b.(string)
 		r.spend(min(len(a), len(t)) / 8)
 		return ok && a == t
+	case markup:
+		return r.equal(b, string(a))
 	case undefined:
 		return is[undefined](b)
 	case []any:

@@ -33,7 +33,7 @@ func (r *run) test(name string, v any, a arguments) bool {
 		_, ok := number(v)
 		return ok || is[pyjson.BigInt](v)
 	case "string":
-		return is[string](v)
+		return is[string](v) || is[markup](v)
 	case "mapping":
 		return is[*dict](v)
 	case "callable":

@@ -10,6 +10,7 @@ import (
 type (
 	dict      = pyjson.Object
 	undefined string // the name that was missing
+	markup    string // from the safe filter: a string that is added to it gets escaped for HTML
 	tuple     []any
 	generator []any // what select and map return: true even when empty
 	namespace struct{ dict }
@@ -79,6 +80,8 @@ func describe(v any) string {
 		return "a float"
 	case string:
 		return "a string"
+	case markup:
+		return "a safe string"
 	case []any, tuple, generator:
 		return "a list"
 	case *dict:
@@ -100,6 +103,8 @@ func truth(v any) bool {
 	case float64:
 		return v != 0
 	case string:
+		return v != ""
+	case markup:
 		return v != ""
 	case []any:
 		return len(v) > 0
