@@ -11,9 +11,10 @@ import (
 // maxAccess is the widest load or store, in bytes.
 const maxAccess = 16
 
-// run returns how many lanes at a time are aligned neighbours in memory at x.
-func (p *point) run(x *plan.Index) int {
-	n, walk := p.lanes, x.Along(p.along)
+// run returns how many elements at a time are aligned neighbours in memory, when
+// each is shared by some lanes.
+func (p *point) run(x *plan.Index, shared int) int {
+	n, walk := p.lanes/shared, x.Every(shared, p.along)
 	for n > 1 && !walk.Vector(n) {
 		n /= 2
 	}
@@ -31,9 +32,12 @@ func (k *kernel) address(slot int, position ptx.Reg) ptx.Addr {
 
 // load reads e in a lane, and in those that the same access serves.
 func (p *point) load(e *plan.Expr, lane int) {
-	n := p.run(e.Index)
-	first := lane &^ (n - 1)
-	p.bind(e, first, p.read(e.DType, n, p.address(e.Slot, p.position(e.Index, first)))...)
+	shared := p.sharedBy(e)
+	n := p.run(e.Index, shared)
+	first := lane &^ (n*shared - 1)
+	for i, v := range p.read(e.DType, n, p.address(e.Slot, p.position(e.Index, first))) {
+		p.bind(e, first+i*shared, v)
+	}
 }
 
 // store writes the values of every lane to x in a slot.
@@ -41,7 +45,7 @@ func (p *point) store(slot int, x *plan.Index, values []ptx.Reg) {
 	if !x.Uses.Has(p.along) {
 		values = values[:1]
 	}
-	for lane, n := 0, p.run(x); lane < len(values); lane += n {
+	for lane, n := 0, p.run(x, 1); lane < len(values); lane += n {
 		p.write(p.plan.Slots[slot].DType, p.address(slot, p.position(x, lane)), values[lane:lane+n])
 	}
 }

@@ -3,7 +3,6 @@ package gen
 import (
 	"slices"
 
-	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
@@ -12,29 +11,22 @@ import (
 // epilogue returns the function that evaluates the kernel's stores on a tile of
 // sums.
 func (m *multiplier) epilogue() func(workItem, *tile.Frag) {
-	var sum *plan.Expr
-	readsTile := false
-	for _, s := range m.plan.Stores {
-		for _, e := range plan.Reachable(s.Value) {
-			readsTile = readsTile || e.Op == plan.OpLoad && e.Uses.Has(plan.Row) && e.Uses.Has(plan.Col)
-			if e.Op == plan.OpProduct {
-				sum = e
-			}
+	tilesRead := 0
+	for _, e := range m.afterProduct() {
+		if e.Op == plan.OpLoad && e.Uses.Has(plan.Row) && e.Uses.Has(plan.Col) {
+			tilesRead++
 		}
 	}
 	lanes := m.vector(m.n)
 	if m.across != plan.Col {
 		lanes = 1
 	}
-	pointOf := func(at workItem, row, col ptx.Reg, values []ptx.Reg) guarded {
-		row, col = row.Add(at.row), col.Add(at.col)
-		p := m.pointAt(at, m.across, len(values)).at(m.down, row).at(m.across, col)
-		p.bind(sum, 0, values...)
-		return guarded{p, row.Lt(m.rows).And(col.Lt(m.cols))}
+	if m.wholeRows {
+		return func(at workItem, f *tile.Frag) { m.reduceRows(at, f, lanes) }
 	}
 
 	only := m.plan.Stores[0]
-	if dtype := m.plan.Slots[only.Slot].DType; len(m.plan.Stores) == 1 && !readsTile && lanes == 8 && dtype.Bytes() == 2 {
+	if dtype := m.plan.Slots[only.Slot].DType; len(m.plan.Stores) == 1 && tilesRead == 0 && lanes == 8 && dtype.Bytes() == 2 {
 		// One 16-bit result is computed where the sums lie, and leaves as a whole tile.
 		out := m.Matrix(tile.Place{Slot: only.Slot}, memoryTypes[dtype],
 			tile.Axis{Size: m.m, Stride: m.n}, tile.Axis{Size: m.n, Stride: 1}, m.batchAxis()...)
@@ -43,7 +35,7 @@ func (m *multiplier) epilogue() func(workItem, *tile.Frag) {
 			result.V = make([][]ptx.Reg, len(f.V))
 			for i, row := range f.V {
 				for j := 0; j < len(row); j += 2 {
-					p := pointOf(at, f.Row.Add(f.RowAt[i]), f.Col.Add(f.ColAt[j]), row[j:j+2])
+					p := m.sumsAt(at, f.Row.Add(f.RowAt[i]), f.Col.Add(f.ColAt[j]), row[j:j+2])
 					m.When(p.inside, func() { result.V[i] = append(result.V[i], p.all(only.Value)...) })
 				}
 			}
@@ -55,11 +47,69 @@ func (m *multiplier) epilogue() func(workItem, *tile.Frag) {
 	}
 	return func(at workItem, f *tile.Frag) {
 		var points strip
-		f.Each(lanes, func(row, col ptx.Reg, values []ptx.Reg) { points = append(points, pointOf(at, row, col, values)) })
-		const together = 4 // vectors whose loads are in flight at once
-		for some := range slices.Chunk(points, together) {
+		f.Each(lanes, func(row, col ptx.Reg, values []ptx.Reg) { points = append(points, m.sumsAt(at, row, col, values)) })
+		inFlight := 4 // loads of a thread, for which the sums leave registers
+		if m.Unit == ptx.WGMMA {
+			inFlight = 8
+		}
+		for some := range slices.Chunk(points, max(inFlight/max(tilesRead, 1), 1)) {
 			some.store()
 		}
+	}
+}
+
+// afterProduct lists the expressions of the epilogue.
+func (k *kernel) afterProduct() []*plan.Expr {
+	var roots []*plan.Expr
+	for _, s := range k.plan.Stores {
+		roots = append(roots, s.Value)
+	}
+	return plan.Reachable(roots...)
+}
+
+// bindSums gives the product its values in every lane.
+func (p *point) bindSums(values []ptx.Reg) {
+	for _, e := range p.plan.Exprs {
+		if e.Op == plan.OpProduct {
+			p.bind(e, 0, values...)
+		}
+	}
+}
+
+// sumsAt returns the point of some neighbouring sums of an item's tile.
+func (m *multiplier) sumsAt(at workItem, row, col ptx.Reg, values []ptx.Reg) guarded {
+	row, col = row.Add(at.row), col.Add(at.col)
+	p := m.pointAt(at, m.across, len(values)).at(m.down, row).at(m.across, col)
+	p.bindSums(values)
+	return guarded{p, row.Lt(m.rows).And(col.Lt(m.cols))}
+}
+
+// reduceRows is the epilogue of a kernel with reductions. A row of the tile lies
+// in a few lanes of one warp.
+func (m *multiplier) reduceRows(at workItem, f *tile.Frag, lanes int) {
+	for lanes = min(lanes, 4); lanes > 1 && (len(f.ColAt) < lanes || f.ColAt[lanes-1] != lanes-1); {
+		lanes /= 2
+	}
+	for i, sums := range f.V {
+		var points strip
+		for j := 0; j < len(sums); j += lanes {
+			points = append(points, m.sumsAt(at, f.Row.Add(f.RowAt[i]), f.Col.Add(f.ColAt[j]), sums[j:j+lanes]))
+		}
+		for _, e := range slices.Concat(m.plan.Reductions...) {
+			total := m.Var(registerTypes[e.DType], m.neutral(e))
+			for _, p := range points {
+				m.When(p.inside, func() { total.Set(fold(e, total, foldAll(e, p.all(e.In[0])))) })
+			}
+			total = f.FoldRow(total, func(a, b ptx.Reg) ptx.Reg { return fold(e, a, b) })
+			for _, p := range points {
+				p.bind(e, 0, total)
+			}
+		}
+		first := points[0]
+		var writeRow func()
+		m.When(first.inside, func() { writeRow = first.evaluate(true) })
+		points.store()
+		m.When(first.inside.And(f.Col.Eq(0)), writeRow)
 	}
 }
 
@@ -68,48 +118,4 @@ func (m *multiplier) batchAxis() []tile.Axis {
 		return nil
 	}
 	return []tile.Axis{{Size: m.batch, Stride: m.m * m.n}}
-}
-
-// joiner returns the function that adds up a tile whose depth was split. Each
-// warp leaves its sums in the workspace, and the last to do so adds those of all
-// its peers, in order, and goes on. So no block waits, and the result does not
-// depend on which came last.
-func (m *multiplier) joiner(tiles int) func(at workItem, sum *tile.Frag, then func()) {
-	if m.splits == 1 {
-		return func(_ workItem, _ *tile.Frag, then func()) { then() }
-	}
-	const perAccess = maxAccess / 4
-	warps, tileBytes := m.Threads/warpSize, m.M*m.N*4
-	scratch, counters := m.Scratch(tiles*m.splits*tileBytes), m.Counters(tiles*warps)
-	return func(at workItem, sum *tile.Frag, then func()) {
-		splits := m.splitCount()
-		mine := scratch.Index(at.tile.Mul(splits), tileBytes).Index(m.Thread(), maxAccess)
-		values := slices.Concat(sum.V...)
-		each := func(split ptx.Reg, f func(ptx.Addr, []ptx.Reg)) {
-			base := mine.Index(split, tileBytes)
-			for i := 0; i < len(values); i += perAccess {
-				f(base.At(i*4*m.Threads).Coherent(), values[i:i+perAccess])
-			}
-		}
-		each(at.split, func(a ptx.Addr, v []ptx.Reg) { m.Store(a, v...) })
-		m.Do(ptx.Fence)
-		m.Do(ptx.SyncWarp)
-		counter := counters.Index(at.tile.MulAdd(warps, m.Thread().Shr(5)), 4)
-		arrived, last := m.Var(ptx.S32, 0), splits.Sub(1)
-		m.When(m.Lane().Eq(0), func() { arrived.Assign(ptx.AtomicInc, counter.At(0), last) })
-		m.If(m.Do(ptx.Shuffle, arrived, 0).Eq(last), func() {
-			m.Do(ptx.Fence)
-			for _, v := range values {
-				v.Set(0)
-			}
-			m.For(0, splits, 1, func(split ptx.Reg) {
-				each(split, func(a ptx.Addr, v []ptx.Reg) {
-					for i, part := range m.read(ir.F32, perAccess, a) {
-						v[i].Assign(ptx.Add, v[i], part)
-					}
-				})
-			})
-			then()
-		})
-	}
 }

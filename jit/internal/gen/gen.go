@@ -11,6 +11,9 @@ import (
 	"github.com/heddle-ml/heddle/ptx"
 )
 
+// WholeRow is the plan.Options.WholeRow of every target.
+const WholeRow = 128
+
 // Generate returns the launches that, in order, compute k on target t. Their
 // slots count through k.Buffers. The result depends on k.Key and t alone.
 func Generate(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
@@ -18,6 +21,8 @@ func Generate(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
 	switch {
 	case k.Attention != nil:
 		return attention(k, t)
+	case k.Kind == plan.MatMul && isMatVec(k):
+		family = matVec
 	case k.Kind == plan.MatMul:
 		family = product
 	case k.Kind == plan.Scatter:

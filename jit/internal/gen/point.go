@@ -149,6 +149,8 @@ func (p *point) digit(d *plan.Digit, lane int) ptx.Reg {
 	switch {
 	case ok:
 		return r
+	case d.Of == nil && d.Value == nil && d.Var == p.along && d.Mod != 0 && p.lanes%(d.Div*d.Mod) == 0:
+		return p.Const(p.index, lane/d.Div%d.Mod) // such as a code's place in its word
 	case d.Of != nil:
 		r = p.position(d.Of, lane)
 	case d.Value != nil:

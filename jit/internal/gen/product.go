@@ -28,7 +28,7 @@ func product(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	m.elem = memoryTypes[pk.Products[0].A.DType]
 	m.productShape = productShape{batch: pk.Batch, m: pk.Rows, n: pk.Cols}
 	const few = 32
-	if m.m <= few && m.m < m.n {
+	if m.wholeRows = len(pk.Reductions) > 0; m.m <= few && m.m < m.n && !m.wholeRows {
 		m.m, m.n, m.down, m.across = m.n, m.m, m.across, m.down
 	}
 	for _, p := range pk.Products {

@@ -1,6 +1,8 @@
 package gen
 
 import (
+	"slices"
+
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/ptx"
@@ -65,6 +67,9 @@ func (k *kernel) scalar(e *plan.Expr, in []ptx.Reg) ptx.Reg {
 	case ir.OpRandom:
 		return k.philox(in[0], in[1], in[2])
 	case plan.OpCheck:
+		if masked(e.In[0], e.Value) {
+			return in[0]
+		}
 		return k.check(in[0], int(e.Value))
 	}
 	k.Errorf("%v is needed before it is known", e)
@@ -119,6 +124,15 @@ func (k *kernel) philox(key, c0, c1 ptx.Reg) ptx.Reg {
 		c0, c1, key = high.Xor(key).Xor(c1), low, key.Add(ir.PhiloxKeyStep)
 	}
 	return c0.As(ptx.S32)
+}
+
+// masked reports whether e cannot be negative or reach limit, as a code that
+// indexes its table cannot.
+func masked(e *plan.Expr, limit float64) bool {
+	if e.Op == ir.OpAnd {
+		return slices.ContainsFunc(e.In, func(c *plan.Expr) bool { return c.Op == ir.OpConst && 0 <= c.Value && c.Value < limit })
+	}
+	return e.DType == ir.U8 && limit > 0xff
 }
 
 func (k *kernel) check(index ptx.Reg, limit int) ptx.Reg {

@@ -13,6 +13,7 @@ type productShape struct {
 	batch, m, n int
 	depths      []int
 	byHand      bool // some operand passes through registers
+	wholeRows   bool // the epilogue reduces rows, which must lie in one warp
 }
 
 // A tiling is a tile.Tiling with its place on the card.
@@ -61,6 +62,10 @@ func chooseTiling(s productShape, elem ptx.Type, t ptx.Target) (best tiling, why
 	unit := t.UnitFor(elem)
 	least := math.Inf(1)
 	for _, size := range units[unit].sizes {
+		if s.wholeRows {
+			size.n, size.warpsM, size.warpsN = max(powerOfTwo(s.n), 32), size.m/16, 1
+			size.resident = min(size.resident, 16/size.warpsM)
+		}
 		c, ok := fit(size, unit, elem, s.byHand, t)
 		if !ok {
 			continue

@@ -52,8 +52,10 @@ const (
 	maxSharedCost   = 256  // for a value that several nodes use
 	maxCost         = 1024 // for any
 	maxReads        = 32   // arrays that one stored node may read
-	// A product computes an operand itself if it uses each element this few times.
+	// A product computes an operand itself if it uses each element this few times,
 	maxOperandReuse = 16
+	// or, if the operand is packed, within the width of one tile.
+	maxPackedReuse = 128
 )
 
 // demand is how a node is used, directly or through views.
@@ -197,7 +199,11 @@ func opCost(n *node) int {
 // many times, through a copy that lives only until then.
 func (p *planner) prepareOperands(product *node) {
 	for i, x := range product.in {
-		if reuse(product, i) <= maxOperandReuse && !p.Unfused {
+		base := x
+		for base.isView() && !base.stored {
+			base = base.in[0]
+		}
+		if n := reuse(product, i); !p.Unfused && (n <= maxOperandReuse || n <= maxPackedReuse && !base.stored) {
 			continue
 		}
 		product.in[i] = p.viewOfCopy(x)

@@ -71,8 +71,8 @@ func emitKernel(g *group) *Kernel {
 
 // stores lowers the members that have a buffer, and returns their slots.
 func (l *lowering) stores(k *Kernel) (slots []int) {
-	l.row = l.variable(Row, k.Rows)
-	l.full = l.join([]*Index{l.variable(Batch, k.Batch), l.row, l.variable(Col, k.Cols)}, k.Batch, k.Rows, k.Cols)
+	l.row = l.add(l.variable(Row, k.Rows), l.variable(Batch, k.Batch), k.Rows)
+	l.full = l.add(l.variable(Col, k.Cols), l.row, k.Cols)
 	for _, n := range l.group.members {
 		if n.buffer < 0 {
 			continue

@@ -100,7 +100,7 @@ func (b *builder) expr(e Expr) *Expr {
 	}
 	if e.Op == ir.OpReduceSum || e.Op == ir.OpReduceMax {
 		// Even of a value that is the same in every row, the result is a row's own.
-		e.Uses, e.Pass = 1<<Row, e.Pass+1
+		e.Uses, e.Pass = e.Uses&^(1<<Col)|1<<Row, e.Pass+1
 	}
 	made := e
 	b.byKey[key] = &made

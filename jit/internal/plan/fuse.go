@@ -48,7 +48,7 @@ const (
 // reads from, which saves writing and reading a value, or that read what it
 // reads, which saves reading it twice.
 func (p *planner) fuse() {
-	f := fuser{readers: map[*node][]*node{}}
+	f := fuser{wholeRow: p.WholeRow, readers: map[*node][]*node{}}
 	overwrites := map[*node]*node{}
 	for _, u := range p.updates {
 		overwrites[u.value] = u.param
@@ -120,6 +120,7 @@ func newGroup(n *node) *group {
 }
 
 type fuser struct {
+	wholeRow int
 	readers  map[*node][]*node // the nodes so far that read each at the same point
 	searches int
 }
@@ -152,12 +153,18 @@ func (f *fuser) grow(n, overwritten *node) {
 		case a == b || other.alone:
 		case a.kind == MatMul && (i >= len(producers) || len(b.members) > 1):
 			// Tensor cores idle during an epilogue, so it takes only what it feeds.
+		case a.kind == MatMul && b.rows > 0 && !f.holdsRows(a.members[0], b.size/b.rows):
 		case a.rows > 0 && b.rows > 0 && i < len(producers) && !n.isReduction() && b.perRow(n):
 			// Two reductions that only meet in their results would lose parallelism.
 		default:
 			f.merge(a, b)
 		}
 	}
+}
+
+// holdsRows reports whether a product's epilogue can reduce rows of a length.
+func (f *fuser) holdsRows(product *node, cols int) bool {
+	return cols <= f.wholeRow && cols == product.shape[len(product.shape)-1]
 }
 
 // merge moves the members of b into a, if one kernel can compute both.
@@ -167,7 +174,7 @@ func (f *fuser) merge(a, b *group) {
 	fits := func(g *group) bool {
 		return g.size == both.size && g.rows == both.rows || g.rows == 0 && (g.size == both.size || g.size == both.rows)
 	}
-	if b.kind != Map || a.kind != Map && (a.kind != MatMul || b.rows > 0) || !fits(a) || !fits(b) || both.code > maxCode {
+	if b.kind != Map || a.kind != Map && a.kind != MatMul || !fits(a) || !fits(b) || both.code > maxCode {
 		return
 	}
 	arrays := map[*node]bool{}

@@ -119,6 +119,23 @@ func (w Walk) Vector(n int) bool { return w.Stride == 1 && w.Run%n == 0 && w.Ali
 // Along returns how x moves with v.
 func (x *Index) Along(v Var) Walk { return x.along(v, map[*Expr]int{}) }
 
+// Every is Along for steps of n, and has a Stride of 0 unless x moves only then,
+// as the position of a word of n packed codes does.
+func (x *Index) Every(n int, v Var) Walk {
+	coarse := Index{Const: x.Const}
+	for _, t := range x.Terms {
+		if d := *t.Digit; n > 1 && d.Uses().Has(v) {
+			if d.Of != nil || d.Value != nil || d.Div%n != 0 {
+				return Walk{Run: 1}
+			}
+			d.Div /= n
+			t.Digit = &d
+		}
+		coarse.Terms = append(coarse.Terms, t)
+	}
+	return coarse.Along(v)
+}
+
 func (x *Index) along(v Var, known map[*Expr]int) Walk {
 	w := Walk{Align: x.Const}
 	for _, t := range x.Terms {

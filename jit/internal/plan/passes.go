@@ -6,6 +6,9 @@ import "github.com/heddle-ml/heddle/internal/ir"
 type Options struct {
 	// Unfused gives every op a kernel of its own, for tests to compare with.
 	Unfused bool
+	// WholeRow is the widest result of a product that the back end holds whole
+	// rows of, so that reductions along them can fuse into the product.
+	WholeRow int
 }
 
 // passes turn a graph into a plan. Those up to choose rewrite the graph; fuse

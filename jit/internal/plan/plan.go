@@ -39,7 +39,8 @@ const (
 	// Reductions, Rows is 1.
 	Map Kind = iota
 	// MatMul sums Products in fp32 for each Batch, Row and Col, and evaluates
-	// Stores with that sum as OpProduct.
+	// Stores with that sum as OpProduct. It has Reductions only if Cols is at most
+	// Options.WholeRow.
 	MatMul
 	// Scatter is described by Kernel.Scatter.
 	Scatter
@@ -95,8 +96,8 @@ type Slot struct {
 type Store struct {
 	Slot  int
 	Value *Expr
-	// At is (Batch·Rows + Row)·Cols + Col, or Row if PerRow is set, in which case
-	// Value does not depend on Col.
+	// At is (Batch·Rows + Row)·Cols + Col, or Batch·Rows + Row if PerRow is set,
+	// in which case Value does not depend on Col.
 	At     *Index
 	PerRow bool
 }
