@@ -16,6 +16,7 @@ type encoder struct {
 	edits  []edit // a stack, with a frame for each rewriting step that is running
 	inside bool   // offset 0 of the text being fed is not the start of the input
 	cache  wordCache
+	batch  batch
 	merger merger
 }
 
@@ -39,37 +40,69 @@ func (e *encoder) emit(id int32, start, end int) {
 
 // word encodes a piece that no step splits further.
 func (e *encoder) word(s string, at int) {
-	if joins := e.model.joins; joins != nil {
-		start, previous := 0, rune(0)
-		for i, c := range s {
-			if i > 0 && !joins.has(previous, c) {
-				e.merge(s[start:i], at+start)
-				start = i
-			}
-			previous = c
-		}
-		s, at = s[start:], at+start
+	if e.model.joins != nil {
+		e.words(s, at, e.model.scanJoined)
+	} else {
+		e.merge(s, at)
 	}
-	e.merge(s, at)
 }
 
-// merge emits the tokens that BPE makes of s.
-func (e *encoder) merge(s string, at int) {
-	ids, known := e.cache.lookup(s)
-	if !known {
-		symbols := e.merger.run(e.model, s)
-		e.cache.store(s, symbols, e.model.widths)
-		for _, symbol := range symbols {
-			e.emit(symbol.id, at+int(symbol.start), at+int(symbol.end))
+// words encodes the words that scan finds in s. It takes them in batches, one
+// loop for each stage, so that the CPU waits for many slots of the cache at once.
+func (e *encoder) words(s string, at int, scan scanner) {
+	b := &e.batch
+	for i := 0; i < len(s); {
+		n := 0
+		for b.starts[0] = i; n < len(b.keys) && i < len(s); n++ {
+			end := scan(s, i)
+			b.keys[n] = keyOf(s[i:], end-i)
+			b.starts[n+1], i = end, end
 		}
+		for j, key := range b.keys[:n] {
+			b.found[j] = e.cache.slots[e.cache.home(key)]
+		}
+		for j, key := range b.keys[:n] {
+			switch found := &b.found[j]; {
+			case found.key != key:
+				e.merge(s[b.starts[j]:b.starts[j+1]], at+b.starts[j])
+			case e.offsets:
+				e.emitCached(found.ids[:found.n], at+b.starts[j])
+			default: // copying all and keeping some spares a branch that is hard to predict
+				e.ids = append(e.ids, found.ids[0], found.ids[1], found.ids[2])
+				e.ids = e.ids[:len(e.ids)-len(found.ids)+int(found.n)]
+			}
+		}
+	}
+}
+
+type batch struct {
+	starts [batchSize + 1]int
+	keys   [batchSize]wordKey
+	found  [batchSize]slot
+}
+
+const batchSize = 64
+
+// merge emits the tokens that BPE makes of word.
+func (e *encoder) merge(word string, at int) {
+	if ids := e.cache.lookup(word); ids != nil {
+		e.emitCached(ids, at)
+		return
+	}
+	symbols := e.merger.run(e.model, word)
+	e.cache.store(word, symbols, e.model.widths)
+	for _, symbol := range symbols {
+		e.emit(symbol.id, at+int(symbol.start), at+int(symbol.end))
+	}
+}
+
+func (e *encoder) emitCached(ids []int32, at int) {
+	if !e.offsets {
+		e.ids = append(e.ids, ids...)
 		return
 	}
 	for _, id := range ids {
-		if e.offsets {
-			end := at + int(e.model.widths[id])
-			e.tokens, at = append(e.tokens, Token{id, at, end}), end
-		} else {
-			e.ids = append(e.ids, id)
-		}
+		end := at + int(e.model.widths[id])
+		e.tokens, at = append(e.tokens, Token{id, at, end}), end
 	}
 }

@@ -19,7 +19,7 @@ type pipeline struct {
 	steps       []step
 	normalizers []rewriter
 	growth      int
-	splits      []string // the patterns of the pre-tokenizer, to know it by
+	splits      []string // the parts of the pre-tokenizer, to know it by
 }
 
 func newSteps(spec *fileSpec, v *Vocabulary) ([]step, error) {
@@ -49,10 +49,6 @@ var splitters = map[string]string{
 	qwenPattern:                  "qwen2",
 	tekkenPattern:                "tekken",
 }
-
-const tekkenPattern = `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|` +
-	`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|` +
-	`\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 
 // addTokens cuts out the added tokens that are sought before or after normalising.
 func (p *pipeline) addTokens(tokens []addedToken, normalized bool) {
@@ -117,11 +113,14 @@ func (p *pipeline) addPreTokenizer(spec *part) error {
 	switch spec.Type {
 	case "ByteLevel":
 		p.vocab.ByteLevel = true
+		scan := scanGPT2
 		if spec.AddPrefixSpace != nil && *spec.AddPrefixSpace {
 			p.addSpacePrefix(" ", false)
+		} else if slices.Equal(p.splits, []string{"Digits"}) && spec.usesRegex() {
+			p.steps, scan = p.steps[:len(p.steps)-1], scanSmolLM
 		}
-		if spec.UseRegex == nil || *spec.UseRegex {
-			p.addSplit(gpt2Pattern, scanning(scanGPT2))
+		if spec.usesRegex() {
+			p.addSplit(gpt2Pattern, scanning(scan))
 		}
 	case "Metaspace":
 		return p.addMetaspace(spec)
@@ -173,7 +172,8 @@ func (p *pipeline) addMetaspace(spec *part) error {
 		p.addSpacePrefix(spec.Replacement, spec.scheme() == "first")
 	}
 	if spec.Split == nil || *spec.Split {
-		p.addSplit("Metaspace", splitting(literal(spec.Replacement), "MergedWithNext", false))
+		p.steps = append(p.steps, splitting(literal(spec.Replacement), "MergedWithNext", false))
 	}
+	p.splits = append(p.splits, "Metaspace")
 	return nil
 }

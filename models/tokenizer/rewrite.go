@@ -109,7 +109,7 @@ func prepending(prefix string, needed func(*draft) bool) rewriter {
 func normalizing(form norm.Form) rewriter {
 	return func(d *draft) error {
 		s := d.text
-		for i := form.QuickSpanString(s); i < len(s); i += form.QuickSpanString(s[i:]) {
+		for i := skipNormal(form, s, 0); i < len(s); i = skipNormal(form, s, i) {
 			end := i + form.PropertiesString(s[i:]).Size()
 			for end < len(s) && !form.PropertiesString(s[end:]).BoundaryBefore() {
 				end += form.PropertiesString(s[end:]).Size()
@@ -121,4 +121,13 @@ func normalizing(form norm.Form) rewriter {
 		}
 		return nil
 	}
+}
+
+// skipNormal returns the end of the text from s[i] that is plainly in a normal form.
+func skipNormal(form norm.Form, s string, i int) int {
+	// Package norm takes ASCII a byte at a time. The last letter may get an accent.
+	for i+16 <= len(s) && (load8(s, i)|load8(s, i+8))&highBits == 0 {
+		i += 15
+	}
+	return i + form.QuickSpanString(s[i:])
 }

@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -11,7 +12,10 @@ import (
 const (
 	gpt2Pattern   = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
 	llama3Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
-	qwenPattern   = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	tekkenPattern = `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|` +
+		`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|` +
+		`\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	qwenPattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 )
 
 // A scanner returns the end of the word that starts at s[i].
@@ -19,79 +23,30 @@ type scanner func(s string, i int) int
 
 var scanners = map[string]scanner{
 	gpt2Pattern:   scanGPT2,
+	tekkenPattern: scanTekken,
 	llama3Pattern: func(s string, i int) int { return scanLlama3(s, i, 3) },
 	qwenPattern:   func(s string, i int) int { return scanLlama3(s, i, 1) },
 }
 
 func scanning(scan scanner) step {
 	return func(e *encoder, rest []step, s string, at int) {
-		for i := 0; i < len(s); {
-			end := scan(s, i)
+		if len(rest) == 0 {
+			e.words(s, at, scan)
+			return
+		}
+		for i, end := 0, 0; i < len(s); i = end {
+			end = scan(s, i)
 			e.feed(rest, s[i:end], at+i)
-			i = end
 		}
 	}
 }
 
-// class sorts characters as the patterns do.
-type class uint8
-
-const (
-	nothing class = iota // past the end; in asciiClass, a byte that is not ASCII
-	letter               // \p{L}
-	number               // \p{N}
-	space                // \s
-	other
-)
-
-func classOf(c rune) class {
-	switch {
-	case unicode.IsLetter(c):
-		return letter
-	case unicode.IsNumber(c):
-		return number
-	case unicode.IsSpace(c):
-		return space
+// startsWord reports whether s[i:] is an ASCII letter, or a space and one: the usual case.
+func startsWord(s string, i int) bool {
+	if s[i] == ' ' && i+1 < len(s) {
+		i++
 	}
-	return other
-}
-
-var asciiClass = func() (classes [256]class) {
-	for c := range rune(utf8.RuneSelf) {
-		classes[c] = classOf(c)
-	}
-	return classes
-}()
-
-// classAt returns the class and size of the character at s[i].
-func classAt(s string, i int) (class, int) {
-	if i >= len(s) {
-		return nothing, 0
-	}
-	if c := asciiClass[s[i]]; c != nothing {
-		return c, 1
-	}
-	c, size := utf8.DecodeRuneInString(s[i:])
-	return classOf(c), size
-}
-
-// skip returns the end of the run of class c from s[i].
-func skip(s string, i int, c class) int {
-	for i < len(s) {
-		switch asciiClass[s[i]] {
-		case c:
-			i++
-		case nothing:
-			found, size := classAt(s, i)
-			if found != c {
-				return i
-			}
-			i += size
-		default:
-			return i
-		}
-	}
-	return i
+	return asciiClass[s[i]] == letter
 }
 
 // contraction returns the size of the suffix that s, the text after an
@@ -118,6 +73,9 @@ func leaveOne(s string, i, end int) int {
 }
 
 func scanGPT2(s string, i int) int {
+	if startsWord(s, i) {
+		return skipLetters(s, i+1)
+	}
 	c, size := classAt(s, i)
 	switch s[i] {
 	case '\'':
@@ -136,7 +94,28 @@ func scanGPT2(s string, i int) int {
 	return end
 }
 
+// scanSmolLM is scanGPT2 on a text that has first been cut around each digit.
+func scanSmolLM(s string, i int) int {
+	if startsWord(s, i) {
+		return skipLetters(s, i+1)
+	}
+	switch c, size := classAt(s, i); c {
+	case number:
+		return i + size
+	case space:
+		end := skip(s, i, space)
+		if next, _ := classAt(s, end); next == number {
+			return end
+		}
+	default:
+	}
+	return scanGPT2(s, i)
+}
+
 func scanLlama3(s string, i, maxDigits int) int {
+	if startsWord(s, i) {
+		return skipLetters(s, i+1)
+	}
 	c, size := classAt(s, i)
 	if c == letter {
 		return skip(s, i+size, letter)
@@ -155,7 +134,7 @@ func scanLlama3(s string, i, maxDigits int) int {
 	}
 	switch next, nextSize := classAt(s, i+size); {
 	case next == letter && !isNewline(s[i]):
-		return skip(s, i+size+nextSize, letter)
+		return skipLetters(s, i+size+nextSize)
 	case c == other || s[i] == ' ' && next == other:
 		end := skip(s, i+size, other)
 		for end < len(s) && isNewline(s[end]) {
@@ -164,6 +143,52 @@ func scanLlama3(s string, i, maxDigits int) int {
 		return end
 	}
 	return scanSpace(s, i)
+}
+
+// scanTekken is the scanner of Mistral's later models, whose words end where lower case does.
+func scanTekken(s string, i int) int {
+	c, size := classAt(s, i)
+	if c == number {
+		return i + size
+	}
+	lead := size // of the character that may come before a word
+	if c == letter || isNewline(s[i]) {
+		lead = 0
+	}
+	lowerEnd, upperEnd := scanCases(s, i+lead)
+	if lowerEnd == 0 && c == other {
+		lowerEnd, _ = scanCases(s, i) // a mark may be a word itself
+	}
+	if end := cmp.Or(lowerEnd, upperEnd); end > 0 {
+		return end
+	}
+	if next, _ := classAt(s, i+size); c == other || s[i] == ' ' && next == other {
+		return len(s) - len(strings.TrimLeft(s[skip(s, i+size, other):], "\r\n/"))
+	}
+	return scanSpace(s, i)
+}
+
+// scanCases returns the ends of upper*lower+ and of upper+ at s[i], each 0 if
+// there is no match. Marks and letters without case count as both.
+func scanCases(s string, i int) (lowerEnd, upperEnd int) {
+	inLower := false
+	for n, c := range s[i:] {
+		upper, lower := uint32(c-'A') < 26, uint32(c-'a') < 26
+		if c >= utf8.RuneSelf {
+			both := unicode.In(c, unicode.Lo, unicode.Lm, unicode.M)
+			upper, lower = both || unicode.In(c, unicode.Lu, unicode.Lt), both || unicode.IsLower(c)
+		}
+		end := i + n + utf8.RuneLen(c)
+		switch {
+		case lower:
+			lowerEnd, inLower = end, inLower || !upper
+		case upper && !inLower:
+			upperEnd = end
+		default:
+			return lowerEnd, upperEnd
+		}
+	}
+	return lowerEnd, upperEnd
 }
 
 // scanSpace is \s*[\r\n]+|\s+(?!\S)|\s+.

@@ -68,6 +68,7 @@ func (c *codec) encoder(offsets bool) *encoder {
 	e, ok := c.encoders.Get().(*encoder)
 	if !ok {
 		e = &encoder{codec: c}
+		e.cache.grow()
 	}
 	e.offsets = offsets
 	return e
