@@ -32,7 +32,7 @@ func decodeBranch(d *decoder) action {
 			if w.iterations++; w.iterations > maxIterations {
 				w.fail(mask, "still looping after %d iterations", maxIterations)
 			}
-			w.running = w.iterations%timeSlice != 0
+			w.running = w.iterations < w.sliceEnd
 		}
 		w.choosePath()
 	}

@@ -14,7 +14,6 @@ type special struct {
 
 var specialRegisters = func() map[string]func(w *warp, lane int) int {
 	m := map[string]func(*warp, int) int{
-		"WARP_SZ":            func(*warp, int) int { return warpSize },
 		"%laneid":            func(_ *warp, l int) int { return l },
 		"%warpid":            func(w *warp, _ int) int { return w.id },
 		"%lanemask_eq":       func(_ *warp, l int) int { return 1 << l },
@@ -55,12 +54,15 @@ func (d *decoder) literal(bits uint64, wide bool) value {
 }
 
 func (d *decoder) special(name string) value {
+	read := specialRegisters[name]
+	switch {
+	case read == nil:
+		d.reject("%s is not declared", name)
+	case d.name != "mov" && d.name != "cvt":
+		d.reject("only mov and cvt can read %s", name)
+	}
 	v, ok := d.specials[name]
 	if !ok {
-		read := specialRegisters[name]
-		if read == nil {
-			d.reject("%s is not declared", name)
-		}
 		v = d.preset(false)
 		d.specials[name] = v
 		d.mod.specials = append(d.mod.specials, special{v, read})

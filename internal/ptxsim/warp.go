@@ -35,6 +35,7 @@ type warp struct {
 	polled     bool   // it found global memory unchanged in this turn
 	lastPoll   poll
 	iterations int // backward branches taken
+	sliceEnd   int // how many end this turn
 
 	time uint32 // advances whenever the warp publishes its accesses
 	seen clock
@@ -102,7 +103,7 @@ func (w *warp) turn() bool {
 	for i := range w.others {
 		w.others[i].stalled = false
 	}
-	w.running, w.stalls, w.polled = true, 0, false
+	w.running, w.stalls, w.polled, w.sliceEnd = true, 0, false, w.iterations+timeSlice
 	w.choosePath()
 
 	code, regs, preds := w.block.mod.code, w.regs, w.preds

@@ -1,0 +1,53 @@
+package ptxsim
+
+import (
+	"math"
+	"math/big"
+	"math/rand/v2"
+	"testing"
+)
+
+// Between each two neighbours of a 16-bit format, every mode picks the right one.
+func TestEncodeRoundsToANeighbour(t *testing.T) {
+	for _, f := range []*format{half, brain} {
+		for lo := range f.infinity() {
+			hi, x := lo+1, f.decode(lo)
+			step := choose(hi == f.infinity(), x-f.decode(lo-1), f.decode(hi)-x)
+			for _, c := range []struct {
+				part float64
+				mode rounding
+				want uint64
+			}{
+				{0, upward, lo}, {0.01, upward, hi}, {0.99, downward, lo}, {0.99, towardZero, lo},
+				{0.49, nearestEven, lo}, {0.5, nearestEven, hi &^ 1}, {0.51, nearestEven, hi},
+			} {
+				mirror := [...]rounding{nearestEven, towardZero, upward, downward}[c.mode]
+				v := x + c.part*step
+				if got, neg := f.encode(v, c.mode), f.encode(-v, mirror); got != c.want || neg != c.want|f.sign() {
+					t.Fatalf("%v: ±%g in mode %d gives %#x and %#x, want %#x", *f, v, c.mode, got, neg, c.want)
+				}
+			}
+		}
+	}
+}
+
+func TestFusedMultiplyAddRoundsOnce(t *testing.T) {
+	rng := rand.New(rand.NewPCG(3, 4))
+	exact := func(x uint32) *big.Float { return big.NewFloat(single.decode(uint64(x))).SetPrec(600) }
+	finite := func(int) uint32 {
+		x := awkward(rng)
+		return choose(x&0x7F800000 == 0x7F800000, 1, x)
+	}
+	for range 1000 {
+		var d vec
+		a, b, c := vec(table(32, finite)), vec(table(32, finite)), vec(table(32, finite))
+		fusedMultiplyAdd(&d, &a, &b, &c)
+		for l := range d {
+			sum := exact(a[l])
+			want, _ := sum.Add(sum.Mul(sum, exact(b[l])), exact(c[l])).Float32()
+			if d[l] != math.Float32bits(want) {
+				t.Fatalf("%#x * %#x + %#x = %#x, want %#x", a[l], b[l], c[l], d[l], math.Float32bits(want))
+			}
+		}
+	}
+}
