@@ -1,0 +1,230 @@
+package models
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// AdapterOptions describe a LoRA adapter. Start from [DefaultAdapterOptions].
+type AdapterOptions struct {
+	// A module's output gains Alpha/Rank × B·A·dropout(x), or with RSLoRA
+	// Alpha/sqrt(Rank) times that product.
+	Rank           int
+	Alpha, Dropout float64
+	RSLoRA         bool
+	// Modules get a LoRA pair. An entry is the end of a path, such as "q_proj",
+	// "layers.0.mlp.up_proj", "embed_tokens" or "lm_head", or else "all-linear":
+	// every linear layer of every block.
+	Modules []string
+	// ModulesToSave are copied into the adapter and trained in full.
+	ModulesToSave []string
+	// Seed chooses the first values.
+	Seed uint64
+}
+
+// DefaultAdapterOptions returns the defaults of the heddle command.
+func DefaultAdapterOptions() AdapterOptions {
+	return AdapterOptions{Rank: 16, Alpha: 16, Modules: []string{allLinear}, Seed: defaultSeed}
+}
+
+// An Adapter is what fine-tuning adds to a model: fp32 LoRA pairs, and copies of
+// whole modules.
+type Adapter struct {
+	config adapterFile
+	origin Origin
+	vars   []*tensor.Var
+
+	loras map[string]*lora // by the module's path
+	// copies replace one module's weight or bias, whose name is the key, and are
+	// trained. A tied head and embedding have a copy each.
+	copies map[string]*tensor.Var
+	// frozen replace a weight of the base wherever it is used, and are not trained.
+	frozen map[string]*weight
+}
+
+// A lora adds scale·b·a to a linear layer's weight, and its transpose to an embedding.
+type lora struct {
+	a, b  *tensor.Var // [rank, in] and [out, rank]
+	scale float64
+}
+
+// NewAdapter returns an adapter, initialised as PEFT does, that leaves m's
+// results unchanged until it is trained.
+func (m *Model) NewAdapter(o AdapterOptions) (*Adapter, error) {
+	config, err := m.newAdapterFile(o)
+	if err != nil {
+		return nil, err
+	}
+	a, err := m.newAdapter(config, func(p part) (*tensor.Tensor, error) { return p.initial(o.Seed), nil })
+	if err != nil {
+		return nil, err
+	}
+	a.config.seed = o.Seed
+	return a, nil
+}
+
+// A part is one trained tensor of an adapter.
+type part struct {
+	name    string // in PEFT's file
+	shape   []int
+	initial func(seed uint64) *tensor.Tensor
+}
+
+// newAdapter makes the Vars that config asks for, from the values that find returns.
+func (m *Model) newAdapter(config adapterFile, find func(part) (*tensor.Tensor, error)) (*Adapter, error) {
+	a := &Adapter{config: config, origin: m.origin, loras: map[string]*lora{}, copies: map[string]*tensor.Var{}}
+	selection, err := config.compile()
+	if err != nil {
+		return nil, err
+	}
+	var failure error
+	newVar := func(p part) *tensor.Var {
+		value, err := find(p)
+		if failure = cmp.Or(failure, err); err != nil {
+			return nil
+		}
+		a.vars = append(a.vars, tensor.NewVar(p.name, value.Cast(tensor.F32)))
+		return a.vars[len(a.vars)-1]
+	}
+	for _, mod := range m.modules {
+		switch choice, err := selection.choose(mod); {
+		case err != nil:
+			return nil, err
+		case choice.copied:
+			a.copies[mod.path+".weight"] = newVar(copyPart(mod.path+".weight", mod.weight))
+			if mod.biased {
+				a.copies[mod.path+".bias"] = newVar(copyPart(mod.path+".bias", mod.bias))
+			}
+		case choice.rank > 0:
+			down, up := loraParts(mod, choice.rank)
+			a.loras[mod.path] = &lora{newVar(down), newVar(up), choice.scale}
+		}
+	}
+	if len(a.vars) == 0 && failure == nil {
+		return nil, fmt.Errorf("the adapter names no module of this model; it has %s", m.moduleNames())
+	}
+	return a, failure
+}
+
+func copyPart(name string, w *weight) part {
+	return part{peftPrefix + name, w.shape, func(uint64) *tensor.Tensor { return w.whole() }}
+}
+
+// loraParts returns a pair whose product is zero: B is, or A for an embedding.
+func loraParts(mod *module, rank int) (a, b part) {
+	zeros := func(p *part) func(uint64) *tensor.Tensor {
+		return func(uint64) *tensor.Tensor { return tensor.Zeros(tensor.F32, p.shape...) }
+	}
+	prefix := peftPrefix + mod.path
+	if mod.kind == embeddingModule {
+		a = part{prefix + ".lora_embedding_A", []int{rank, mod.shape[0]}, zeros(&a)}
+		b = part{prefix + ".lora_embedding_B", []int{mod.shape[1], rank}, func(seed uint64) *tensor.Tensor {
+			return tensor.Normal(randomKey(seed, b.name), b.shape...)
+		}}
+		return a, b
+	}
+	a = part{prefix + ".lora_A.weight", []int{rank, mod.shape[1]}, func(seed uint64) *tensor.Tensor {
+		bound := 1 / math.Sqrt(float64(mod.shape[1]))
+		return tensor.Uniform(randomKey(seed, a.name), a.shape...).MulConst(2 * bound).AddConst(-bound)
+	}}
+	b = part{prefix + ".lora_B.weight", []int{mod.shape[0], rank}, zeros(&b)}
+	return a, b
+}
+
+// moduleNames lists the kinds of module for a message.
+func (m *Model) moduleNames() string {
+	leaves := map[string]bool{}
+	for _, mod := range m.modules {
+		if mod.kind != normModule {
+			leaves[mod.leaf()] = true
+		}
+	}
+	return names(leaves)
+}
+
+// Options returns a's settings. For an adapter from a file they leave out what
+// only files can say, such as a rank for each module, which a keeps all the same.
+func (a *Adapter) Options() AdapterOptions {
+	c := &a.config
+	return AdapterOptions{
+		Rank: c.Rank, Alpha: c.Alpha, Dropout: c.Dropout, RSLoRA: c.RSLoRA, Seed: c.seed,
+		Modules: slices.Clone(c.Targets.names), ModulesToSave: slices.Clone(c.ModulesToSave),
+	}
+}
+
+// Vars returns the weights to train, in a fixed order, under their names in PEFT's file.
+func (a *Adapter) Vars() []*tensor.Var { return slices.Clone(a.vars) }
+
+// Free releases a's device memory once queued work is done.
+func (a *Adapter) Free() {
+	for _, v := range a.vars {
+		v.Free()
+	}
+	for _, w := range a.frozen {
+		w.Free()
+	}
+}
+
+// The next three methods say what a module is under a, which may be nil.
+
+func (a *Adapter) loraOf(mod *module) *lora {
+	if a == nil {
+		return nil
+	}
+	return a.loras[mod.path]
+}
+
+func (a *Adapter) weightOf(mod *module) *tensor.Var {
+	return a.resolve(mod.path+".weight", mod.weight).Var
+}
+func (a *Adapter) biasOf(mod *module) *tensor.Var { return a.resolve(mod.path+".bias", mod.bias).Var }
+
+// resolve returns the weight that stands in for base under the given name.
+func (a *Adapter) resolve(name string, base *weight) *weight {
+	if a == nil {
+		return base
+	}
+	if v := a.copies[name]; v != nil {
+		return &weight{v, current(v, base.dtype)}
+	}
+	return cmp.Or(a.frozen[base.Name()], base)
+}
+
+// current returns a Var that training may have changed, as a weight of the given dtype.
+func current(v *tensor.Var, dtype tensor.DType) stored {
+	return stored{dtype, v.Value().Shape(), func(start, end int) *tensor.Tensor { return v.Value().Slice(0, start, end) }}
+}
+
+// Untrained returns the special tokens among ids whose embedding or row of the
+// head is zero, as in base models that never saw a chat, and stays so under a,
+// which may be nil. Such a model cannot learn to read or write them.
+func (m *Model) Untrained(a *Adapter, ids []int32) ([]int32, error) {
+	if m.files == nil { // random weights
+		return nil, nil
+	}
+	var untrained []int32
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
+		if id < 0 || int(id) >= m.file.Vocabulary || !m.tokenizer.Special(id) {
+			continue
+		}
+		for _, mod := range []*module{m.embedding, m.head} {
+			if a.loraOf(mod) != nil || a.weightOf(mod) != mod.weight.Var {
+				continue
+			}
+			row, err := tensor.ToSlice[float32](mod.weight.rows(int(id), int(id)+1))
+			if err != nil {
+				return nil, err
+			}
+			// Llama 3's reserved tokens are not quite zero, but about 1e-21.
+			if max(slices.Max(row), -slices.Min(row)) < 1e-16 {
+				untrained = append(untrained, id)
+				break
+			}
+		}
+	}
+	return untrained, nil
+}

@@ -1,0 +1,112 @@
+package models
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+
+	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+const minBucket = 64
+
+// A Bucket is the padded size of a batch. All batches of a bucket have the same
+// shapes, so one compiled program serves them.
+type Bucket struct{ Tokens, Targets int }
+
+// BucketFor returns the smallest bucket for rows with so many tokens and targets
+// in all. Its tokens are one of 64, 128, 192, 256, 384, 512, 768, 1024 and so
+// on, and its targets one to four quarters of them.
+func BucketFor(tokens, targets int) Bucket {
+	tokens = roundSize(max(tokens, targets))
+	return Bucket{tokens, roundUp(max(targets, 1), tokens/4)}
+}
+
+// roundSize rounds n up to a power of two or to halfway between two.
+func roundSize(n int) int {
+	n = max(n, minBucket)
+	return roundUp(n, max(1<<bits.Len(uint(n-1))/4, minBucket)) //nolint:gosec // n is positive
+}
+
+func roundUp(n, step int) int { return (n + step - 1) / step * step }
+
+// dense reports whether every token has a target's place of its own, which
+// spares picking out those that predict something.
+func (b Bucket) dense() bool { return b.Targets == b.Tokens }
+
+// A Batch is rows laid end to end and padded to a bucket. Each token of padding
+// is a row of its own, without a target.
+type Batch struct {
+	bucket Bucket
+	// Of each token: its id and position, and the length and number of its row.
+	ids, positions, lengths, numbers *tensor.Tensor
+	// Of each target: the token before it, its id, and 1 or for padding 0.
+	predictors, labels, weights *tensor.Tensor
+
+	rowEnds []int // among the targets
+}
+
+// Placeholders returns a batch without values, to compile a program with.
+func (b Bucket) Placeholders() *Batch {
+	ints := func(n int) *tensor.Tensor { return tensor.Placeholder(tensor.I32, n) }
+	return &Batch{
+		bucket: b,
+		ids:    ints(b.Tokens), positions: ints(b.Tokens), lengths: ints(b.Tokens), numbers: ints(b.Tokens),
+		predictors: ints(b.Targets), labels: ints(b.Targets), weights: tensor.Placeholder(tensor.F32, b.Targets),
+	}
+}
+
+// Pack lays rows end to end. Their numbers are their places in the data set, and
+// key their dropout; nil counts from 0. Pack panics if the rows do not fit.
+func (b Bucket) Pack(rows []dataset.Row, numbers []int) *Batch {
+	ids, positions, rowNumbers := make([]int32, b.Tokens), make([]int32, b.Tokens), make([]int32, b.Tokens)
+	lengths := slices.Repeat([]int32{1}, b.Tokens)
+	predictors, labels, weights := make([]int32, b.Targets), make([]int32, b.Targets), make([]float32, b.Targets)
+	var rowEnds []int
+	token, target := 0, 0
+	for number, row := range rows {
+		if numbers != nil {
+			number = numbers[number]
+		}
+		for position, id := range row.IDs {
+			predicts := position+1 < len(row.IDs) && row.Targets[position+1]
+			if token == b.Tokens || predicts && target == b.Targets {
+				panic(&tensor.ShapeError{Op: "Pack", Reason: fmt.Sprintf("the rows do not fit the bucket %+v", b)})
+			}
+			//nolint:gosec // positions fit, and a number may wrap
+			ids[token], positions[token], lengths[token], rowNumbers[token] = id, int32(position), int32(len(row.IDs)), int32(number)
+			if predicts {
+				predictors[target], labels[target], weights[target] = int32(token), row.IDs[position+1], 1
+			}
+			if token++; predicts || b.dense() {
+				target++
+			}
+		}
+		rowEnds = append(rowEnds, target)
+	}
+	return &Batch{
+		bucket: b, rowEnds: rowEnds,
+		ids: tensor.FromSlice(ids), positions: tensor.FromSlice(positions),
+		lengths: tensor.FromSlice(lengths), numbers: tensor.FromSlice(rowNumbers),
+		predictors: tensor.FromSlice(predictors), labels: tensor.FromSlice(labels), weights: tensor.FromSlice(weights),
+	}
+}
+
+// Tensors returns b's tensors, in the same order for every batch: the inputs to
+// compile a program with, and to run it on. A graph need not use them all.
+func (b *Batch) Tensors() []*tensor.Tensor {
+	return []*tensor.Tensor{b.ids, b.positions, b.lengths, b.numbers, b.predictors, b.labels, b.weights}
+}
+
+// RowLosses sums the values of [Model.Losses] for each row of a packed batch.
+func (b *Batch) RowLosses(losses []float32) []float64 {
+	sums, start := make([]float64, len(b.rowEnds)), 0
+	for row, end := range b.rowEnds {
+		for _, loss := range losses[start:end] {
+			sums[row] += float64(loss)
+		}
+		start = end
+	}
+	return sums
+}

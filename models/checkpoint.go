@@ -1,0 +1,172 @@
+package models
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/internal/safetensors"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+const (
+	weightsName = "model.safetensors"
+	indexName   = "model.safetensors.index.json"
+)
+
+// stored is where a weight's first value comes from.
+type stored struct {
+	dtype tensor.DType
+	shape []int
+	// rows returns a part along the first axis, and needs the memory of no more.
+	rows func(start, end int) *tensor.Tensor
+}
+
+func (s stored) whole() *tensor.Tensor { return s.rows(0, s.shape[0]) }
+
+// A checkpoint is the tensors of some open files that have not been taken yet.
+type checkpoint struct {
+	source
+	file     string // stands for all the files in messages
+	metadata map[string]string
+	tensors  map[string]safetensors.Tensor
+	files    closers
+}
+
+type closers []io.Closer
+
+func (cs closers) Close() error {
+	var errs []error
+	for _, c := range cs {
+		errs = append(errs, c.Close())
+	}
+	return errors.Join(errs...)
+}
+
+func openCheckpoint(s source, file string, shards ...string) (*checkpoint, error) {
+	c := &checkpoint{source: s, file: file, tensors: map[string]safetensors.Tensor{}}
+	for _, shard := range shards {
+		if err := c.add(shard); err != nil {
+			return nil, errors.Join(err, c.files.Close())
+		}
+	}
+	return c, nil
+}
+
+func (c *checkpoint) add(shard string) error {
+	header, f, err := c.readTensors(shard)
+	if err != nil {
+		return err
+	}
+	c.files, c.metadata = append(c.files, f), header.Metadata
+	for _, t := range header.Tensors {
+		if _, twice := c.tensors[t.Name]; twice {
+			return c.fault(shard, fmt.Errorf("tensor %.100q is in another shard too", t.Name))
+		}
+		c.tensors[t.Name] = t
+	}
+	return nil
+}
+
+// openWeights opens a model's one file or, failing that, its shards.
+func openWeights(s source) (*checkpoint, error) {
+	c, err := openCheckpoint(s, weightsName, weightsName)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return c, err
+	}
+	var index struct {
+		Files map[string]string `json:"weight_map"`
+	}
+	if err := s.readJSON(indexName, &index); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s has no %s and no %s; weights in other formats must be converted first", s.label, weightsName, indexName)
+	} else if err != nil {
+		return nil, err
+	}
+	shards := slices.Compact(slices.Sorted(maps.Values(index.Files)))
+	for _, shard := range shards {
+		if !fs.ValidPath(shard) || strings.ContainsAny(shard, `\:`) {
+			return nil, s.fault(indexName, fmt.Errorf("the shard %.100q is not inside the model's folder", shard))
+		}
+	}
+	return openCheckpoint(s, indexName, shards...)
+}
+
+func (c *checkpoint) has(name string) bool {
+	_, ok := c.tensors[name]
+	return ok
+}
+
+// take removes a tensor, which must hold floats of the given shape.
+func (c *checkpoint) take(name string, shape ...int) (stored, error) {
+	t, ok := c.tensors[name]
+	delete(c.tensors, name)
+	element, _ := t.DType.IR()
+	dtype := tensor.DType(element)
+	switch {
+	case !ok:
+		return stored{}, c.fault(c.file, fmt.Errorf("tensor %q is missing", name))
+	case !dtype.IsFloat():
+		return stored{}, c.fault(c.file, fmt.Errorf("tensor %q is %s, not F32, BF16 or F16", name, t.DType))
+	case !slices.Equal(t.Shape, shape):
+		return stored{}, c.fault(c.file, fmt.Errorf("tensor %q has the shape %.100s, but this model needs %v", name, fmt.Sprint(t.Shape), shape))
+	}
+	rowBytes := int64(ir.Size(shape[1:]) * dtype.Bytes())
+	return stored{dtype, shape, func(start, end int) *tensor.Tensor {
+		part := io.NewSectionReader(t.Data, int64(start)*rowBytes, int64(end-start)*rowBytes)
+		return tensor.FromReader(dtype, part, append([]int{end - start}, shape[1:]...)...)
+	}}, nil
+}
+
+// takeIntoMemory is take for a tensor that must outlive its file.
+func (c *checkpoint) takeIntoMemory(name string, shape []int) (stored, error) {
+	if t, ok := c.tensors[name]; ok && slices.Equal(t.Shape, shape) {
+		raw := make([]byte, t.Data.Size())
+		if _, err := io.ReadFull(t.Data, raw); err != nil {
+			return stored{}, c.fault(c.file, err)
+		}
+		t.Data = io.NewSectionReader(bytes.NewReader(raw), 0, t.Data.Size())
+		c.tensors[name] = t
+	}
+	return c.take(name, shape...)
+}
+
+// rename gives each tensor the name that f returns, and drops it if that is "".
+func (c *checkpoint) rename(f func(name string) string) {
+	renamed := map[string]safetensors.Tensor{}
+	for _, name := range slices.Sorted(maps.Keys(c.tensors)) {
+		renamed[f(name)] = c.tensors[name]
+	}
+	delete(renamed, "")
+	c.tensors = renamed
+}
+
+// checkAllTaken refuses a tensor that nothing uses, since without it the model
+// would compute something other than what was saved.
+func (c *checkpoint) checkAllTaken() error {
+	if len(c.tensors) == 0 {
+		return nil
+	}
+	first := slices.Min(slices.Collect(maps.Keys(c.tensors)))
+	return c.fault(c.file, fmt.Errorf("tensor %.100q has no place in this model as it is configured", first))
+}
+
+// currentName returns the name that transformers has for a stored tensor after
+// loading it, or "" if the decoder has no use for the tensor.
+func (a *architecture) currentName(name string) string {
+	if strings.HasSuffix(name, ".rotary_emb.inv_freq") {
+		return ""
+	}
+	if !a.nested {
+		return name
+	}
+	if strings.Contains(name, "vision_tower.") || strings.Contains(name, "multi_modal_projector.") {
+		return ""
+	}
+	return strings.NewReplacer("language_model.model.", nestedRootPath, "language_model.lm_head.", "lm_head.").Replace(name)
+}

@@ -1,0 +1,167 @@
+package models
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// ExportOptions say what [Model.Export] writes. Start from [DefaultExportOptions].
+type ExportOptions struct {
+	// Format is one of
+	//
+	//	merged     a folder that transformers loads, with the adapter added into the weights
+	//	gguf       the same as model.gguf, for llama.cpp, with a Modelfile for Ollama
+	//	gguf-lora  the adapter alone as adapter.gguf, with a Modelfile
+	Format  string
+	Adapter *Adapter // or nil
+	// DType is that of merged weights. The zero value keeps the checkpoint's.
+	DType tensor.DType
+	// Type is that of a GGUF model's matrices: F32, F16, BF16, Q8_0 or Q4_K_M. A
+	// GGUF adapter is F32 unless Type is F16 or BF16.
+	Type string
+
+	// Notice, if set, is told what the format cannot express.
+	Notice func(message string)
+	// Progress, if set, is told the elements written so far.
+	Progress func(done, total int64)
+}
+
+// DefaultExportOptions returns the defaults of the heddle command.
+func DefaultExportOptions() ExportOptions { return ExportOptions{Format: "merged", Type: "Q8_0"} }
+
+var exportFormats = map[string]func(*exporter) ([]outputFile, error){
+	"merged":    (*exporter).merged,
+	"gguf":      (*exporter).ggufModel,
+	"gguf-lora": (*exporter).ggufAdapter,
+}
+
+// Export writes m, under an adapter, into a folder. It computes a part of one
+// tensor at a time, on dev, from the checkpoint's own values, so it needs little
+// memory and the dtype that m was loaded with does not matter. If it fails, the
+// folder keeps the files that it had.
+func (m *Model) Export(ctx context.Context, dev *jit.Device, dir string, o ExportOptions) error {
+	plan := exportFormats[o.Format]
+	if plan == nil {
+		return fmt.Errorf("there is no export format %q; these exist: %s", o.Format, names(exportFormats))
+	}
+	files, err := plan(&exporter{Model: m, ExportOptions: o, ctx: ctx, dev: dev, dir: dir})
+	if err != nil {
+		return err
+	}
+	return writeFiles(dir, files...)
+}
+
+// exportChunk is about the most elements that an export holds at a time.
+const exportChunk = 1 << 24
+
+// An exporter is one call of Export.
+type exporter struct {
+	*Model
+	ExportOptions
+	ctx context.Context //nolint:containedctx // as long as the call
+	dev *jit.Device
+	dir string
+
+	done, total int64 // elements
+}
+
+func (e *exporter) notice(format string, args ...any) {
+	if e.Notice != nil {
+		e.Notice(fmt.Sprintf(format, args...))
+	}
+}
+
+// An exported tensor is a weight, and what is yet to be done to its rows.
+type exported struct {
+	stored
+	module *module
+	suffix string // ".weight" or ".bias"
+	steps  []func(rows *tensor.Tensor, start, end int) *tensor.Tensor
+}
+
+// then adds a step, which takes and returns F32.
+func (t *exported) then(step func(rows *tensor.Tensor) *tensor.Tensor) {
+	t.steps = append(t.steps, func(rows *tensor.Tensor, _, _ int) *tensor.Tensor { return step(rows) })
+}
+
+// tied reports whether the head still is the embedding under the adapter.
+func (e *exporter) tied() bool {
+	a := e.Adapter
+	return a.weightOf(e.head) == a.weightOf(e.embedding) && a.loraOf(e.head) == nil && a.loraOf(e.embedding) == nil
+}
+
+// mergedTensors returns the model's tensors with the adapter added in.
+func (e *exporter) mergedTensors() []*exported {
+	var tensors []*exported
+	add := func(mod *module, suffix string, base *weight) *exported {
+		w := e.Adapter.resolve(mod.path+suffix, base)
+		t := &exported{stored: w.stored, module: mod, suffix: suffix}
+		if e.options.Trainable {
+			t.stored = current(w.Var, w.dtype)
+		}
+		tensors = append(tensors, t)
+		return t
+	}
+	for _, mod := range e.modules {
+		if mod == e.head && e.tied() {
+			continue
+		}
+		t := add(mod, ".weight", mod.weight)
+		if l := e.Adapter.loraOf(mod); l != nil {
+			t.steps = append(t.steps, func(rows *tensor.Tensor, start, end int) *tensor.Tensor {
+				left, right := l.b.Value(), l.a.Value()
+				if mod.kind == embeddingModule {
+					left, right = right.T(), left.T()
+				}
+				return rows.Add(left.Slice(0, start, end).MatMul(right).MulConst(l.scale))
+			})
+		}
+		if mod.biased {
+			add(mod, ".bias", mod.bias)
+		}
+	}
+	return tensors
+}
+
+// stream returns a function that computes t as dtype, in parts that hold whole
+// heads, and passes each part's bytes to use.
+func (e *exporter) stream(t *exported, dtype tensor.DType) func(use func(raw []byte) error) error {
+	e.total += int64(ir.Size(t.shape))
+	width := ir.Size(t.shape[1:])
+	step := roundUp(max(exportChunk/width, 1), e.headSize)
+	return func(use func([]byte) error) error {
+		for start := 0; start < t.shape[0]; start += step {
+			end := min(start+step, t.shape[0])
+			raw, err := e.compute(t, dtype, start, end)
+			if err != nil {
+				return err
+			}
+			if err := use(raw); err != nil {
+				return err
+			}
+			if e.done += int64((end - start) * width); e.Progress != nil {
+				e.Progress(e.done, e.total)
+			}
+		}
+		return nil
+	}
+}
+
+func (e *exporter) compute(t *exported, dtype tensor.DType, start, end int) ([]byte, error) {
+	original := t.rows(start, end)
+	defer original.Free()
+	rows := original
+	for _, step := range t.steps {
+		rows = step(rows.Cast(tensor.F32), start, end)
+	}
+	rows = rows.Cast(dtype)
+	defer rows.Free()
+	if err := e.dev.Run(e.ctx, rows); err != nil {
+		return nil, err
+	}
+	return rows.Bytes()
+}

@@ -1,0 +1,216 @@
+package models
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/heddle-ml/heddle/models/internal/gguf"
+	"github.com/heddle-ml/heddle/models/tokenizer"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// This file describes a model in GGUF's keys, as llama.cpp reads them.
+
+func (e *exporter) setCount(f *gguf.File, key string, n int) {
+	f.Set(e.gguf+"."+key, uint32(n)) //nolint:gosec // the config's sizes are checked
+}
+
+func (e *exporter) setReal(f *gguf.File, key string, x float64) { f.Set(e.gguf+"."+key, float32(x)) }
+
+func (e *exporter) describeArchitecture(f *gguf.File) {
+	c := &e.file
+	e.setCount(f, "block_count", c.Layers)
+	e.setCount(f, "context_length", c.Context)
+	e.setCount(f, "vocab_size", c.Vocabulary)
+	e.setCount(f, "embedding_length", c.Hidden)
+	e.setCount(f, "feed_forward_length", c.Intermediate)
+	e.setCount(f, "attention.head_count", c.Heads)
+	e.setCount(f, "attention.head_count_kv", e.kvHeads)
+	e.setCount(f, "attention.key_length", e.headSize)
+	e.setCount(f, "attention.value_length", e.headSize)
+	e.setReal(f, "attention.layer_norm_rms_epsilon", c.NormEpsilon)
+	if e.capsScores { // which llama.cpp always applies, so none is one that no score nears
+		const never = 1e9
+		e.setReal(f, "attn_logit_softcapping", cmp.Or(e.scoreCap, never))
+		e.setReal(f, "final_logit_softcapping", cmp.Or(e.logitCap, never))
+	} else if e.logitCap != 0 {
+		e.setReal(f, "final_logit_softcapping", e.logitCap)
+	}
+	e.describeWindows(f)
+
+	fixed := []string{"silu", "swish"}
+	if e.gemma {
+		fixed = []string{"gelu_pytorch_tanh", "gelu_new", "gelu_fast"}
+	}
+	if !slices.Contains(fixed, e.activation) {
+		e.notice("llama.cpp will use the activation %s in place of %s", fixed[0], e.activation)
+	}
+	if (e.gguf == "qwen2" || e.gguf == "phi3") && c.Heads*e.headSize != c.Hidden {
+		e.notice("llama.cpp's %s expects heads × head_dim to be the hidden size, and may refuse this file", e.gguf)
+	}
+}
+
+func (e *exporter) describeWindows(f *gguf.File) {
+	window := slices.Max(e.windows)
+	// llama.cpp slides all layers but the last of each period, in Gemmas alone.
+	period := cmp.Or(slices.Index(e.windows, 0)+1, len(e.windows)+1)
+	if e.gemma2 || e.gguf == "phi3" {
+		e.setCount(f, "attention.sliding_window", cmp.Or(window, e.file.Context))
+	}
+	if e.gemma2 {
+		e.setCount(f, "attention.sliding_window_pattern", period)
+	}
+	for layer, w := range e.windows {
+		if slides := e.gemma2 && (layer+1)%period != 0; slides != (w > 0) {
+			e.notice("llama.cpp cannot apply this model's sliding window, so results differ beyond %d tokens", window)
+			return
+		}
+	}
+}
+
+func (e *exporter) describeRope(f *gguf.File) {
+	r := e.rope
+	e.setReal(f, "rope.freq_base", r.Theta)
+	e.setCount(f, "rope.dimension_count", 2*len(r.plain))
+	if e.localRoPE {
+		e.setReal(f, "rope.freq_base_swa", e.slidingRope.Theta)
+		if e.slidingRope.Kind != "default" {
+			e.notice("llama.cpp will not scale the RoPE of sliding layers, so its results differ")
+		}
+	}
+	switch {
+	case r.Kind == "default":
+	case r.Kind == "linear", r.Kind == "yarn":
+		f.Set(e.gguf+".rope.scaling.type", r.Kind)
+		e.setReal(f, "rope.scaling.factor", r.Factor)
+		e.setCount(f, "rope.scaling.original_context_length", r.OriginalContext)
+		if r.Kind == "yarn" && (cmp.Or(r.BetaFast, 32) != 32 || cmp.Or(r.BetaSlow, 1) != 1 || !r.Truncate) {
+			e.notice("llama.cpp will use YaRN's default beta_fast, beta_slow and truncate, so its results differ")
+		}
+	case r.Kind == "llama3" && e.gguf == "llama":
+		e.addDivisors(f, "rope_freqs", r.frequencies)
+	case r.Kind == "longrope" && e.gguf == "phi3":
+		e.setCount(f, "rope.scaling.original_context_length", r.OriginalContext)
+		e.setReal(f, "rope.scaling.attn_factor", r.gain)
+		e.addDivisors(f, "rope_factors_long", r.long)
+		e.addDivisors(f, "rope_factors_short", r.frequencies)
+	case r.Kind == "dynamic":
+		e.notice("llama.cpp has no dynamic RoPE scaling, so results differ beyond %d tokens", r.context)
+	default:
+		e.notice("llama.cpp's %s has no %s RoPE scaling, so its results differ", e.gguf, r.Kind)
+	}
+}
+
+// addDivisors stores frequencies as what the plain ones are divided by.
+func (e *exporter) addDivisors(f *gguf.File, name string, frequencies []float64) {
+	divisors := make([]float32, len(frequencies))
+	for i, scaled := range frequencies {
+		divisors[i] = float32(e.rope.plain[i] / scaled)
+	}
+	rows := func(start, end int) *tensor.Tensor { return tensor.FromSlice(divisors[start:end]) }
+	e.addTensor(f, name+".weight", &exported{stored: stored{tensor.F32, []int{len(divisors)}, rows}}, gguf.F32)
+}
+
+// unspokenScale is the factor on a block's scores that no key expresses, and
+// that is folded into the queries.
+func (e *exporter) unspokenScale(b *block) float64 {
+	size := e.headSize
+	if e.gguf == "gemma2" && len(e.blocks) == 46 || e.gguf == "gemma3" && len(e.blocks) == 62 {
+		size = e.file.Hidden / e.file.Heads // llama.cpp knows the 27B models by their depth
+	}
+	factor := e.scoreScale * math.Sqrt(float64(size))
+	if r := b.rope; r.Kind == "yarn" {
+		gain := r.gain / (1 + 0.1*math.Log(r.Factor))
+		factor *= gain * gain // once from the query and once from the key
+	}
+	return factor
+}
+
+func (e *exporter) describeTokenizer(f *gguf.File) error {
+	const prefix = "tokenizer.ggml."
+	v, size := e.tokenizer.Vocabulary(), e.file.Vocabulary
+	tokens, kinds := make([]string, size), make([]int32, size)
+	for id := range size {
+		tokens[id], kinds[id] = fmt.Sprintf("[PAD%d]", id), int32(tokenizer.Unused)
+		if id < len(v.Tokens) && v.Tokens[id] != "" {
+			tokens[id], kinds[id] = v.Tokens[id], int32(v.Kinds[id])
+		}
+	}
+	if v.ByteLevel {
+		if v.Splitter == "" {
+			return errors.New("llama.cpp has no name for this tokenizer's pre-tokenizer, and would cut text differently; export the model as merged")
+		}
+		merges := make([]string, len(v.Merges))
+		for i, pair := range v.Merges {
+			merges[i] = pair[0] + " " + pair[1]
+		}
+		f.Set(prefix+"model", "gpt2")
+		f.Set(prefix+"pre", v.Splitter)
+		f.Set(prefix+"merges", merges)
+	} else {
+		f.Set(prefix+"model", "llama")
+		f.Set(prefix+"pre", "default")
+		f.Set(prefix+"scores", mergeScores(tokens, v.Merges))
+	}
+	f.Set(prefix+"tokens", tokens)
+	f.Set(prefix+"token_type", kinds)
+	f.Set(prefix+"add_space_prefix", v.SpacePrefix)
+	f.Set(prefix+"add_bos_token", len(v.Prefix) > 0)
+	f.Set(prefix+"add_eos_token", len(v.Suffix) > 0)
+	for _, special := range e.specialTokens(v) {
+		if special.id >= 0 && int(special.id) < size {
+			f.Set(prefix+special.role+"_token_id", uint32(special.id))
+		}
+	}
+	if template := e.tokenizer.Template(); template != "" {
+		f.Set("tokenizer.chat_template", template)
+	}
+	return nil
+}
+
+// mergeScores turns ranks of merges into SentencePiece's scores: the token of an
+// earlier merge scores higher, and one that no merge makes scores lowest.
+func mergeScores(tokens []string, merges [][2]string) []float32 {
+	ranks := map[string]int{}
+	for rank, pair := range slices.Backward(merges) {
+		ranks[pair[0]+pair[1]] = rank + 1
+	}
+	scores := make([]float32, len(tokens))
+	for id, token := range tokens {
+		scores[id] = -float32(cmp.Or(ranks[token], len(merges)+1))
+	}
+	return scores
+}
+
+type specialToken struct {
+	role string
+	id   int32
+}
+
+// specialTokens gives tokens llama.cpp's roles, three of which stop generation.
+func (e *exporter) specialTokens(v tokenizer.Vocabulary) []specialToken {
+	var roles []specialToken
+	named := maps.Clone(e.tokenizer.Named())
+	if len(v.Prefix) > 0 {
+		roles = append(roles, specialToken{"bos", v.Prefix[0]})
+		delete(named, "bos_token")
+	}
+	for _, role := range [][2]string{{"bos", "bos_token"}, {"unknown", "unk_token"}, {"padding", "pad_token"}} {
+		if id, ok := named[role[1]]; ok {
+			roles = append(roles, specialToken{role[0], id})
+		}
+	}
+	stoppers := []string{"eos", "eot", "eom"}
+	for i, id := range e.stopTokens() {
+		if i < len(stoppers) {
+			roles = append(roles, specialToken{stoppers[i], id})
+		} else {
+			e.notice("GGUF holds three stop tokens, so token %d stops generation only through the Modelfile", id)
+		}
+	}
+	return roles
+}

@@ -1,0 +1,153 @@
+package models
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/internal/safetensors"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// shardBytes is the size at which transformers 4 starts another file. Tests lower it.
+var shardBytes = int64(5e9)
+
+var torchDTypes = map[tensor.DType]string{tensor.F32: "float32", tensor.BF16: "bfloat16", tensor.F16: "float16"}
+
+func (e *exporter) merged() ([]outputFile, error) {
+	dtype := cmp.Or(e.ExportOptions.DType, e.embedding.weight.dtype)
+	if !dtype.IsFloat() {
+		return nil, fmt.Errorf("merged weights must be f32, bf16 or f16, not %v", dtype)
+	}
+	tokenizer, err := e.tokenizerFiles()
+	if err != nil {
+		return nil, err
+	}
+	configs, err := e.configFiles(dtype)
+	if err != nil {
+		return nil, err
+	}
+	files := slices.Concat(e.weightFiles(), tokenizer, configs)
+	return files, e.checkFolder(files)
+}
+
+// checkFolder refuses a folder in which the export would destroy its own source,
+// or beside whose files it would not load as it was written.
+func (e *exporter) checkFolder(files []outputFile) error {
+	here, err := os.Stat(e.dir)
+	if err != nil {
+		return nil //nolint:nilerr // writing will create it, or say why not
+	}
+	if base, err := os.Stat(e.source.name); err == nil && os.SameFile(here, base) {
+		return fmt.Errorf("%s is the base model's own folder; export to another", e.dir)
+	}
+	for _, name := range []string{adapterConfigName, weightsName, indexName} {
+		replaced := slices.ContainsFunc(files, func(f outputFile) bool { return f.name == name })
+		if _, err := os.Stat(filepath.Join(e.dir, name)); err == nil && !replaced {
+			return fmt.Errorf("%s holds %s, which other tools would load in place of the export; export to another folder", e.dir, name)
+		}
+	}
+	return nil
+}
+
+func (e *exporter) weightFiles() []outputFile {
+	var shards [][]safetensors.Source
+	var filled, total int64
+	for _, t := range e.mergedTensors() {
+		dtype := cmp.Or(e.ExportOptions.DType, t.dtype)
+		size := int64(ir.Size(t.shape) * dtype.Bytes())
+		if shards == nil || filled+size > shardBytes {
+			shards, filled = append(shards, nil), 0
+		}
+		filled, total = filled+size, total+size
+		name, stream := strings.Replace(t.module.path, nestedRootPath, rootPath, 1)+t.suffix, e.stream(t, dtype)
+		shards[len(shards)-1] = append(shards[len(shards)-1], safetensors.Source{
+			Info: safetensors.Info{Name: name, DType: safetensors.DTypeOf(ir.DType(dtype)), Shape: t.shape},
+			WriteData: func(w io.Writer) error {
+				return stream(func(raw []byte) error {
+					_, err := w.Write(raw)
+					return err
+				})
+			},
+		})
+	}
+	var files []outputFile
+	places := map[string]string{}
+	for i, shard := range shards {
+		name := weightsName
+		if len(shards) > 1 {
+			name = fmt.Sprintf("model-%05d-of-%05d.safetensors", i+1, len(shards))
+		}
+		for _, t := range shard {
+			places[t.Name] = name
+		}
+		files = append(files, outputFile{name, func(w io.Writer) error {
+			return safetensors.Write(w, map[string]string{"format": "pt"}, shard)
+		}})
+	}
+	if len(shards) > 1 {
+		files = append(files, jsonFile(indexName, map[string]any{"metadata": map[string]int64{"total_size": total}, "weight_map": places}))
+	}
+	return files
+}
+
+func (e *exporter) tokenizerFiles() ([]outputFile, error) {
+	var files []outputFile
+	for _, name := range []string{"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json"} {
+		text, err := e.tokenizerSource.readFile(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		files = append(files, textFile(name, string(text)))
+	}
+	if template := e.tokenizer.Template(); template != "" { // this file outranks tokenizer_config.json
+		files = append(files, textFile("chat_template.jinja", template))
+	}
+	return files, nil
+}
+
+// configFiles keeps the source's keys, in whichever spelling it has them, and
+// changes those that the export has outdated.
+func (e *exporter) configFiles(dtype tensor.DType) ([]outputFile, error) {
+	config, generation := jsonObject{}, jsonObject{}
+	if err := decodeJSON(e.text, &config); err != nil {
+		return nil, err
+	}
+	config.set("dtype", torchDTypes[dtype])
+	config.set("torch_dtype", torchDTypes[dtype])
+	config.set("tie_word_embeddings", e.tied())
+	config.set("vocab_size", e.file.Vocabulary)
+	if e.nested {
+		config.set("model_type", e.file.ModelType)
+		config.set("architectures", []string{"Gemma3ForCausalLM"})
+		e.notice("the export holds the text model alone, without the vision tower")
+	}
+	if err := e.source.readJSON(generationName, &generation); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if stop := e.stopTokens(); len(stop) > 0 {
+		generation.set("eos_token_id", stop)
+		generation.set("_from_model_config", false) // or transformers may prefer config.json's
+	}
+	return []outputFile{jsonFile(generationName, generation), jsonFile(configName, config)}, nil
+}
+
+// A jsonObject keeps its values' text: transformers tells 1.0 from 1.
+type jsonObject map[string]json.RawMessage
+
+func (o *jsonObject) set(key string, value any) {
+	if *o == nil {
+		*o = jsonObject{}
+	}
+	(*o)[key], _ = json.Marshal(value) // callers pass plain values
+}

@@ -1,0 +1,123 @@
+package models
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+type moduleKind int
+
+const (
+	linearModule moduleKind = iota
+	embeddingModule
+	normModule
+)
+
+// A module is a layer with weights.
+type module struct {
+	path   string // its name in transformers and PEFT
+	gguf   string // and in llama.cpp
+	kind   moduleKind
+	layer  int   // or -1 outside the blocks
+	number int   // its place among the model's modules
+	shape  []int // of the weight: [out, in], [vocabulary, hidden] or [size]
+	biased bool
+
+	weight, bias *weight
+}
+
+// leaf returns the last part of m's path, such as q_proj.
+func (m *module) leaf() string { return m.path[strings.LastIndexByte(m.path, '.')+1:] }
+
+// A weight is one tensor of the base model.
+type weight struct {
+	*tensor.Var
+	stored
+}
+
+// A block is one layer of the decoder. Modules that its family lacks are nil.
+type block struct {
+	window int
+	rope   *rope
+
+	attentionNorm, q, k, v, qkv, qNorm, kNorm, o, attentionOutNorm *module
+	mlpNorm, gate, up, gateUp, down, mlpOutNorm                    *module
+}
+
+// A layout is the modules of an architecture.
+type layout struct {
+	embedding, norm, head *module
+	blocks                []block
+	modules               []*module // all of them, in the order of the forward pass
+}
+
+// The paths of a decoder's modules start with one of these.
+const (
+	rootPath       = "model."
+	nestedRootPath = "model.language_model."
+)
+
+func newLayout(a *architecture) layout {
+	var l layout
+	c, root, layer := &a.file, rootPath, -1
+	if a.nested {
+		root = nestedRootPath
+	}
+	add := func(kind moduleKind, path, gguf string, biased bool, shape ...int) *module {
+		if layer >= 0 {
+			path, gguf = fmt.Sprintf("%slayers.%d.%s", root, layer, path), fmt.Sprintf("blk.%d.%s", layer, gguf)
+		}
+		m := &module{path: path, gguf: gguf, kind: kind, layer: layer, number: len(l.modules), shape: shape, biased: biased}
+		l.modules = append(l.modules, m)
+		return m
+	}
+	norm := func(path, gguf string, size int) *module { return add(normModule, path, gguf, false, size) }
+	linear := func(path, gguf string, out, in int, biased bool) *module {
+		return add(linearModule, path, gguf, biased, out, in)
+	}
+
+	hidden, inner, queries, keys := c.Hidden, c.Intermediate, c.Heads*a.headSize, a.kvHeads*a.headSize
+	l.embedding = add(embeddingModule, root+"embed_tokens", "token_embd", false, c.Vocabulary, hidden)
+	for layer = range c.Layers {
+		b := block{window: a.windows[layer], rope: a.rope}
+		if b.window > 0 {
+			b.rope = a.slidingRope
+		}
+		b.attentionNorm = norm("input_layernorm", "attn_norm", hidden)
+		if a.fused {
+			b.qkv = linear("self_attn.qkv_proj", "attn_qkv", queries+2*keys, hidden, a.bias.qkv)
+		} else {
+			b.q = linear("self_attn.q_proj", "attn_q", queries, hidden, a.bias.qkv)
+			b.k = linear("self_attn.k_proj", "attn_k", keys, hidden, a.bias.qkv)
+			b.v = linear("self_attn.v_proj", "attn_v", keys, hidden, a.bias.qkv)
+		}
+		if a.headNorms {
+			b.qNorm = norm("self_attn.q_norm", "attn_q_norm", a.headSize)
+			b.kNorm = norm("self_attn.k_norm", "attn_k_norm", a.headSize)
+		}
+		b.o = linear("self_attn.o_proj", "attn_output", hidden, queries, a.bias.out)
+		if a.outputNorms {
+			b.attentionOutNorm = norm("post_attention_layernorm", "post_attention_norm", hidden)
+			b.mlpNorm = norm("pre_feedforward_layernorm", "ffn_norm", hidden)
+		} else {
+			b.mlpNorm = norm("post_attention_layernorm", "ffn_norm", hidden)
+		}
+		if a.fused {
+			b.gateUp = linear("mlp.gate_up_proj", "ffn_up", 2*inner, hidden, a.bias.mlp)
+		} else {
+			b.gate = linear("mlp.gate_proj", "ffn_gate", inner, hidden, a.bias.mlp)
+			b.up = linear("mlp.up_proj", "ffn_up", inner, hidden, a.bias.mlp)
+		}
+		b.down = linear("mlp.down_proj", "ffn_down", hidden, inner, a.bias.mlp)
+		if a.outputNorms {
+			b.mlpOutNorm = norm("post_feedforward_layernorm", "post_ffw_norm", hidden)
+		}
+		l.blocks = append(l.blocks, b)
+	}
+	layer = -1
+	l.norm = norm(root+"norm", "output_norm", hidden)
+	l.head = linear("lm_head", "output", c.Vocabulary, hidden, false)
+	return l
+}

@@ -1,0 +1,208 @@
+package models
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/internal/safetensors"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+const (
+	adapterConfigName  = "adapter_config.json"
+	adapterWeightsName = "adapter_model.safetensors"
+	peftPrefix         = "base_model.model."
+
+	// PEFT warns of keys that it does not know in its config, so the rest of an
+	// Origin goes into the metadata of the weights.
+	quantKey     = "heddle.quant"
+	tokenizerKey = "heddle.tokenizer"
+	templateKey  = "heddle.chat_template"
+)
+
+// adapterFile is the part of adapter_config.json that changes results.
+type adapterFile struct {
+	Type     string  `json:"peft_type"`
+	Task     string  `json:"task_type"`
+	Base     string  `json:"base_model_name_or_path"`
+	Revision *string `json:"revision"`
+
+	Rank          int            `json:"r"`
+	Alpha         float64        `json:"lora_alpha"`
+	Dropout       float64        `json:"lora_dropout"`
+	RSLoRA        bool           `json:"use_rslora"`
+	Targets       moduleSet      `json:"target_modules"`
+	Excluded      moduleSet      `json:"exclude_modules"`
+	Layers        oneOrMany[int] `json:"layers_to_transform"`
+	LayersPattern any            `json:"layers_pattern"`
+	ModulesToSave []string       `json:"modules_to_save"`
+	Ranks         overrides      `json:"rank_pattern"`
+	Alphas        overrides      `json:"alpha_pattern"`
+
+	seed uint64
+}
+
+// peftValues lists the keys of adapter_config.json that may be set, with the
+// values that they may have if not any. Another key must be null, false or empty.
+var peftValues = map[string][]any{
+	"peft_type": {"LORA"}, "task_type": {"CAUSAL_LM"}, "bias": {"none"},
+	// The other initialisations change the base's weights, in PEFT even on loading.
+	"init_lora_weights": {true, "gaussian", "eva", "orthogonal"},
+
+	"base_model_name_or_path": nil, "revision": nil, "r": nil, "lora_alpha": nil, "lora_dropout": nil,
+	"use_rslora": nil, "target_modules": nil, "exclude_modules": nil, "layers_to_transform": nil,
+	"layers_pattern": nil, "modules_to_save": nil, "rank_pattern": nil, "alpha_pattern": nil,
+
+	// These change nothing by themselves.
+	"auto_mapping": nil, "inference_mode": nil, "peft_version": nil, "runtime_config": nil, "fan_in_fan_out": nil,
+	"megatron_core": nil, "qalora_group_size": nil, "loftq_config": nil, "eva_config": nil,
+}
+
+func parseAdapterFile(text []byte) (adapterFile, error) {
+	c := adapterFile{Rank: 8, Alpha: 8}
+	var keys map[string]any
+	if err := decodeJSON(text, &keys); err != nil {
+		return c, err
+	}
+	// Name another method before the options that come with it.
+	for _, key := range append([]string{"peft_type"}, slices.Sorted(maps.Keys(keys))...) {
+		value, _ := json.Marshal(keys[key]) // it was decoded from JSON
+		allowed, known := peftValues[key]
+		unset := slices.Contains([]string{"null", "false", `""`, "[]", "{}"}, string(value))
+		if !unset && (!known || allowed != nil && !slices.Contains(allowed, keys[key])) {
+			return c, fmt.Errorf("the PEFT option %.50q = %.100q is not supported", key, strings.Trim(string(value), `"`))
+		}
+	}
+	err := decodeJSON(text, &c)
+	if c.Targets.names == nil {
+		c.Targets.names = []string{"q_proj", "v_proj"}
+	}
+	return c, err
+}
+
+func openAdapter(ctx context.Context, name string, o Options) (adapterFile, *checkpoint, error) {
+	s, err := openSource(ctx, name, o.Progress)
+	if err != nil {
+		return adapterFile{}, nil, err
+	}
+	var text json.RawMessage
+	if err := s.readJSON(adapterConfigName, &text); err != nil {
+		return adapterFile{}, nil, err
+	}
+	config, err := parseAdapterFile(text)
+	if err != nil {
+		return config, nil, s.fault(adapterConfigName, err)
+	}
+	c, err := openCheckpoint(s, adapterWeightsName, adapterWeightsName)
+	return config, c, err
+}
+
+// AdapterOrigin returns what the adapter in a folder or on the Hub records of its
+// base. One that PEFT wrote has a Model and a Revision at most.
+func AdapterOrigin(ctx context.Context, name string) (Origin, error) {
+	config, c, err := openAdapter(ctx, name, Options{})
+	if err != nil {
+		return Origin{}, err
+	}
+	return Origin{
+		Model: config.Base, Revision: valueOr(config.Revision, ""),
+		Quant: c.metadata[quantKey], Tokenizer: c.metadata[tokenizerKey], ChatTemplate: c.metadata[templateKey],
+	}, c.files.Close()
+}
+
+// LoadAdapter reads a LoRA adapter in PEFT's format from a folder or the Hub. It
+// refuses options that change results in ways that heddle lacks, such as DoRA.
+// The files are read in full, so the adapter may be saved over them.
+func (m *Model) LoadAdapter(ctx context.Context, name string) (a *Adapter, err error) {
+	config, c, err := openAdapter(ctx, name, m.options)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, c.files.Close()) }()
+	c.rename(func(name string) string {
+		name, _ = strings.CutPrefix(name, peftPrefix)
+		if name = m.currentName(name); name == "" {
+			return ""
+		}
+		return peftPrefix + name
+	})
+	a, err = m.newAdapter(config, func(p part) (*tensor.Tensor, error) {
+		s, err := c.takeIntoMemory(p.name, p.shape)
+		if err != nil {
+			return nil, err
+		}
+		return s.whole(), nil
+	})
+	if err == nil {
+		err = errors.Join(a.takeFrozen(m, c), c.checkAllTaken())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the adapter %s does not fit %s: %w", name, m.source.label, err)
+	}
+	return a, nil
+}
+
+// takeFrozen takes the embedding and the head that PEFT stores beside a LoRA pair
+// on either of them. They replace the base's, from which they may differ.
+func (a *Adapter) takeFrozen(m *Model, c *checkpoint) error {
+	a.frozen = map[string]*weight{}
+	for _, mod := range []*module{m.embedding, m.head} {
+		for _, suffix := range []string{".base_layer.weight", ".original_module.weight", ".weight"} {
+			name := peftPrefix + mod.path + suffix
+			if !c.has(name) {
+				continue
+			}
+			s, err := c.takeIntoMemory(name, mod.shape)
+			if err != nil {
+				return err
+			}
+			a.frozen[mod.weight.Name()] = &weight{tensor.NewVar(name, s.whole().Cast(m.options.DType)), s}
+		}
+		delete(c.tensors, peftPrefix+mod.path+".modules_to_save.weight") // a second name for the copy
+	}
+	return nil
+}
+
+// Save writes a into a folder in PEFT's format, with the origin of its model.
+// Each file appears whole or not at all, and the config last. An adapter that
+// [Model.NewAdapter] returned must have been used in a run.
+func (a *Adapter) Save(dir string) error {
+	config := a.config
+	config.Type, config.Task, config.Base, config.Revision = "LORA", "CAUSAL_LM", a.origin.Model, nil
+	if a.origin.Revision != "" {
+		config.Revision = &a.origin.Revision
+	}
+	metadata := map[string]string{"format": "pt", quantKey: a.origin.Quant, tokenizerKey: a.origin.Tokenizer, templateKey: a.origin.ChatTemplate}
+	maps.DeleteFunc(metadata, func(_, value string) bool { return value == "" })
+
+	var tensors []safetensors.Source
+	add := func(name string, t *tensor.Tensor) {
+		info := safetensors.Info{Name: name, DType: safetensors.DTypeOf(ir.DType(t.DType())), Shape: t.Shape()}
+		tensors = append(tensors, safetensors.Source{Info: info, WriteData: func(w io.Writer) error { return writeBytes(w, t) }})
+	}
+	for _, v := range a.vars {
+		add(v.Name(), v.Value())
+	}
+	for _, w := range slices.SortedFunc(maps.Values(a.frozen), func(v, w *weight) int { return cmp.Compare(v.Name(), w.Name()) }) {
+		add(w.Name(), w.whole())
+	}
+	return writeFiles(dir,
+		outputFile{adapterWeightsName, func(w io.Writer) error { return safetensors.Write(w, metadata, tensors) }},
+		jsonFile(adapterConfigName, config))
+}
+
+func writeBytes(w io.Writer, t *tensor.Tensor) error {
+	raw, err := t.Bytes()
+	if err == nil {
+		_, err = w.Write(raw)
+	}
+	return err
+}

@@ -1,0 +1,112 @@
+package models
+
+import (
+	"context"
+
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// prefillChunk is the most tokens of a prompt in one run. It bounds the memory
+// of activations, and the number of shapes that prompts have.
+const prefillChunk = 512
+
+// A sequence is the state of one generation, all of it on the device, so that a
+// decoding step is a program without inputs.
+type sequence struct {
+	model   *Model
+	dev     *jit.Device
+	adapter *Adapter
+	sampler *sampler
+
+	keys, values    []*tensor.Var // of each layer: [capacity, heads, size]
+	token, position *tensor.Var   // the newest token, which the cache still lacks
+	decode          *jit.Program
+}
+
+func (m *Model) newSequence(dev *jit.Device, prompt []int32, o GenerateOptions) *sequence {
+	s := &sequence{
+		model: m, dev: dev, adapter: o.Adapter, sampler: newSampler(o, prompt, m.file.Vocabulary),
+		token:    tensor.NewVar("token", tensor.Zeros(tensor.I32, 1)),
+		position: tensor.NewVar("position", tensor.Zeros(tensor.I32, 1)),
+	}
+	capacity := roundUp(len(prompt)+o.MaxTokens, prefillChunk) // which holds a chunk's padding too
+	empty := tensor.Zeros(m.options.DType, capacity, m.kvHeads, m.headSize)
+	for range m.blocks {
+		s.keys, s.values = append(s.keys, tensor.NewVar("keys", empty)), append(s.values, tensor.NewVar("values", empty))
+	}
+	return s
+}
+
+func (s *sequence) free() {
+	if s.decode != nil {
+		_ = s.decode.Close() // it can only repeat an error that a read has reported
+	}
+	for _, vars := range [][]*tensor.Var{s.keys, s.values, {s.token, s.position, s.sampler.seen}} {
+		for _, v := range vars {
+			v.Free()
+		}
+	}
+}
+
+// extend returns the pass over some more tokens, its output, and the updates
+// that put the tokens into the cache.
+func (s *sequence) extend(ids, positions, length *tensor.Tensor) (f *forward, x *tensor.Tensor, updates []*tensor.Tensor) {
+	f = s.model.newForward(s.adapter, positions, length, tensor.Zeros(tensor.I32, 1), positions.AddConst(1))
+	slots := positions.Reshape(-1, 1, 1)
+	f.remember = func(layer int, k, v *tensor.Tensor) (keys, values *tensor.Tensor) {
+		keys = s.keys[layer].Set(s.keys[layer].Value().Scatter(0, slots, k))
+		values = s.values[layer].Set(s.values[layer].Value().Scatter(0, slots, v))
+		updates = append(updates, keys, values)
+		return keys, values
+	}
+	x = f.decode(ids, 0)
+	return f, x, updates
+}
+
+// advance returns the token that follows x, [1, hidden], at the given position,
+// and the update that makes it the newest.
+func (s *sequence) advance(f *forward, x, position *tensor.Tensor) (token, update *tensor.Tensor) {
+	token, seen := s.sampler.sample(f.logits(x).Reshape(-1), position.Reshape())
+	// The step that was queued ahead of a failed one must still find a valid id.
+	valid := token.Maximum(tensor.Zeros(tensor.I32)).Reshape(1)
+	return token, tensor.Group(seen, s.token.Set(valid), s.position.Set(position))
+}
+
+// prefill fills the cache with ids, and returns the token that follows them.
+// Padding lands in the slots after them, which no query sees until a step has
+// overwritten them.
+func (s *sequence) prefill(ctx context.Context, ids []int32) (*tensor.Tensor, error) {
+	vector := func(n int) *tensor.Tensor { return tensor.FromSlice([]int32{int32(n)}) } //nolint:gosec // checked with the options
+	for start := 0; ; start += prefillChunk {
+		left := len(ids) - start
+		chunk := make([]int32, min(roundSize(left), prefillChunk))
+		copy(chunk, ids[start:])
+		f, x, updates := s.extend(tensor.FromSlice(chunk), tensor.Arange(len(chunk)).Add(vector(start)), vector(len(ids)))
+		if left <= prefillChunk {
+			token, update := s.advance(f, x.Take(0, vector(left-1)), vector(len(ids)))
+			return token, s.dev.Run(ctx, token, update)
+		}
+		if err := s.dev.Run(ctx, tensor.Group(updates...)); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// step queues the decoding of the newest token, and returns the one after it.
+func (s *sequence) step(ctx context.Context) (token *tensor.Tensor, err error) {
+	if s.decode == nil {
+		position := s.position.Value()
+		length := position.AddConst(1)
+		f, x, _ := s.extend(s.token.Value(), position, length)
+		token, update := s.advance(f, x, length)
+		if s.decode, err = s.dev.Compile(nil, token, update); err != nil {
+			return nil, err
+		}
+	}
+	outputs, err := s.decode.Run(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return outputs[0], nil
+}

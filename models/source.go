@@ -1,0 +1,170 @@
+package models
+
+import (
+	"context"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/heddle-ml/heddle/internal/safetensors"
+	"github.com/heddle-ml/heddle/models/internal/hub"
+)
+
+const (
+	tinyName     = "tiny"
+	maxFileBytes = 64 << 20
+	maxJSONDepth = 200
+)
+
+//go:embed tiny shapes
+var builtIn embed.FS
+
+// A source is a folder of untrusted files: on disk, on the Hub or built in.
+type source struct {
+	fs.FS
+	label    string // what messages call it
+	name     string // what finds it again from another directory
+	revision string // the commit, if it is on the Hub
+}
+
+func builtInSource(dir, name string) source {
+	sub, _ := fs.Sub(builtIn, dir) // an invalid dir gives no FS, and callers pass valid ones
+	return source{FS: sub, label: name, name: name}
+}
+
+// openSource opens "tiny", a folder or a Hub name, in that order of preference.
+func openSource(ctx context.Context, name string, progress func(file string, done, total int64)) (source, error) {
+	if name == tinyName {
+		return builtInSource(tinyName, tinyName), nil
+	}
+	if info, err := os.Stat(name); err == nil {
+		if !info.IsDir() {
+			return source{}, fmt.Errorf("%s is a file; name the folder that holds it", name)
+		}
+		abs, err := filepath.Abs(name)
+		return source{FS: os.DirFS(abs), label: name, name: abs}, err
+	}
+	repo, err := hub.Parse(name)
+	if err != nil {
+		return source{}, fmt.Errorf("%q is neither a folder nor a Hub name such as ORG/NAME", name)
+	}
+	client := hub.FromEnv()
+	client.Progress = progress
+	snapshot, err := client.Open(ctx, repo)
+	if err != nil {
+		return source{}, fmt.Errorf("there is no folder %q, and from the Hub: %w", name, err)
+	}
+	return source{FS: snapshot.FS(ctx), label: name, name: repo.Name, revision: snapshot.Commit}, nil
+}
+
+// pinnedName returns a name that opens the same revision again.
+func (s source) pinnedName() string {
+	if s.revision == "" {
+		return s.name
+	}
+	return s.name + "@" + s.revision
+}
+
+// fault returns err as a fault of one of s's files.
+func (s source) fault(file string, err error) error {
+	if path := (*fs.PathError)(nil); errors.As(err, &path) && path.Path == file {
+		err = path.Err
+	}
+	return fmt.Errorf("%s: %w", filepath.Join(s.label, file), err)
+}
+
+// open opens a regular file: opening a named pipe would block for good.
+func (s source) open(file string) (fs.File, int64, error) {
+	info, err := fs.Stat(s.FS, file)
+	if err != nil {
+		return nil, 0, s.fault(file, err)
+	}
+	if !info.Mode().IsRegular() {
+		return nil, 0, s.fault(file, errors.New("not a regular file"))
+	}
+	f, err := s.Open(file)
+	if err != nil {
+		return nil, 0, s.fault(file, err)
+	}
+	return f, info.Size(), nil
+}
+
+// readFile reads a file that is not weights. A missing one gives [fs.ErrNotExist].
+func (s source) readFile(file string) ([]byte, error) {
+	f, size, err := s.open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if size > maxFileBytes {
+		return nil, s.fault(file, fmt.Errorf("it has %d bytes, and the limit is 64 MiB", size))
+	}
+	text, err := io.ReadAll(f)
+	if err != nil {
+		return nil, s.fault(file, err)
+	}
+	return text, nil
+}
+
+func (s source) readJSON(file string, v any) error {
+	text, err := s.readFile(file)
+	if err != nil {
+		return err
+	}
+	if err := decodeJSON(text, v); err != nil {
+		return s.fault(file, err)
+	}
+	return nil
+}
+
+// readTensors reads the header of a safetensors file, which stays open.
+func (s source) readTensors(file string) (*safetensors.File, io.Closer, error) {
+	f, size, err := s.open(file)
+	if err != nil {
+		return nil, nil, err
+	}
+	header, err := safetensors.Read(f.(io.ReaderAt), size) // as the files of every source are
+	if err != nil {
+		return nil, nil, errors.Join(s.fault(file, err), f.Close())
+	}
+	return header, f, nil
+}
+
+func decodeJSON(text []byte, v any) error {
+	depth, inString := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '"':
+			inString = !inString
+		case c == '\\':
+			i++
+		case inString:
+		case c == ']' || c == '}':
+			depth--
+		case c == '[' || c == '{':
+			if depth++; depth > maxJSONDepth {
+				return fmt.Errorf("JSON is nested deeper than the limit of %d levels", maxJSONDepth)
+			}
+		}
+	}
+	err := json.Unmarshal(text, v)
+	if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) && wrong.Field != "" {
+		return fmt.Errorf("%s cannot be a JSON %s", wrong.Field, wrong.Value)
+	}
+	return err
+}
+
+// oneOrMany is a JSON list, or null, or one element without the brackets.
+type oneOrMany[T any] []T
+
+func (l *oneOrMany[T]) UnmarshalJSON(text []byte) error {
+	if text[0] != '[' && text[0] != 'n' {
+		text = fmt.Appendf(nil, "[%s]", text)
+	}
+	return json.Unmarshal(text, (*[]T)(l))
+}
