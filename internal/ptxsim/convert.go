@@ -48,12 +48,12 @@ func (d *decoder) toFloat(to, from dtype) func(uint64) uint64 {
 	out.mode, rounded = lookup(d, roundings)
 	if from.class != floating {
 		d.known(rounded && (to != f64 || out.mode == nearestEven))
-		widen := choose(to == f64, func(n uint64) float64 { return float64(n) }, stickyFloat)
+		asFloat := choose(to == f64, func(n uint64) float64 { return float64(n) }, stickyFloat)
 		return func(x uint64) uint64 {
 			if from.class == signed && int64(x) < 0 {
-				return out.encode(-widen(-x))
+				return out.encode(-asFloat(-x))
 			}
-			return out.encode(widen(x))
+			return out.encode(asFloat(x))
 		}
 	}
 	d.known(rounded || to.format.bits() >= from.bits)

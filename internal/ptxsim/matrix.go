@@ -6,16 +6,6 @@ package ptxsim
 
 const matrixRows = 8
 
-// transposed returns the transpose of the matrix in v.
-func transposed(v *vec) (t vec) {
-	for l := range t {
-		row, from := l/4, l%4*8+l/8 // the lane that holds element (2(l%4), row)
-		shift := row % 2 * 16
-		t[l] = v[from]>>shift&0xFFFF | v[from+4]>>shift<<16
-	}
-	return t
-}
-
 // matrices takes the modifiers of ldmatrix and stmatrix.
 func (d *decoder) matrices() (n int, trans bool, s space) {
 	d.require("sync", "aligned", "m8n8", "b16")
@@ -46,7 +36,7 @@ func decodeLoadMatrix(d *decoder) action {
 				out[0], out[1], out[2], out[3] = le.Uint32(row), le.Uint32(row[4:]), le.Uint32(row[8:]), le.Uint32(row[12:])
 			}
 			if trans {
-				*m = transposed(m)
+				transpose(m, m)
 			}
 		}
 	})
@@ -61,7 +51,7 @@ func decodeStoreMatrix(d *decoder) action {
 		for i, v := range src {
 			m := w.regs[v.slot]
 			if trans {
-				m = transposed(&m)
+				transpose(&m, &m)
 			}
 			for r, off := range w.offsets[i*matrixRows:][:matrixRows] {
 				var row [lineBytes]byte
@@ -78,5 +68,5 @@ func decodeMoveMatrix(d *decoder) action {
 	d.needs(75)
 	d.require("sync", "aligned", "m8n8", "trans", "b16")
 	dst, src := d.result(b32), d.source(b32)
-	return aligned(func(w *warp) { w.regs[dst.slot] = transposed(&w.regs[src.slot]) })
+	return aligned(func(w *warp) { transpose(&w.regs[dst.slot], &w.regs[src.slot]) })
 }

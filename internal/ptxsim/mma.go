@@ -25,10 +25,10 @@ func decodeMMA(d *decoder) action {
 			sums[i] = w.regs[v.slot]
 		}
 		for k, v := range b {
-			m := transposed(&w.regs[v.slot])
-			right.widen(&m, elem.format)
+			transpose(&w.scratch[0], &w.regs[v.slot])
+			widen(&right, &w.scratch[0], elem.format)
 			for half := range 2 {
-				left.widen(&w.regs[a[2*k+half].slot], elem.format)
+				widen(&left, &w.regs[a[2*k+half].slot], elem.format)
 				accumulate(&sums[2*half], &sums[2*half+1], &left, &right)
 			}
 		}

@@ -3,6 +3,7 @@ package ptxsim
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -87,6 +88,29 @@ func TestMMA(t *testing.T) {
 				storeRegs(20, c.nc, 32)}.run(t)
 			require.Equal(t, want, out)
 		})
+	}
+}
+
+func TestVectorStepEqualsThePortableOne(t *testing.T) {
+	rng := rand.New(rand.NewPCG(5, 6))
+	for _, f := range []*format{half, brain} {
+		number := func() uint32 { return uint32(f.encode(rng.NormFloat64(), nearestEven)) }
+		random := func() vec { return vec(table(warpSize, func(int) uint32 { return number()<<16 | number() })) }
+		a, b, want := random(), random(), [2]vec{random(), random()}
+		got := want
+
+		var left, right square
+		var flipped vec
+		transposePortable(&flipped, &b)
+		widenPortable(&left, &a, f)
+		widenPortable(&right, &flipped, f)
+		accumulatePortable(&want[0], &want[1], &left, &right)
+
+		transpose(&b, &b)
+		widen(&left, &a, f)
+		widen(&right, &b, f)
+		accumulate(&got[0], &got[1], &left, &right)
+		require.Equal(t, want, got)
 	}
 }
 

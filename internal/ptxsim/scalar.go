@@ -14,7 +14,9 @@ func (d *decoder) elementwise(f scalar, result dtype, sources ...dtype) action {
 	for i, t := range sources {
 		src[i], types[i] = d.source(t), t
 	}
-	d.op.kernel = kernels[d.opcode]
+	if d.op.kernel = vectorKernels[d.opcode]; d.op.kernel == nil {
+		d.op.kernel = kernels[d.opcode]
+	}
 	d.op.d, d.op.a, d.op.b, d.op.c = dst, src[0].slot, src[1].slot, src[2].slot
 	return func(w *warp, mask uint32) {
 		for l := range lanesOf(mask) {

@@ -169,11 +169,11 @@ func TestKernelsEqualTheirDefinitions(t *testing.T) {
 		t.Run(opcode, func(t *testing.T) {
 			o, mod := decodeAlone(t, opcode)
 			w := &warp{regs: make([]vec, mod.slots+1)}
-			for range 300 {
+			for round := range 400 {
 				for i := range w.regs {
 					copy(w.regs[i][:], table(warpSize, func(int) uint32 { return awkward(rng) }))
 				}
-				o.kernel(&w.scratch[0], &w.regs[o.a], &w.regs[o.b], &w.regs[o.c])
+				choose(round%2 == 0, o.kernel, kernels[opcode])(&w.scratch[0], &w.regs[o.a], &w.regs[o.b], &w.regs[o.c])
 				o.action(w, allLanes)
 				if n := choose(o.d.wide, 2, 1); !slices.Equal(w.regs[o.d.slot:][:n], w.scratch[:n]) {
 					t.Fatalf("a %x\nb %x\nc %x\nwant %x\ngot  %x", w.regs[o.a], w.regs[o.b], w.regs[o.c], w.regs[o.d.slot], w.scratch[0])

@@ -111,9 +111,9 @@ func (p *asyncProduct) issue(g *warpgroup, warps []warp) {
 		for k := range 2 {
 			m := b.core(r, j, k)
 			if !b.mnMajor {
-				m = transposed(&m)
+				transpose(&m, &m)
 			}
-			right[j][k].widen(&m, p.elem)
+			widen(&right[j][k], &m, p.elem)
 		}
 	}
 	var a descriptor
@@ -134,7 +134,7 @@ func (p *asyncProduct) issue(g *warpgroup, warps []warp) {
 			half, k := f%2, f/2
 			var left square
 			m := p.fragment(w, r, &a, f)
-			left.widen(&m, p.elem)
+			widen(&left, &m, p.elem)
 			for j := range right {
 				even, odd := p.sums[4*j+2*half], p.sums[4*j+2*half+1]
 				accumulate(&w.regs[even.slot], &w.regs[odd.slot], &left, &right[j][k])
@@ -148,7 +148,7 @@ func (p *asyncProduct) fragment(w *warp, r *asyncReader, a *descriptor, f int) (
 	if p.fragments != nil {
 		m = w.regs[p.fragments[f].slot]
 	} else if m = a.core(r, w.id%groupWarps*2+f%2, f/2); a.mnMajor {
-		m = transposed(&m)
+		transpose(&m, &m)
 	}
 	if p.negate {
 		for l := range m {

@@ -1,0 +1,92 @@
+//go:build !purego
+
+package ptxsim
+
+// hasAVX2 reports whether the CPU and the OS support AVX2, FMA and F16C.
+var hasAVX2 = func() bool {
+	const (
+		fma, osxsave, f16c = 1 << 12, 1 << 27, 1 << 29 // leaf 1, ECX
+		avx2               = 1 << 5                    // leaf 7, EBX
+		ymmState           = 6
+	)
+	leaves, _, _ := cpuid(0)
+	_, _, features := cpuid(1)
+	_, extended, _ := cpuid(7)
+	return leaves >= 7 && features&(fma|osxsave|f16c) == fma|osxsave|f16c &&
+		extended&avx2 != 0 && xgetbv()&ymmState == ymmState
+}()
+
+// vectorKernels take the place of kernels where the CPU can run them.
+var vectorKernels = choose(hasAVX2, byOpcode(map[string]kernel{
+	"add.s32 add.u32":       addAVX2,
+	"sub.s32 sub.u32":       subAVX2,
+	"mul.lo.s32 mul.lo.u32": mulAVX2,
+	"mad.lo.s32 mad.lo.u32": madAVX2,
+	"and.b32":               andAVX2,
+	"or.b32":                orAVX2,
+	"xor.b32":               xorAVX2,
+	"shl.b32":               shlAVX2,
+	"shr.u32 shr.b32":       shrAVX2,
+	"shr.s32":               sarAVX2,
+	"add.f32 add.rn.f32":    addFloatAVX2,
+	"sub.f32 sub.rn.f32":    subFloatAVX2,
+	"mul.f32 mul.rn.f32":    mulFloatAVX2,
+	"fma.rn.f32":            fmaAVX2,
+}), nil)
+
+func widen(s *square, v *vec, f *format) {
+	switch {
+	case !hasAVX2:
+		widenPortable(s, v, f)
+	case f == brain:
+		widenBrainAVX2(s, v)
+	default:
+		widenHalfAVX2(s, v)
+	}
+}
+
+func transpose(dst, src *vec) {
+	if hasAVX2 {
+		transposeAVX2(dst, src)
+	} else {
+		transposePortable(dst, src)
+	}
+}
+
+func accumulate(even, odd *vec, a, b *square) {
+	if hasAVX2 {
+		accumulateAVX2(even, odd, a, b)
+	} else {
+		accumulatePortable(even, odd, a, b)
+	}
+}
+
+func cpuid(leaf uint32) (eax, ebx, ecx uint32)
+func xgetbv() uint32
+
+func addAVX2(d, a, b, c *vec)
+func subAVX2(d, a, b, c *vec)
+func mulAVX2(d, a, b, c *vec)
+func madAVX2(d, a, b, c *vec)
+func andAVX2(d, a, b, c *vec)
+func orAVX2(d, a, b, c *vec)
+func xorAVX2(d, a, b, c *vec)
+func shlAVX2(d, a, b, c *vec)
+func shrAVX2(d, a, b, c *vec)
+func sarAVX2(d, a, b, c *vec)
+func addFloatAVX2(d, a, b, c *vec)
+func subFloatAVX2(d, a, b, c *vec)
+func mulFloatAVX2(d, a, b, c *vec)
+func fmaAVX2(d, a, b, c *vec)
+
+//go:noescape
+func widenBrainAVX2(s *square, v *vec)
+
+//go:noescape
+func widenHalfAVX2(s *square, v *vec)
+
+//go:noescape
+func transposeAVX2(dst, src *vec)
+
+//go:noescape
+func accumulateAVX2(even, odd *vec, a, b *square)
