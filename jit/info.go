@@ -1,0 +1,58 @@
+package jit
+
+import (
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// Info describes a device at one moment.
+type Info struct {
+	ID     string // as [Open] takes it: "cpu", "cuda:0", "sim" or "none"
+	Name   string // the maker's, such as "Tesla T4"
+	Target string // what code is generated for: "sm_75", or on the CPU "avx2"
+	MMA    string // the fastest matrix unit: "fma", "m8n8k4", "m16n8k8", "m16n8k16" or "wgmma"
+	Note   string // why "auto" took no GPU
+
+	// TotalMemory is the device's memory in bytes, and FreeMemory what can still
+	// be allocated of it within Options.MaxMemory. Both are 0 if unknown.
+	TotalMemory, FreeMemory int
+
+	emulated []ir.DType
+}
+
+// Native reports whether the hardware multiplies matrices of the given dtype.
+// Any other dtype is emulated: stored as it is, and widened to be computed with.
+func (i Info) Native(dtype tensor.DType) bool { return !slices.Contains(i.emulated, ir.DType(dtype)) }
+
+// Info describes d.
+func (d *Device) Info() Info {
+	b := d.backend.Info()
+	info := Info{
+		ID: d.id, Name: b.Name, Target: b.Target, MMA: b.MMA, Note: d.note,
+		TotalMemory: b.Total, FreeMemory: b.Free, emulated: b.Emulated,
+	}
+	if limit := d.budget.Limit; limit > 0 {
+		held, _ := d.budget.Held()
+		if info.FreeMemory = limit - held; b.Total > 0 {
+			info.FreeMemory = min(info.FreeMemory, b.Free)
+		}
+	}
+	return info
+}
+
+// Stats counts what a device has used and done.
+type Stats struct {
+	// Bytes is the memory that the device holds, some of it only for reuse, and
+	// PeakBytes the most that it has held.
+	Bytes, PeakBytes int
+	// Compiled counts the kernels that were compiled, not read from the cache.
+	Compiled int
+}
+
+// Stats returns d's counts.
+func (d *Device) Stats() Stats {
+	held, peak := d.budget.Held()
+	return Stats{Bytes: held, PeakBytes: peak, Compiled: d.backend.Compiled()}
+}

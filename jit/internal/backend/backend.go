@@ -1,0 +1,157 @@
+// Package backend is the contract between package jit, which knows tensors and
+// Vars, and the devices, which know plans and blocks of memory.
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// The failures that leave a device usable.
+var (
+	ErrOutOfMemory = errors.New("out of memory")
+	ErrIndex       = errors.New("an index is out of range")
+)
+
+// Config holds what every device can be told.
+type Config struct {
+	Budget *Budget
+	// Checked gives every buffer an allocation of its own, filled with NaN.
+	Checked bool
+	// Profile times every kernel.
+	Profile bool
+}
+
+// A Device does the work that it is given in order. Info, Compiled, Compile,
+// Read and any Await may be called at any time; the caller serialises the rest,
+// the methods of the device's programs included.
+type Device interface {
+	Info() Info
+	// Compiled counts the kernels that were compiled, not read from a cache.
+	Compiled() int
+
+	// Alloc returns a block of n > 0 bytes.
+	Alloc(n int) (Block, error)
+	// Free gives a block back. Queued work may still use it.
+	Free(Block) error
+	// Trim returns the memory that the device keeps for reuse to the system.
+	Trim() error
+	// Write queues filling dst from src, which is not needed afterwards.
+	Write(ctx context.Context, dst Block, src io.ReaderAt) (Await, error)
+	// Read copies from a block that no queued work writes, and waits for none.
+	Read(dst []byte, src Block, offset int) error
+
+	// Compile allocates nothing.
+	Compile(*plan.Plan) (Program, error)
+	// Close waits for queued work and releases all that the device holds.
+	Close() error
+}
+
+// Info describes a device.
+type Info struct {
+	Name, Target, MMA string
+	Emulated          []ir.DType // stored as they are, but multiplied as fp32
+	Total, Free       int        // bytes; 0 if unknown
+}
+
+// A Block is memory of a device, aligned to plan.Alignment: Host on the CPU and
+// Addr elsewhere. The zero Block is empty.
+type Block struct {
+	Host []byte
+	Addr uint64
+	Size int
+}
+
+// A Program is a plan in a form that its device can run.
+type Program interface {
+	// Workspace is the memory that a run needs besides its arguments. The
+	// programs of a device share it.
+	Workspace() int
+	// Kernels describes the program, and may be called at any time.
+	Kernels() []Kernel
+	// Load does the slow part of compiling, once. It comes before Run.
+	Load(ctx context.Context) error
+	// Run queues the plan, given its parameters and then its outputs. If it is
+	// cancelled or out of memory, it has written no parameter.
+	Run(ctx context.Context, args []Arg) (Await, error)
+	Close() error
+}
+
+// MaxHostArg is the size in bytes up to which an Arg may be host memory.
+const MaxHostArg = 256 << 10
+
+// An Arg is a parameter or an output of a run: a block or, for a small
+// parameter that is only read, bytes to copy to the device.
+type Arg struct {
+	Block Block
+	Host  []byte
+}
+
+// An Await waits for one piece of queued work, and may be called again. It
+// returns copies of such outputs as came back with a run, by their number.
+type Await func() (outputs map[int][]byte, err error)
+
+// Done returns the Await of work that has ended with err.
+func Done(err error) Await {
+	return func() (map[int][]byte, error) { return nil, err }
+}
+
+// Committed returns the number of the first kernel that overwrites a parameter,
+// or the number of kernels. A run that gets there must not be cancelled, or it
+// would leave some Vars updated and others not.
+func Committed(p *plan.Plan) int {
+	for i, k := range p.Kernels {
+		for slot, b := range k.Buffers {
+			if b < p.Params && k.Slots[slot%len(k.Slots)].Written {
+				return i
+			}
+		}
+	}
+	return len(p.Kernels)
+}
+
+// Temporaries returns the buffers of p that lie in the arena.
+func Temporaries(p *plan.Plan) []plan.Buffer { return p.Buffers[p.Params+p.Outputs:] }
+
+// Align rounds n up to a multiple of to.
+func Align(n, to int) int { return (n + to - 1) / to * to }
+
+// Fill reads all of dst from src at offset.
+func Fill(dst []byte, src io.ReaderAt, offset int) error {
+	n, err := src.ReadAt(dst, int64(offset))
+	switch {
+	case n == len(dst):
+		return nil
+	case err == nil || errors.Is(err, io.EOF):
+		return fmt.Errorf("its data is too short to reach byte %d: %w", offset+len(dst), io.ErrUnexpectedEOF)
+	}
+	return err
+}
+
+// Poison is the byte that fills the buffers of a checked run. It makes a NaN of
+// every float type.
+const Poison = 0xff
+
+// Arena returns the bytes that p's temporaries need. Checked ones share none.
+func Arena(p *plan.Plan, checked bool) int {
+	if !checked {
+		return p.Arena
+	}
+	n := 0
+	for _, b := range Temporaries(p) {
+		n += b.Bytes()
+	}
+	return n
+}
+
+// Recover, when deferred, turns a panic of the compiler into an error.
+func Recover(err *error, doing string) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("a bug in heddle stopped it %s: %v", doing, p)
+	}
+}

@@ -1,0 +1,85 @@
+// Package host makes a device of package cpu and the process's own memory. Its
+// work is done by the time that it is queued.
+package host
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/jit/internal/cpu"
+)
+
+type device struct {
+	backend.Config
+	total int // the machine's memory, or 0
+	arena backend.Block
+}
+
+// Open returns the CPU.
+func Open(c backend.Config) backend.Device {
+	total, _ := systemMemory()
+	return &device{Config: c, total: total}
+}
+
+func (d *device) Info() backend.Info {
+	name, path := cpu.Describe()
+	total, free := systemMemory()
+	return backend.Info{
+		Name: name, Target: path, MMA: "fma", Emulated: []ir.DType{ir.BF16, ir.F16}, Total: total, Free: free,
+	}
+}
+
+func (d *device) Compiled() int { return 0 }
+
+func (d *device) Alloc(n int) (backend.Block, error) {
+	// Go ends the process when the system refuses it memory.
+	if held, _ := d.Budget.Held(); d.total > 0 && n > d.total-held {
+		return backend.Block{}, fmt.Errorf("%w: %s more are needed, and %s of the machine's %s are taken",
+			backend.ErrOutOfMemory, backend.Bytes(n), backend.Bytes(held), backend.Bytes(d.total))
+	}
+	var b backend.Block
+	err := d.Budget.Take(n, func() error {
+		b = backend.Block{Host: cpu.Alloc(n), Size: n}
+		return nil
+	})
+	if d.Checked {
+		for i := range b.Host {
+			b.Host[i] = backend.Poison
+		}
+	}
+	return b, err
+}
+
+func (d *device) Free(b backend.Block) error {
+	d.Budget.Give(b.Size)
+	return nil
+}
+
+func (d *device) Trim() error {
+	arena := d.arena
+	d.arena = backend.Block{}
+	return d.Free(arena)
+}
+
+func (d *device) Write(ctx context.Context, dst backend.Block, src io.ReaderAt) (backend.Await, error) {
+	const chunk = 32 << 20 // between looks at ctx
+	for at := 0; at < dst.Size; at += chunk {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if err := backend.Fill(dst.Host[at:min(at+chunk, dst.Size)], src, at); err != nil {
+			return nil, err
+		}
+	}
+	return backend.Done(nil), nil
+}
+
+func (d *device) Read(dst []byte, src backend.Block, offset int) error {
+	copy(dst, src.Host[offset:])
+	return nil
+}
+
+func (d *device) Close() error { return d.Trim() }

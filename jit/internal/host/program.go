@@ -1,0 +1,122 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/jit/internal/cpu"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+type program struct {
+	backend.Tally
+	device *device
+	plan   *plan.Plan
+	rows   []int // in the tally, for each kernel
+	stages []stage
+}
+
+// A stage is a stretch of a plan: each kernel alone when profiling, and
+// otherwise the part that can be cancelled and the part that cannot.
+type stage struct {
+	code      *cpu.Program
+	first     int
+	committed bool
+}
+
+func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
+	p := &program{device: d, plan: pl}
+	for _, k := range pl.Kernels {
+		p.rows = append(p.rows, p.Add(k.Key, backend.Kernel{Name: k.Kind.String(), Ops: k.Ops}))
+	}
+	return p, nil
+}
+
+func (p *program) Workspace() int { return backend.Arena(p.plan, p.device.Checked) }
+
+func (p *program) Load(context.Context) (err error) {
+	if p.stages != nil {
+		return nil
+	}
+	defer backend.Recover(&err, "compiling for the CPU")
+	var stages []stage
+	committed := backend.Committed(p.plan)
+	for first, end := 0, 0; first < len(p.plan.Kernels); first = end {
+		switch {
+		case p.device.Profile:
+			end = first + 1
+		case first < committed:
+			end = committed
+		default:
+			end = len(p.plan.Kernels)
+		}
+		part := *p.plan
+		part.Kernels = part.Kernels[first:end]
+		stages = append(stages, stage{cpu.Compile(&part), first, first >= committed})
+	}
+	p.stages = stages
+	return nil
+}
+
+func (p *program) Run(ctx context.Context, args []backend.Arg) (backend.Await, error) {
+	buffers := make([][]byte, 0, len(p.plan.Buffers))
+	for _, a := range args {
+		if a.Host == nil {
+			buffers = append(buffers, a.Block.Host)
+			continue
+		}
+		aligned := cpu.Alloc(len(a.Host))
+		copy(aligned, a.Host)
+		buffers = append(buffers, aligned)
+	}
+	d := p.device
+	if d.Checked {
+		for _, t := range backend.Temporaries(p.plan) {
+			b, err := d.Alloc(t.Bytes())
+			if err != nil {
+				return nil, err
+			}
+			defer d.Budget.Give(b.Size)
+			buffers = append(buffers, b.Host)
+		}
+		return p.execute(ctx, buffers)
+	}
+	if d.arena.Size < p.plan.Arena {
+		err := d.Trim()
+		if err == nil {
+			d.arena, err = d.Alloc(p.plan.Arena)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, t := range backend.Temporaries(p.plan) {
+		end := t.Offset + t.Bytes()
+		buffers = append(buffers, d.arena.Host[t.Offset:end:end])
+	}
+	return p.execute(ctx, buffers)
+}
+
+func (p *program) execute(ctx context.Context, buffers [][]byte) (backend.Await, error) {
+	for _, s := range p.stages {
+		if s.committed {
+			ctx = context.WithoutCancel(ctx)
+		}
+		start := time.Now()
+		switch err := s.code.Run(ctx, buffers); {
+		case errors.Is(err, cpu.ErrIndex):
+			return backend.Done(backend.ErrIndex), nil // as late as a card would tell
+		case err != nil:
+			return nil, fmt.Errorf("running on the CPU: %w", err)
+		}
+		if p.device.Profile {
+			p.Spend(p.rows[s.first], time.Since(start))
+		}
+	}
+	return backend.Done(nil), nil
+}
+
+func (p *program) Close() error { return nil }

@@ -1,0 +1,142 @@
+package jit
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/jit/internal/host"
+)
+
+// Options adjusts a device. The zero value holds the defaults.
+type Options struct {
+	// Target names the architecture to generate code for, "sm_50" to "sm_121",
+	// within that architecture's limits. The default is the card's own, and
+	// sm_80 in the simulator. A card runs what was written for an older one.
+	Target string
+	// MaxMemory bounds the bytes of device memory that are held at a time. The
+	// default is all that the device has.
+	MaxMemory int
+	// CacheDir is the folder that keeps compiled kernels between processes, or
+	// "off". The default is heddle/kernels in [os.UserCacheDir]. A folder that
+	// cannot be written is no error.
+	CacheDir string
+
+	// Checked gives every buffer of a run an allocation of its own, filled with
+	// NaN, so that a kernel that strays is found out. The simulator always does.
+	Checked bool
+	// Unfused gives every op a kernel of its own.
+	Unfused bool
+	// Profile times every kernel for [Program.Kernels]. Runs then do not overlap
+	// with the host.
+	Profile bool
+}
+
+// Open returns a device, given its name and at most one Options:
+//
+//	auto    the first card that works, or else the CPU
+//	cpu     all cores
+//	cuda    the same as cuda:0
+//	cuda:N  an NVIDIA card
+//	sim     a simulator that executes the generated PTX, slowly and strictly
+//	none    compiles for Options.Target without a card, and cannot run
+func Open(name string, options ...Options) (*Device, error) {
+	var o Options
+	switch {
+	case len(options) > 1:
+		return nil, errors.New("jit: Open takes at most one Options")
+	case len(options) == 1:
+		o = options[0]
+	}
+	if o.MaxMemory < 0 {
+		return nil, fmt.Errorf("jit: the memory budget, %d bytes, is negative", o.MaxMemory)
+	}
+	d, err := open(name, o)
+	return d, wrap(err)
+}
+
+func open(name string, o Options) (*Device, error) {
+	config := backend.Config{Budget: &backend.Budget{Limit: o.MaxMemory}, Checked: o.Checked, Profile: o.Profile}
+	var b backend.Device
+	var err error
+	switch number, isCard := strings.CutPrefix(name, "cuda:"); {
+	case name == "auto":
+		return openBest(o)
+	case name == "cuda":
+		return open("cuda:0", o)
+	case name == "cpu" && o.Target != "":
+		err = fmt.Errorf("the target %q needs a GPU or the simulator, not the CPU", o.Target)
+	case name == "cpu":
+		b = host.Open(config)
+	case isCard:
+		ordinal, bad := strconv.ParseUint(number, 10, 16)
+		if bad != nil {
+			return nil, fmt.Errorf("device %q: a card's number must follow the colon, as in cuda:0", name)
+		}
+		_ = ordinal
+		err = errors.New("no GPU back end")
+	case name == "sim", name == "none":
+		err = errors.New("no GPU back end")
+	default:
+		err = fmt.Errorf("unknown device %q; the devices are auto, cpu, cuda, cuda:N and sim", name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return newDevice(name, b, config.Budget, o), nil
+}
+
+// openBest settles for the CPU unless the options ask for a GPU's code.
+func openBest(o Options) (*Device, error) {
+	d, why := open("cuda:0", o)
+	for i := 1; why != nil && i < cardCount(); i++ {
+		if d, err := open(cardID(i), o); err == nil {
+			return d, nil
+		}
+	}
+	if why == nil || o.Target != "" {
+		return d, why
+	}
+	d, err := open("cpu", o)
+	if err != nil {
+		return nil, err
+	}
+	d.note = why.Error()
+	return d, nil
+}
+
+func cardCount() int { return 0 }
+
+func cardID(ordinal int) string { return "cuda:" + strconv.Itoa(ordinal) }
+
+// Devices describes the cards that can be used, and last the CPU, whose Note
+// says what is wrong with the others or why there are none.
+func Devices() []Info {
+	var infos []Info
+	var problems []string
+	describe := func(id string) {
+		d, err := open(id, Options{})
+		if err != nil {
+			problems = append(problems, err.Error())
+			return
+		}
+		infos = append(infos, d.Info())
+		_ = d.Close() // it has done no work that could have failed
+	}
+	for i := range max(cardCount(), 1) {
+		describe(cardID(i))
+	}
+	describe("cpu")
+	infos[len(infos)-1].Note = strings.Join(problems, "; ")
+	return infos
+}
+
+// wrap marks an error as this package's where it leaves it.
+func wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("jit: %w", err)
+}

@@ -1,0 +1,228 @@
+package jit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// A Program is a graph compiled for a device, to be run with different inputs.
+// It is safe for concurrent use.
+type Program struct {
+	device *Device
+	code   *executable
+	memory Memory
+
+	inputs  []signature
+	params  []source // for each parameter of the graph
+	results []source // for each output given to Compile
+	closed  bool     // in the device's turn
+}
+
+type signature struct {
+	dtype ir.DType
+	shape []int
+}
+
+// A source says where a run finds a value.
+type source struct {
+	kind     sourceKind
+	number   int      // of an input or an output
+	leaf     *ir.Node // that the program keeps
+	variable *ir.Var
+}
+
+type sourceKind uint8
+
+const (
+	fromInput sourceKind = iota
+	fromOutput
+	fromLeaf
+	fromVar     // as it was before the run
+	fromUpdated // a Var as it is after it
+)
+
+// Compile returns the program that computes outputs, and the updates that they
+// depend on, from inputs. These are placeholders, or tensors that hold a value,
+// for which each run gives others. Other tensors that hold a value stay as they
+// are, and Vars are read at their newest version on every run.
+//
+// Compile reads no data and allocates no device memory.
+func (d *Device) Compile(inputs []*tensor.Tensor, outputs ...*tensor.Tensor) (*Program, error) {
+	p, err := d.newProgram(inputs, outputs)
+	return p, wrap(err)
+}
+
+func (d *Device) newProgram(inputs, outputs []*tensor.Tensor) (*Program, error) {
+	given, err := nodes(slices.Concat(inputs, outputs))
+	if err != nil {
+		return nil, err
+	}
+	p := &Program{device: d}
+	sources := map[*ir.Node]source{}
+	for i, n := range given[:len(inputs)] {
+		if n.Def().Op != ir.OpLeaf {
+			return nil, fmt.Errorf("input %d, %v, is neither a placeholder nor a tensor that holds a value", i, n)
+		}
+		if first, ok := sources[n]; ok {
+			return nil, fmt.Errorf("inputs %d and %d are the same tensor", first.number, i)
+		}
+		sources[n] = source{kind: fromInput, number: i}
+		p.inputs = append(p.inputs, signature{n.DType(), n.Shape()})
+	}
+	roots := given[len(inputs):]
+	g, bound, err := ir.Capture(roots)
+	if err != nil {
+		return nil, err
+	}
+	for _, n := range bound.Params {
+		switch _, isInput := sources[n]; {
+		case isInput:
+		case n.Def().Op == ir.OpVar:
+			sources[n] = source{kind: fromVar, variable: n.Def().Var}
+		case n.Def().Data == nil:
+			return nil, fmt.Errorf("the placeholder %v is not among the program's inputs", n)
+		default:
+			sources[n] = source{kind: fromLeaf, leaf: n}
+		}
+		p.params = append(p.params, sources[n])
+	}
+	for i, n := range bound.Outputs {
+		sources[n] = source{kind: fromOutput, number: i}
+	}
+	for _, n := range bound.Assigns {
+		sources[n] = source{kind: fromUpdated, variable: n.Def().Var}
+	}
+	for _, n := range roots {
+		s, ok := sources[n]
+		if !ok {
+			return nil, fmt.Errorf("another goroutine ran %v while it was being compiled", n)
+		}
+		p.results = append(p.results, s)
+	}
+	if p.code, err = d.compile(g); err != nil {
+		return nil, err
+	}
+	p.memory = p.measure()
+	runtime.AddCleanup(p, d.later, p.code.Close)
+	return p, nil
+}
+
+// Run queues p with inputs of the shapes and dtypes that it was compiled for,
+// computing first those that need it. It returns a tensor for each output given
+// to [Device.Compile]; that of an update is its Var's new version.
+func (p *Program) Run(ctx context.Context, inputs ...*tensor.Tensor) ([]*tensor.Tensor, error) {
+	given, err := p.check(inputs)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	var results []*tensor.Tensor
+	err = p.device.do(ctx, func() (err error) {
+		results, err = p.run(ctx, given)
+		return err
+	})
+	return results, wrap(err)
+}
+
+func (p *Program) check(inputs []*tensor.Tensor) ([]*ir.Node, error) {
+	if len(inputs) != len(p.inputs) {
+		return nil, fmt.Errorf("the program takes %d inputs, not %d", len(p.inputs), len(inputs))
+	}
+	given, err := nodes(inputs)
+	for i, n := range given {
+		if want := p.inputs[i]; n.DType() != want.dtype || !slices.Equal(n.Shape(), want.shape) {
+			return nil, fmt.Errorf("input %d is %v, but the program was compiled for %v%v", i, n, want.dtype, want.shape)
+		}
+	}
+	return given, err
+}
+
+func (p *Program) run(ctx context.Context, inputs []*ir.Node) ([]*tensor.Tensor, error) {
+	d, code := p.device, p.code
+	if p.closed {
+		return nil, errors.New("the program is closed")
+	}
+	if slices.ContainsFunc(inputs, func(n *ir.Node) bool { return n.Def().Op != ir.OpLeaf }) {
+		if err := d.compute(ctx, inputs); err != nil {
+			return nil, err
+		}
+	}
+	if err := p.checkVars(inputs); err != nil {
+		return nil, err
+	}
+	params := make([]*ir.Node, len(p.params))
+	for i, s := range p.params {
+		params[i] = s.node(inputs)
+	}
+	results := make([]*tensor.Tensor, len(p.results))
+	for i, s := range p.results {
+		results[i] = (*tensor.Tensor)(s.node(inputs))
+	}
+	c := call{device: d}
+	outputs, err := c.run(ctx, code, params)
+	if err != nil {
+		return nil, err
+	}
+	for _, param := range code.updated {
+		p.params[param].variable.Advance(nil)
+	}
+	for i, s := range p.results {
+		switch s.kind {
+		case fromOutput:
+			out := code.outputs[s.number]
+			results[i] = (*tensor.Tensor)(ir.New(out.dtype, out.shape, ir.Def{Op: ir.OpLeaf, Data: outputs[s.number]}))
+		case fromUpdated:
+			results[i] = (*tensor.Tensor)(s.variable.Value())
+		default:
+		}
+	}
+	return results, nil
+}
+
+// checkVars refuses an input that is an old version of a Var, or the value of
+// one that p overwrites: the plan takes its parameters to be distinct memory.
+func (p *Program) checkVars(inputs []*ir.Node) error {
+	for i, n := range inputs {
+		v := n.Def().Var
+		if v == nil {
+			continue
+		}
+		if err := v.Check(n); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(p.code.updated, func(param int) bool { return p.params[param].variable == v }) {
+			return fmt.Errorf("input %d is the value of variable %q, which the program updates; pass a copy", i, v.Name())
+		}
+	}
+	return nil
+}
+
+// node returns what s stands for before a run, and nil for the run's results.
+func (s source) node(inputs []*ir.Node) *ir.Node {
+	switch s.kind {
+	case fromInput:
+		return inputs[s.number]
+	case fromVar:
+		return s.variable.Value()
+	default:
+		return s.leaf
+	}
+}
+
+// Close releases what p holds on the device, after its queued runs. Their
+// results stay valid. The garbage collector does the same in its own time.
+func (p *Program) Close() error {
+	err := p.device.do(context.Background(), func() error {
+		p.closed = true
+		return p.code.Close()
+	})
+	if errors.Is(err, errClosed) {
+		return nil
+	}
+	return wrap(err)
+}
