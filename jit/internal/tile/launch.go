@@ -33,6 +33,9 @@ const (
 	ArgFault                    // the address of a 32-bit word, set non-zero by an index out of range
 )
 
+// ScratchSlot, as the Slot of an ArgTensorMap, stands for the workspace.
+const ScratchSlot = -1
+
 // An Arg is one kernel parameter. Buffers start at multiples of 256 bytes.
 type Arg struct {
 	Kind  ArgKind

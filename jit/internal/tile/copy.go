@@ -1,0 +1,128 @@
+package tile
+
+import "github.com/heddle-ml/heddle/ptx"
+
+// A copier moves windows into shared tiles with a group of threads, each of
+// which fills 16 bytes of a tile at a time.
+type copier struct {
+	k       *Kernel
+	thread  ptx.Reg // the index in the group
+	threads int
+	async   bool    // whether cp.async may write the tiles straight away
+	live    ptx.Reg // if valid and false, the tiles fill with zeros
+	limit   int     // chunks that may wait in registers; 0 for all of them
+
+	pending []func()
+}
+
+// A thread that only copies has this many loads in flight.
+const chunksInFlight = 8
+
+// start begins to copy w to dst. What it has loaded into registers stays there
+// until land, so other work can hide the latency.
+func (c *copier) start(dst Shared, w Window) {
+	k, m := c.k, w.m
+	elems := chunk / dst.elem.Size()
+	across := dst.span / chunk
+	row, col := c.thread.Shr(log2(across)), c.thread.And(across-1).Mul(elems)
+	to := dst.cursor(row, col)
+	srcRow, srcCol := w.row.Add(row), w.col.Add(col)
+	inside := m.bounds(srcRow, srcCol, c.live)
+	var from func(coord) ptx.Addr
+	if m.memory != nil {
+		from = m.cursor(srcRow, srcCol)
+	}
+
+	down := c.threads / across
+	for r := 0; r < dst.rows; r += down {
+		var mine ptx.Reg
+		if r+down > dst.rows {
+			mine = row.Lt(dst.rows - r)
+		}
+		for at := (coord{row: r}); at.col < dst.cols; at.col += across * elems {
+			var words []ptx.Reg
+			k.When(mine, func() {
+				switch {
+				case c.async && m.direct() && m.elem == dst.elem:
+					k.Do(ptx.CopyAsync, to(at), from(at), inside(at).Select(k.Const(ptx.S32, chunk), 0))
+				case m.memory != nil:
+					words = c.load(m, elems, at, from, inside)
+				default:
+					words = c.compute(m, elems, at, srcRow, srcCol, inside)
+				}
+			})
+			if words != nil {
+				addr := to(at)
+				c.pending = append(c.pending, func() {
+					if m.elem != dst.elem { // widening any sooner would wait for the load
+						words = k.Unpack(m.elem, words...)
+					}
+					k.When(mine, func() { k.Store(addr, words...) })
+				})
+			}
+			if len(c.pending) == c.limit {
+				c.land()
+			}
+		}
+	}
+}
+
+// land writes to shared memory what waits in registers.
+func (c *copier) land() {
+	for _, store := range c.pending {
+		store()
+	}
+	c.pending = nil
+}
+
+// load returns some consecutive elements of memory as words.
+func (c *copier) load(m Matrix, elems int, at coord, from func(coord) ptx.Addr, inside func(coord) ptx.Reg) []ptx.Reg {
+	k := c.k
+	width := min(m.width, elems)
+	var regs []ptx.Reg
+	for i := 0; i < elems; i += width {
+		part := at.plus(coord{col: i})
+		k.When(inside(part), func() {
+			if bytes := width * m.elem.Size(); bytes >= 4 {
+				regs = append(regs, k.LoadVector(ptx.U32, bytes/4, from(part).ReadOnly())...)
+			} else {
+				regs = append(regs, k.Load(ptx.U16, from(part).ReadOnly()))
+			}
+		})
+	}
+	return asWords(regs)
+}
+
+// compute is load for a computed matrix.
+func (c *copier) compute(m Matrix, elems int, at coord, row, col ptx.Reg, inside func(coord) ptx.Reg) []ptx.Reg {
+	k := c.k
+	var values []ptx.Reg
+	for i := 0; i < elems; i += m.width {
+		part := at.plus(coord{col: i})
+		ok := inside(part)
+		k.When(ok, func() {
+			for _, v := range m.compute(row.Add(part.row), col.Add(part.col)) {
+				values = append(values, ok.Select(v, 0))
+			}
+		})
+	}
+	if len(values) != elems {
+		k.Errorf("a computed matrix of width %d gave %d values for a chunk of %d", m.width, len(values), elems)
+		return nil
+	}
+	if values[0].Type() == ptx.F32 {
+		return k.Pack(m.elem, values...)
+	}
+	return asWords(values)
+}
+
+// asWords joins 16-bit registers in pairs, and leaves 32-bit ones as they are.
+func asWords(regs []ptx.Reg) (words []ptx.Reg) {
+	if regs[0].Type().Size() == 4 {
+		return regs
+	}
+	for i := 0; i < len(regs); i += 2 {
+		words = append(words, regs[i].Join(regs[i+1]).As(ptx.U32))
+	}
+	return words
+}

@@ -1,0 +1,104 @@
+package tile
+
+import "github.com/heddle-ml/heddle/ptx"
+
+// A Kernel is a PTX kernel that records its arguments as it declares them.
+// Declarations take effect at the entry, wherever they are made.
+type Kernel struct {
+	*ptx.Kernel
+
+	Threads  int    // in a block, without a producer; NewMMA sets it
+	Resident int    // blocks that must fit a multiprocessor's registers; 0 for no demand
+	Why      string // for Launch.Why
+
+	launch Launch
+	mma    *MMA
+	roles
+}
+
+// NewKernel starts a kernel.
+func NewKernel(name string, t ptx.Target) *Kernel {
+	return &Kernel{Kernel: ptx.NewKernel(name, t)}
+}
+
+// Arg declares a parameter and returns its value.
+func (k *Kernel) Arg(a Arg) ptx.Reg {
+	k.launch.Args = append(k.launch.Args, a)
+	switch a.Kind {
+	case ArgInt:
+		return k.Param(ptx.S32)
+	case ArgLong:
+		return k.Param(ptx.S64)
+	case ArgTensorMap:
+		return k.TensorMapParam()
+	}
+	return k.Param(ptx.U64)
+}
+
+// Buffer returns the address of the buffer in a slot.
+func (k *Kernel) Buffer(slot int) ptx.Reg { return k.Arg(Arg{Kind: ArgBuffer, Slot: slot}) }
+
+// Int returns v as a 32-bit argument, which keeps it out of the kernel's text.
+func (k *Kernel) Int(v int) ptx.Reg {
+	if int(int32(v)) != v {
+		k.Errorf("the extent %d does not fit 32 bits", v)
+	}
+	return k.Arg(Arg{Kind: ArgInt, Value: int64(v)})
+}
+
+// Long returns v as a 64-bit argument.
+func (k *Kernel) Long(v int) ptx.Reg { return k.Arg(Arg{Kind: ArgLong, Value: int64(v)}) }
+
+// Scratch returns the address of a workspace of at least the given size.
+func (k *Kernel) Scratch(bytes int) ptx.Reg {
+	k.launch.Scratch = max(k.launch.Scratch, bytes)
+	return k.Arg(Arg{Kind: ArgScratch})
+}
+
+// Counters returns the address of n counters, which the kernel must leave zero.
+func (k *Kernel) Counters(n int) ptx.Reg {
+	k.launch.Counters = max(k.launch.Counters, n)
+	return k.Arg(Arg{Kind: ArgCounters})
+}
+
+// Fault returns the address of the word that reports an index out of range.
+func (k *Kernel) Fault() ptx.Reg { return k.Arg(Arg{Kind: ArgFault}) }
+
+// Fits reports, before Run, whether the shared memory reserved so far is within
+// the target's limit, with the Resident blocks on one multiprocessor.
+func (k *Kernel) Fits() bool {
+	barriers := 0 // Run reserves them
+	for _, r := range k.rings {
+		barriers += 2 * r.stages * barrierBytes
+	}
+	return k.sharedLeft() >= barriers
+}
+
+func (k *Kernel) sharedLeft() int {
+	t := k.Target()
+	share := t.SharedPerSM / max(1, k.Resident)
+	if t.SM >= 80 {
+		share -= 1024 // the system keeps that much of each block's
+	}
+	return min(t.SharedPerBlock, share) - k.SharedBytes()
+}
+
+// Finish ends the kernel, for a grid of the given sizes along one to three axes.
+func (k *Kernel) Finish(grid ...int) (*Launch, error) {
+	l := k.launch
+	l.Name, l.Why, l.Shared, l.Threads = k.Name(), k.Why, k.SharedBytes(), k.Threads
+	l.Grid = [3]int{1, 1, 1}
+	copy(l.Grid[:], grid)
+	if k.mma != nil {
+		l.Atom = k.mma.unit.String()
+	}
+	if k.specialised() {
+		l.Threads += warpgroup
+	}
+	k.Bound(l.Threads, k.Resident)
+	var err error
+	if l.PTX, err = k.Text(); err != nil {
+		return nil, err
+	}
+	return &l, nil
+}

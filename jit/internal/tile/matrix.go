@@ -1,0 +1,184 @@
+package tile
+
+import (
+	"sync"
+
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// A Matrix is a source or a destination of tiles, with extents known at run
+// time. Elements outside them read as zero and are not written.
+// Declare matrices before [Kernel.Run].
+type Matrix struct {
+	k     *Kernel
+	elem  ptx.Type
+	trans bool // whether it is the transpose of what is stored
+	width int  // elements that one access, or one call of compute, may take
+
+	rows, cols func() ptx.Reg // as stored
+	*memory
+	batch   []ptx.Reg
+	compute func(row, col ptx.Reg) []ptx.Reg
+}
+
+// An Axis is a number of elements and the distance, in elements, between two.
+type Axis struct{ Size, Stride int }
+
+// A Place is a number of bytes into the buffer in a slot, or into the workspace
+// for ScratchSlot.
+type Place struct{ Slot, Offset int }
+
+// memory is a strided array. Its arguments are declared at their first use,
+// since a kernel needs either the tensor map or the address and the strides.
+type memory struct {
+	place   Place
+	axes    []Axis // columns, rows, then batches
+	base    func() ptx.Reg
+	strides []func() ptx.Reg // in bytes
+	maps    map[coord]ptx.Reg
+}
+
+// Matrix declares a batch of matrices in memory, with up to three batch axes.
+// Any strides work. Copies are fast if rows or columns have stride 1, and their
+// number, the other strides and the offset are multiples of 16 bytes.
+func (k *Kernel) Matrix(at Place, elem ptx.Type, rows, cols Axis, batch ...Axis) Matrix {
+	m := Matrix{k: k, elem: elem, trans: rows.Stride == 1 && cols.Stride != 1}
+	if m.trans {
+		rows, cols = cols, rows
+	}
+	m.rows = sync.OnceValue(func() ptx.Reg { return k.Int(rows.Size) })
+	m.cols = sync.OnceValue(func() ptx.Reg { return k.Int(cols.Size) })
+	m.memory = &memory{place: at, axes: append([]Axis{cols, rows}, batch...), maps: map[coord]ptx.Reg{}}
+	m.base = sync.OnceValue(func() ptx.Reg {
+		if at.Slot == ScratchSlot {
+			return k.Scratch(0).Add(k.Long(at.Offset))
+		}
+		return k.Arg(Arg{Kind: ArgBuffer, Slot: at.Slot, Value: int64(at.Offset)})
+	})
+
+	sizes := chunk | at.Offset | cols.Size*elem.Size()
+	for i, axis := range m.axes {
+		bytes := axis.Stride * elem.Size()
+		if i > 0 {
+			sizes |= bytes
+		}
+		m.strides = append(m.strides, sync.OnceValue(func() ptx.Reg {
+			if i > 1 || int(int32(bytes)) != bytes {
+				return k.Long(bytes)
+			}
+			return k.Int(bytes)
+		}))
+	}
+	if m.width = sizes & -sizes / elem.Size(); cols.Stride != 1 {
+		m.width = 1
+	}
+	k.byHand = k.byHand || !m.direct()
+	return m
+}
+
+// Computed declares a matrix of type elem whose elements come from f, which
+// returns the width values that start at (row, col), as F32 or as elem. width is
+// a power of two of at most 16 bytes of elem (4 values for the FMA unit), and
+// divides cols. f runs inside When, so it must not branch; its loads are masked
+// outside the matrix.
+func (k *Kernel) Computed(elem ptx.Type, rows, cols ptx.Reg, width int, f func(row, col ptx.Reg) []ptx.Reg) Matrix {
+	k.byHand = true
+	return Matrix{
+		k: k, elem: elem, width: width, compute: f,
+		rows: func() ptx.Reg { return rows },
+		cols: func() ptx.Reg { return cols },
+	}
+}
+
+// T returns the transpose of m.
+func (m Matrix) T() Matrix { m.trans = !m.trans; return m }
+
+// Batch returns one matrix of a batch, given an index for each batch axis.
+func (m Matrix) Batch(index ...ptx.Reg) Matrix { m.batch = index; return m }
+
+// With returns a computed matrix with f as its function, so that f can use
+// registers that did not exist when m was declared.
+func (m Matrix) With(f func(row, col ptx.Reg) []ptx.Reg) Matrix { m.compute = f; return m }
+
+// direct reports whether cp.async and the TMA can copy m.
+func (m Matrix) direct() bool {
+	return m.memory != nil && m.width*m.elem.Size() == chunk &&
+		m.axes[0].Size > 0 && m.axes[1].Size > 0 && m.axes[1].Stride > 0
+}
+
+// A Window is a tile's worth of a Matrix.
+type Window struct {
+	m          Matrix
+	row, col   ptx.Reg // as stored
+	rows, cols int
+}
+
+// Window returns rows×cols elements of m, starting at (row, col). The start must
+// be a multiple of 16 bytes along the axis that has stride 1.
+func (m Matrix) Window(row, col ptx.Reg, rows, cols int) Window {
+	if m.trans {
+		return Window{m, col, row, cols, rows}
+	}
+	return Window{m, row, col, rows, cols}
+}
+
+// format returns the tile that w is copied to, without an address.
+func (w Window) format() Shared {
+	s := w.m.k.sharedFor(w.m.elem, w.rows, w.cols)
+	s.trans = w.m.trans
+	return s
+}
+
+// cursor returns a function that addresses stored places at constant distances
+// from (row, col).
+func (m Matrix) cursor(row, col ptx.Reg) func(coord) ptx.Addr {
+	start := m.base()
+	for i, index := range m.batch {
+		start = start.Index(index, m.strides[2+i]())
+	}
+	var step ptx.Operand = m.elem.Size()
+	if m.axes[0].Stride != 1 {
+		step = m.strides[0]()
+	}
+	rows := map[int]ptx.Reg{0: start.Index(row, m.strides[1]()).Index(col, step)}
+	return func(c coord) ptx.Addr {
+		if !rows[c.row].Valid() {
+			rows[c.row] = rows[0].Index(m.k.Const(ptx.S32, c.row), m.strides[1]())
+		}
+		if m.axes[0].Stride != 1 {
+			return rows[c.row].Index(m.k.Const(ptx.S32, c.col), step).At(0)
+		}
+		return rows[c.row].At(c.col * m.elem.Size())
+	}
+}
+
+// bounds returns a function that tells whether the stored places at constant
+// distances from (row, col) are inside m. None is unless live holds.
+func (m Matrix) bounds(row, col, live ptx.Reg) func(coord) ptx.Reg {
+	rows, cols := m.rows().Sub(row), m.cols().Sub(col)
+	if live.Valid() {
+		rows = live.Select(rows, 0)
+	}
+	return func(c coord) ptx.Reg { return rows.Gt(c.row).And(cols.Gt(c.col)) }
+}
+
+// box returns the TMA's name for one panel of s, at a stored place in m.
+func (m Matrix) box(s Shared, row, col ptx.Reg) ptx.Box {
+	shape := coord{s.rows, s.span / s.elem.Size()}
+	tm := &TensorMap{ElemBytes: m.elem.Size(), Dims: []int{m.axes[0].Size}, Box: []int{shape.col}}
+	if s.mask != 0 {
+		tm.Swizzle = s.span
+	}
+	at := []ptx.Reg{col}
+	for i, index := range append([]ptx.Reg{row}, m.batch...) {
+		if axis := m.axes[1+i]; axis.Stride != 0 { // a broadcast axis needs no coordinate
+			tm.Dims, tm.Strides = append(tm.Dims, axis.Size), append(tm.Strides, axis.Stride*m.elem.Size())
+			tm.Box, at = append(tm.Box, 1), append(at, index)
+		}
+	}
+	tm.Box[1] = shape.row
+	if !m.maps[shape].Valid() {
+		m.maps[shape] = m.k.Arg(Arg{Kind: ArgTensorMap, Slot: m.place.Slot, Value: int64(m.place.Offset), Map: tm})
+	}
+	return ptx.Box{Map: m.maps[shape], At: at}
+}

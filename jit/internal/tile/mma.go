@@ -1,0 +1,164 @@
+package tile
+
+import (
+	"slices"
+
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// An MMA multiplies tiles with all the computing warps of a block, which form a
+// grid over each result.
+type MMA struct {
+	*atom
+	kern  *Kernel
+	elem  ptx.Type
+	teams coord   // the grid, in teams
+	warp  ptx.Reg // this warp's index in the block
+	seat  [2]ptx.Reg
+}
+
+// NewMMA sets the kernel's unit, its operands' type and its grid of warps, for
+// results of at least rows×cols. It comes before the kernel's Rings.
+//
+// A warp's share of a result is a multiple of 16×16 (for FMA, of 16×32 or 32×16),
+// and a power of two along an axis that several warps share. The number of warps
+// is a power of two, except that wgmma takes any multiple of 4 along M.
+func (k *Kernel) NewMMA(unit ptx.Unit, elem ptx.Type, rows, cols, warpsM, warpsN int) *MMA {
+	i := slices.IndexFunc(atoms, func(a atom) bool {
+		return a.unit == unit && rows*a.team()%(warpsM*warp*a.m) == 0 && cols%(warpsN*max(16, a.n)) == 0 && warpsM*warp%a.team() == 0
+	})
+	if i < 0 {
+		k.Errorf("%s cannot share %d×%d among %d×%d warps", unit, rows, cols, warpsM, warpsN)
+		i = 0
+	}
+	m := &MMA{atom: &atoms[i], kern: k, elem: elem}
+	m.teams = coord{warpsM * warp / m.team(), warpsN}
+	k.mma, k.Threads = m, warpsM*warpsN*warp
+	if m.warp = k.Thread().Shr(log2(warp)); k.specialised() {
+		m.warp = k.uniform(m.warp)
+	}
+	team := m.warp.Shr(log2(m.team() / warp)).As(ptx.U32)
+	m.seat = [2]ptx.Reg{team.Div(warpsN).As(ptx.S32), team.Rem(warpsN).As(ptx.S32)}
+	return m
+}
+
+// Zeros returns a result of rows×cols zeros.
+func (m *MMA) Zeros(rows, cols int) *Frag {
+	k := m.kern
+	share := coord{rows / m.teams.row, cols / m.teams.col}
+	if share.row%m.m != 0 || share.col%m.n != 0 || m.teams.row > 1 && !isPow2(share.row) || m.teams.col > 1 && !isPow2(share.col) {
+		k.Errorf("%s cannot share %d×%d among %d×%d teams", m.unit, rows, cols, m.teams.row, m.teams.col)
+	}
+	f := &Frag{k: k, share: share, lanes: m.c.thread[:log2(warp)]}
+	f.teamRow, f.teamCol = m.seat[0].Mul(share.row), m.seat[1].Mul(share.col)
+	row, col := m.c.thread.place(k, k.Thread())
+	f.Row, f.Col = f.teamRow.Add(row), f.teamCol.Add(col)
+	f.RowAt = repeat(m.c.elem, func(c coord) int { return c.row }, m.m, share.row)
+	f.ColAt = repeat(m.c.elem, func(c coord) int { return c.col }, m.n, share.col)
+	f.V = make([][]ptx.Reg, len(f.RowAt))
+	for i := range f.V {
+		for range f.ColAt {
+			f.V[i] = append(f.V[i], k.Var(ptx.F32, 0))
+		}
+	}
+	return f
+}
+
+// repeat lists in order the offsets along one axis that a thread holds in a run
+// of atoms.
+func repeat(elem bases, along func(coord) int, step, total int) (offsets []int) {
+	for start := 0; start < total; start += step {
+		for _, c := range elem.all() {
+			offsets = append(offsets, start+along(c))
+		}
+	}
+	slices.Sort(offsets)
+	return slices.Compact(offsets)
+}
+
+// Add adds a·bᵀ to acc, for a of M×K and b of N×K, with K a multiple of 16 (for
+// FMA, of 8). With wgmma it only starts the product: see Wait.
+func (m *MMA) Add(acc *Frag, a Operand, b Shared) { m.multiply(acc, a, b, true) }
+
+// Mul is Add into a new result of zeros.
+func (m *MMA) Mul(a Operand, b Shared) *Frag {
+	rows, _ := a.shape()
+	cols, _ := b.shape()
+	acc := m.Zeros(rows, cols)
+	m.multiply(acc, a, b, false)
+	return acc
+}
+
+// Wait waits until at most n of the products started are incomplete. Until a
+// product is complete, its result and its operands must not be touched.
+func (m *MMA) Wait(n int) {
+	if m.unit == ptx.WGMMA {
+		m.kern.Do(ptx.WarpgroupWait, n)
+	}
+}
+
+// unrolledFMAs bounds the body of a loop, to fit the instruction cache.
+const unrolledFMAs = 1024
+
+func (m *MMA) multiply(acc *Frag, a Operand, b Shared, add bool) {
+	k := m.kern
+	rows, depth := a.shape()
+	if cols, d := b.shape(); d != depth || rows != acc.share.row*m.teams.row || cols != acc.share.col*m.teams.col {
+		k.Errorf("%d×%d by the transpose of %d×%d does not fit its result", rows, depth, cols, d)
+		return
+	}
+	switch step := min(depth&-depth, max(m.k, 1<<log2(unrolledFMAs/len(acc.RowAt)/len(acc.ColAt)))); {
+	case m.unit == ptx.WGMMA:
+		m.startGroup(acc, a, b, depth, add)
+	case m.unit == ptx.FMA && step < depth:
+		k.For(0, depth, step, func(from ptx.Reg) { m.sweep(acc, a, b, from, step) })
+	default:
+		m.sweep(acc, a, b, k.Const(ptx.S32, 0), depth)
+	}
+}
+
+// sweep emits the atoms that cover acc and depth columns of the operands.
+func (m *MMA) sweep(acc *Frag, a Operand, b Shared, from ptx.Reg, depth int) {
+	p := ptx.Product{Unit: m.unit, Elem: m.elem}
+	la, lb := m.a, m.b
+	if s, ok := a.tile(); ok && s.trans && m.aT.elem != nil {
+		la, p.TransA = m.aT, true
+	}
+	if b.trans && m.bT.elem != nil {
+		lb, p.TransB = m.bT, true
+	}
+	readA, readB := a.reader(la, acc.teamRow, from), b.reader(lb, acc.teamCol, from)
+	for d := 0; d < depth; d += m.k {
+		for col := 0; col < acc.share.col; col += m.n {
+			for row := 0; row < acc.share.row; row += m.m {
+				x, y := m.registers(readA, la, coord{row, d}), m.registers(readB, lb, coord{col, d})
+				if c := acc.atom(m.c, coord{row, col}); m.unit == ptx.FMA {
+					multiplySquares(c, x, y)
+				} else {
+					m.kern.MMA(p, c, x, y)
+				}
+			}
+		}
+	}
+}
+
+// registers returns one atom's worth of an operand.
+func (m *MMA) registers(read reader, l layout, at coord) (regs []ptx.Reg) {
+	elem := l.elem
+	if m.unit != ptx.FMA {
+		elem = elem[1:] // two elements to a register
+	}
+	for _, c := range elem.all() {
+		regs = append(regs, read(at.plus(c)))
+	}
+	return regs
+}
+
+// multiplySquares adds a·bᵀ to c, for 4×4 matrices in one thread's registers.
+func multiplySquares(c, a, b []ptx.Reg) {
+	for d := range 4 {
+		for i, sum := range c {
+			sum.Assign(ptx.MulAdd, a[i/4*4+d], b[i%4*4+d], sum)
+		}
+	}
+}

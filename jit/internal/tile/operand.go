@@ -1,0 +1,117 @@
+package tile
+
+import "github.com/heddle-ml/heddle/ptx"
+
+// An Operand is the first operand of a product: a Shared or a *Carried.
+type Operand interface {
+	shape() (rows, cols int)
+	tile() (s Shared, inShared bool)
+
+	// reader reads in layout l from the part that starts at (row, col).
+	reader(l layout, row, col ptx.Reg) reader
+}
+
+// A reader returns the register that holds the thread's element at a constant
+// distance from its first. It loads on demand, a vector at a time.
+type reader func(at coord) ptx.Reg
+
+func (s Shared) tile() (Shared, bool) { return s, true }
+
+func (s Shared) reader(l layout, row, col ptx.Reg) reader {
+	k := s.k
+	byMatrices := k.mma.chains()
+	thread, block := l.thread, s.stored(coord{1, 4})
+	if byMatrices {
+		// ldmatrix reads 16×16 at once. Three bits of a lane name a stored row of one
+		// 8×8 matrix, and two more the matrix, in the order of the atom's registers.
+		thread, block = bases{s.stored(coord{1, 0}), s.stored(coord{2, 0}), s.stored(coord{4, 0}), {8, 0}, {0, 8}}, coord{16, 16}
+		if len(l.elem) > 1 && l.elem[1] == thread[4] {
+			thread[3], thread[4] = thread[4], thread[3]
+		}
+	}
+	r, c := thread.place(k, k.Lane())
+	if r, c = row.Add(r), col.Add(c); s.trans {
+		r, c = c, r
+	}
+	address := s.cursor(r, c)
+
+	loaded := map[coord]ptx.Reg{}
+	return func(at coord) ptx.Reg {
+		if reg, ok := loaded[at]; ok {
+			return reg
+		}
+		first := coord{at.row &^ (block.row - 1), at.col &^ (block.col - 1)}
+		if byMatrices {
+			for i, reg := range k.LoadMatrices(4, s.trans, address(s.stored(first))) {
+				loaded[first.plus(thread[3:].at(i))] = reg
+			}
+			return loaded[at]
+		}
+		t, perWord := ptx.F32, 4/s.elem.Size()
+		if perWord > 1 {
+			t = ptx.U32
+		}
+		for i, reg := range k.LoadVector(t, 4/perWord, address(s.stored(first))) {
+			loaded[first.plus(s.stored(coord{col: i * perWord}))] = reg
+		}
+		return loaded[at]
+	}
+}
+
+// A Carried takes the result of one product to the next, as its first operand.
+// It stays in registers where the atom's layouts agree, and otherwise changes
+// layout through shared memory. The grid must have one warp along N, so that a
+// warp needs only its own rows.
+type Carried struct {
+	m          *MMA
+	rows, cols int
+	regs       map[coord]ptx.Reg
+	staged     Shared
+}
+
+// NewCarried reserves room for rows×cols elements, before Run.
+func (m *MMA) NewCarried(rows, cols int) *Carried {
+	k := m.kern
+	if m.teams.col != 1 {
+		k.Errorf("a result can be carried only with one warp along N")
+	}
+	c := &Carried{m: m, rows: rows, cols: cols}
+	if !m.chains() {
+		c.staged = k.sharedFor(m.elem, rows, cols)
+		c.staged.base = k.Shared(c.staged.bytes(), k.alignment())
+	}
+	return c
+}
+
+// Set rounds f to the operands' type and makes it the contents of c.
+func (c *Carried) Set(f *Frag) {
+	k := c.m.kern
+	if !c.m.chains() {
+		address := c.staged.cursor(f.Row, f.Col)
+		k.Do(ptx.SyncWarp)
+		f.runs(f.run(), func(at coord, v []ptx.Reg) { k.StoreFloats(c.staged.elem, address(at), v...) })
+		k.Do(ptx.SyncWarp)
+		return
+	}
+	if c.regs == nil {
+		c.regs = map[coord]ptx.Reg{}
+	}
+	f.runs(2, func(at coord, v []ptx.Reg) {
+		if word := k.Pack(c.m.elem, v...)[0]; c.regs[at].Valid() {
+			c.regs[at].Set(word)
+		} else {
+			c.regs[at] = k.Var(ptx.U32, word)
+		}
+	})
+}
+
+func (c *Carried) shape() (rows, cols int) { return c.rows, c.cols }
+
+func (c *Carried) tile() (Shared, bool) { return c.staged, !c.m.chains() }
+
+func (c *Carried) reader(l layout, row, col ptx.Reg) reader {
+	if !c.m.chains() {
+		return c.staged.reader(l, row, col)
+	}
+	return func(at coord) ptx.Reg { return c.regs[at] }
+}

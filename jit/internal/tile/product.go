@@ -1,0 +1,103 @@
+package tile
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// A Tiling is how a block works through a matrix product. See [Kernel.NewMMA]
+// for the sizes that are legal.
+type Tiling struct {
+	Unit           ptx.Unit
+	Elem           ptx.Type // of both operands
+	M, N, K        int      // the block's tile, and the depth of one stage
+	WarpsM, WarpsN int
+	Stages         int // at least 2 for wgmma; more than 2 gain nothing before sm_80
+}
+
+func (t Tiling) String() string {
+	return fmt.Sprintf("%s on %s, tiles of %d×%d×%d, %d×%d warps, %d stages", t.Unit, t.Elem, t.M, t.N, t.K, t.WarpsM, t.WarpsN, t.Stages)
+}
+
+// SharedBytes returns the shared memory that a Product needs. With wgmma,
+// [Frag.Store] also uses what is left, up to 2 bytes for each element of a tile.
+func (t Tiling) SharedBytes() int {
+	size := t.Elem.Size()
+	switch t.Unit {
+	case ptx.FMA:
+		size = 4
+	case ptx.WGMMA:
+		return t.Stages * (roundUp(t.M*t.K*size, 8*line) + roundUp(t.N*t.K*size, 8*line) + 2*barrierBytes)
+	}
+	return t.Stages * (t.M + t.N) * t.K * size
+}
+
+// A Product is the main loop of a matrix product.
+type Product struct {
+	Tiling
+	k    *Kernel
+	mma  *MMA
+	ring *Ring
+}
+
+// NewProduct prepares the kernel for products, before Run.
+func (k *Kernel) NewProduct(t Tiling) *Product {
+	mma := k.NewMMA(t.Unit, t.Elem, t.M, t.N, t.WarpsM, t.WarpsN)
+	if t.Unit == ptx.WGMMA && t.Stages < 2 {
+		k.Errorf("wgmma needs two stages, since one is still being read when the next starts")
+	}
+	return &Product{t, k, mma, k.NewRing(t.Stages, k.StageBytes(Shape{t.Elem, t.M, t.K}, Shape{t.Elem, t.N, t.K}))}
+}
+
+// A Term is A·Bᵀ, for A of M×K and B of N×K, over some stages' worth of K.
+type Term struct {
+	A, B     Matrix
+	From, To ptx.Reg // the range of K, in stages; what lies past a matrix's edge is zero
+	K        int     // the depth of a stage, if less than the Tiling's
+}
+
+// Tile sums the terms over the tile that starts at (row, col) and passes the
+// sum to finish. It belongs inside Run.
+func (p *Product) Tile(row, col ptx.Reg, terms []Term, finish func(sum *Frag)) {
+	k := p.k
+	var sum *Frag
+	k.Compute(func() { sum = p.mma.Zeros(p.M, p.N) })
+	holding := k.Var(ptx.Pred, false)
+	for _, t := range terms {
+		if t.A.elem != p.Elem || t.B.elem != p.Elem {
+			k.Errorf("a product of %s has operands of %s and %s", p.Elem, t.A.elem, t.B.elem)
+		}
+		depth := cmp.Or(t.K, p.K)
+		step := Step{
+			Load: func(i ptx.Reg) []Window {
+				return []Window{t.A.Window(row, i.Mul(depth), p.M, depth), t.B.Window(col, i.Mul(depth), p.N, depth)}
+			},
+			Use: func(_ ptx.Reg, tiles []Shared) { p.mma.Add(sum, tiles[0], tiles[1]) },
+		}
+		if k.specialised() && !k.producing {
+			p.overlap(t, step, holding)
+		} else {
+			p.ring.Loop(t.From, t.To, step)
+		}
+	}
+	k.Compute(func() {
+		if k.specialised() {
+			p.mma.Wait(0)
+			k.When(holding, p.ring.Release)
+		}
+		finish(sum)
+	})
+}
+
+// overlap is a consumer's Loop that starts each product before it waits for the
+// last, so the tensor cores never drain. holding says that there is a last.
+func (p *Product) overlap(t Term, step Step, holding ptx.Reg) {
+	p.k.For(t.From, t.To, 1, func(i ptx.Reg) {
+		step.Use(i, p.ring.Next(step.Load(i)...))
+		p.mma.Wait(1)
+		p.k.When(holding, p.ring.Release)
+		holding.Set(true)
+	})
+}

@@ -1,0 +1,154 @@
+package tile
+
+import "github.com/heddle-ml/heddle/ptx"
+
+// A Ring is a circle of stages in shared memory. Copies fill the stages ahead
+// while products read the ones behind.
+type Ring struct {
+	k             *Kernel
+	base          ptx.Reg
+	stages, bytes int // bytes in one stage
+
+	handoff // with a producer only
+}
+
+// A Shape is the type and size of a Window, for sizing a Ring.
+type Shape struct {
+	Elem       ptx.Type
+	Rows, Cols int
+}
+
+// StageBytes returns the size of a stage that holds windows of the given shapes.
+func (k *Kernel) StageBytes(shapes ...Shape) (bytes int) {
+	for _, s := range shapes {
+		if k.mma.unit == ptx.FMA {
+			s.Elem = ptx.F32
+		}
+		bytes += roundUp(s.Rows*s.Cols*s.Elem.Size(), k.alignment())
+	}
+	return bytes
+}
+
+// NewRing reserves a ring, after NewMMA and before Run.
+func (k *Kernel) NewRing(stages, stageBytes int) *Ring {
+	return k.newRing(stages, stageBytes, k.alignment())
+}
+
+func (k *Kernel) newRing(stages, bytes, align int) *Ring {
+	r := &Ring{k: k, stages: stages, bytes: bytes, base: k.Shared(stages*bytes, align)}
+	if k.specialised() {
+		k.rings = append(k.rings, r)
+	}
+	return r
+}
+
+// tiles returns the places of some windows in a stage.
+func (r *Ring) tiles(stage ptx.Reg, windows []Window) []Shared {
+	start, offset := stage.MulAdd(r.bytes, r.base), 0
+	tiles := make([]Shared, len(windows))
+	for i, w := range windows {
+		tiles[i] = w.format()
+		tiles[i].base = start.Add(offset)
+		offset += roundUp(tiles[i].bytes(), r.k.alignment())
+	}
+	if offset > r.bytes {
+		r.k.Errorf("windows of %d bytes do not fit a stage of %d", offset, r.bytes)
+	}
+	return tiles
+}
+
+// advance moves a Var to the next stage, and returns whether it wrapped.
+func (r *Ring) advance(stage ptx.Reg) ptx.Reg {
+	wraps := stage.Eq(r.stages - 1)
+	stage.Set(wraps.Select(0, stage.Add(1)))
+	return wraps
+}
+
+// A Step is the part of a loop's body that needs one stage.
+type Step struct {
+	Load func(i ptx.Reg) []Window        // may be called for an i past the end, and must have no effects
+	Use  func(i ptx.Reg, tiles []Shared) // must wait for its products
+}
+
+// Loop runs the steps in turn for each i from from up to to, with the copies as
+// far ahead as the ring allows. All threads of the block must agree on the bounds.
+func (r *Ring) Loop(from, to ptx.Reg, steps ...Step) {
+	k := r.k
+	if !k.specialised() {
+		r.prefetchingLoop(from, to, steps)
+		return
+	}
+	k.For(from, to, 1, func(i ptx.Reg) {
+		for _, s := range steps {
+			tiles := r.Next(s.Load(i)...)
+			k.Compute(func() { s.Use(i, tiles) })
+			r.Release()
+		}
+	})
+}
+
+func (k *Kernel) async() bool { return k.Target().Has(ptx.CopyAsync, 0) }
+
+// prefetchingLoop is Loop where the same threads copy and compute. One barrier a
+// step shows that this step's stage is full and that the last one's is free.
+func (r *Ring) prefetchingLoop(from, to ptx.Reg, steps []Step) {
+	k := r.k
+	ahead := max(1, r.stages-1)
+	c := copier{k: k, thread: k.Thread(), threads: k.Threads, async: r.stages > 1 && k.async()}
+	read, write := k.Var(ptx.S32, 0), k.Var(ptx.S32, 0)
+	fetch := func(i ptx.Reg, step int) {
+		i = i.Add(step / len(steps))
+		c.live = i.Lt(to)
+		windows := steps[step%len(steps)].Load(i)
+		for j, tile := range r.tiles(write, windows) {
+			c.start(tile, windows[j])
+		}
+		if k.async() {
+			k.Do(ptx.CopyAsyncCommit)
+		}
+		r.advance(write)
+	}
+
+	k.Do(ptx.SyncBlock) // an earlier loop may still be reading
+	for step := range ahead {
+		fetch(from, step)
+		c.land()
+	}
+	k.For(from, to, 1, func(i ptx.Reg) {
+		for n, s := range steps {
+			if k.async() {
+				k.Do(ptx.CopyAsyncWait, ahead-1)
+			}
+			k.Do(ptx.SyncBlock)
+			fetch(i, n+ahead)
+			s.Use(i, r.tiles(read, s.Load(i)))
+			r.advance(read)
+			if r.stages == 1 {
+				k.Do(ptx.SyncBlock)
+			}
+			c.land()
+		}
+	})
+	if k.async() {
+		k.Do(ptx.CopyAsyncWait, 0)
+	}
+}
+
+// Hold copies windows into one stage and keeps them there while body runs.
+// Without a producer, they are ready in the first Step of a Loop inside body.
+func (r *Ring) Hold(windows []Window, body func(tiles []Shared)) {
+	k := r.k
+	if k.specialised() {
+		body(r.Next(windows...))
+		r.Release()
+		return
+	}
+	c := copier{k: k, thread: k.Thread(), threads: k.Threads, async: k.async(), limit: chunksInFlight}
+	tiles := r.tiles(k.Const(ptx.S32, 0), windows)
+	k.Do(ptx.SyncBlock)
+	for i, tile := range tiles {
+		c.start(tile, windows[i])
+	}
+	c.land()
+	body(tiles) // the loop's first group of cp.async takes these copies in
+}

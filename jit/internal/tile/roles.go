@@ -1,0 +1,169 @@
+package tile
+
+import "github.com/heddle-ml/heddle/ptx"
+
+const (
+	warp      = 32
+	warpgroup = 4 * warp
+)
+
+// roles is the state of a kernel whose last warpgroup copies for the others.
+type roles struct {
+	producing bool // whether the producer's code is being emitted
+	byHand    bool // whether some matrix is beyond the TMA, so the producer's threads copy it
+	copiers   int  // the producer's threads that stay
+	rings     []*Ring
+	staging   *staging
+}
+
+func (k *Kernel) specialised() bool { return k.mma != nil && k.mma.unit == ptx.WGMMA }
+
+// Run emits the body of a kernel that uses Rings, which must exist by now.
+//
+// With wgmma it calls body twice: for the producer, in which Rings copy and
+// nothing computes, and for the consumers, in which they wait. So body must do
+// its loads, stores and arithmetic on tiles in a Step's Use or in Compute, and
+// must not wait for the whole block.
+func (k *Kernel) Run(body func()) {
+	if !k.specialised() {
+		body()
+		return
+	}
+	k.Resident = max(1, k.Resident) // setmaxnreg needs a known register count
+	if k.copiers = warp; k.byHand {
+		k.copiers = warpgroup
+	}
+	for _, r := range k.rings { // after all stages, whose alignment would leave gaps
+		r.barriers = k.Shared(2*r.stages*barrierBytes, barrierBytes)
+	}
+	k.If(k.Thread().Eq(0), func() {
+		for _, r := range k.rings {
+			r.initBarriers()
+		}
+		k.Do(ptx.FenceAsync)
+	})
+	k.Do(ptx.SyncBlock)
+
+	low, high := k.registerSplit()
+	k.IfElse(k.mma.warp.Ge(k.Threads/warp), func() {
+		if low > 0 {
+			k.Do(ptx.LowerRegLimit, low)
+		}
+		k.If(k.mma.warp.Lt((k.Threads+k.copiers)/warp), func() { k.play(true, body) })
+	}, func() {
+		if high > 0 {
+			k.Do(ptx.RaiseRegLimit, high)
+		}
+		k.play(false, body)
+		if k.staging != nil { // shared memory must outlive the stores that read it
+			k.Do(ptx.TensorWait, 0)
+		}
+	})
+}
+
+func (k *Kernel) play(producer bool, body func()) {
+	k.producing = producer
+	for _, r := range k.rings {
+		r.rewind()
+	}
+	body()
+	k.producing = false
+}
+
+// registerSplit returns the registers of a producer's and of a consumer's
+// thread, or zeros if an even share serves.
+func (k *Kernel) registerSplit() (producer, consumer int) {
+	const file, most = 64 << 10, 240
+	groups := k.Threads / warpgroup
+	even := file / k.Resident / (k.Threads + warpgroup) &^ 7
+	switch {
+	case k.byHand:
+		producer = 88
+	case groups > 2:
+		producer = 32
+	default:
+		producer = 40
+	}
+	consumer = min(most, (even*(groups+1)-producer)/groups&^7)
+	if even >= most || consumer <= even {
+		return 0, 0
+	}
+	return producer, consumer
+}
+
+// Compute emits f for the threads that compute, and not for a producer.
+func (k *Kernel) Compute(f func()) {
+	if !k.producing {
+		f()
+	}
+}
+
+// A Queue deals items of work to blocks in order, so that a kernel can put its
+// longest items first.
+type Queue struct {
+	k       *Kernel
+	items   int
+	mailbox *Ring
+}
+
+// NewQueue declares a queue, before Run.
+func (k *Kernel) NewQueue(items int) *Queue {
+	q := &Queue{k: k, items: items}
+	if k.specialised() {
+		q.mailbox = k.newRing(2, chunk, chunk)
+	}
+	return q
+}
+
+// Blocks returns the size of the grid. Blocks that have a producer stay for one
+// item after another, so that it can fetch the next while this one finishes.
+func (q *Queue) Blocks() int {
+	if q.mailbox == nil {
+		return q.items
+	}
+	return min(q.items, q.k.Target().SMs*max(1, q.k.Resident))
+}
+
+// Each emits body for the items that fall to this block. An item has a range of
+// steps, which find returns. All lanes of a warp run find together and must
+// agree; a producer runs it for the whole block, ahead of time.
+func (q *Queue) Each(find func(item ptx.Reg) (from, to ptx.Reg), body func(item, from, to ptx.Reg)) {
+	k := q.k
+	if q.mailbox == nil {
+		from, to := find(k.Block(0))
+		body(k.Block(0), from, to)
+		return
+	}
+	if k.copiers != warp {
+		k.Errorf("a queue needs a producer of one warp, and so matrices that the TMA can copy")
+	}
+	items := k.Int(q.items)
+	item, from, to := k.Var(ptx.S32, k.Block(0)), k.Var(ptx.S32, 0), k.Var(ptx.S32, 0)
+	k.Repeat(func() ptx.Reg {
+		if k.producing {
+			k.If(item.Lt(items), func() {
+				first, last := find(item)
+				from.Set(first)
+				to.Set(last)
+			})
+		}
+		q.mailbox.pass(item, from, to)
+		more := item.Lt(items)
+		k.If(more, func() {
+			body(item, from, to)
+			if k.producing {
+				item.Set(q.draw(items))
+			}
+		})
+		return more
+	})
+}
+
+// draw takes the next item. Each item ends in one draw, so the last draw of the
+// launch wraps the counter to zero.
+func (q *Queue) draw(items ptx.Reg) ptx.Reg {
+	k := q.k
+	ticket := k.Var(ptx.S32, 0)
+	k.When(k.Lane().Eq(0), func() { ticket.Assign(ptx.AtomicInc, k.Counters(1).At(0), items.Sub(1)) })
+	return k.Do(ptx.Shuffle, ticket, 0).Add(k.Blocks(0))
+}

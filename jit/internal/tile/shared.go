@@ -1,0 +1,106 @@
+package tile
+
+import "github.com/heddle-ml/heddle/ptx"
+
+// A Shared is a tile in shared memory.
+//
+// It is cut into panels of columns, span bytes wide, that lie one after the
+// other. In a panel, bits of the row are XORed into the index of each 16-byte
+// chunk, so that the rows which a warp reads together fall into different banks.
+// For tensor cores this is the swizzle that the TMA writes and wgmma reads.
+type Shared struct {
+	k          *Kernel
+	base       ptx.Reg
+	elem       ptx.Type
+	rows, cols int  // as stored: consecutive columns are neighbours
+	trans      bool // whether the tile is the transpose of what is stored
+
+	span        int
+	shift, mask int // the swizzle is row>>shift & mask
+}
+
+const (
+	chunk = 16  // bytes that one thread moves at once, and that a swizzle keeps together
+	line  = 128 // bytes in one sweep of the banks
+)
+
+// sharedFor returns the format of a stored tile, without an address.
+func (k *Kernel) sharedFor(elem ptx.Type, rows, cols int) Shared {
+	fma := k.mma.unit == ptx.FMA
+	if fma {
+		elem = ptx.F32 // converted once on the way in, not at every read
+	}
+	width := cols * elem.Size()
+	s := Shared{k: k, elem: elem, rows: rows, cols: cols, span: min(line, width&-width)}
+	switch {
+	case rows < 8: // a few vectors, not an operand
+		s.span = width
+	case fma: // lanes read every fourth row
+		s.shift, s.mask = 2, line/chunk-1
+	default:
+		s.shift, s.mask = log2(line/s.span), s.span/chunk-1
+	}
+	if s.span < 2*chunk || !isPow2(s.span) {
+		k.Errorf("a shared tile cannot be %d×%d %s", rows, cols, elem)
+		s.span = line
+	}
+	return s
+}
+
+// alignment returns that of a tile. The TMA and wgmma swizzle by address, in a
+// pattern that repeats every eight lines.
+func (k *Kernel) alignment() int {
+	if k.specialised() {
+		return 8 * line
+	}
+	return line
+}
+
+func (s Shared) bytes() int { return s.rows * s.cols * s.elem.Size() }
+
+// T returns the transpose of s, which is the same memory.
+func (s Shared) T() Shared { s.trans = !s.trans; return s }
+
+func (s Shared) shape() (rows, cols int) {
+	if s.trans {
+		return s.cols, s.rows
+	}
+	return s.rows, s.cols
+}
+
+// stored returns the stored place of element c of the tile.
+func (s Shared) stored(c coord) coord {
+	if s.trans {
+		return c.swapped()
+	}
+	return c
+}
+
+// offset returns the distance in bytes to a stored place, before the swizzle.
+func (s Shared) offset(c coord) int {
+	b := c.col * s.elem.Size()
+	return (b/s.span*s.rows+c.row)*s.span + b%s.span
+}
+
+// offsetOf is offset for a place known at run time.
+func (s Shared) offsetOf(row, col ptx.Reg) ptx.Reg {
+	b := col.Mul(s.elem.Size())
+	return b.Shr(log2(s.span)).MulAdd(s.rows, row).MulAdd(s.span, b.And(s.span-1))
+}
+
+// cursor returns a function that addresses stored places at constant distances
+// from a thread's own, with which they must share no bit. The swizzle is linear,
+// so each costs an immediate offset from one of at most eight registers.
+func (s Shared) cursor(row, col ptx.Reg) func(coord) ptx.Addr {
+	const swizzled = line - chunk
+	var variants [line / chunk]ptx.Reg
+	variants[0] = s.base.Add(s.offsetOf(row, col).Xor(row.Shr(s.shift).And(s.mask).Mul(chunk)))
+	return func(c coord) ptx.Addr {
+		offset := s.offset(c)
+		v := offset&swizzled/chunk ^ c.row>>s.shift&s.mask
+		if !variants[v].Valid() {
+			variants[v] = variants[0].Xor(v * chunk)
+		}
+		return variants[v].At(offset &^ swizzled)
+	}
+}

@@ -1,0 +1,184 @@
+// Package tiletest runs and assembles generated kernels, for tests.
+package tiletest
+
+import (
+	"encoding/binary"
+	"math"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/internal/ptxsim"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// Target returns a target by name.
+func Target(tb testing.TB, name string) ptx.Target {
+	tb.Helper()
+	target, err := ptx.ParseTarget(name)
+	require.NoError(tb, err)
+	return target
+}
+
+// Simulate runs launches in order on buffers, one for each slot, which it updates.
+func Simulate(tb testing.TB, target ptx.Target, buffers [][]byte, launches ...*tile.Launch) {
+	tb.Helper()
+	m := ptxsim.New(ptxsim.Config{MaxShared: target.SharedPerBlock})
+	alloc := func(contents []byte) uint64 {
+		addr, err := m.Alloc(max(1, len(contents)))
+		require.NoError(tb, err)
+		require.NoError(tb, m.Write(addr, contents))
+		return addr
+	}
+	slots, scratch, counters := map[int]uint64{}, 0, 1
+	for i, b := range buffers {
+		slots[i] = alloc(b)
+	}
+	for _, l := range launches {
+		scratch, counters = max(scratch, l.Scratch), max(counters, l.Counters)
+	}
+	slots[tile.ScratchSlot] = alloc(Blank(ptx.U8, scratch))
+	counts := make([]byte, 4*counters)
+	countsAt := alloc(counts)
+
+	for _, l := range launches {
+		module, err := ptxsim.Parse(l.PTX)
+		require.NoError(tb, err)
+		var params [][]byte
+		for _, a := range l.Args {
+			params = append(params, encode(tb, a, slots, countsAt))
+		}
+		require.NoError(tb, m.Launch(module, l.Grid, [3]int{l.Threads, 1, 1}, l.Shared, params), l.Name)
+		require.NoError(tb, m.Read(countsAt, counts))
+		require.Equal(tb, make([]byte, len(counts)), counts, "%s left a counter set", l.Name)
+	}
+	for i, b := range buffers {
+		require.NoError(tb, m.Read(slots[i], b))
+	}
+}
+
+func encode(tb testing.TB, a tile.Arg, slots map[int]uint64, counters uint64) []byte {
+	tb.Helper()
+	v := uint64(a.Value)
+	switch a.Kind {
+	case tile.ArgInt:
+		return binary.LittleEndian.AppendUint32(nil, uint32(v))
+	case tile.ArgTensorMap:
+		b, err := ptxsim.TensorMap{
+			Addr: slots[a.Slot] + v, ElemBytes: a.Map.ElemBytes,
+			Dims: a.Map.Dims, Strides: a.Map.Strides, Box: a.Map.Box, Swizzle: a.Map.Swizzle,
+		}.Encode()
+		require.NoError(tb, err)
+		return b[:]
+	case tile.ArgBuffer:
+		v += slots[a.Slot]
+	case tile.ArgScratch:
+		v = slots[tile.ScratchSlot]
+	case tile.ArgCounters:
+		v = counters
+	}
+	return binary.LittleEndian.AppendUint64(nil, v)
+}
+
+// Assemble fails the test if ptxas rejects the kernel, spills a register,
+// serialises wgmma or ignores setmaxnreg. It returns the path of the cubin.
+func Assemble(tb testing.TB, target ptx.Target, l *tile.Launch) string {
+	tb.Helper()
+	file := filepath.Join(tb.TempDir(), l.Name)
+	require.NoError(tb, os.WriteFile(file+".ptx", []byte(l.PTX), 0o600))
+	log := run(tb, "ptxas", "-v", "-arch", target.Name, "-o", file+".cubin", file+".ptx")
+	require.Contains(tb, log, " 0 bytes spill stores", l.Why)
+	require.NotRegexp(tb, `\(C75\d\d\)|warning`, log, l.Why)
+	return file + ".cubin"
+}
+
+// Disassemble returns the machine code in a cubin.
+func Disassemble(tb testing.TB, cubin string) string {
+	tb.Helper()
+	return run(tb, "nvdisasm", "-c", cubin)
+}
+
+func run(tb testing.TB, program string, args ...string) string {
+	tb.Helper()
+	path, err := exec.LookPath(program)
+	if err != nil {
+		tb.Skipf("%s is not on PATH", program)
+	}
+	out, err := exec.CommandContext(tb.Context(), path, args...).CombinedOutput()
+	require.NoError(tb, err, "%s", out)
+	return string(out)
+}
+
+// Blank returns room for n elements, filled with NaNs.
+func Blank(t ptx.Type, n int) []byte {
+	b := make([]byte, n*t.Size())
+	for i := range b {
+		b[i] = 0xff
+	}
+	return b
+}
+
+// Random returns n multiples of 1/64 in [-2, 2], which every float type holds.
+func Random(rng *rand.Rand, n int) []float64 {
+	values := make([]float64, n)
+	for i := range values {
+		values[i] = float64(rng.IntN(257)-128) / 64
+	}
+	return values
+}
+
+// Bytes returns values as elements of type t. A 16-bit float is truncated, and
+// must be zero or normal.
+func Bytes(t ptx.Type, values []float64) (b []byte) {
+	for _, v := range values {
+		switch bits := math.Float32bits(float32(v)); {
+		case t == ptx.S32:
+			b = binary.LittleEndian.AppendUint32(b, uint32(int32(v)))
+		case t == ptx.F32:
+			b = binary.LittleEndian.AppendUint32(b, bits)
+		case t == ptx.BF16 || v == 0:
+			b = binary.LittleEndian.AppendUint16(b, uint16(bits>>16))
+		default:
+			b = binary.LittleEndian.AppendUint16(b, uint16(bits>>16&0x8000|(bits>>13&0x3ffff-(127-15)<<10)))
+		}
+	}
+	return b
+}
+
+// Floats returns the values of the elements in b.
+func Floats(t ptx.Type, b []byte) (values []float64) {
+	for ; len(b) > 0; b = b[t.Size():] {
+		switch h := binary.LittleEndian.Uint16(b); t {
+		case ptx.F32:
+			values = append(values, float64(math.Float32frombits(binary.LittleEndian.Uint32(b))))
+		case ptx.BF16:
+			values = append(values, float64(math.Float32frombits(uint32(h)<<16)))
+		default:
+			values = append(values, half(h))
+		}
+	}
+	return values
+}
+
+func half(h uint16) float64 {
+	sign, exp, frac := 1-2*float64(h>>15), int(h>>10&31), float64(h&1023)
+	switch {
+	case exp == 0:
+		return sign * math.Ldexp(frac, -24)
+	case exp < 31:
+		return sign * math.Ldexp(1024+frac, exp-25)
+	case frac == 0:
+		return math.Inf(int(sign))
+	}
+	return math.NaN()
+}
+
+// Epsilon returns the largest relative error of rounding to a float type.
+func Epsilon(t ptx.Type) float64 {
+	return map[ptx.Type]float64{ptx.F32: 0x1p-24, ptx.F16: 0x1p-11, ptx.BF16: 0x1p-8}[t]
+}
