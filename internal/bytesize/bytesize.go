@@ -12,7 +12,7 @@ const prefixes = "KMGT"
 
 // Format returns n with a binary unit and one decimal. It rounds up, so that a
 // budget of the size shown holds n bytes.
-func Format(n int64) string {
+func Format[N int | int64](n N) string {
 	if n < 1024 {
 		return fmt.Sprintf("%dB", n)
 	}
