@@ -1,0 +1,86 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/heddle-ml/heddle/internal/bench"
+)
+
+var kernelSuites = []string{"matmul", "attention", "fused", "dequant"}
+
+type benchFlags struct {
+	model    modelFlags
+	data     dataFlags
+	rows     int
+	only     string
+	duration time.Duration
+}
+
+func benchCommand(c *console) *cobra.Command {
+	var f benchFlags
+	var suites []string
+	cmd := &cobra.Command{
+		Use:   "bench [step|matmul|attention|fused|dequant|decode]...",
+		Short: "Time kernels, training steps and decoding",
+		Long: `Bench gives the median time of each workload beside its floor: what its arithmetic or
+its memory traffic alone would take, at the rates of a large product and a large copy,
+which are measured first. Step and decode run --model; the default is the other four.`,
+		Example:   "  heddle bench step --model random:llama3-8b --data random:2048",
+		ValidArgs: append([]string{"step", "decode"}, kernelSuites...),
+		Args:      cobra.OnlyValidArgs,
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			if suites = args; len(suites) == 0 {
+				suites = kernelSuites
+			}
+			return cmp.Or(f.data.check(), mustBe(f.rows > 0, "batch", "at least 1"))
+		},
+		RunE: c.action(func(ctx context.Context) error { return f.run(ctx, c, suites) }),
+	}
+	f.model.add(cmd.Flags())
+	f.data.add(cmd.Flags())
+	cmd.Flags().IntVar(&f.rows, "batch", 2, "the rows of a step")
+	cmd.Flags().StringVar(&f.only, "only", "", "skip the kernels whose names do not contain this")
+	cmd.Flags().DurationVar(&f.duration, "duration", 500*time.Millisecond, "how long each kernel runs")
+	return cmd
+}
+
+func (f *benchFlags) run(ctx context.Context, c *console, suites []string) error {
+	s, err := f.model.open(ctx, c)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	b := &bench.Bench{Device: s.dev, DType: s.model.DType(), Duration: f.duration, Only: f.only}
+	b.Report = func(r bench.Result) {
+		seconds := r.Time.Seconds()
+		ms, tflops, gbs, share := seconds*1e3, r.Flops/seconds/1e12, r.Bytes/seconds/1e9, r.Floor.Seconds()/seconds
+		c.event("bench", fields{"name": r.Name, "ms": ms, "tflops": tflops, "gb_per_s": gbs, "floor_ms": share * ms, "share": share})
+		c.printf("%-36s %10.4f ms %8.3g TFLOP/s %6.0f GB/s %4.0f%% of the floor's speed\n", r.Name, ms, tflops, gbs, 100*share)
+	}
+	run := map[string]func(context.Context) error{
+		"matmul": b.MatMul, "attention": b.Attention, "fused": b.Fused, "dequant": b.Dequant,
+		"decode": func(ctx context.Context) error { return b.Decode(ctx, s.model) },
+		"step": func(ctx context.Context) error {
+			data, err := f.data.open(ctx, c, s.model.Tokenizer(), f.model.seed)
+			if err != nil {
+				return err
+			}
+			defer data.Close() //nolint:errcheck // it was only read
+			return b.Step(ctx, s.model, data, f.rows)
+		},
+	}
+	if err := b.Calibrate(ctx); err != nil {
+		return err
+	}
+	for _, suite := range slices.Compact(suites) {
+		if err := run[suite](ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

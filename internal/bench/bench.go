@@ -1,0 +1,162 @@
+// Package bench times workloads on a device, each beside its floor: the time
+// that its arithmetic or its memory traffic alone would take at the best rates
+// that the device shows.
+package bench
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// A Result is the median time of a workload.
+type Result struct {
+	Name         string
+	Time, Floor  time.Duration
+	Flops, Bytes float64 // the least that it must compute, and move to or from memory
+}
+
+// A Bench times workloads on one device.
+type Bench struct {
+	Device *jit.Device
+	DType  tensor.DType
+	// Duration is how long each workload runs. A card takes a few tenths of a
+	// second to settle at its power limit.
+	Duration time.Duration
+	// Only skips the workloads whose names do not contain it.
+	Only   string
+	Report func(Result)
+
+	bandwidth, arithmetic float64 // a second
+}
+
+// Calibrate measures the rates that floors come from, by a large copy and a
+// large product, and reports both. It comes before any suite.
+func (b *Bench) Calibrate(ctx context.Context) error {
+	n := b.scaled(8192, 1024)
+	copied, err := b.time(ctx, b.rowwise("copy", 1, func(x []val) val { return x[0].Neg() }, false))
+	if err != nil {
+		return err
+	}
+	multiplied, err := b.time(ctx, b.product(n, n, n, true))
+	if err != nil {
+		return err
+	}
+	b.bandwidth, b.arithmetic = copied.Bytes/copied.Time.Seconds(), multiplied.Flops/multiplied.Time.Seconds()
+	b.report(copied)
+	b.report(multiplied)
+	return nil
+}
+
+func (b *Bench) report(r Result) {
+	r.Floor = time.Duration(max(r.Flops/b.arithmetic, r.Bytes/b.bandwidth) * float64(time.Second))
+	b.Report(r)
+}
+
+// scaled picks the size for a GPU or that for a CPU.
+func (b *Bench) scaled(gpu, cpu int) int {
+	if strings.HasPrefix(b.Device.Info().ID, "cuda") {
+		return gpu
+	}
+	return cpu
+}
+
+type val = *tensor.Tensor
+
+// A workload is a function of random tensors.
+type workload struct {
+	Result
+	inputs func(random func(shape ...int) val) []val
+	f      func(x []val) []val
+}
+
+func (b *Bench) run(ctx context.Context, workloads []workload) error {
+	for _, w := range workloads {
+		if !strings.Contains(w.Name, b.Only) {
+			continue
+		}
+		r, err := b.time(ctx, w)
+		if err != nil {
+			return err
+		}
+		b.report(r)
+	}
+	return nil
+}
+
+// time runs a small workload on several sets of inputs in turn, so that it
+// neither finds them in the cache nor waits for the host.
+func (b *Bench) time(ctx context.Context, w workload) (Result, error) {
+	const mostSets = 16
+	sets := min(int(float64(b.scaled(256<<20, 0))/w.Bytes)+1, mostSets)
+	var vars []*tensor.Var
+	defer func() {
+		for _, v := range vars {
+			v.Free()
+		}
+	}()
+	hold := func(init val) *tensor.Var {
+		vars = append(vars, tensor.NewVar(w.Name, init))
+		return vars[len(vars)-1]
+	}
+	seed := int32(0)
+	random := func(shape ...int) val { // zeros would draw less power
+		seed++
+		return tensor.Normal(tensor.Scalar(seed), shape...).Cast(b.DType)
+	}
+	var updates []val
+	for range sets {
+		inputs := w.inputs(random)
+		for i, x := range inputs {
+			inputs[i] = hold(x).Value()
+		}
+		for _, y := range w.f(inputs) {
+			updates = append(updates, hold(tensor.Zeros(y.DType(), y.Shape()...)).Set(y))
+		}
+	}
+	p, err := b.Device.Compile(nil, tensor.Group(updates...))
+	if err == nil {
+		defer p.Close() //nolint:errcheck // its runs have been waited for
+		w.Time, err = b.median(ctx, p)
+	}
+	if err != nil {
+		return Result{}, fmt.Errorf("%s: %w", w.Name, err)
+	}
+	w.Time /= time.Duration(sets)
+	return w.Result, nil
+}
+
+// median returns the time of a run, from rounds that are long beside the wait at
+// their end.
+func (b *Bench) median(ctx context.Context, p *jit.Program) (time.Duration, error) {
+	const warmUp, fewestRounds, mostRounds = 3, 3, 20
+	var times []time.Duration
+	for runs, spent := 1, time.Duration(0); len(times) < warmUp+fewestRounds || spent < b.Duration; {
+		start := time.Now()
+		for range runs {
+			if _, err := p.Run(ctx); err != nil {
+				return 0, err
+			}
+		}
+		if err := b.Device.Sync(ctx); err != nil {
+			return 0, err
+		}
+		took := time.Since(start)
+		each := max(took/time.Duration(runs), 1)
+		if times = append(times, each); len(times) > warmUp {
+			spent += took
+		} else if len(times) == warmUp {
+			runs = int(b.Duration/mostRounds/each) + 1
+		}
+	}
+	return median(times[warmUp:]), nil
+}
+
+func median(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[len(times)/2]
+}

@@ -1,0 +1,146 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/heddle-ml/heddle/autograd"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// MatMul times the products of a Llama-3-8B step: by a weight as the forward
+// pass reads it (NT), and as the input gradient does (NN).
+func (b *Bench) MatMul(ctx context.Context) error {
+	tokens := b.scaled(4096, 128)
+	var workloads []workload
+	for _, size := range [][2]int{{4096, 4096}, {1024, 4096}, {14336, 4096}, {4096, 14336}, {16, 4096}, {16, 14336}} {
+		workloads = append(workloads, b.product(tokens, size[0], size[1], true), b.product(tokens, size[0], size[1], false))
+	}
+	return b.run(ctx, workloads)
+}
+
+func (b *Bench) product(m, n, k int, transposed bool) workload {
+	layout, weight := "NN", []int{k, n}
+	if transposed {
+		layout, weight = "NT", []int{n, k}
+	}
+	return workload{
+		Result{Name: fmt.Sprintf("matmul %s %dx%dx%d", layout, m, n, k), Flops: 2 * size(m, n, k), Bytes: b.bytes(m*k + k*n + m*n)},
+		func(random func(...int) val) []val { return []val{random(m, k), random(weight...)} },
+		func(x []val) []val {
+			if transposed {
+				return []val{x[0].MatMul(x[1].T())}
+			}
+			return []val{x[0].MatMul(x[1])}
+		},
+	}
+}
+
+// Attention times causal attention of 32 heads on 8, alone and with its gradients.
+func (b *Bench) Attention(ctx context.Context) error {
+	const rows, heads, kvHeads = 2, 32, 8
+	length := b.scaled(2048, 256)
+	var workloads []workload
+	for _, dim := range []int{128, 64} {
+		name := fmt.Sprintf("attention %dx%d head %d", rows, length, dim)
+		flops, bytes := 2*size(rows, heads, length, length, dim), b.bytes(2*rows*length*(heads+kvHeads)*dim)
+		inputs := func(random func(...int) val) []val {
+			of := func(heads int) val { return random(rows, length, heads, dim) }
+			return []val{of(heads), of(kvHeads), of(kvHeads), of(heads)}
+		}
+		forward := func(x []val) val { return tensor.Attention(x[0], x[1], x[2], tensor.AttentionOptions{Causal: true}) }
+		workloads = append(workloads,
+			workload{Result{Name: name + " forward", Flops: flops, Bytes: bytes}, inputs, func(x []val) []val { return []val{forward(x)} }},
+			workload{Result{Name: name + " both", Flops: 3.5 * flops, Bytes: 3 * bytes}, inputs, pullBack(forward)})
+	}
+	return b.run(ctx, workloads)
+}
+
+// pullBack returns the gradients of f, given that of its result as a last input.
+func pullBack(f func(x []val) val) func(x []val) []val {
+	return func(x []val) []val {
+		x, g := x[:len(x)-1], x[len(x)-1]
+		return autograd.Grad(f(x).Mul(g).Sum(), x...)
+	}
+}
+
+// Fused times functions that the compiler fuses from plain ops, and their gradients.
+func (b *Bench) Fused(ctx context.Context) error {
+	var workloads []workload
+	for _, c := range []struct {
+		name   string
+		inputs int
+		f      func(x []val) val
+	}{
+		{"rmsnorm", 1, func(x []val) val { return x[0].RMSNorm(1e-5) }},
+		{"layernorm", 1, func(x []val) val { return x[0].LayerNorm(1e-5) }},
+		{"softmax", 1, func(x []val) val { return x[0].Softmax(-1) }},
+		{"swiglu", 2, func(x []val) val { return x[0].SiLU().Mul(x[1]) }},
+		{"geglu", 2, func(x []val) val { return x[0].GELUTanh().Mul(x[1]) }},
+	} {
+		workloads = append(workloads, b.rowwise(c.name+" forward", c.inputs, c.f, false), b.rowwise(c.name+" backward", c.inputs, c.f, true))
+	}
+	return b.run(ctx, workloads)
+}
+
+func (b *Bench) rowwise(name string, inputs int, f func(x []val) val, backward bool) workload {
+	const cols = 4096
+	rows, outputs := b.scaled(65536, 4096), 1
+	w := workload{f: func(x []val) []val { return []val{f(x)} }}
+	if backward {
+		inputs, outputs, w.f = inputs+1, inputs, pullBack(f)
+	}
+	w.Result = Result{Name: name, Bytes: b.bytes((inputs + outputs) * rows * cols)}
+	w.inputs = func(random func(...int) val) (x []val) {
+		for range inputs {
+			x = append(x, random(rows, cols))
+		}
+		return x
+	}
+	return w
+}
+
+// Dequant times the workload of examples/dequant, and products by a 4-bit weight.
+func (b *Bench) Dequant(ctx context.Context) error {
+	const groups, heads, dim = 8, 32, 128
+	length := b.scaled(262144, 1024)
+	packed := func(x val, bits, group int, rest ...val) []val {
+		q := x.Quantize(bits, group)
+		return append([]val{q.Codes, q.Scale, q.Zero}, rest...)
+	}
+	unpacked := func(x []val, bits int) val {
+		return tensor.Quantized{Bits: bits, Codes: x[0], Scale: x[1], Zero: x[2]}.Dequantize(b.DType)
+	}
+	var workloads []workload
+	for _, bits := range []int{2, 4, 8} {
+		workloads = append(workloads, workload{
+			Result{
+				Name:  fmt.Sprintf("dequant scores %d at %d bits", length, bits),
+				Flops: 2 * size(heads, length, dim, dim), Bytes: size(groups, length, dim, bits)/8 + b.bytes(heads*length),
+			},
+			func(random func(...int) val) []val {
+				return packed(random(groups, 1, length, dim), bits, dim, random(groups, heads/groups, dim, dim), random(groups, heads/groups, 1, dim))
+			},
+			func(x []val) []val { return []val{unpacked(x, bits).MatMul(x[3]).Mul(x[4]).Sum(-1)} },
+		})
+	}
+	const out, in, group = 14336, 4096, 64
+	for _, tokens := range []int{1, 16, 128, b.scaled(4096, 256)} {
+		workloads = append(workloads, workload{
+			Result{Name: fmt.Sprintf("dequant matmul %dx%dx%d", tokens, out, in), Flops: 2 * size(tokens, out, in), Bytes: size(out, in)/2 + b.bytes(2*out*in/group+tokens*(out+in))},
+			func(random func(...int) val) []val { return packed(random(out, in), 4, group, random(tokens, in)) },
+			func(x []val) []val { return []val{x[3].MatMul(unpacked(x, 4).T())} },
+		})
+	}
+	return b.run(ctx, workloads)
+}
+
+func (b *Bench) bytes(elements int) float64 { return size(elements, b.DType.Bytes()) }
+
+func size(factors ...int) float64 {
+	product := 1.0
+	for _, n := range factors {
+		product *= float64(n)
+	}
+	return product
+}

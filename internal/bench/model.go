@@ -1,0 +1,91 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/finetune"
+)
+
+// Step times the steps of a fine-tune as the finetune command runs them: rank 16
+// on every linear layer, with data feeding, clipping and AdamW. Its floor counts
+// the base model's products, forward and for the input gradient, and nothing else.
+func (b *Bench) Step(ctx context.Context, model *models.Model, data *dataset.Dataset, rows int) error {
+	const warmUp, timed = 4, 12
+	adapter, err := model.NewAdapter(models.DefaultAdapterOptions())
+	if err != nil {
+		return err
+	}
+	defer adapter.Free()
+	var times []time.Duration
+	tokens := 0
+	o := finetune.DefaultOptions()
+	o.Batch, o.Steps = rows, warmUp+timed
+	o.OnStep = func(s finetune.Step) {
+		if s.Step > warmUp {
+			times, tokens = append(times, s.Took), tokens+s.Tokens
+		}
+	}
+	job, err := finetune.New(b.Device, model, adapter, data, o)
+	if err != nil {
+		return err
+	}
+	defer job.Close() //nolint:errcheck // it writes nothing
+	if err := job.Run(ctx); err != nil {
+		return err
+	}
+	elements, bytes := productWeights(model)
+	b.report(Result{
+		Name: fmt.Sprintf("step of %d tokens", tokens/timed), Time: median(times),
+		Flops: 4 * size(tokens/timed, elements), Bytes: 2 * float64(bytes),
+	})
+	return nil
+}
+
+// Decode times one token of greedy generation. Its floor is reading the weights.
+func (b *Bench) Decode(ctx context.Context, model *models.Model) error {
+	const prompt, warmUp = 64, 4
+	o := model.DefaultGenerateOptions()
+	o.Temperature, o.MaxTokens, o.Stop = 0, warmUp+b.scaled(128, 16), nil
+	ids := make([]int32, prompt)
+	for i := range ids {
+		ids[i] = int32(i % model.Config().Vocabulary)
+	}
+	var times []time.Duration
+	last := time.Now()
+	for _, err := range model.Generate(ctx, b.Device, ids, o) {
+		if err != nil {
+			return err
+		}
+		now := time.Now()
+		times, last = append(times, now.Sub(last)), now
+	}
+	if len(times) <= warmUp {
+		return fmt.Errorf("decode: the model stopped after %d tokens, too few to time", len(times))
+	}
+	elements, bytes := productWeights(model)
+	b.report(Result{Name: "decode one token", Time: median(times[warmUp:]), Flops: 2 * float64(elements), Bytes: float64(bytes)})
+	return nil
+}
+
+// productWeights measures the weights that every token is multiplied by: all but
+// an embedding table that is not also the head.
+func productWeights(model *models.Model) (elements, bytes int) {
+	c := model.Config()
+	elements = int(c.Parameters)
+	tables := 0
+	for _, v := range model.Vars() {
+		w := v.Value()
+		if w.Rank() == 2 && w.Dim(0) == c.Vocabulary && w.Dim(1) == c.Hidden {
+			if tables++; tables == 2 {
+				elements -= w.Size()
+				continue
+			}
+		}
+		bytes += w.Size() * w.DType().Bytes()
+	}
+	return elements, bytes
+}
