@@ -43,7 +43,7 @@ type Device struct {
 
 func newDevice(id string, b backend.Device, budget *backend.Budget, o Options) *Device {
 	return &Device{
-		id: id, backend: b, budget: budget, options: plan.Options{Unfused: o.Unfused},
+		id: id, backend: b, budget: budget, options: plan.Options{Unfused: o.Unfused, WholeRow: b.WholeRow()},
 		turn: make(chan struct{}, 1),
 	}
 }

@@ -3,10 +3,13 @@ package jit
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/jit/internal/cuda"
 	"github.com/heddle-ml/heddle/jit/internal/host"
 )
 
@@ -59,6 +62,7 @@ func Open(name string, options ...Options) (*Device, error) {
 
 func open(name string, o Options) (*Device, error) {
 	config := backend.Config{Budget: &backend.Budget{Limit: o.MaxMemory}, Checked: o.Checked, Profile: o.Profile}
+	gpu := cuda.Config{Config: config, Target: o.Target, CacheDir: cacheDir(o.CacheDir)}
 	var b backend.Device
 	var err error
 	switch number, isCard := strings.CutPrefix(name, "cuda:"); {
@@ -75,10 +79,14 @@ func open(name string, o Options) (*Device, error) {
 		if bad != nil {
 			return nil, fmt.Errorf("device %q: a card's number must follow the colon, as in cuda:0", name)
 		}
-		_ = ordinal
-		err = errors.New("no GPU back end")
-	case name == "sim", name == "none":
-		err = errors.New("no GPU back end")
+		b, err = cuda.OpenCard(int(ordinal), gpu)
+	case name == "sim":
+		if o.MaxMemory == 0 { // its memory is the host's
+			config.Budget.Limit = host.Open(config).Info().Total
+		}
+		b, err = cuda.OpenSimulator(gpu)
+	case name == "none":
+		b, err = cuda.OpenCompiler(gpu)
 	default:
 		err = fmt.Errorf("unknown device %q; the devices are auto, cpu, cuda, cuda:N and sim", name)
 	}
@@ -91,7 +99,7 @@ func open(name string, o Options) (*Device, error) {
 // openBest settles for the CPU unless the options ask for a GPU's code.
 func openBest(o Options) (*Device, error) {
 	d, why := open("cuda:0", o)
-	for i := 1; why != nil && i < cardCount(); i++ {
+	for i := 1; why != nil && i < cuda.Cards(); i++ {
 		if d, err := open(cardID(i), o); err == nil {
 			return d, nil
 		}
@@ -107,7 +115,18 @@ func openBest(o Options) (*Device, error) {
 	return d, nil
 }
 
-func cardCount() int { return 0 }
+// cacheDir resolves Options.CacheDir to a folder, or to "" for none.
+func cacheDir(option string) string {
+	switch option {
+	case "off":
+		return ""
+	case "":
+		if dir, err := os.UserCacheDir(); err == nil {
+			return filepath.Join(dir, "heddle", "kernels")
+		}
+	}
+	return option
+}
 
 func cardID(ordinal int) string { return "cuda:" + strconv.Itoa(ordinal) }
 
@@ -125,7 +144,7 @@ func Devices() []Info {
 		infos = append(infos, d.Info())
 		_ = d.Close() // it has done no work that could have failed
 	}
-	for i := range max(cardCount(), 1) {
+	for i := range max(cuda.Cards(), 1) {
 		describe(cardID(i))
 	}
 	describe("cpu")

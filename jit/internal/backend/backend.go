@@ -46,6 +46,8 @@ type Device interface {
 	// Read copies from a block that no queued work writes, and waits for none.
 	Read(dst []byte, src Block, offset int) error
 
+	// WholeRow is the device's value for that field of plan.Options.
+	WholeRow() int
 	// Compile allocates nothing.
 	Compile(*plan.Plan) (Program, error)
 	// Close waits for queued work and releases all that the device holds.

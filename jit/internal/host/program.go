@@ -27,6 +27,8 @@ type stage struct {
 	committed bool
 }
 
+func (d *device) WholeRow() int { return 0 }
+
 func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 	p := &program{device: d, plan: pl}
 	for _, k := range pl.Kernels {

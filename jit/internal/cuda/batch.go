@@ -1,0 +1,64 @@
+package cuda
+
+import (
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// A batch is a stretch of a program's steps that the card is handed at once.
+type batch struct {
+	first, end int
+	graph      graph // nil until the program's second run
+}
+
+// A display's watchdog allows a batch two seconds. Batches are cut at a quarter
+// of that, by rates that a multiprocessor of the slowest card exceeds.
+const (
+	maxBatchSeconds = 0.5
+	flopsPerSM      = 50e9
+	elementsPerSM   = 0.5e9
+)
+
+// A batcher cuts steps into batches: into one, unless there is a watchdog.
+type batcher struct {
+	target   ptx.Target
+	watchdog bool
+
+	batches []batch
+	steps   int
+	seconds float64 // of the last batch
+}
+
+// add appends a step, which does at most the work of k.
+func (b *batcher) add(k *plan.Kernel) {
+	seconds := secondsOnOneSM(k) / float64(b.target.SMs)
+	if b.steps == 0 || b.watchdog && b.seconds+seconds > maxBatchSeconds {
+		b.batches, b.seconds = append(b.batches, batch{first: b.steps}), 0
+	}
+	b.steps, b.seconds = b.steps+1, b.seconds+seconds
+	b.batches[len(b.batches)-1].end = b.steps
+}
+
+func secondsOnOneSM(k *plan.Kernel) float64 {
+	product := func(factors ...int) float64 {
+		p := 1.0
+		for _, f := range factors {
+			p *= float64(max(f, 1))
+		}
+		return p
+	}
+	if a := k.Attention; a != nil {
+		const products = 7 // of the gradient, which recomputes the scores twice
+		return products * product(2, a.Batch, a.Heads, a.Queries, a.Keys, a.Dim) / flopsPerSM
+	}
+	points := product(k.Copies, k.Batch, k.Rows, k.Cols)
+	if k.Scatter != nil {
+		points *= float64(k.Scatter.Depth)
+	}
+	seconds := points * float64(len(k.Slots)) / elementsPerSM
+	for _, p := range k.Products {
+		seconds += 2 * points * float64(p.Depth) / flopsPerSM
+		seconds += product(k.Batch, k.Rows+k.Cols, p.Depth) / elementsPerSM
+	}
+	return seconds
+}

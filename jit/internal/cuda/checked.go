@@ -1,0 +1,68 @@
+package cuda
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+)
+
+// runChecked gives every region a block of its own, and waits for the run.
+func (p *program) runChecked(ctx context.Context, args []backend.Arg) (_ backend.Await, err error) {
+	d := p.device
+	var addresses []address
+	var blocks []backend.Block
+	defer func() {
+		for _, b := range blocks {
+			err = cmp.Or(err, d.Free(b))
+		}
+	}()
+	// place appends a region, with the given contents if they are not nil.
+	place := func(size int, contents []byte) {
+		var b backend.Block
+		if err == nil && size > 0 {
+			if b, err = d.Alloc(size); err == nil && contents != nil {
+				_, err = d.Write(ctx, b, bytes.NewReader(contents))
+			}
+		}
+		addresses, blocks = append(addresses, b.Addr), append(blocks, b)
+	}
+	for _, a := range args {
+		if a.Host == nil {
+			addresses = append(addresses, a.Block.Addr)
+		} else {
+			place(len(a.Host), a.Host)
+		}
+	}
+	for _, b := range backend.Temporaries(p.plan) {
+		place(b.Bytes(), nil)
+	}
+	fault, counters := make([]byte, faultBytes), make([]byte, p.layout.counterBytes)
+	place(len(fault), fault)
+	place(len(counters), counters)
+	for _, size := range p.layout.scratches {
+		place(size, nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := p.bind(addresses); err != nil {
+		return nil, err
+	}
+	if err := p.launchAll(ctx); err != nil {
+		return nil, err
+	}
+	extra := addresses[len(p.plan.Buffers):]
+	if err := cmp.Or(d.staging.download(fault, extra[faultRegion]), d.staging.download(counters, extra[countersRegion])); err != nil {
+		return nil, final(err)
+	}
+	switch {
+	case !allZero(counters):
+		return nil, errors.New("a bug in heddle left a kernel's counters above zero")
+	case !allZero(fault):
+		return backend.Done(backend.ErrIndex), nil
+	}
+	return backend.Done(nil), nil
+}

@@ -1,0 +1,189 @@
+package cuda
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// Config adds to what every device can be told.
+type Config struct {
+	backend.Config
+	Target   string // empty for the device's own
+	CacheDir string // empty for none
+}
+
+type device struct {
+	backend.Config
+	name     string
+	target   ptx.Target
+	watchdog bool
+
+	// driverMu keeps Info from a driver that is being closed.
+	driverMu sync.RWMutex
+	driver   driver // nil on a device that only compiles, or is closed
+
+	kernels   *kernels
+	pool      pool
+	staging   staging
+	workspace backend.Block
+	clocks    []event           // for profiling
+	replaying map[*program]bool // those that hold graphs
+}
+
+// The size of a piece of an upload. A card's takes about as long to copy as the
+// calls that queue it; the simulator's is small, to be cheap to make.
+const (
+	cardChunk      = 2 << 20
+	simulatorChunk = 64 << 10
+)
+
+// OpenCard returns an NVIDIA card.
+func OpenCard(ordinal int, c Config) (backend.Device, error) {
+	s, err := installed()
+	if err != nil {
+		return nil, err
+	}
+	return s.open(ordinal, c)
+}
+
+func (s *system) open(ordinal int, c Config) (backend.Device, error) {
+	card, err := s.card(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	target, err := card.target(c.Target)
+	if err != nil {
+		return nil, err
+	}
+	drv, err := openNVIDIA(s.api, card.device)
+	if err != nil {
+		return nil, fmt.Errorf("cuda:%d, the %s: %w", ordinal, card.name, err)
+	}
+	d := newDevice(card.name, target, drv, cardChunk, c.Config)
+	d.watchdog = card.watchdog
+	d.kernels.disk = diskCache{c.CacheDir, fmt.Sprintf("CUDA %d for sm_%d", s.version, card.own.SM)}
+	return d, nil
+}
+
+// OpenSimulator returns a simulated card, whose runs are always checked.
+func OpenSimulator(c Config) (backend.Device, error) {
+	target, err := ptx.ParseTarget(cmp.Or(c.Target, "sm_80"))
+	if err != nil {
+		return nil, err
+	}
+	c.Checked = true
+	return newDevice("PTX simulator", target, newSimulator(target), simulatorChunk, c.Config), nil
+}
+
+// OpenCompiler returns a device that compiles for a target and cannot run.
+func OpenCompiler(c Config) (backend.Device, error) {
+	if c.Target == "" {
+		return nil, errors.New("compiling without a card needs a target, such as sm_75")
+	}
+	target, err := ptx.ParseTarget(c.Target)
+	if err != nil {
+		return nil, err
+	}
+	return newDevice("no card", target, nil, 0, c.Config), nil
+}
+
+var errNoCard = errors.New("this device only compiles, and has no card to run on")
+
+func newDevice(name string, target ptx.Target, drv driver, chunk int, c backend.Config) *device {
+	return &device{
+		Config: c, name: name, target: target, driver: drv,
+		kernels:   newKernels(target, drv),
+		pool:      pool{driver: drv, budget: c.Budget, exact: c.Checked, idle: map[int][]address{}},
+		staging:   staging{driver: drv, chunk: chunk},
+		replaying: map[*program]bool{},
+	}
+}
+
+func (d *device) Info() backend.Info {
+	info := backend.Info{Name: d.name, Target: d.target.Name, MMA: d.target.Unit.String()}
+	if d.target.UnitFor(ptx.BF16) == ptx.FMA {
+		info.Emulated = append(info.Emulated, ir.BF16)
+	}
+	if d.target.UnitFor(ptx.F16) == ptx.FMA {
+		info.Emulated = append(info.Emulated, ir.F16)
+	}
+	d.driverMu.RLock()
+	defer d.driverMu.RUnlock()
+	if d.driver != nil {
+		info.Free, info.Total, _ = d.driver.memory() // left unknown; the next run reports a broken card
+	}
+	return info
+}
+
+func (d *device) Compiled() int { return int(d.kernels.compiled.Load()) }
+
+func (d *device) Alloc(n int) (backend.Block, error) {
+	if d.driver == nil {
+		return backend.Block{}, errNoCard
+	}
+	p, err := d.pool.alloc(n)
+	if err != nil {
+		return backend.Block{}, err
+	}
+	if d.Checked {
+		if err := d.driver.fill(p, backend.Poison, n); err != nil {
+			return backend.Block{}, errors.Join(err, d.pool.free(p, n))
+		}
+	}
+	return backend.Block{Addr: p, Size: n}, nil
+}
+
+func (d *device) Free(b backend.Block) error {
+	if b.Size == 0 {
+		return nil
+	}
+	return d.pool.free(b.Addr, b.Size)
+}
+
+func (d *device) Trim() error {
+	workspace := d.workspace
+	d.workspace = backend.Block{}
+	return errors.Join(d.Free(workspace), d.pool.trim())
+}
+
+// reserve makes the workspace hold n bytes. Nothing in it outlives a run.
+func (d *device) reserve(n int) (err error) {
+	if n > d.workspace.Size {
+		if err = d.Trim(); err == nil {
+			d.workspace, err = d.Alloc(n)
+		}
+	}
+	return err
+}
+
+func (d *device) Write(ctx context.Context, dst backend.Block, src io.ReaderAt) (backend.Await, error) {
+	return d.staging.upload(ctx, dst.Addr, src, dst.Size)
+}
+
+func (d *device) Read(dst []byte, src backend.Block, offset int) error {
+	return d.driver.read(dst, src.Addr+address(offset))
+}
+
+func (d *device) Close() error {
+	if d.driver == nil {
+		return nil
+	}
+	d.staging.drain()
+	var err error
+	for p := range d.replaying {
+		err = cmp.Or(err, p.Close())
+	}
+	err = cmp.Or(err, d.Trim())
+	d.driverMu.Lock()
+	defer d.driverMu.Unlock()
+	err, d.driver = cmp.Or(err, d.driver.close()), nil
+	return err
+}

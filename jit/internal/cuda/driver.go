@@ -1,0 +1,105 @@
+// Package cuda runs plans on an NVIDIA card, or on a simulated one.
+//
+// All work goes through one stream, so memory can be handed on as soon as the
+// last work that uses it is queued. Only reads by the host go beside it.
+package cuda
+
+import (
+	"time"
+	"unsafe"
+
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+)
+
+// A driver is a card with one stream of work. It is safe for concurrent use.
+type driver interface {
+	memory() (free, total int, err error)
+	alloc(n int) (address, error)
+	// free waits for queued work first.
+	free(address) error
+	// pin returns host memory, for upload and download, that lasts until close.
+	pin(n int) []byte
+	// read copies at once, whatever is queued.
+	read(dst []byte, src address) error
+
+	// These queue work.
+	upload(dst address, src []byte) error
+	download(dst []byte, src address) error
+	copy(dst, src address, n int) error
+	fill(dst address, value byte, n int) error
+	launch(*launch) error
+	// flush hands the card what is queued, as a batch of its own.
+	flush() error
+
+	// newEvent returns an event that lasts until close.
+	newEvent(timed bool) (event, error)
+	newGraph([]*launch) (graph, error)
+
+	// compile returns the image of a module for load.
+	compile(ptx string) ([]byte, error)
+	// load returns a kernel that lasts until close.
+	load(image []byte, entry string) (function, error)
+	// allowShared lets a kernel be launched with that much shared memory.
+	allowShared(f function, bytes int) error
+	// encodeMap fills dst, which is aligned to tensorMapAlignment.
+	encodeMap(dst []byte, base address, m *tile.TensorMap) error
+
+	close() error
+}
+
+type (
+	address  = uint64
+	function uintptr
+)
+
+const (
+	tensorMapBytes     = 128
+	tensorMapAlignment = 64
+)
+
+// An event marks a place in the stream.
+type event interface {
+	record() error
+	wait() error
+	since(earlier event) (time.Duration, error)
+}
+
+// A graph replays launches, in order, for the cost of one.
+type graph interface {
+	// update makes later replays see the parameters of launch number i anew.
+	update(i int) error
+	replay() error
+	// destroy lets queued replays finish.
+	destroy() error
+}
+
+// A launch is a kernel with its arguments.
+type launch struct {
+	*tile.Launch
+	function function
+	params   [][]byte
+	pointers []*byte // to each of params
+}
+
+func newLaunch(l *tile.Launch, f function) *launch {
+	offsets, sizes, end := make([]int, len(l.Args)), make([]int, len(l.Args)), 0
+	for i, a := range l.Args {
+		size, alignment := 8, 8
+		switch a.Kind {
+		case tile.ArgInt:
+			size = 4
+		case tile.ArgTensorMap:
+			size, alignment = tensorMapBytes, tensorMapAlignment
+		default:
+		}
+		offsets[i], sizes[i] = (end+alignment-1)&-alignment, size
+		end = offsets[i] + size
+	}
+	memory := make([]byte, end+tensorMapAlignment)
+	memory = memory[-uintptr(unsafe.Pointer(&memory[0]))%tensorMapAlignment:]
+	out := &launch{Launch: l, function: f}
+	for i, at := range offsets {
+		out.params, out.pointers = append(out.params, memory[at:][:sizes[i]]), append(out.pointers, &memory[at])
+	}
+	return out
+}

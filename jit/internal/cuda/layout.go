@@ -1,0 +1,132 @@
+package cuda
+
+import (
+	"slices"
+
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+)
+
+// A few small outputs, such as a loss or a token, come back with their run.
+const (
+	maxReturned      = 8
+	maxReturnedBytes = 4 << 10
+)
+
+const faultBytes = 4
+
+// A layout places a program's regions in the device's workspace:
+//
+//	arena | scratch | returned outputs | fault | counters | host inputs
+//	                |------- one download -----|
+//	                                   |--------- one upload ---------|
+//
+// The upload thus also clears the fault word and the counters, and a steady
+// loop's small inputs and outputs never move.
+type layout struct {
+	plan *plan.Plan
+
+	scratches    []int // bytes, for each kernel that has some
+	counterBytes int
+	canFault     bool
+
+	returned                                  []returned
+	scratch, results, fault, counters, inputs int // offsets
+}
+
+type returned struct{ output, offset, size int }
+
+// The regions that follow the plan's buffers.
+const (
+	faultRegion = iota
+	countersRegion
+	firstScratchRegion
+)
+
+// add makes room for a kernel, and returns the region of each of its arguments.
+func (l *layout) add(k *plan.Kernel, codes []code) func(tile.Arg) int {
+	size := 0
+	for _, c := range codes {
+		size, l.counterBytes = max(size, c.Scratch), max(l.counterBytes, 4*c.Counters)
+		l.canFault = l.canFault || slices.ContainsFunc(c.Args, func(a tile.Arg) bool { return a.Kind == tile.ArgFault })
+	}
+	extra, scratch := len(l.plan.Buffers), -1
+	if size > 0 {
+		scratch, l.scratches = extra+firstScratchRegion+len(l.scratches), append(l.scratches, size)
+	}
+	return func(a tile.Arg) int {
+		switch {
+		case a.Kind == tile.ArgFault:
+			return extra + faultRegion
+		case a.Kind == tile.ArgCounters:
+			return extra + countersRegion
+		case a.Kind == tile.ArgScratch, a.Kind == tile.ArgTensorMap && a.Slot == tile.ScratchSlot:
+			return scratch
+		case a.Kind == tile.ArgBuffer, a.Kind == tile.ArgTensorMap:
+			return k.Buffers[a.Slot]
+		}
+		return -1
+	}
+}
+
+// finish sets the offsets, once every kernel has been added.
+func (l *layout) finish() {
+	end := 0
+	place := func(size int) int {
+		at := end
+		end += backend.Align(size, plan.Alignment)
+		return at
+	}
+	place(l.plan.Arena)
+	l.scratch = place(slices.Max(append([]int{0}, l.scratches...)))
+	l.results = end
+	for i, b := range l.plan.Buffers[l.plan.Params:][:l.plan.Outputs] {
+		if size := b.Bytes(); 0 < size && size <= maxReturnedBytes && len(l.returned) < maxReturned {
+			l.returned = append(l.returned, returned{i, place(size), size})
+		}
+	}
+	l.fault = place(faultBytes)
+	l.counters = place(l.counterBytes)
+	l.inputs = end
+}
+
+// extras returns the sizes of the regions that follow the plan's buffers.
+func (l *layout) extras() []int { return append([]int{faultBytes, l.counterBytes}, l.scratches...) }
+
+// message returns what a run uploads, from the fault word on, and the offset in
+// the workspace of each host argument.
+func (l *layout) message(args []backend.Arg) (message []byte, offsets map[int]int) {
+	message, offsets = make([]byte, l.inputs-l.fault), map[int]int{}
+	for i, a := range args {
+		if len(a.Host) > 0 {
+			offsets[i] = l.fault + len(message)
+			message = append(message, a.Host...)
+			message = append(message, make([]byte, -len(message)&(plan.Alignment-1))...)
+		}
+	}
+	return message, offsets
+}
+
+// addresses returns where each region is, for a workspace at base.
+func (l *layout) addresses(base address, args []backend.Arg, hostOffsets map[int]int) []address {
+	at := func(offset int) address { return base + address(offset) }
+	all := make([]address, 0, len(l.plan.Buffers)+firstScratchRegion+len(l.scratches))
+	for _, a := range args {
+		all = append(all, a.Block.Addr)
+	}
+	for i, offset := range hostOffsets {
+		all[i] = at(offset)
+	}
+	for _, r := range l.returned {
+		all[l.plan.Params+r.output] = at(r.offset)
+	}
+	for _, b := range backend.Temporaries(l.plan) {
+		all = append(all, at(b.Offset))
+	}
+	all = append(all, at(l.fault), at(l.counters))
+	for range l.scratches {
+		all = append(all, at(l.scratch))
+	}
+	return all
+}

@@ -1,0 +1,12 @@
+//go:build !linux && !windows
+
+package cuda
+
+import (
+	"errors"
+	"runtime"
+)
+
+func findLibrary() (symbols, error) {
+	return nil, errors.New("NVIDIA has no CUDA driver for " + runtime.GOOS)
+}

@@ -1,0 +1,329 @@
+package cuda
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+)
+
+// nvidia is the driver of a real card. It works in the card's primary context,
+// which it shares with the process's other users of CUDA.
+type nvidia struct {
+	cu             *api
+	device         int32
+	context        handle
+	stream, reader handle
+
+	mu    sync.Mutex
+	owned []func() result // releases what lasts until close
+}
+
+func openNVIDIA(cu *api, device int32) (*nvidia, error) {
+	n := &nvidia{cu: cu, device: device}
+	if err := cu.check("opening the card", cu.PrimaryCtxRetain(&n.context, device)); err != nil {
+		return nil, err
+	}
+	for _, stream := range []*handle{&n.stream, &n.reader} {
+		if err := n.call("opening the card", func() result { return cu.StreamCreate(stream, streamNonBlocking) }); err != nil {
+			return nil, errors.Join(err, n.close())
+		}
+		n.own(func() result { return cu.StreamDestroy(*stream) })
+	}
+	return n, nil
+}
+
+// call runs f with the context current. That is a state of the OS thread, which
+// is left as it was for whoever has the thread next.
+func (n *nvidia) call(doing string, f func() result) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	r := n.cu.CtxPushCurrent(n.context)
+	if r == success {
+		r = f()
+		if popped := n.cu.CtxPopCurrent(new(handle)); r == success {
+			r = popped
+		}
+	}
+	return n.cu.check(doing, r)
+}
+
+func (n *nvidia) own(release func() result) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.owned = append(n.owned, release)
+}
+
+func (n *nvidia) close() error {
+	var first error
+	note := func(err error) {
+		if first == nil { // after a kernel's fault, every call fails alike
+			first = err
+		}
+	}
+	if n.stream != 0 {
+		note(n.sync())
+	}
+	for _, release := range slices.Backward(n.owned) {
+		note(n.call("closing the card", release))
+	}
+	note(n.cu.check("closing the card", n.cu.PrimaryCtxRelease(n.device)))
+	return first
+}
+
+func (n *nvidia) sync() error {
+	return n.call("waiting for the card", func() result { return n.cu.StreamSynchronize(n.stream) })
+}
+
+func (n *nvidia) flush() error {
+	return n.call("submitting work", func() result {
+		if r := n.cu.StreamQuery(n.stream); r != errNotReady {
+			return r
+		}
+		return success
+	})
+}
+
+func (n *nvidia) memory() (free, total int, err error) {
+	var f, t uintptr
+	err = n.call("asking for the free memory", func() result { return n.cu.MemGetInfo(&f, &t) })
+	return int(f), int(t), err
+}
+
+func (n *nvidia) alloc(size int) (p address, err error) {
+	err = n.call("allocating "+backend.Bytes(size), func() result { return n.cu.MemAlloc(&p, uintptr(size)) })
+	if errors.Is(err, backend.ErrOutOfMemory) {
+		if free, total, unknown := n.memory(); unknown == nil {
+			err = fmt.Errorf("%w, with %s of %s free", err, backend.Bytes(free), backend.Bytes(total))
+		}
+	}
+	return p, err
+}
+
+func (n *nvidia) free(p address) error {
+	waited := n.sync()
+	if err := n.call("freeing memory", func() result { return n.cu.MemFree(p) }); waited == nil {
+		return err
+	}
+	return waited
+}
+
+// pin falls back on pageable memory, with which copies wait but are as right.
+func (n *nvidia) pin(size int) []byte {
+	var p *byte
+	if n.call("pinning memory", func() result { return n.cu.MemHostAlloc(&p, uintptr(size), 0) }) != nil {
+		return make([]byte, size)
+	}
+	n.own(func() result { return n.cu.MemFreeHost(p) })
+	return unsafe.Slice(p, size)
+}
+
+func (n *nvidia) read(dst []byte, src address) error {
+	return n.call("copying from the card", func() result {
+		if r := n.cu.MemcpyDtoHAsync(&dst[0], src, uintptr(len(dst)), n.reader); r != success {
+			return r
+		}
+		return n.cu.StreamSynchronize(n.reader)
+	})
+}
+
+func (n *nvidia) upload(dst address, src []byte) error {
+	return n.call("copying to the card", func() result { return n.cu.MemcpyHtoDAsync(dst, &src[0], uintptr(len(src)), n.stream) })
+}
+
+func (n *nvidia) download(dst []byte, src address) error {
+	return n.call("copying from the card", func() result { return n.cu.MemcpyDtoHAsync(&dst[0], src, uintptr(len(dst)), n.stream) })
+}
+
+func (n *nvidia) copy(dst, src address, size int) error {
+	return n.call("copying on the card", func() result { return n.cu.MemcpyDtoDAsync(dst, src, uintptr(size), n.stream) })
+}
+
+func (n *nvidia) fill(dst address, value byte, size int) error {
+	return n.call("filling memory", func() result { return n.cu.MemsetD8Async(dst, value, uintptr(size), n.stream) })
+}
+
+// compile goes through the linker, which unlike cuModuleLoadData compiles in
+// several threads at once and hands back the result.
+func (n *nvidia) compile(ptx string) (image []byte, err error) {
+	log := make([]byte, 16<<10)
+	options, values := linkOptions, &linkValues{&log[0], uintptr(len(log) - 1)}
+	err = n.call("the driver rejected it", func() (r result) {
+		var state handle
+		if r = n.cu.LinkCreate(uint32(len(options)), &options[0], values, &state); r != success {
+			return r
+		}
+		var p *byte
+		var size uintptr
+		if r = n.cu.LinkAddData(state, jitInputPTX, cString(ptx), uintptr(len(ptx)+1), cString("heddle"), 0, nil, nil); r == success {
+			r = n.cu.LinkComplete(state, &p, &size)
+		}
+		if r == success {
+			image = bytes.Clone(unsafe.Slice(p, size)) // it is the state's
+		}
+		if destroyed := n.cu.LinkDestroy(state); r == success {
+			r = destroyed
+		}
+		return r
+	})
+	runtime.KeepAlive(&options) // the state points to both
+	runtime.KeepAlive(values)
+	if text := strings.TrimSpace(goString(&log[0])); err != nil && text != "" {
+		err = fmt.Errorf("%w\n%s", err, text)
+	}
+	return image, err
+}
+
+func (n *nvidia) load(image []byte, entry string) (f function, err error) {
+	err = n.call("loading it", func() result {
+		var module handle
+		if r := n.cu.ModuleLoadData(&module, &image[0]); r != success {
+			return r
+		}
+		n.own(func() result { return n.cu.ModuleUnload(module) })
+		return n.cu.ModuleGetFunction(&f, module, cString(entry))
+	})
+	return f, err
+}
+
+func (n *nvidia) allowShared(f function, size int) error {
+	return n.call("asking for "+backend.Bytes(size)+" of shared memory", func() result {
+		return n.cu.FuncSetAttribute(f, funcMaxDynamicShared, int32(size))
+	})
+}
+
+func (n *nvidia) encodeMap(dst []byte, base address, m *tile.TensorMap) error {
+	const maxRank = 5
+	dtype, knownType := mapTypes[m.ElemBytes]
+	swizzle, knownSwizzle := mapSwizzles[m.Swizzle]
+	if n.cu.TensorMapEncodeTiled == nil || !knownType || !knownSwizzle || len(m.Dims) > maxRank {
+		return fmt.Errorf("the driver cannot encode the tensor map %+v", *m)
+	}
+	var dims, strides [maxRank]uint64
+	var box, steps [maxRank]uint32
+	for i := range m.Dims {
+		dims[i], box[i], steps[i] = uint64(m.Dims[i]), uint32(m.Box[i]), 1
+	}
+	for i, stride := range m.Strides {
+		strides[i] = uint64(stride)
+	}
+	err := n.call("encoding a tensor map", func() result {
+		const noInterleave, fillZeros = 0, 0
+		return n.cu.TensorMapEncodeTiled(&dst[0], dtype, uint32(len(m.Dims)), base,
+			&dims[0], &strides[0], &box[0], &steps[0], noInterleave, swizzle, promoteL2By256, fillZeros)
+	})
+	if err != nil {
+		return fmt.Errorf("%w: %+v", err, *m)
+	}
+	return nil
+}
+
+func (l *launch) nodeParams() *nodeParams {
+	return &nodeParams{
+		function: l.function,
+		grid:     [3]uint32{uint32(l.Grid[0]), uint32(l.Grid[1]), uint32(l.Grid[2])},
+		block:    [3]uint32{uint32(l.Threads), 1, 1},
+		shared:   uint32(l.Shared),
+		params:   unsafe.SliceData(l.pointers),
+	}
+}
+
+func (n *nvidia) launch(l *launch) error {
+	p := l.nodeParams()
+	return n.call("launching it", func() result {
+		return n.cu.LaunchKernel(p.function, p.grid[0], p.grid[1], p.grid[2], p.block[0], p.block[1], p.block[2],
+			p.shared, n.stream, p.params, nil)
+	})
+}
+
+type nvidiaEvent struct {
+	*nvidia
+	event handle
+}
+
+func (n *nvidia) newEvent(timed bool) (event, error) {
+	flags := uint32(eventDisableTiming)
+	if timed {
+		flags = 0
+	}
+	e := &nvidiaEvent{nvidia: n}
+	if err := n.call("making an event", func() result { return n.cu.EventCreate(&e.event, flags) }); err != nil {
+		return nil, err
+	}
+	n.own(func() result { return n.cu.EventDestroy(e.event) })
+	return e, nil
+}
+
+func (e *nvidiaEvent) record() error {
+	return e.call("recording an event", func() result { return e.cu.EventRecord(e.event, e.stream) })
+}
+
+func (e *nvidiaEvent) wait() error {
+	return e.call("waiting for the card", func() result { return e.cu.EventSynchronize(e.event) })
+}
+
+func (e *nvidiaEvent) since(earlier event) (time.Duration, error) {
+	var ms float32
+	err := e.call("timing a kernel", func() result { return e.cu.EventElapsedTime(&ms, earlier.(*nvidiaEvent).event, e.event) })
+	return time.Duration(float64(ms) * float64(time.Millisecond)), err
+}
+
+// An nvidiaGraph is built node by node, not captured from the stream, so that
+// each launch's node is known and can be given new addresses.
+type nvidiaGraph struct {
+	*nvidia
+	graph, exec handle
+	launches    []*launch
+	nodes       []handle
+}
+
+func (n *nvidia) newGraph(launches []*launch) (graph, error) {
+	g := &nvidiaGraph{nvidia: n, launches: launches, nodes: make([]handle, len(launches))}
+	err := n.call("building a graph of launches", func() result {
+		if r := n.cu.GraphCreate(&g.graph, 0); r != success {
+			return r
+		}
+		var after *handle
+		for i, l := range launches {
+			if r := n.cu.GraphAddKernelNode(&g.nodes[i], g.graph, after, uintptr(min(i, 1)), l.nodeParams()); r != success {
+				return r
+			}
+			after = &g.nodes[i]
+		}
+		return n.cu.GraphInstantiate(&g.exec, g.graph, 0)
+	})
+	if err != nil {
+		return nil, errors.Join(err, g.destroy())
+	}
+	return g, nil
+}
+
+func (g *nvidiaGraph) update(i int) error {
+	return g.call("updating a graph of launches", func() result {
+		return g.cu.GraphExecSetNode(g.exec, g.nodes[i], g.launches[i].nodeParams())
+	})
+}
+
+func (g *nvidiaGraph) replay() error {
+	return g.call("replaying a graph of launches", func() result { return g.cu.GraphLaunch(g.exec, g.stream) })
+}
+
+func (g *nvidiaGraph) destroy() error {
+	return g.call("destroying a graph of launches", func() (r result) {
+		if g.exec != 0 {
+			r = g.cu.GraphExecDestroy(g.exec)
+		}
+		if g.graph != 0 && r == success {
+			r = g.cu.GraphDestroy(g.graph)
+		}
+		return r
+	})
+}

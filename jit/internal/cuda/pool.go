@@ -1,0 +1,154 @@
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// The driver is slow to allocate, stops the card to free, and maps whole pages.
+// So small blocks are cut from slabs, and large ones are kept for reuse.
+const (
+	pageSize  = 2 << 20
+	slabSize  = 32 << 20
+	largeSize = 8 << 20
+)
+
+// A pool hands out device memory.
+type pool struct {
+	driver driver
+	budget *backend.Budget
+	exact  bool // whether every block is an allocation of its own, to the byte
+
+	slabs []*slab
+	idle  map[int][]address // large blocks, by their size in whole pages
+}
+
+type span struct {
+	start address
+	size  int
+}
+
+func (s span) end() address { return s.start + address(s.size) }
+
+type slab struct {
+	span
+	holes []span // in order, and never adjacent
+}
+
+func (p *pool) alloc(n int) (address, error) {
+	switch {
+	case p.exact:
+		return p.obtain(n)
+	case n >= largeSize:
+		n = backend.Align(n, pageSize)
+		idle := p.idle[n]
+		if len(idle) == 0 {
+			return p.obtain(n)
+		}
+		p.idle[n] = idle[:len(idle)-1]
+		return idle[len(idle)-1], nil
+	}
+	n = backend.Align(n, plan.Alignment)
+	for _, s := range p.slabs {
+		if start, ok := s.take(n); ok {
+			return start, nil
+		}
+	}
+	// Under a small budget, the unused end of a slab must not be what exhausts it.
+	size := slabSize
+	if p.budget.Limit > 0 {
+		size = min(size, max(n, backend.Align(p.budget.Limit/64, plan.Alignment)))
+	}
+	start, err := p.obtain(size)
+	if errors.Is(err, backend.ErrOutOfMemory) && size > n {
+		size = n
+		start, err = p.obtain(size)
+	}
+	if err != nil {
+		return 0, err
+	}
+	s := &slab{span{start, size}, []span{{start, size}}}
+	p.slabs = append(p.slabs, s)
+	s.take(n)
+	return start, nil
+}
+
+// free takes back what alloc(n) returned.
+func (p *pool) free(start address, n int) error {
+	switch {
+	case p.exact:
+		return p.surrender(span{start, n})
+	case n >= largeSize:
+		n = backend.Align(n, pageSize)
+		p.idle[n] = append(p.idle[n], start)
+	default:
+		i := slices.IndexFunc(p.slabs, func(s *slab) bool { return s.start <= start && start < s.end() })
+		p.slabs[i].put(span{start, backend.Align(n, plan.Alignment)})
+	}
+	return nil
+}
+
+// trim gives the driver all that is not in use.
+func (p *pool) trim() (err error) {
+	for size, idle := range p.idle {
+		for _, start := range idle {
+			err = cmp.Or(err, p.surrender(span{start, size}))
+		}
+	}
+	clear(p.idle)
+	p.slabs = slices.DeleteFunc(p.slabs, func(s *slab) bool {
+		empty := len(s.holes) == 1 && s.holes[0] == s.span
+		if empty {
+			err = cmp.Or(err, p.surrender(s.span))
+		}
+		return empty
+	})
+	return err
+}
+
+func (p *pool) obtain(n int) (start address, err error) {
+	err = p.budget.Take(n, func() (err error) {
+		start, err = p.driver.alloc(n)
+		return err
+	})
+	return start, err
+}
+
+func (p *pool) surrender(s span) error {
+	defer p.budget.Give(s.size)
+	return p.driver.free(s.start)
+}
+
+// take cuts n bytes from the first hole that has them.
+func (s *slab) take(n int) (address, bool) {
+	for i, hole := range s.holes {
+		switch {
+		case hole.size == n:
+			s.holes = slices.Delete(s.holes, i, i+1)
+		case hole.size > n:
+			s.holes[i] = span{hole.start + address(n), hole.size - n}
+		default:
+			continue
+		}
+		return hole.start, true
+	}
+	return 0, false
+}
+
+func (s *slab) put(hole span) {
+	from, _ := slices.BinarySearchFunc(s.holes, hole.start, func(h span, start address) int { return cmp.Compare(h.start, start) })
+	to := from
+	if to < len(s.holes) && hole.end() == s.holes[to].start {
+		hole.size += s.holes[to].size
+		to++
+	}
+	if from > 0 && s.holes[from-1].end() == hole.start {
+		from--
+		hole = span{s.holes[from].start, s.holes[from].size + hole.size}
+	}
+	s.holes = slices.Replace(s.holes, from, to, hole)
+}

@@ -1,0 +1,162 @@
+package cuda
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/jit/internal/gen"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+)
+
+// A program is a plan's launches. Their arguments refer to numbered regions of
+// memory: the plan's buffers, then the fault word, the counters, and the scratch
+// of each kernel that has some.
+type program struct {
+	backend.Tally
+	device *device
+	plan   *plan.Plan
+	layout layout
+
+	steps     []step
+	committed int     // the first step that must not be cancelled
+	batches   []batch // of steps
+
+	launches []*launch // for each step, once loaded
+	bound    []address // of each region, as launches have them; nil if in doubt
+	hasRun   bool
+}
+
+type step struct {
+	code
+	regions []int // for each argument; -1 for a number
+	row     int   // in the tally
+}
+
+func (d *device) WholeRow() int { return gen.WholeRow }
+
+func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
+	codes, err := d.kernels.generate(pl.Kernels)
+	if err != nil {
+		return nil, err
+	}
+	p := &program{device: d, plan: pl, layout: layout{plan: pl}}
+	committed, batcher := backend.Committed(pl), batcher{target: d.target, watchdog: d.watchdog}
+	for i, k := range pl.Kernels {
+		regionOf := p.layout.add(k, codes[k.Key])
+		for _, c := range codes[k.Key] {
+			s := step{code: c, row: p.Add(c.Launch, backend.Kernel{Name: c.Name, Ops: k.Ops, Path: c.Atom, Why: c.Why, PTX: c.PTX})}
+			for _, a := range c.Args {
+				s.regions = append(s.regions, regionOf(a))
+			}
+			p.steps = append(p.steps, s)
+			batcher.add(k)
+		}
+		if i < committed {
+			p.committed = len(p.steps)
+		}
+	}
+	p.layout.finish()
+	p.batches = batcher.batches
+	return p, nil
+}
+
+func (p *program) Workspace() int {
+	if !p.device.Checked {
+		return p.layout.inputs
+	}
+	n := backend.Arena(p.plan, true)
+	for _, size := range p.layout.extras() {
+		n += size
+	}
+	return n
+}
+
+func (p *program) Load(ctx context.Context) error {
+	if p.device.driver == nil {
+		return errNoCard
+	}
+	if len(p.launches) == len(p.steps) {
+		return nil
+	}
+	codes := make([]code, len(p.steps))
+	for i, s := range p.steps {
+		codes[i] = s.code
+	}
+	if err := p.device.kernels.load(ctx, codes); err != nil {
+		return err
+	}
+	for _, s := range p.steps {
+		p.launches = append(p.launches, newLaunch(s.Launch, s.module.function))
+	}
+	return nil
+}
+
+// bind gives the launches, and the graphs made of them, the regions' addresses.
+// In a steady loop none has moved, or only a large input's or output's.
+func (p *program) bind(addresses []address) error {
+	old := p.bound
+	if slices.Equal(old, addresses) {
+		return nil
+	}
+	p.bound = nil
+	moved := func(region int) bool { return region >= 0 && old[region] != addresses[region] }
+	for _, b := range p.batches {
+		for i := b.first; i < b.end; i++ {
+			if old != nil && !slices.ContainsFunc(p.steps[i].regions, moved) {
+				continue
+			}
+			err := p.encode(i, addresses)
+			if err == nil && b.graph != nil {
+				err = b.graph.update(i - b.first)
+			}
+			if err != nil {
+				return p.failed(i, err)
+			}
+		}
+	}
+	p.bound = addresses
+	return nil
+}
+
+func (p *program) encode(step int, addresses []address) error {
+	l, regions := p.launches[step], p.steps[step].regions
+	for i, a := range l.Args {
+		value := address(a.Value)
+		if regions[i] >= 0 {
+			value += addresses[regions[i]]
+		}
+		switch a.Kind {
+		case tile.ArgInt:
+			binary.LittleEndian.PutUint32(l.params[i], uint32(value))
+		case tile.ArgTensorMap:
+			if err := p.device.driver.encodeMap(l.params[i], value, a.Map); err != nil {
+				return err
+			}
+		default:
+			binary.LittleEndian.PutUint64(l.params[i], value)
+		}
+	}
+	return nil
+}
+
+func (p *program) failed(step int, err error) error {
+	k := p.Kernels()[p.steps[step].row]
+	return fmt.Errorf("kernel %s (%s) for %s: %w", k.Name, k.Ops, p.device.target.Name, err)
+}
+
+func (p *program) Close() error {
+	delete(p.device.replaying, p)
+	var first error
+	for i, b := range p.batches {
+		if b.graph != nil {
+			first = cmp.Or(first, b.graph.destroy())
+			p.batches[i].graph = nil
+		}
+	}
+	return first
+}

@@ -1,0 +1,168 @@
+package cuda
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+)
+
+// minReplayed is the number of launches from which a graph is the cheaper way.
+const minReplayed = 3
+
+func (p *program) Run(ctx context.Context, args []backend.Arg) (backend.Await, error) {
+	d, l := p.device, &p.layout
+	if d.Checked {
+		return p.runChecked(ctx, args)
+	}
+	message, hostOffsets := l.message(args)
+	if err := d.reserve(l.fault + len(message)); err != nil {
+		return nil, err
+	}
+	base := d.workspace.Addr
+	if err := p.bind(l.addresses(base, args, hostOffsets)); err != nil {
+		return nil, err
+	}
+	if p.hasRun && !d.Profile && len(p.steps) >= minReplayed {
+		if err := p.buildGraphs(); err != nil {
+			return nil, err
+		}
+	}
+	p.hasRun = true
+	if l.canFault || l.counterBytes > 0 || len(hostOffsets) > 0 {
+		if _, err := d.staging.upload(ctx, base+address(l.fault), bytes.NewReader(message), len(message)); err != nil {
+			return nil, err
+		}
+	}
+	if err := p.launchAll(ctx); err != nil {
+		return nil, err
+	}
+	await, err := p.fetchResults(args[p.plan.Params:])
+	if err == nil && d.watchdog {
+		err = d.driver.flush()
+	}
+	return await, final(err)
+}
+
+// final keeps a failure, once parameters may have been written, from passing as
+// one after which the run can be tried again.
+func final(err error) error {
+	if errors.Is(err, backend.ErrOutOfMemory) {
+		return errors.New(err.Error())
+	}
+	return err
+}
+
+func (p *program) buildGraphs() (err error) {
+	p.device.replaying[p] = true
+	for i, b := range p.batches {
+		if b.graph == nil && err == nil {
+			p.batches[i].graph, err = p.device.driver.newGraph(p.launches[b.first:b.end])
+		}
+	}
+	return err
+}
+
+func (p *program) launchAll(ctx context.Context) error {
+	d := p.device
+	if d.Profile {
+		return p.launchTimed(ctx)
+	}
+	for i, b := range p.batches {
+		if i > 0 {
+			if err := d.driver.flush(); err != nil {
+				return final(err)
+			}
+		}
+		if b.graph != nil {
+			if err := b.graph.replay(); err != nil {
+				return final(err)
+			}
+			continue
+		}
+		for step := b.first; step < b.end; step++ {
+			if err := p.launch(ctx, step); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (p *program) launch(ctx context.Context, step int) error {
+	if err := ctx.Err(); err != nil && step <= p.committed {
+		return err
+	}
+	if err := p.device.driver.launch(p.launches[step]); err != nil {
+		return final(p.failed(step, err))
+	}
+	return nil
+}
+
+// launchTimed puts an event between every two launches, and waits for the last.
+func (p *program) launchTimed(ctx context.Context) error {
+	d := p.device
+	for len(d.clocks) <= len(p.steps) {
+		e, err := d.driver.newEvent(true)
+		if err != nil {
+			return err
+		}
+		d.clocks = append(d.clocks, e)
+	}
+	err := d.clocks[0].record()
+	for i := 0; i < len(p.steps) && err == nil; i++ {
+		if err = p.launch(ctx, i); err == nil {
+			err = d.clocks[i+1].record()
+		}
+		if err == nil && d.watchdog {
+			err = d.driver.flush()
+		}
+	}
+	if err == nil {
+		err = d.clocks[len(p.steps)].wait()
+	}
+	for i := 0; i < len(p.steps) && err == nil; i++ {
+		var spent time.Duration
+		spent, err = d.clocks[i+1].since(d.clocks[i])
+		p.Spend(p.steps[i].row, spent)
+	}
+	return final(err)
+}
+
+// fetchResults queues copies of the returned outputs to their own blocks and,
+// with the fault word, to the host.
+func (p *program) fetchResults(outputs []backend.Arg) (backend.Await, error) {
+	d, l := p.device, &p.layout
+	base := d.workspace.Addr
+	for _, r := range l.returned {
+		if err := d.driver.copy(outputs[r.output].Block.Addr, base+address(r.offset), r.size); err != nil {
+			return nil, err
+		}
+	}
+	slot, err := d.staging.take()
+	if err != nil {
+		return nil, err
+	}
+	if !l.canFault && len(l.returned) == 0 {
+		return slot.seal(backend.Done(nil))
+	}
+	results := slot.memory[:l.fault+faultBytes-l.results]
+	if err := d.driver.download(results, base+address(l.results)); err != nil {
+		return nil, err
+	}
+	return slot.seal(func() (map[int][]byte, error) {
+		if l.canFault && !allZero(results[l.fault-l.results:]) {
+			return nil, backend.ErrIndex
+		}
+		copies := make(map[int][]byte, len(l.returned))
+		for _, r := range l.returned {
+			copies[r.output] = bytes.Clone(results[r.offset-l.results:][:r.size])
+		}
+		return copies, nil
+	})
+}
+
+func allZero(b []byte) bool { return !slices.ContainsFunc(b, func(x byte) bool { return x != 0 }) }

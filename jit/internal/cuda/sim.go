@@ -1,0 +1,93 @@
+package cuda
+
+import (
+	"bytes"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/heddle-ml/heddle/internal/ptxsim"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// simulator is the driver of a card that package ptxsim plays. Work is done by
+// the time that it is queued, and a module's image is its text.
+type simulator struct {
+	machine *ptxsim.Machine
+
+	mu      sync.Mutex
+	modules []*ptxsim.Module // by function, less 1
+}
+
+func newSimulator(t ptx.Target) *simulator {
+	return &simulator{machine: ptxsim.New(ptxsim.Config{MaxShared: t.SharedPerBlock})}
+}
+
+func (s *simulator) memory() (free, total int, err error)   { return 0, 0, nil }
+func (s *simulator) alloc(n int) (address, error)           { return s.machine.Alloc(n) }
+func (s *simulator) free(p address) error                   { return s.machine.Free(p) }
+func (s *simulator) pin(n int) []byte                       { return make([]byte, n) }
+func (s *simulator) read(dst []byte, src address) error     { return s.machine.Read(src, dst) }
+func (s *simulator) upload(dst address, src []byte) error   { return s.machine.Write(dst, src) }
+func (s *simulator) download(dst []byte, src address) error { return s.machine.Read(src, dst) }
+func (s *simulator) flush() error                           { return nil }
+func (s *simulator) compile(ptx string) ([]byte, error)     { return []byte(ptx), nil }
+func (s *simulator) allowShared(function, int) error        { return nil }
+func (s *simulator) close() error                           { return nil }
+
+func (s *simulator) copy(dst, src address, n int) error {
+	data := make([]byte, n)
+	if err := s.read(data, src); err != nil {
+		return err
+	}
+	return s.upload(dst, data)
+}
+
+func (s *simulator) fill(dst address, value byte, n int) error {
+	return s.upload(dst, bytes.Repeat([]byte{value}, n))
+}
+
+func (s *simulator) load(image []byte, _ string) (function, error) {
+	module, err := ptxsim.Parse(string(image))
+	if err != nil {
+		return 0, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.modules = append(s.modules, module)
+	return function(len(s.modules)), nil
+}
+
+func (s *simulator) encodeMap(dst []byte, base address, m *tile.TensorMap) error {
+	encoded, err := ptxsim.TensorMap{
+		Addr: base, ElemBytes: m.ElemBytes, Dims: m.Dims, Strides: m.Strides, Box: m.Box, Swizzle: m.Swizzle,
+	}.Encode()
+	copy(dst, encoded[:])
+	return err
+}
+
+func (s *simulator) launch(l *launch) error {
+	s.mu.Lock()
+	module := s.modules[l.function-1]
+	s.mu.Unlock()
+	return s.machine.Launch(module, l.Grid, [3]int{l.Threads, 1, 1}, l.Shared, l.params)
+}
+
+// newGraph is never called, since checked runs launch their kernels one by one.
+func (s *simulator) newGraph([]*launch) (graph, error) { return nil, errors.ErrUnsupported }
+
+type simulatedEvent struct{ at time.Time }
+
+func (s *simulator) newEvent(bool) (event, error) { return &simulatedEvent{}, nil }
+
+func (e *simulatedEvent) wait() error { return nil }
+
+func (e *simulatedEvent) record() error {
+	e.at = time.Now()
+	return nil
+}
+
+func (e *simulatedEvent) since(earlier event) (time.Duration, error) {
+	return e.at.Sub(earlier.(*simulatedEvent).at), nil
+}

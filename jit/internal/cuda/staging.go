@@ -1,0 +1,115 @@
+package cuda
+
+import (
+	"context"
+	"io"
+	"sync"
+
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+)
+
+// stagingSlots bounds the copies in flight. A run takes one slot for its inputs
+// and one for its results, so the host gets eight runs ahead before it waits.
+const stagingSlots = 16
+
+// staging is the ring of pinned memory that queued copies pass through.
+type staging struct {
+	driver driver
+	chunk  int // bytes in a slot
+
+	slots []*slot
+	next  int
+}
+
+// A slot is busy until the stream has passed its event.
+type slot struct {
+	memory []byte
+	event  event
+	await  backend.Await
+}
+
+// take returns the slot that has been in use longest, once it is free.
+func (s *staging) take() (*slot, error) {
+	if s.slots == nil {
+		var slots []*slot
+		for range stagingSlots {
+			e, err := s.driver.newEvent(false)
+			if err != nil {
+				return nil, err
+			}
+			slots = append(slots, &slot{event: e, await: backend.Done(nil)})
+		}
+		memory := s.driver.pin(stagingSlots * s.chunk)
+		for i, slot := range slots {
+			slot.memory = memory[i*s.chunk:][:s.chunk]
+		}
+		s.slots = slots
+	}
+	slot := s.slots[s.next]
+	s.next = (s.next + 1) % stagingSlots
+	_, _ = slot.await() // its error is kept for whoever queued that work
+	return slot, nil
+}
+
+// seal marks the end of the work that uses the slot. Once that is done, and
+// before the slot is used again, collect is called to empty it.
+func (s *slot) seal(collect backend.Await) (backend.Await, error) {
+	if err := s.event.record(); err != nil {
+		return nil, err
+	}
+	s.await = sync.OnceValues(func() (map[int][]byte, error) {
+		if err := s.event.wait(); err != nil {
+			return nil, err
+		}
+		return collect()
+	})
+	return s.await, nil
+}
+
+// upload queues a copy of n > 0 bytes, reading each chunk while the card fetches
+// those before it.
+func (s *staging) upload(ctx context.Context, dst address, src io.ReaderAt, n int) (await backend.Await, err error) {
+	for at := 0; at < n; at += s.chunk {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		slot, err := s.take()
+		if err != nil {
+			return nil, err
+		}
+		chunk := slot.memory[:min(s.chunk, n-at)]
+		if err := backend.Fill(chunk, src, at); err != nil {
+			return nil, err
+		}
+		if err := s.driver.upload(dst+address(at), chunk); err != nil {
+			return nil, err
+		}
+		if await, err = slot.seal(backend.Done(nil)); err != nil {
+			return nil, err
+		}
+	}
+	return await, nil
+}
+
+// download waits for queued work, and then fills dst.
+func (s *staging) download(dst []byte, src address) error {
+	if len(dst) == 0 {
+		return nil
+	}
+	slot, err := s.take()
+	if err != nil {
+		return err
+	}
+	await, err := slot.seal(func() (map[int][]byte, error) { return nil, s.driver.read(dst, src) })
+	if err == nil {
+		_, err = await()
+	}
+	return err
+}
+
+// drain frees every slot, so that no Await needs the driver any more.
+func (s *staging) drain() {
+	for _, slot := range s.slots {
+		_, _ = slot.await() // as in take
+	}
+}
