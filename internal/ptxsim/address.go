@@ -102,17 +102,38 @@ func (w *warp) refuse(r *region, lane int, addr, size, align uint64) {
 func (w *warp) locate(a address, mask uint32, size uint64) (region, uint32) {
 	first := firstLane(mask)
 	r := w.region(a.space, w.generic(a, first), first)
+	if all, last := w.findOffsets(a, r.base, mask); all&(size-1) == 0 && r.holds(r.base+last, size, 1) {
+		return r, mask
+	}
 	for l := range lanesOf(mask) {
-		addr := w.generic(a, l)
-		if !r.holds(addr, size, size) {
+		if addr := w.generic(a, l); !r.holds(addr, size, size) {
 			if other := w.region(a.space, addr, l); other.base == r.base {
 				w.refuse(&other, l, addr, size, size)
 			}
 			mask &^= 1 << l
 		}
-		w.offsets[l] = addr - r.base
 	}
 	return r, mask
+}
+
+// findOffsets fills w.offsets with the lanes' distances from base, and returns
+// their union as bits and the greatest.
+func (w *warp) findOffsets(a address, base uint64, mask uint32) (all, last uint64) {
+	reg, offsets := &w.regs[a.base.slot], &w.offsets
+	if a.base.wide {
+		shift := a.offset - base
+		for l := range lanesOf(mask) {
+			off := reg.u64()[l] + shift
+			offsets[l], all, last = off, all|off, max(last, off)
+		}
+		return all, last
+	}
+	shift := uint32(a.offset - base)
+	for l := range lanesOf(mask) {
+		off := uint64(reg[l] + shift)
+		offsets[l], all, last = off, all|off, max(last, off)
+	}
+	return all, last
 }
 
 // locateIn checks one lane's access, which must fall in space s, and returns

@@ -63,17 +63,25 @@ func decodeFunnelShift(d *decoder) action {
 
 func decodePermute(d *decoder) action {
 	d.require("b32")
-	return d.elementwise(func(lo, hi, selector uint64) (x uint64) {
-		for i := range 4 {
-			nibble := selector >> (4 * i)
-			b := uint8((hi<<32 | lo) >> (nibble & 7 * 8))
-			if nibble&8 != 0 {
-				b = uint8(int8(b) >> 7)
-			}
-			x |= uint64(b) << (8 * i)
-		}
-		return x
+	return d.elementwise(func(lo, hi, selector uint64) uint64 {
+		return uint64(permute(uint32(lo), uint32(hi), uint32(selector)))
 	}, b32, b32, b32, b32)
+}
+
+// permute picks a byte of hi:lo for each nibble of the selector, or if the
+// nibble's top bit is set, spreads that byte's sign.
+func permute(lo, hi, selector uint32) uint32 {
+	both := uint64(hi)<<32 | uint64(lo)
+	pick := func(at int) uint32 { return uint32(uint8(both>>(selector>>at&7*8))) << (2 * at) }
+	x := pick(0) | pick(4) | pick(8) | pick(12)
+	if selector&0x8888 != 0 {
+		for i := range 4 {
+			if selector>>(4*i)&8 != 0 {
+				x = x&^(0xFF<<(8*i)) | x>>(8*i+7)&1*0xFF<<(8*i)
+			}
+		}
+	}
+	return x
 }
 
 func decodeExtract(d *decoder) action {

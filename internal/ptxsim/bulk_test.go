@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// permute is CuTe's Swizzle<B,4,3> for a span of 16<<B bytes.
-func permute(offset, span int) int {
+// swizzled is CuTe's Swizzle<B,4,3> for a span of 16<<B bytes.
+func swizzled(offset, span int) int {
 	chunks := max(span/16, 1)
 	return offset ^ offset/128%chunks*16
 }
@@ -42,7 +42,7 @@ func TestTensorCopies(t *testing.T) {
 					x := c.corner[axis] + rest%size
 					at, inside, rest = at+x*strides[axis], inside && x >= 0 && x < c.dims[axis], rest/size
 				}
-				if word := permute(4*i, c.span) / 4; inside {
+				if word := swizzled(4*i, c.span) / 4; inside {
 					wantShared[word], wantGlobal[at] = uint32(at+1), uint32(word)
 				}
 			}

@@ -35,29 +35,17 @@ type number interface {
 // compare returns the lanes in which a and b are in relation r.
 func compare[T number](r relation, a, b *vec) uint32 {
 	x, y := view[T](a), view[T](b)
-	if r&unordered != 0 {
-		return ^compare[T](^r, a, b)
+	var less, same, greater uint32
+	for l := warpSize - 1; l >= 0; l-- {
+		less, same, greater = 2*less+bit(x[l] < y[l]), 2*same+bit(x[l] == y[l]), 2*greater+bit(x[l] > y[l])
 	}
-	var lanes uint32
-	switch r &= below | equal | above; r {
-	case above, above | equal:
-		return compare[T](r^above^below, b, a)
-	case below:
-		for l := warpSize - 1; l >= 0; l-- {
-			lanes = 2*lanes + bit(x[l] < y[l])
-		}
-	case below | equal:
-		for l := warpSize - 1; l >= 0; l-- {
-			lanes = 2*lanes + bit(x[l] <= y[l])
-		}
-	case equal:
-		for l := warpSize - 1; l >= 0; l-- {
-			lanes = 2*lanes + bit(x[l] == y[l])
-		}
-	default:
-		lanes = compare[T](r&^above, a, b) | compare[T](above, a, b)
-	}
-	return lanes
+	return r.lanes(less, same, greater)
+}
+
+// lanes returns those of the lanes, sorted by outcome, that r admits.
+func (r relation) lanes(less, same, greater uint32) uint32 {
+	admit := func(outcome relation, lanes uint32) uint32 { return choose(r&outcome != 0, lanes, 0) }
+	return admit(below, less) | admit(equal, same) | admit(above, greater) | admit(unordered, ^(less|same|greater))
 }
 
 // comparator returns compare for registers of type t.
@@ -79,11 +67,11 @@ func comparator(t dtype, ftz bool) func(r relation, a, b *vec) uint32 {
 			return compare[float64](r, &wide[0][0], &wide[1][0])
 		}
 	case t.class == floating:
-		return choose(t.bits == 64, compare[float64], compare[float32])
+		return choose(t.bits == 64, compare[float64], compareFloats)
 	case t.class == signed:
-		return choose(t.bits == 64, compare[int64], compare[int32])
+		return choose(t.bits == 64, compare[int64], compareSigned)
 	}
-	return choose(t.bits == 64, compare[uint64], compare[uint32])
+	return choose(t.bits == 64, compare[uint64], compareUnsigned)
 }
 
 func decodeSetp(d *decoder) action {
@@ -111,15 +99,12 @@ func decodeSelp(d *decoder) action {
 	dst, a, b, p := d.result(t), d.source(t), d.source(t), d.predicate()
 	return func(w *warp, mask uint32) {
 		first := w.test(p)
-		if dst.wide || mask != allLanes {
-			w.merge(dst, &w.regs[a.slot], mask&first)
-			w.merge(dst, &w.regs[b.slot], mask&^first)
+		if !dst.wide && mask == allLanes {
+			blend(&w.regs[dst.slot], &w.regs[a.slot], &w.regs[b.slot], first)
 			return
 		}
-		out, x, y := &w.regs[dst.slot], &w.regs[a.slot], &w.regs[b.slot]
-		for l := range out {
-			out[l] = y[l] ^ (x[l]^y[l])&-(first>>l&1)
-		}
+		w.merge(dst, &w.regs[a.slot], mask&first)
+		w.merge(dst, &w.regs[b.slot], mask&^first)
 	}
 }
 

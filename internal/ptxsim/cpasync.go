@@ -13,28 +13,46 @@ type asyncCopies struct {
 	committed [warpSize]int32 // groups
 }
 
+// An asyncCopy is one instruction's copies, by lanes with the same open group.
 type asyncCopy struct {
-	off, size   uint32
+	offsets     [warpSize]uint32
+	lanes, size uint32
 	group, line int32
-	lane        int32
 }
 
 func (c *asyncCopies) reset() { *c = asyncCopies{pending: c.pending[:0]} }
 
-// finishCopies removes the copies in all but the latest keep groups of some lanes,
-// and gives their bytes the stamp that write returns. The open group counts as
-// the -1st latest.
-func (w *warp) finishCopies(mask uint32, keep int32, write func(lane uint32) stamp) {
-	c := &w.copies
-	c.pending = slices.DeleteFunc(c.pending, func(p asyncCopy) bool {
-		if mask>>p.lane&1 == 0 || p.group >= c.committed[p.lane]-keep {
-			return false
+// add records the copies of some lanes, to the offsets that locate has found.
+func (c *asyncCopies) add(w *warp, mask, size uint32) {
+	for mask != 0 {
+		c.pending = extend(c.pending, 1)
+		p := &c.pending[len(c.pending)-1]
+		group, lanes := c.committed[firstLane(mask)], uint32(0)
+		for l := range lanesOf(mask) {
+			p.offsets[l] = uint32(w.offsets[l])
+			lanes |= bit(c.committed[l] == group) << l
 		}
-		s := write(1 << p.lane)
-		s.line = p.line
-		w.block.shared.stampWrite(p.off, p.size, s)
-		return true
-	})
+		p.lanes, p.size, p.group, p.line = lanes, size, group, w.line
+		mask &^= lanes
+	}
+}
+
+// finishCopies stamps as written the copies in all but the latest keep groups
+// of some lanes. A keep of -1 takes in the open group too.
+func (w *warp) finishCopies(mask uint32, keep int32, write stamp) {
+	c := &w.copies
+	for i := range c.pending {
+		p := &c.pending[i]
+		write.line = p.line
+		for l := range lanesOf(p.lanes & mask) {
+			if p.group < c.committed[l]-keep {
+				p.lanes &^= 1 << l
+				write.lanes = 1 << l
+				w.block.shared.stampWrite(p.offsets[l], p.size, write)
+			}
+		}
+	}
+	c.pending = slices.DeleteFunc(c.pending, func(p asyncCopy) bool { return p.lanes == 0 })
 }
 
 func decodeCopy(d *decoder) action {
@@ -57,7 +75,7 @@ func decodeCopy(d *decoder) action {
 			keep = int32(d.constant(0, math.MaxInt16))
 		}
 		return func(w *warp, mask uint32) {
-			w.finishCopies(mask, keep, func(lane uint32) stamp { return w.stamp(plainWrite, lane) })
+			w.finishCopies(mask, keep, w.stamp(plainWrite, 0))
 		}
 	}
 	return decodeAsyncCopy(d)
@@ -81,25 +99,26 @@ func decodeAsyncCopy(d *decoder) action {
 	}
 	return func(w *warp, mask uint32) {
 		var from region
-		for l := range lanesOf(mask) {
-			var buffer [lineBytes]byte
-			n := choose(w.test(ignore)>>l&1 != 0, 0, w.get(valid, l))
+		clear(w.staged[:])
+		for l := range lanesOf(mask &^ w.test(ignore)) {
+			n, addr := w.get(valid, l), w.generic(src, l)
 			if n > size {
 				w.fail(1<<l, "a source of %d bytes for a copy of %d", int32(n), size)
 			}
-			if addr := w.generic(src, l); n > 0 {
-				if !from.holds(addr, n, size) {
-					w.locateIn(globalSpace, src, l, n, size)
-					from = w.region(globalSpace, addr, l)
-				}
-				copy(buffer[:n], from.data[addr-from.base:])
+			if n == 0 {
+				continue
 			}
-			_, off := w.locateIn(sharedSpace, dst, l, size, size)
-			write := w.stamp(pendingCopy, 1<<l)
-			write.time = math.MaxUint32
-			w.writeShared(1<<l, off, buffer[:size], write)
-			w.copies.pending = append(w.copies.pending, asyncCopy{off, uint32(size), w.copies.committed[l], w.line, int32(l)})
+			if !from.holds(addr, n, size) {
+				w.locateIn(globalSpace, src, l, n, size)
+				from = w.region(globalSpace, addr, l)
+			}
+			copy(w.staged[l*lineBytes:][:n], from.data[addr-from.base:])
 		}
+		w.locate(dst, mask, size)
+		write := w.stamp(pendingCopy, 0)
+		write.time = math.MaxUint32
+		w.writeStaged(mask, uint32(size), write)
+		w.copies.add(w, mask, uint32(size))
 	}
 }
 
@@ -111,7 +130,7 @@ func decodeCopyArrive(d *decoder) action {
 	a := d.mbarrierAddress()
 	return func(w *warp, mask uint32) {
 		w.eachMbarrier(a, mask, func(m *mbarrier, lanes uint32) {
-			w.finishCopies(lanes, -1, func(uint32) stamp { return m.stamp(w, signalledCopy) })
+			w.finishCopies(lanes, -1, m.stamp(w, signalledCopy))
 			if counts {
 				m.update(w, lanes, bits.OnesCount32(lanes), 0)
 			}

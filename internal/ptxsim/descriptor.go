@@ -43,8 +43,7 @@ func (d *descriptor) core(r *asyncReader, mn, k int) (m vec) {
 		at += i*d.stride + j*lineBytes
 	}
 	for row := range uint32(matrixRows) {
-		line, out := r.line(swizzle(at+row*d.span, int(d.span))), m[4*row:][:4]
-		out[0], out[1], out[2], out[3] = le.Uint32(line[:]), le.Uint32(line[4:]), le.Uint32(line[8:]), le.Uint32(line[12:])
+		m.rows()[row] = *r.line(swizzle(at+row*d.span, int(d.span)))
 	}
 	return m
 }

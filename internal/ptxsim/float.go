@@ -35,9 +35,30 @@ func (f finish) encode(x float64) uint64 {
 // approximations are computed in float64 and rounded, so they are closer than
 // the hardware's.
 var approximations = map[string]func(float64) float64{
-	"ex2": math.Exp2, "lg2": math.Log2, "sin": math.Sin, "cos": math.Cos, "tanh": math.Tanh,
+	"ex2": exp2, "lg2": math.Log2, "sin": math.Sin, "cos": math.Cos, "tanh": math.Tanh,
 	"rsqrt": func(x float64) float64 { return 1 / math.Sqrt(x) },
 }
+
+// exp2 is 2^x to 2^-34, for results in the range of f32. Softmax spends much of
+// its time here, and math.Exp2 takes several times as long.
+func exp2(x float64) float64 {
+	const steps = 64
+	if !(math.Abs(x) < 200) {
+		return choose(x < 0, 0, x*math.MaxFloat64)
+	}
+	n := int(x*steps+200*steps+0.5) - 200*steps
+	r := (x - float64(n)/steps) * math.Ln2
+	power := math.Float64frombits(exp2Table[n&(steps-1)] + uint64(n>>6)<<52)
+	return power * (1 + r*(1+r*(1.0/2+r*(1.0/6))))
+}
+
+// exp2Table holds the bits of 2^(i/64).
+var exp2Table = func() (table [64]uint64) {
+	for i := range table {
+		table[i] = math.Float64bits(math.Exp2(float64(i) / 64))
+	}
+	return table
+}()
 
 // floatOperation takes the modifiers of an arithmetic instruction on t.
 func (d *decoder) floatOperation(t dtype) scalar {

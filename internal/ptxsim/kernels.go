@@ -3,17 +3,19 @@ package ptxsim
 import (
 	"math"
 	"strings"
+	"unsafe"
 )
 
 // A kernel computes an instruction in all 32 lanes. It gives the same bits as
 // the instruction's scalar definition, several times faster.
 type kernel func(d, a, b, c *vec)
 
-// each sets d to f of a, b and c in every lane. It and f are both inlined.
+// each sets d to f of a, b and c in every lane. It and f are both inlined,
+// which calls to view would prevent.
 func each[D, A, B, C number](d, a, b, c *vec, f func(A, B, C) D) {
-	out, x, y, z := view[D](d), view[A](a), view[B](b), view[C](c)
-	for l := range out {
-		out[l] = f(x[l], y[l], z[l])
+	for l := range warpSize {
+		(*[warpSize]D)(unsafe.Pointer(d))[l] = f((*[warpSize]A)(unsafe.Pointer(a))[l],
+			(*[warpSize]B)(unsafe.Pointer(b))[l], (*[warpSize]C)(unsafe.Pointer(c))[l])
 	}
 }
 
@@ -29,6 +31,8 @@ var kernels = byOpcode(map[string]kernel{
 	"shr.s32":         func(d, a, b, c *vec) { each(d, a, b, c, func(x int32, n, _ uint32) int32 { return x >> n }) },
 	"min.s32":         func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, _ int32) int32 { return min(x, y) }) },
 	"max.s32":         func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, _ int32) int32 { return max(x, y) }) },
+
+	"prmt.b32": func(d, a, b, c *vec) { each(d, a, b, c, permute) },
 
 	"mul.lo.s32 mul.lo.u32": func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, _ uint32) uint32 { return x * y }) },
 	"mad.lo.s32 mad.lo.u32": func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, z uint32) uint32 { return x*y + z }) },
@@ -63,6 +67,10 @@ var kernels = byOpcode(map[string]kernel{
 		table := halves()
 		each(d, a, b, c, func(x, _, _ uint32) uint32 { return canonical(table[uint16(x)]) })
 	},
+	"cvt.rn.f16.f32": func(d, a, b, c *vec) { each(d, a, b, c, func(x, _, _ uint32) uint32 { return toHalf(x) }) },
+	"cvt.rn.f16x2.f32": func(d, a, b, c *vec) {
+		each(d, a, b, c, func(hi, lo, _ uint32) uint32 { return toHalf(hi)<<16 | toHalf(lo) })
+	},
 	"cvt.rn.bf16.f32": func(d, a, b, c *vec) { each(d, a, b, c, func(x, _, _ uint32) uint32 { return toBrain(x) }) },
 	"cvt.rn.bf16x2.f32": func(d, a, b, c *vec) {
 		each(d, a, b, c, func(hi, lo, _ uint32) uint32 { return toBrain(hi)<<16 | toBrain(lo) })
@@ -78,6 +86,17 @@ var kernels = byOpcode(map[string]kernel{
 		each(d, a, b, c, func(x, y, _ float32) uint32 { return canonical(max(choose(x == x, x, y), choose(y == y, y, x))) })
 	},
 	"fma.rn.f32": fusedMultiplyAdd,
+	"neg.f32":    func(d, a, b, c *vec) { each(d, a, b, c, func(x, _, _ float32) uint32 { return canonical(-x) }) },
+	"rcp.rn.f32": func(d, a, b, c *vec) { each(d, a, b, c, func(x, _, _ float32) uint32 { return canonical(1 / x) }) },
+	"ex2.approx.f32": func(d, a, b, c *vec) {
+		each(d, a, b, c, func(x, _, _ float32) uint32 { return canonical(float32(exp2(float64(x)))) })
+	},
+	"ex2.approx.ftz.f32": func(d, a, b, c *vec) {
+		each(d, a, b, c, func(x, _, _ float32) uint32 { return flush(canonical(float32(exp2(float64(x))))) })
+	},
+	"rcp.approx.ftz.f32": func(d, a, b, c *vec) {
+		each(d, a, b, c, func(x, _, _ uint32) uint32 { return flush(canonical(1 / math.Float32frombits(flush(x)))) })
+	},
 })
 
 // byOpcode gives each of the opcodes in a key an entry of its own.
@@ -104,6 +123,21 @@ func canonical(x float32) uint32 {
 		return math.MaxInt32
 	}
 	return math.Float32bits(x)
+}
+
+func flush(x uint32) uint32 { return choose(x&0x7F800000 == 0, x&(1<<31), x) }
+
+// toHalf rounds the bits of an f32 to the nearest f16.
+func toHalf(x uint32) uint32 {
+	const smallest, overflow, rebias = 0x38800000, 0x47800000, (127 - 15) << 23
+	sign, magnitude := x>>16&0x8000, x&math.MaxInt32
+	switch {
+	case magnitude > 0x7F800000:
+		return math.MaxInt16
+	case magnitude < smallest: // the last place of 0.5 is that of a subnormal f16
+		return sign | math.Float32bits(math.Float32frombits(magnitude)+0.5)&0x7FF
+	}
+	return sign | (min(magnitude, overflow)-rebias+0xFFF+magnitude>>13&1)>>13
 }
 
 // toBrain rounds the bits of an f32 to the nearest bf16.

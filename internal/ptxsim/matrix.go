@@ -1,10 +1,17 @@
 package ptxsim
 
+import "unsafe"
+
 // These instructions move 8×8 matrices of 16-bit elements. In a register, lane
 // l holds elements 2l and 2l+1 of a matrix, in row-major order. In shared
 // memory, lane 8i+r gives the address of row r of matrix i.
 
 const matrixRows = 8
+
+// rows returns the matrix in v as it lies in memory, on a little-endian host.
+func (v *vec) rows() *[matrixRows][lineBytes]byte {
+	return (*[matrixRows][lineBytes]byte)(unsafe.Pointer(v))
+}
 
 // matrices takes the modifiers of ldmatrix and stmatrix.
 func (d *decoder) matrices() (n int, trans bool, s space) {
@@ -28,12 +35,12 @@ func decodeLoadMatrix(d *decoder) action {
 	dst, a := d.results(n, b32), d.address(s)
 	return aligned(func(w *warp) {
 		w.locateRows(a, n)
+		w.noteReads(uint32(ones(n*matrixRows)), lineBytes, true)
+		data := w.block.shared.data
 		for i, v := range dst {
 			m := &w.regs[v.slot]
 			for r, off := range w.offsets[i*matrixRows:][:matrixRows] {
-				w.noteRead(0, uint32(off), lineBytes)
-				row, out := w.block.shared.data[off:][:lineBytes], m[4*r:][:4]
-				out[0], out[1], out[2], out[3] = le.Uint32(row), le.Uint32(row[4:]), le.Uint32(row[8:]), le.Uint32(row[12:])
+				m.rows()[r] = [lineBytes]byte(data[off:])
 			}
 			if trans {
 				transpose(m, m)
@@ -54,11 +61,7 @@ func decodeStoreMatrix(d *decoder) action {
 				transpose(&m, &m)
 			}
 			for r, off := range w.offsets[i*matrixRows:][:matrixRows] {
-				var row [lineBytes]byte
-				for j, x := range m[4*r:][:4] {
-					le.PutUint32(row[4*j:], x)
-				}
-				w.writeShared(0, uint32(off), row[:], w.stamp(matrixWrite, 0))
+				w.writeShared(0, uint32(off), m.rows()[r][:], w.stamp(matrixWrite, 0))
 			}
 		}
 	})

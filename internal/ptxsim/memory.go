@@ -17,6 +17,7 @@ type transfer struct {
 	elem    dtype
 	regs    []value
 	size    uint64 // of all the elements
+	words   bool   // elements and registers all have 32 bits
 	ordered bool   // volatile, or with memory semantics
 }
 
@@ -35,7 +36,7 @@ func (d *decoder) ordering() bool {
 // transfer takes the modifiers that ld and st share, and returns the number of elements too.
 func (d *decoder) transfer() (*transfer, int) {
 	t := &transfer{elem: d.dtype(), ordered: d.ordering() || d.has("volatile")}
-	t.space = d.space()
+	t.space, t.words = d.space(), t.elem.bits == 32
 	d.has("weak")
 	for d.option(cacheHints...) != "" {
 		d.known(t.space == globalSpace || t.space == genericSpace)
@@ -50,8 +51,12 @@ func decodeLoad(d *decoder) action {
 	t, n := d.transfer()
 	for _, o := range d.vector(n) {
 		t.regs = append(t.regs, d.asResult(o, holder(o, t.elem)))
+		t.words = t.words && !t.regs[len(t.regs)-1].wide
 	}
 	t.address = d.address(t.space)
+	if t.space == paramSpace && n == 1 && d.operands[1].list[0].variable != nil {
+		return t.loadUniform
+	}
 	if !t.ordered || t.space == sharedSpace {
 		return t.load
 	}
@@ -68,18 +73,42 @@ func (t *transfer) load(w *warp, mask uint32) {
 		r, lanes := w.locate(t.address, mask, t.size)
 		mask &^= lanes
 		if r.space == sharedSpace {
-			w.noteReads(lanes, uint32(t.size))
+			w.noteReads(lanes, uint32(t.size), false)
 		}
+		t.gather(w, r.data, lanes)
+	}
+}
+
+// loadUniform is load for one element at an address that all lanes share.
+func (t *transfer) loadUniform(w *warp, mask uint32) {
+	data, _ := w.locateIn(t.space, t.address, firstLane(mask), t.size, t.size)
+	w.broadcast(t.regs[0], t.elem.extend(getBits(data, t.elem.bits)), mask)
+}
+
+// gather fills the registers from data, at the offsets that locate found.
+func (t *transfer) gather(w *warp, data []byte, mask uint32) {
+	offsets := &w.offsets
+	switch {
+	case t.words && len(t.regs) == 4:
+		a, b, c, d := &w.regs[t.regs[0].slot], &w.regs[t.regs[1].slot], &w.regs[t.regs[2].slot], &w.regs[t.regs[3].slot]
+		for l := range lanesOf(mask) {
+			line := (*[lineBytes]byte)(data[offsets[l]:])
+			lo, hi := le.Uint64(line[:]), le.Uint64(line[8:])
+			a[l], b[l], c[l], d[l] = uint32(lo), uint32(lo>>32), uint32(hi), uint32(hi>>32)
+		}
+	case t.words:
 		for i, v := range t.regs {
-			data := r.data[i*t.elem.bytes():]
-			if dst := &w.regs[v.slot]; t.elem.bits == 32 && !v.wide {
-				for l := range lanesOf(lanes) {
-					dst[l] = le.Uint32(data[w.offsets[l]:])
-				}
-				continue
+			dst, data := &w.regs[v.slot], data[4*i:]
+			for l := range lanesOf(mask) {
+				dst[l] = le.Uint32(data[offsets[l]:])
 			}
-			for l := range lanesOf(lanes) {
-				w.set(v, l, t.elem.extend(getBits(data[w.offsets[l]:], t.elem.bits)))
+		}
+	default:
+		elem := t.elem
+		for i, v := range t.regs {
+			data := data[i*elem.bytes():]
+			for l := range lanesOf(mask) {
+				w.set(v, l, elem.extend(getBits(data[offsets[l]:], elem.bits)))
 			}
 		}
 	}
@@ -90,6 +119,7 @@ func decodeStore(d *decoder) action {
 	t.address = d.address(t.space)
 	for _, o := range d.vector(n) {
 		t.regs = append(t.regs, d.asSource(o, holder(o, t.elem)))
+		t.words = t.words && !t.regs[len(t.regs)-1].wide
 	}
 	if t.ordered {
 		return func(w *warp, mask uint32) { w.exclusively(t.store, mask) }
@@ -98,17 +128,40 @@ func decodeStore(d *decoder) action {
 }
 
 func (t *transfer) store(w *warp, mask uint32) {
-	var buffer [lineBytes]byte
 	for mask != 0 {
 		r, lanes := w.locateWritable(t.address, mask, t.size)
 		mask &^= lanes
-		for l := range lanesOf(lanes) {
-			out := choose(r.space == sharedSpace, buffer[:], r.data[w.offsets[l]:])
-			for i, v := range t.regs {
-				putBits(out[i*t.elem.bytes():], t.elem.bits, w.get(v, l))
+		if r.space == sharedSpace {
+			t.scatter(w, w.staged[:], &stagedOffsets, lanes)
+			w.writeStaged(lanes, uint32(t.size), w.stamp(plainWrite, 0))
+		} else {
+			t.scatter(w, r.data, &w.offsets, lanes)
+		}
+	}
+}
+
+// scatter is the reverse of gather.
+func (t *transfer) scatter(w *warp, data []byte, offsets *[warpSize]uint64, mask uint32) {
+	switch {
+	case t.words && len(t.regs) == 4:
+		a, b, c, d := &w.regs[t.regs[0].slot], &w.regs[t.regs[1].slot], &w.regs[t.regs[2].slot], &w.regs[t.regs[3].slot]
+		for l := range lanesOf(mask) {
+			line, lo, hi := (*[lineBytes]byte)(data[offsets[l]:]), uint64(b[l])<<32|uint64(a[l]), uint64(d[l])<<32|uint64(c[l])
+			le.PutUint64(line[:], lo)
+			le.PutUint64(line[8:], hi)
+		}
+	case t.words:
+		for i, v := range t.regs {
+			src, data := &w.regs[v.slot], data[4*i:]
+			for l := range lanesOf(mask) {
+				le.PutUint32(data[offsets[l]:], src[l])
 			}
-			if r.space == sharedSpace {
-				w.writeShared(1<<l, uint32(w.offsets[l]), buffer[:t.size], w.stamp(plainWrite, 1<<l))
+		}
+	default:
+		for i, v := range t.regs {
+			data := data[i*t.elem.bytes():]
+			for l := range lanesOf(mask) {
+				putBits(data[offsets[l]:], t.elem.bits, w.get(v, l))
 			}
 		}
 	}

@@ -74,29 +74,48 @@ func (w *warp) race(lane uint32, verb string, off uint32, earlier *stamp) {
 	w.fail(lane, "race: this %s of shared memory at offset %d meets %v", verb, off, earlier)
 }
 
-// noteRead checks and records a read of shared memory by the one lane in a
-// mask, or if that is 0 by the warp as a whole.
-func (w *warp) noteRead(lane, off, size uint32) {
+// noteReads checks and records reads of shared memory at the offsets that
+// locate has found. If together is set, the warp makes them as one.
+func (w *warp) noteReads(mask, size uint32, together bool) {
 	s := &w.block.shared
-	self := uint64(1) << (w.id % maxReaders)
-	for c, end := s.span(off, size); c < end; c++ {
-		cell, read := &s.cells[c], &s.reads[w.id][c]
-		if cell.write.time > w.seen[cell.write.agent] && !w.follows(&cell.write, lane) {
-			w.race(lane, "read", off, &cell.write)
+	var spans [warpSize]struct{ first, end uint32 }
+	for l := range lanesOf(mask) {
+		spans[l].first, spans[l].end = s.span(uint32(w.offsets[l]), size)
+	}
+	cells, reads, seen := s.cells, s.reads[w.id], w.seen
+	self, synced, now := uint64(1)<<(w.id%maxReaders), seen[w.id], w.stamp(plainRead, 0)
+	for l := range lanesOf(mask) {
+		lane := bit(!together) << l
+		for c, end := spans[l].first, spans[l].end; c < end; c++ {
+			cell, read := &cells[c], &reads[c]
+			if cell.write.time > seen[cell.write.agent] && !w.follows(&cell.write, lane) {
+				w.race(1<<l, "read", uint32(w.offsets[l]), &cell.write)
+			}
+			lanes := lane
+			if cell.readers&self != 0 && read.time > synced {
+				lanes |= read.lanes
+			}
+			*read = now
+			read.lanes = lanes
+			cell.readers |= self
 		}
-		lanes := lane
-		if cell.readers&self != 0 && read.time > w.seen[w.id] {
-			lanes |= read.lanes
-		}
-		*read = w.stamp(plainRead, lanes)
-		cell.readers |= self
 	}
 }
 
-// noteReads is noteRead for the lanes that locate has found.
-func (w *warp) noteReads(mask, size uint32) {
+// stagedOffsets places each lane's line in warp.staged.
+var stagedOffsets = func() (offsets [warpSize]uint64) {
+	for l := range offsets {
+		offsets[l] = uint64(l) * lineBytes
+	}
+	return offsets
+}()
+
+// writeStaged writes the first size bytes of each lane's staged line, at the
+// offsets that locate has found.
+func (w *warp) writeStaged(mask, size uint32, write stamp) {
 	for l := range lanesOf(mask) {
-		w.noteRead(1<<l, uint32(w.offsets[l]), size)
+		write.lanes = 1 << l
+		w.writeShared(1<<l, uint32(w.offsets[l]), w.staged[l*lineBytes:][:size], write)
 	}
 }
 
@@ -124,7 +143,11 @@ func (w *warp) writeShared(lane, off uint32, data []byte, write stamp) {
 		}
 	}
 	s.stampWrite(off, size, write)
-	copy(s.data[off:], data)
+	if size == lineBytes {
+		*(*[lineBytes]byte)(s.data[off:]) = [lineBytes]byte(data)
+	} else {
+		copy(s.data[off:], data)
+	}
 }
 
 // An asyncReader reads shared memory through the async proxy, for the warps

@@ -53,19 +53,36 @@ func (w *warp) set(v value, lane int, x uint64) {
 	}
 }
 
+// broadcast sets the lanes of mask to x.
+func (w *warp) broadcast(v value, x uint64, mask uint32) {
+	dst := &w.regs[v.slot]
+	if v.wide {
+		for l := range lanesOf(mask) {
+			dst.u64()[l] = x
+		}
+		return
+	}
+	for l := range lanesOf(mask) {
+		dst[l] = uint32(x)
+	}
+}
+
 // merge copies the lanes of mask from src, which is as wide as v.
 func (w *warp) merge(v value, src *vec, mask uint32) {
-	switch dst := &w.regs[v.slot]; {
-	case v.wide:
-		for l := range lanesOf(mask) {
-			dst.u64()[l] = src.u64()[l]
-		}
-	case mask == allLanes:
-		*dst = *src
-	default:
-		for l := range lanesOf(mask) {
-			dst[l] = src[l]
-		}
+	dst := &w.regs[v.slot]
+	if !v.wide {
+		blend(dst, src, dst, mask)
+		return
+	}
+	for l := range lanesOf(mask) {
+		dst.u64()[l] = src.u64()[l]
+	}
+}
+
+// blendPortable sets d to a in the lanes of mask, and to b in the rest.
+func blendPortable(d, a, b *vec, mask uint32) {
+	for l := range d {
+		d[l] = b[l] ^ (a[l]^b[l])&-(mask>>l&1)
 	}
 }
 

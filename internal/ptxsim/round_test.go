@@ -31,6 +31,17 @@ func TestEncodeRoundsToANeighbour(t *testing.T) {
 	}
 }
 
+func TestExp2(t *testing.T) {
+	for x := -160.0; x < 130; x += 0.0037 {
+		if got, want := exp2(x), math.Exp2(x); math.Abs(got-want) > 0x1p-34*want {
+			t.Fatalf("2^%g is %g, want %g", x, got, want)
+		}
+	}
+	if exp2(math.Inf(-1)) != 0 || !math.IsInf(exp2(200), 1) || !math.IsNaN(exp2(math.NaN())) {
+		t.Fatal("wrong outside the range of f32")
+	}
+}
+
 func TestFusedMultiplyAddRoundsOnce(t *testing.T) {
 	rng := rand.New(rand.NewPCG(3, 4))
 	exact := func(x uint32) *big.Float { return big.NewFloat(single.decode(uint64(x))).SetPrec(600) }

@@ -183,6 +183,23 @@ func TestKernelsEqualTheirDefinitions(t *testing.T) {
 	}
 }
 
+func TestVectorComparisonsEqualThePortableOnes(t *testing.T) {
+	rng := rand.New(rand.NewPCG(7, 8))
+	random := func() vec { return vec(table(warpSize, func(int) uint32 { return awkward(rng) })) }
+	for range 50 {
+		a, b, mask := random(), random(), rng.Uint32()
+		var want vec
+		blendPortable(&want, &a, &b, mask)
+		blend(&b, &a, &b, mask)
+		require.Equal(t, want, b)
+		for _, r := range relations {
+			require.Equal(t, compare[int32](r, &a, &b), compareSigned(r, &a, &b))
+			require.Equal(t, compare[uint32](r, &a, &b), compareUnsigned(r, &a, &b))
+			require.Equal(t, compare[float32](r, &a, &b), compareFloats(r, &a, &b))
+		}
+	}
+}
+
 // decodeAlone finds the operands with which an opcode gets its kernel.
 func decodeAlone(t *testing.T, opcode string) (*op, *Module) {
 	for _, operands := range []string{

@@ -1,5 +1,7 @@
 package ptxsim
 
+import "math/bits"
+
 // lineBytes is the widest access of a lane, and the size of a row of a matrix.
 const (
 	lineShift = 4
@@ -19,9 +21,9 @@ type sharedMemory struct {
 }
 
 type shadowLine struct {
-	first int32 // its first cell
-	grain uint8 // each cell has 1<<grain bytes
-	roomy bool  // it owns a cell for each byte
+	first uint32 // its first cell
+	width uint8  // of each cell, in bytes
+	roomy bool   // it owns a cell for each byte
 }
 
 type cell struct {
@@ -35,7 +37,7 @@ func (s *sharedMemory) reset(size, warps int) {
 	fill(s.data, poison)
 	clear(s.cells)
 	for i := range s.lines {
-		s.lines[i] = shadowLine{first: int32(i), grain: lineShift}
+		s.lines[i] = shadowLine{first: uint32(i), width: lineBytes}
 	}
 	s.reads = s.reads[:0]
 	for range warps {
@@ -61,37 +63,41 @@ func extend[T any](s []T, n int) []T {
 // power of two up to a line, and divides off.
 func (s *sharedMemory) span(off, size uint32) (first, end uint32) {
 	line := &s.lines[off>>lineShift]
-	for size>>line.grain == 0 {
-		s.split(line)
+	if size < uint32(line.width) {
+		s.split(line, size)
 	}
-	first = uint32(line.first) + off%lineBytes>>line.grain
-	return first, first + size>>line.grain
+	grain := bits.TrailingZeros8(line.width) % 8
+	first = line.first + off%lineBytes>>grain
+	return first, first + size>>grain
 }
 
-// split halves the cells of a line.
-func (s *sharedMemory) split(line *shadowLine) {
-	from := int(line.first)
+// split cuts a line into cells of a smaller width.
+func (s *sharedMemory) split(line *shadowLine, width uint32) {
+	from := line.first
 	if !line.roomy {
-		line.first, line.roomy = int32(len(s.cells)), true
+		line.first, line.roomy = uint32(len(s.cells)), true
 		s.cells = extend(s.cells, lineBytes)
 		for a := range s.reads {
 			s.reads[a] = extend(s.reads[a], lineBytes)
 		}
 	}
-	line.grain--
-	for i := lineBytes>>line.grain - 1; i >= 0; i-- {
-		src, dst := from+i/2, int(line.first)+i
+	grain, before := bits.TrailingZeros32(width), bits.TrailingZeros8(line.width)
+	for i := uint32(lineBytes >> grain); i > 0; {
+		i--
+		src, dst := from+i<<grain>>before, line.first+i
 		s.cells[dst] = s.cells[src]
 		for a := range agentsOf(s.cells[src].readers) {
 			s.reads[a][dst] = s.reads[a][src]
 		}
 	}
+	line.width = uint8(width)
 }
 
 // stampWrite makes write the only access of size bytes at off.
 func (s *sharedMemory) stampWrite(off, size uint32, write stamp) {
-	if size == lineBytes {
-		s.lines[off>>lineShift].grain = lineShift
+	if line := &s.lines[off>>lineShift]; size == lineBytes {
+		line.width, s.cells[line.first] = lineBytes, cell{write: write}
+		return
 	}
 	for c, end := s.span(off, size); c < end; c++ {
 		s.cells[c] = cell{write: write}

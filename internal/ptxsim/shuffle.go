@@ -3,7 +3,15 @@ package ptxsim
 // amongMembers takes a membermask operand, and returns an action that calls f
 // for each set of lanes that name one another, once they have all arrived.
 func (d *decoder) amongMembers(f func(w *warp, members uint32)) action {
+	bits, constant := d.peek().immediate(b32)
 	operand := d.source(b32)
+	if constant && bits == allLanes {
+		return func(w *warp, mask uint32) {
+			if w.converge(mask, allLanes) {
+				f(w, mask)
+			}
+		}
+	}
 	return func(w *warp, mask uint32) {
 		named := w.regs[operand.slot] // a copy, since f may overwrite it
 		var everyone uint32
@@ -76,7 +84,7 @@ func decodeVote(d *decoder) action {
 	if mode == "ballot" {
 		d.require("b32")
 		dst, p := d.result(b32), d.predicate()
-		return d.amongMembers(func(w *warp, members uint32) { w.broadcast(dst, w.test(p)&members, members) })
+		return d.amongMembers(func(w *warp, members uint32) { w.broadcast(dst, uint64(w.test(p)&members), members) })
 	}
 	d.require("pred")
 	dst, p := d.predicateResult(), d.predicate()
@@ -85,12 +93,6 @@ func decodeVote(d *decoder) action {
 		passed := ayes == members || mode == "any" && ayes != 0 || mode == "uni" && ayes == 0
 		w.assign(dst, everyLaneIf(passed), members)
 	})
-}
-
-func (w *warp) broadcast(dst value, x, mask uint32) {
-	for l := range lanesOf(mask) {
-		w.regs[dst.slot][l] = x
-	}
 }
 
 func decodeRedux(d *decoder) action {
@@ -105,7 +107,7 @@ func decodeRedux(d *decoder) action {
 		for l := range lanesOf(members & (members - 1)) {
 			x = f(x, t.extend(w.get(src, l)), 0)
 		}
-		w.broadcast(dst, uint32(x), members)
+		w.broadcast(dst, x, members)
 	})
 }
 
@@ -115,7 +117,7 @@ func decodeElect(d *decoder) action {
 	first, second := d.pair()
 	dst, elected := d.asResult(first, b32), d.asPredicateResult(second)
 	return d.amongMembers(func(w *warp, members uint32) {
-		w.broadcast(dst, uint32(firstLane(members)), members)
+		w.broadcast(dst, uint64(firstLane(members)), members)
 		w.assign(elected, members&-members, members)
 	})
 }
@@ -123,5 +125,5 @@ func decodeElect(d *decoder) action {
 func decodeActiveMask(d *decoder) action {
 	d.require("b32")
 	dst := d.result(b32)
-	return func(w *warp, mask uint32) { w.broadcast(dst, mask, mask) }
+	return func(w *warp, mask uint32) { w.broadcast(dst, uint64(mask), mask) }
 }

@@ -34,6 +34,20 @@ var vectorKernels = choose(hasAVX2, byOpcode(map[string]kernel{
 	"fma.rn.f32":            fmaAVX2,
 }), nil)
 
+var (
+	compareSigned   = choose(hasAVX2, func(r relation, a, b *vec) uint32 { return r.lanes(compareAVX2(a, b, 0)) }, compare[int32])
+	compareUnsigned = choose(hasAVX2, func(r relation, a, b *vec) uint32 { return r.lanes(compareAVX2(a, b, 1<<31)) }, compare[uint32])
+	compareFloats   = choose(hasAVX2, func(r relation, a, b *vec) uint32 { return r.lanes(compareFloatAVX2(a, b)) }, compare[float32])
+)
+
+func blend(d, a, b *vec, mask uint32) {
+	if hasAVX2 {
+		blendAVX2(d, a, b, mask)
+	} else {
+		blendPortable(d, a, b, mask)
+	}
+}
+
 func widen(s *square, v *vec, f *format) {
 	switch {
 	case !hasAVX2:
@@ -78,6 +92,13 @@ func addFloatAVX2(d, a, b, c *vec)
 func subFloatAVX2(d, a, b, c *vec)
 func mulFloatAVX2(d, a, b, c *vec)
 func fmaAVX2(d, a, b, c *vec)
+
+// compareAVX2 compares a^flip with b^flip as signed integers.
+func compareAVX2(a, b *vec, flip uint32) (less, same, greater uint32)
+func compareFloatAVX2(a, b *vec) (less, same, greater uint32)
+
+//go:noescape
+func blendAVX2(d, a, b *vec, mask uint32)
 
 //go:noescape
 func widenBrainAVX2(s *square, v *vec)

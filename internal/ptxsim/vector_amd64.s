@@ -3,10 +3,10 @@
 #include "textflag.h"
 
 // A register of 32 lanes is four YMM vectors. QUARTERS runs a step on each.
-#define QUARTERS(step) step(0); step(32); step(64); step(96); VZEROUPPER; RET
+#define QUARTERS(step) step(0); step(32); step(64); step(96); VZEROUPPER
 
 // KERNEL is the body of a kernel whose step computes Y0 from A, B and C.
-#define KERNEL(step) MOVQ d+0(FP), DI; MOVQ a+8(FP), AX; MOVQ b+16(FP), BX; MOVQ c+24(FP), CX; QUARTERS(step)
+#define KERNEL(step) MOVQ d+0(FP), DI; MOVQ a+8(FP), AX; MOVQ b+16(FP), BX; MOVQ c+24(FP), CX; QUARTERS(step); RET
 #define BINARY(op, i) VMOVDQU i(AX), Y0; op i(BX), Y0, Y0
 #define STORE(i) VMOVDQU Y0, i(DI)
 
@@ -70,6 +70,49 @@ TEXT ·mulFloatAVX2(SB), NOSPLIT, $0-32
 TEXT ·fmaAVX2(SB), NOSPLIT, $0-32
 	KERNEL(FMA)
 
+// COLLECT shifts the signs of a vector into the top of a mask of lanes.
+#define COLLECT(v, mask) VMOVMSKPS v, DX; MOVB DX, mask; RORL $8, mask
+#define COLLECTALL COLLECT(Y2, R8); COLLECT(Y3, R9); COLLECT(Y4, R10)
+#define COMPARE(i) VPXOR i(AX), Y5, Y0; VPXOR i(BX), Y5, Y1; VPCMPGTD Y0, Y1, Y2; VPCMPEQD Y0, Y1, Y3; VPCMPGTD Y1, Y0, Y4; COLLECTALL
+#define COMPAREFLOAT(i) VMOVDQU i(AX), Y0; VCMPPS $17, i(BX), Y0, Y2; VCMPPS $0, i(BX), Y0, Y3; VCMPPS $30, i(BX), Y0, Y4; COLLECTALL
+
+TEXT ·compareAVX2(SB), NOSPLIT, $0-36
+	MOVQ         a+0(FP), AX
+	MOVQ         b+8(FP), BX
+	MOVL         flip+16(FP), CX
+	VMOVD        CX, X5
+	VPBROADCASTD X5, Y5
+	QUARTERS(COMPARE)
+	MOVL         R8, less+24(FP)
+	MOVL         R9, same+28(FP)
+	MOVL         R10, greater+32(FP)
+	RET
+
+TEXT ·compareFloatAVX2(SB), NOSPLIT, $0-28
+	MOVQ a+0(FP), AX
+	MOVQ b+8(FP), BX
+	QUARTERS(COMPAREFLOAT)
+	MOVL R8, less+16(FP)
+	MOVL R9, same+20(FP)
+	MOVL R10, greater+24(FP)
+	RET
+
+// Y3 holds the shifts that bring the low 8 bits of the mask to the lanes' signs.
+#define BLEND(i) VPSLLVD Y3, Y2, Y1; VMOVDQU i(BX), Y0; VBLENDVPS Y1, i(AX), Y0, Y0; STORE(i); VPSRLD $8, Y2, Y2
+
+TEXT ·blendAVX2(SB), NOSPLIT, $0-28
+	MOVQ         d+0(FP), DI
+	MOVQ         a+8(FP), AX
+	MOVQ         b+16(FP), BX
+	MOVL         mask+24(FP), CX
+	VMOVD        CX, X2
+	VPBROADCASTD X2, Y2
+	MOVQ         $0x18191A1B1C1D1E1F, CX
+	VMOVQ        CX, X3
+	VPMOVZXBD    X3, Y3
+	QUARTERS(BLEND)
+	RET
+
 #define WIDENBRAIN(i) \
 	VMOVDQU i(AX), Y0      \
 	VPSLLD  $16, Y0, Y1    \
@@ -82,6 +125,7 @@ TEXT ·widenBrainAVX2(SB), NOSPLIT, $0-16
 	MOVQ s+0(FP), DI
 	MOVQ v+8(FP), AX
 	QUARTERS(WIDENBRAIN)
+	RET
 
 // The three shuffles gather the low halves in X0 and the high halves above them.
 #define WIDENHALF(i) \
@@ -101,6 +145,7 @@ TEXT ·widenHalfAVX2(SB), NOSPLIT, $0-16
 	VMOVQ     BX, X2
 	VPMOVZXBD X2, Y2
 	QUARTERS(WIDENHALF)
+	RET
 
 // ZIP interleaves the elements of two rows. Zipping each row with the one four
 // below rotates the six bits of an element's index by one; three rounds swap

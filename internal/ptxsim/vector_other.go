@@ -5,6 +5,9 @@ package ptxsim
 // vectorKernels is empty where there is no assembly.
 var vectorKernels map[string]kernel
 
+var compareSigned, compareUnsigned, compareFloats = compare[int32], compare[uint32], compare[float32]
+
+func blend(d, a, b *vec, mask uint32)         { blendPortable(d, a, b, mask) }
 func widen(s *square, v *vec, f *format)      { widenPortable(s, v, f) }
 func transpose(dst, src *vec)                 { transposePortable(dst, src) }
 func accumulate(even, odd *vec, a, b *square) { accumulatePortable(even, odd, a, b) }

@@ -18,8 +18,9 @@ type warp struct {
 
 	regs    []vec
 	preds   []uint32
-	scratch [2]vec           // a result on its way to some lanes of a register
-	offsets [warpSize]uint64 // what locate found
+	scratch [2]vec                     // a result on its way to some lanes of a register
+	offsets [warpSize]uint64           // what locate found
+	staged  [warpSize * lineBytes]byte // a line for each lane, on its way to shared memory
 
 	live   uint32 // lanes that have not exited
 	active uint32 // the running path's lanes
@@ -70,9 +71,7 @@ func (w *warp) bind(b *block, id int) {
 		return
 	}
 	for _, c := range m.literals {
-		for l := range warpSize {
-			w.set(c.value, l, c.bits)
-		}
+		w.broadcast(c.value, c.bits, allLanes)
 	}
 }
 
@@ -106,27 +105,41 @@ func (w *warp) turn() bool {
 	w.running, w.stalls, w.polled, w.sliceEnd = true, 0, false, w.iterations+timeSlice
 	w.choosePath()
 
-	code, regs, preds := w.block.mod.code, w.regs, w.preds
 	steps := 0
 	for ; w.running; steps++ {
-		if w.pc >= w.join {
+		if w.active == allLanes {
+			steps += w.runKernels()
+		} else if w.pc >= w.join {
 			w.choosePath()
 		}
-		o := &code[w.pc]
+		o := &w.block.mod.code[w.pc]
 		w.pc++
-		switch mask := w.active & (preds[o.guard.index] ^ o.guard.flip); {
+		switch mask, regs := w.active&w.test(o.guard), w.regs; {
 		case mask == 0:
 		case o.kernel == nil:
 			w.line = o.line
 			o.action(w, mask)
-		case mask == allLanes:
-			o.kernel(&regs[o.d.slot], &regs[o.a], &regs[o.b], &regs[o.c])
 		default:
 			o.kernel(&w.scratch[0], &regs[o.a], &regs[o.b], &regs[o.c])
 			w.merge(o.d, &w.scratch[0], mask)
 		}
 	}
 	return steps > w.stalls && !w.polled
+}
+
+// runKernels executes ops for as long as they are kernels in all 32 lanes, which
+// most are, and returns how many.
+func (w *warp) runKernels() int {
+	code, regs := w.block.mod.code[w.pc:], w.regs
+	for n := range code {
+		o := &code[n]
+		if o.kernel == nil || o.guard != (predicate{}) && w.test(o.guard) != allLanes {
+			w.pc += n
+			return n
+		}
+		o.kernel(&regs[o.d.slot], &regs[o.a], &regs[o.b], &regs[o.c])
+	}
+	panic("ptxsim: the code does not end in ret")
 }
 
 // setAside adds a path, or joins it to the one that waits at its instruction.

@@ -38,7 +38,7 @@ func arrange(image []uint16, start, rows, span int, mnMajor bool, elem func(mn, 
 		mn, k = layout{{8, 16 * w}, {32, sbo}}, layout{{unit, 2}, {2, 16}}
 	}
 	for i := range rows * 16 {
-		image[permute(start+mn.at(i/16)+k.at(i%16), span)/2] = uint16(brain.encode(float64(elem(i/16, i%16)), nearestEven))
+		image[swizzled(start+mn.at(i/16)+k.at(i%16), span)/2] = uint16(brain.encode(float64(elem(i/16, i%16)), nearestEven))
 	}
 	mode := map[int]uint64{128: 1, 64: 2, 32: 3}[span]
 	return uint64(sharedStart+start)>>4 | uint64(lbo)>>4<<16 | uint64(sbo)>>4<<32 | mode<<62
