@@ -1,0 +1,133 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+)
+
+// A console is the command's three streams. Results go to out; notices and
+// progress go to err. It is safe for concurrent use.
+type console struct {
+	in       io.Reader
+	out, err io.Writer
+	json     bool
+	// interactive says that a person types what in holds.
+	interactive bool
+	// columns gives the width of the terminal that err is, or 0 if it is none.
+	columns func() int
+	now     func() time.Time
+
+	mu      sync.Mutex
+	drawn   int       // the width of the status line that is on the terminal
+	shown   time.Time // when a status was last shown
+	failure error     // the first failure to write a result
+}
+
+func newConsole(in io.Reader, out, err io.Writer) *console {
+	return &console{
+		in: in, out: out, err: err,
+		interactive: isTerminal(in), columns: func() int { return columns(err) }, now: time.Now,
+	}
+}
+
+func isTerminal(stream any) bool {
+	f, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+func columns(stream any) int {
+	if !isTerminal(stream) || os.Getenv("TERM") == "dumb" {
+		return 0
+	}
+	if width, _, err := term.GetSize(int(stream.(*os.File).Fd())); err == nil && width > 0 {
+		return width
+	}
+	return 80
+}
+
+// fields are those of a JSON line, of which there must be one.
+type fields map[string]any
+
+// event writes a result as a JSON line that starts with its kind, with --json.
+func (c *console) event(kind string, f fields) {
+	rest, err := json.Marshal(f)
+	if err != nil {
+		c.write("", err)
+		return
+	}
+	c.emit(json.RawMessage(fmt.Appendf(nil, `{"event":%q,%s`, kind, rest[1:])))
+}
+
+// emit writes a result as a JSON line, with --json.
+func (c *console) emit(line any) {
+	if !c.json {
+		return
+	}
+	text, err := json.Marshal(line)
+	if err == nil {
+		text = append(printableJSON(text), '\n')
+	}
+	c.write(string(text), err)
+}
+
+// printf writes a result as text, without --json.
+func (c *console) printf(format string, args ...any) {
+	if !c.json {
+		c.write(printable(fmt.Sprintf(format, args...)), nil)
+	}
+}
+
+// write writes text as it is, unless making it has failed.
+func (c *console) write(text string, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.erase()
+	if err == nil && text != "" {
+		_, err = io.WriteString(c.out, text)
+	}
+	if c.failure == nil && err != nil {
+		c.failure = fmt.Errorf("writing the results: %w", err)
+	}
+}
+
+// notice writes a line for the user that is no result.
+func (c *console) notice(message string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.erase()
+	c.tell(printable(message) + "\n")
+}
+
+func (c *console) noticef(format string, args ...any) { c.notice(fmt.Sprintf(format, args...)) }
+
+// failed returns the first failure to write a result.
+func (c *console) failed() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.failure
+}
+
+// finish leaves the terminal clean, and returns what failed does.
+func (c *console) finish() error {
+	c.write("", nil)
+	return c.failed()
+}
+
+// tell ignores errors: there is nowhere left to report them.
+func (c *console) tell(text string) { _, _ = io.WriteString(c.err, text) }
+
+// erase takes the status line off the terminal. It uses no escape sequence, which
+// older Windows consoles would print.
+func (c *console) erase() {
+	if c.drawn > 0 {
+		c.tell("\r" + strings.Repeat(" ", c.drawn) + "\r")
+		c.drawn, c.shown = 0, time.Time{}
+	}
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"net/url"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/finetune"
+	"github.com/heddle-ml/heddle/models/tokenizer"
+)
+
+const sampleName = "the built-in sample"
+
+// dataFlags say which rows a command takes.
+type dataFlags struct {
+	source, trainOn string
+	options         dataset.Options
+}
+
+func (f *dataFlags) add(set *pflag.FlagSet) {
+	f.options = dataset.DefaultOptions()
+	o := &f.options
+	set.StringVar(&f.source, "data", "", "a file, a folder, a URL, - for standard input, a Hub data set, or random:N (default "+sampleName+")")
+	set.StringVar(&o.Subset, "subset", o.Subset, "the subset of a Hub data set")
+	set.StringVar(&o.Split, "split", o.Split, "the split of a Hub data set")
+	set.IntVar(&o.MaxLength, "max-length", o.MaxLength, "keep the first `N` tokens of a row")
+	choiceVar(set, &f.trainOn, "train-on", "which tokens are targets", "responses", "all")
+	set.StringVar(&o.TextField, "text-field", "", "the `column` with plain text")
+	set.StringVar(&o.PromptField, "prompt-field", "", "the `column` with prompts")
+	set.StringVar(&o.CompletionField, "completion-field", "", "the `column` with completions")
+	set.StringVar(&o.MessagesField, "messages-field", "", "the `column` with chats")
+}
+
+func (f *dataFlags) check() error { return mustBe(f.options.MaxLength >= 2, "max-length", "2 or more") }
+
+func (f *dataFlags) open(ctx context.Context, c *console, tok *tokenizer.Tokenizer, seed uint64) (*dataset.Dataset, error) {
+	o := f.options
+	o.TrainOnAll, o.Seed, o.Notice, o.Progress = f.trainOn == "all", seed, c.notice, c.transfers()
+	if f.source == "" {
+		return finetune.Sample(ctx, tok, o)
+	}
+	return dataset.Open(ctx, f.source, tok, o)
+}
+
+// name is what a model card may call the data: it leaves out the parts of a URL
+// that can hold a secret.
+func (f *dataFlags) name() string {
+	if f.source == "" {
+		return sampleName
+	}
+	if u, err := url.Parse(f.source); err == nil && u.Host != "" {
+		return u.Scheme + "://" + u.Host + u.Path
+	}
+	return f.source
+}
+
+func dataCommand(c *console) *cobra.Command {
+	var model modelFlags
+	var data dataFlags
+	cmd := &cobra.Command{
+		Use:   "data",
+		Short: "Show the rows as the model will see them",
+		Long: `Data prints each row as the model will see it, with the tokens that it learns
+to predict between ⟦ and ⟧, and ends with the counts. It reads no weights.`,
+		Example: "  heddle data --model Qwen/Qwen3-0.6B --data chats.jsonl | less",
+		Args:    cobra.NoArgs,
+		PreRunE: func(*cobra.Command, []string) error { return data.check() },
+		RunE:    c.action(func(ctx context.Context) error { return showData(ctx, c, &model, &data) }),
+	}
+	model.addNames(cmd.Flags())
+	data.add(cmd.Flags())
+	return cmd
+}
+
+func showData(ctx context.Context, c *console, model *modelFlags, data *dataFlags) error {
+	name, o, err := model.resolve(ctx, c)
+	if err != nil {
+		return err
+	}
+	tok, err := models.LoadTokenizer(ctx, name, o)
+	if err != nil {
+		return err
+	}
+	rows, err := data.open(ctx, c, tok, model.seed)
+	if err != nil {
+		return err
+	}
+	defer rows.Close() //nolint:errcheck // it was only read
+	for i := 0; i < rows.Len() && ctx.Err() == nil && c.failed() == nil; i++ {
+		row, err := rows.Row(i)
+		if err != nil {
+			return err
+		}
+		showRow(c, tok, i, row)
+	}
+	s := rows.Stats()
+	c.printf("%d rows of %d to %d tokens; %d tokens in all, %d of them targets; %d rows cut, %d dropped\n",
+		s.Rows, s.Shortest, s.Longest, s.Tokens, s.Targets, s.Cut, s.Dropped)
+	return ctx.Err()
+}
+
+func showRow(c *console, tok *tokenizer.Tokenizer, i int, row dataset.Row) {
+	mask, targets := make([]int, len(row.Targets)), 0
+	for i, target := range row.Targets {
+		if target {
+			mask[i], targets = 1, targets+1
+		}
+	}
+	if c.json {
+		c.event("row", fields{"ids": row.IDs, "mask": mask})
+		return
+	}
+	c.printf("row %d: %d tokens, %d targets\n%s\n\n", i+1, len(row.IDs), targets, marked(tok, row))
+}
+
+// marked returns a row's text with its runs of targets in brackets.
+func marked(tok *tokenizer.Tokenizer, row dataset.Row) string {
+	var text strings.Builder
+	stream, inside := tok.NewStream(nil), false
+	for i, id := range row.IDs {
+		if row.Targets[i] && !inside {
+			text.WriteString("⟦")
+		} else if !row.Targets[i] && inside {
+			text.WriteString("⟧")
+		}
+		inside = row.Targets[i]
+		text.WriteString(stream.Next(id))
+	}
+	if text.WriteString(stream.Flush()); inside {
+		text.WriteString("⟧")
+	}
+	return text.String()
+}

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/heddle-ml/heddle/models/tokenizer"
+)
+
+// The defaults that the built-in sample brings. The steps and the rate suit the
+// built-in model only.
+const (
+	sampleEvalShare = 0.125
+	demoSteps       = 100
+	demoLR          = 5e-3
+)
+
+// demoPrompt is in no row of the sample.
+const demoPrompt = "func ReadConfig(path string) (*Config, error)"
+
+func (f *jobFlags) isDemo() bool {
+	return f.data.source == "" && f.model.model == builtinModel && f.model.adapter == ""
+}
+
+func (f *jobFlags) takeSampleDefaults() {
+	given := f.model.set.Changed
+	if f.data.source == "" && f.evalData == "" && !given("eval-split") {
+		f.evalShare = sampleEvalShare
+	}
+	if f.isDemo() && !given("steps") && !given("epochs") {
+		f.options.Steps = demoSteps
+	}
+	if f.isDemo() && !given("lr") {
+		f.options.LR = demoLR
+	}
+}
+
+// holdsDemo reports whether the run in a folder was the demo, which is the one
+// result that may be replaced without asking.
+func holdsDemo(dir string) bool {
+	var run struct {
+		Data     string
+		Settings map[string]string
+	}
+	text, err := os.ReadFile(filepath.Join(dir, "run.json"))
+	return err == nil && json.Unmarshal(text, &run) == nil && run.Data == sampleName && run.Settings["--model"] == builtinModel
+}
+
+// demonstrate shows how the model answers a prompt like the sample's, if that is
+// what it trains on.
+func (f *jobFlags) demonstrate(ctx context.Context, c *console, t *training, when string) error {
+	if f.data.source != "" {
+		return nil
+	}
+	o := t.model.DefaultGenerateOptions()
+	o.Adapter, o.MaxTokens, o.Temperature = t.adapter, 32, 0
+	var answer strings.Builder
+	for token, err := range t.model.Chat(ctx, t.dev, []tokenizer.Message{{Role: "user", Content: demoPrompt}}, o) {
+		if err != nil {
+			return err
+		}
+		answer.WriteString(token.Text)
+	}
+	c.event("sample", fields{"when": when, "prompt": demoPrompt, "text": answer.String()})
+	c.printf("\n%s training:\n  > %s\n  %s\n\n", when, demoPrompt, strings.Join(strings.Fields(answer.String()), " "))
+	return nil
+}

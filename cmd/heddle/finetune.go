@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/heddle-ml/heddle/internal/bytesize"
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/models/finetune"
+)
+
+type finetuneFlags struct {
+	jobFlags
+	dryRun bool
+}
+
+func finetuneCommand(c *console) *cobra.Command {
+	var f finetuneFlags
+	cmd := &cobra.Command{
+		Use:   "finetune",
+		Short: "Train a LoRA adapter",
+		Long: `Finetune trains a LoRA adapter, and writes it to --out in PEFT's format, with its
+metrics, a plot and a model card. Ctrl-C saves a checkpoint, and the same command
+with --resume goes on from it.
+
+With no flags it teaches the built-in model to document Go as a pirate would.`,
+		Example: `  heddle finetune
+  heddle finetune --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --eval-split 0.05
+  heddle finetune --model random:llama3-8b --data random:2048 --dry-run --target sm_86 --max-memory 23GiB`,
+		Args:    cobra.NoArgs,
+		PreRunE: func(*cobra.Command, []string) error { return f.check() },
+		RunE:    c.action(func(ctx context.Context) error { return f.run(ctx, c) }),
+	}
+	set, o := cmd.Flags(), &f.options
+	f.add(set)
+	set.StringVar(&o.Out, "out", "out", "the `folder` for the adapter, the metrics and the checkpoints")
+	set.IntVar(&o.SaveEvery, "save-every", 0, "save a checkpoint every `N` steps (default every ten minutes)")
+	set.BoolVar(&o.Resume, "resume", false, "continue from the newest whole checkpoint in --out")
+	set.BoolVar(&o.Overwrite, "overwrite", false, "replace the result that is in --out")
+	set.BoolVar(&f.dryRun, "dry-run", false, "print the steps, the tokens and the memory plan, and stop; with --target it needs no card")
+	set.BoolVar(&f.model.jit.Profile, "profile", false, "end with a list of a step's kernels by time")
+	return cmd
+}
+
+func (f *finetuneFlags) check() error {
+	if err := mustBe(f.options.Out != "", "out", "a folder"); err != nil {
+		return err
+	}
+	return f.jobFlags.check()
+}
+
+func (f *finetuneFlags) run(ctx context.Context, c *console) (err error) {
+	o := &f.options
+	if f.dryRun {
+		o.Out, o.Resume = "", false
+		if f.model.jit.Target != "" && f.model.device == "auto" {
+			f.model.device = noDevice
+		}
+	} else {
+		o.Overwrite = o.Overwrite || !o.Resume && f.isDemo() && holdsDemo(o.Out)
+		if err := o.CheckOut(); err != nil {
+			return err
+		}
+	}
+
+	var progress func(finetune.Step)
+	o.OnStep = func(s finetune.Step) {
+		c.emit(s)
+		progress(s)
+	}
+	o.OnEval = func(e finetune.Evaluation) {
+		c.emit(e)
+		c.printf("held-out loss after %d steps: %.4f\n", e.Step, e.Loss)
+	}
+	t, err := f.plan(ctx, c)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, t.close()) }()
+	progress = c.training(t.dev, t.job.Plan())
+	if f.announce(c, t); f.dryRun {
+		return nil
+	}
+	return f.train(ctx, c, t)
+}
+
+// announce prints the plan, which is the result of a dry run.
+func (f *finetuneFlags) announce(c *console, t *training) {
+	p, config := t.job.Plan(), t.model.Config()
+	c.event("plan", fields{
+		"device": t.dev.Info().ID, "target": t.dev.Info().Target, "dtype": t.dtype,
+		"trainable": p.Trainable, "parameters": config.Parameters,
+		"rows": t.rows.Len(), "steps": p.Steps, "resumed_steps": p.Done, "tokens": p.Tokens,
+		"pass_tokens": p.PassTokens, "recomputed_blocks": p.Recomputed, "bytes": p.Bytes, "budget_bytes": p.Budget,
+	})
+	say := c.noticef
+	if f.dryRun && !c.json {
+		say = func(format string, args ...any) { c.printf(format+"\n", args...) }
+	}
+	say("training %s parameters on a base of %s", grouped(int64(p.Trainable)), grouped(config.Parameters))
+	say("%d steps of %d rows, out of %s; %s tokens in all", p.Steps, min(f.options.Batch, t.rows.Len()), grouped(int64(t.rows.Len())), grouped(p.Tokens))
+	memory := bytesize.Format(p.Bytes)
+	if p.Budget > 0 {
+		memory += " of " + bytesize.Format(p.Budget)
+	}
+	say("memory: at most %s, with passes of up to %d tokens and %d of %d blocks recomputed", memory, p.PassTokens, p.Recomputed, config.Layers)
+	if p.Done > 0 {
+		say("resuming after step %d", p.Done)
+	}
+}
+
+func (f *finetuneFlags) train(ctx context.Context, c *console, t *training) error {
+	if err := f.demonstrate(ctx, c, t, "before"); err != nil {
+		return err
+	}
+	if err := t.job.Run(ctx); errors.Is(err, jit.ErrOutOfMemory) {
+		return fmt.Errorf("%w; if another program shares the device, leave it room with --max-memory", err)
+	} else if err != nil {
+		return err
+	}
+	if err := f.demonstrate(ctx, c, t, "after"); err != nil {
+		return err
+	}
+	if p := t.job.Plan(); f.model.jit.Profile {
+		printProfile(c, t.job.Kernels(), p.Steps-p.Done)
+	}
+	stats := t.dev.Stats()
+	c.event("done", fields{"out": f.options.Out, "peak_bytes": stats.PeakBytes, "compiled": stats.Compiled})
+	c.printf("saved the adapter; try it with: heddle generate --adapter %s\n", shellWord(f.options.Out))
+	return nil
+}

@@ -1,0 +1,178 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"math"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/tokenizer"
+)
+
+type generateFlags struct {
+	model  modelFlags
+	prompt string
+	raw    bool
+
+	maxTokens, topK            int
+	temperature, topP, penalty float64
+}
+
+func generateCommand(c *console) *cobra.Command {
+	var f generateFlags
+	cmd := &cobra.Command{
+		Use:   "generate",
+		Short: "Answer a prompt, or chat",
+		Long: `Generate answers --prompt. Without one it chats on a terminal, until Ctrl-D, and
+elsewhere takes standard input as the prompt. The sampling flags default to the
+model's generation_config.json.`,
+		Example: `  heddle generate --adapter out
+  heddle generate --raw --prompt 'func main() {' --temperature 0`,
+		Args:    cobra.NoArgs,
+		PreRunE: func(*cobra.Command, []string) error { return f.check() },
+		RunE:    c.action(func(ctx context.Context) error { return f.run(ctx, c) }),
+	}
+	set := cmd.Flags()
+	f.model.add(set)
+	set.StringVar(&f.prompt, "prompt", "", "the user's message")
+	set.BoolVar(&f.raw, "raw", false, "continue the prompt as plain text, as a model without a chat template does")
+	set.IntVar(&f.maxTokens, "max-tokens", 0, "the most tokens in an answer (default the model's, or 256)")
+	set.Float64Var(&f.temperature, "temperature", 0, "divides the logits; 0 is greedy")
+	set.IntVar(&f.topK, "top-k", 0, "sample from the likeliest `N` tokens; 0 is all")
+	set.Float64Var(&f.topP, "top-p", 0, "sample from the likeliest tokens that make up this `share`")
+	set.Float64Var(&f.penalty, "repetition-penalty", 0, "above 1 makes tokens that have appeared less likely")
+	return cmd
+}
+
+func (f *generateFlags) check() error {
+	given := f.model.set.Changed
+	return cmp.Or(
+		mustBe(f.maxTokens >= 1 || !given("max-tokens"), "max-tokens", "1 or more"),
+		mustBe(f.temperature >= 0 && f.temperature <= math.MaxFloat32, "temperature", "0 or more"),
+		mustBe(f.topK >= 0, "top-k", "0 or more"),
+		mustBe(f.topP > 0 && f.topP <= 1 || !given("top-p"), "top-p", "above 0 and at most 1"),
+		mustBe(f.penalty > 0 && f.penalty <= math.MaxFloat32 || !given("repetition-penalty"), "repetition-penalty", "above 0"),
+	)
+}
+
+// options returns the model's defaults, changed by the flags that were given.
+func (f *generateFlags) options(s *session) models.GenerateOptions {
+	o, given := s.model.DefaultGenerateOptions(), f.model.set.Changed
+	o.Adapter, o.MaxTokens, o.Seed = s.adapter, cmp.Or(f.maxTokens, o.MaxTokens), f.model.seed
+	if given("temperature") {
+		o.Temperature = f.temperature
+	}
+	if given("top-k") {
+		o.TopK = f.topK
+	}
+	o.TopP, o.RepetitionPenalty = cmp.Or(f.topP, o.TopP), cmp.Or(f.penalty, o.RepetitionPenalty)
+	return o
+}
+
+func (f *generateFlags) run(ctx context.Context, c *console) error {
+	s, err := f.model.open(ctx, c)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	talk := conversation{session: s, options: f.options(s), raw: f.raw || s.model.Tokenizer().Template() == ""}
+	switch {
+	case f.model.set.Changed("prompt"):
+		return talk.answer(ctx, c, f.prompt)
+	case c.interactive:
+		return talk.chat(ctx, c)
+	}
+	prompt, err := await(ctx, func() ([]byte, error) { return io.ReadAll(c.in) })
+	if err != nil {
+		return err
+	}
+	if len(prompt) == 0 {
+		return errors.New("there is no prompt; give one with --prompt or on standard input")
+	}
+	return talk.answer(ctx, c, strings.TrimRight(string(prompt), "\r\n"))
+}
+
+// A conversation remembers its turns, unless it is raw.
+type conversation struct {
+	*session
+	options  models.GenerateOptions
+	raw      bool
+	messages []tokenizer.Message
+}
+
+// chat answers each line of the input.
+func (v *conversation) chat(ctx context.Context, c *console) error {
+	c.notice("type a message, or Ctrl-D to end")
+	in := bufio.NewReader(c.in)
+	for {
+		c.tell("> ")
+		line, err := await(ctx, func() (string, error) { return in.ReadString('\n') })
+		if err != nil {
+			if c.tell("\n"); errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
+		}
+		if line = strings.TrimRight(line, "\r\n"); line == "" {
+			continue
+		}
+		if err := v.answer(ctx, c, line); err != nil {
+			return err
+		}
+		v.options.Seed++ // or asking again would draw the same numbers
+	}
+}
+
+// answer prints the answer to prompt as it is made.
+func (v *conversation) answer(ctx context.Context, c *console, prompt string) error {
+	var tokens iter.Seq2[models.Token, error]
+	if v.raw {
+		ids, err := v.model.Tokenizer().Encode(prompt)
+		if err != nil {
+			return err
+		}
+		tokens = v.model.Generate(ctx, v.dev, ids, v.options)
+	} else {
+		v.messages = append(v.messages, tokenizer.Message{Role: "user", Content: prompt})
+		tokens = v.model.Chat(ctx, v.dev, v.messages, v.options)
+	}
+	var text strings.Builder
+	var ids []int32
+	defer c.printf("\n")
+	for token, err := range tokens {
+		if err = cmp.Or(err, c.failed()); err != nil {
+			return err
+		}
+		c.printf("%s", token.Text)
+		text.WriteString(token.Text)
+		ids = append(ids, token.ID)
+	}
+	c.event("text", fields{"text": text.String(), "ids": ids})
+	v.messages = append(v.messages, tokenizer.Message{Role: "assistant", Content: text.String()})
+	return nil
+}
+
+// await returns what read does, unless ctx ends first. A read from standard
+// input cannot be cancelled, so it is then left behind.
+func await[T any](ctx context.Context, read func() (T, error)) (T, error) {
+	var value, none T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/spf13/pflag"
+
+	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/finetune"
+)
+
+// jobFlags describe a training job.
+type jobFlags struct {
+	model   modelFlags
+	data    dataFlags
+	lora    models.AdapterOptions
+	options finetune.Options
+
+	batch, accum    int
+	init, optimizer string
+
+	evalData, evalDataSplit string
+	evalShare               float64
+}
+
+// loraFlags are those that an existing adapter has decided.
+var loraFlags = []string{"rank", "alpha", "dropout", "rslora", "modules", "modules-to-save"}
+
+func (f *jobFlags) add(set *pflag.FlagSet) {
+	f.model.add(set)
+	f.data.add(set)
+	f.lora, f.options = models.DefaultAdapterOptions(), finetune.DefaultOptions()
+
+	l := &f.lora
+	set.IntVar(&l.Rank, "rank", l.Rank, "the rank of each update")
+	set.Float64Var(&l.Alpha, "alpha", l.Alpha, "scales each update by alpha/rank")
+	set.Float64Var(&l.Dropout, "dropout", l.Dropout, "the share of the adapter's inputs to drop")
+	set.BoolVar(&l.RSLoRA, "rslora", l.RSLoRA, "scale by alpha/√rank instead")
+	set.StringSliceVar(&l.Modules, "modules", l.Modules, "the layers to adapt, such as q_proj,v_proj or all-linear,lm_head")
+	set.StringSliceVar(&l.ModulesToSave, "modules-to-save", l.ModulesToSave, "the layers to train whole, such as embed_tokens,lm_head")
+	choiceVar(set, &f.init, "init", "how a new adapter starts", "default")
+
+	o := &f.options
+	set.IntVar(&f.batch, "batch", 2, "a step takes batch × accum rows, in as few passes as fit")
+	set.IntVar(&f.accum, "accum", o.Batch/f.batch, "see --batch")
+	set.Float64Var(&o.Epochs, "epochs", o.Epochs, "how often to go through the data")
+	set.IntVar(&o.Steps, "steps", o.Steps, "the number of steps, instead of --epochs")
+	set.BoolVar(&o.Shuffle, "shuffle", o.Shuffle, "give each epoch its own order; --shuffle=false keeps the file's")
+	set.Float64Var(&o.LR, "lr", o.LR, "the peak learning rate")
+	choiceVar(set, &o.Schedule, "schedule", "how the rate falls", "linear", "cosine", "constant")
+	set.IntVar(&o.Warmup, "warmup", o.Warmup, "the `steps` over which the rate rises from 0")
+	set.Float64Var(&o.WeightDecay, "weight-decay", o.WeightDecay, "AdamW's weight decay")
+	set.Float64Var(&o.Clip, "clip", o.Clip, "the limit on the gradient's norm; 0 is none")
+	choiceVar(set, &f.optimizer, "optimizer", "the optimiser", "adamw")
+	choiceVar(set, &o.Recompute, "recompute", "compute blocks again to save memory; auto does as few as it must", "auto", "on", "off")
+
+	set.StringVar(&f.evalData, "eval-data", "", "held-out data, named as for --data")
+	set.StringVar(&f.evalDataSplit, "eval-data-split", "", "the `split` of --eval-data (default test if that is --data, else train)")
+	set.Float64Var(&f.evalShare, "eval-split", 0, "hold out this `share` of --data, such as 0.05")
+	set.IntVar(&o.EvalEvery, "eval-every", o.EvalEvery, "evaluate every `N` steps, besides before the first and after the last")
+}
+
+// check completes f.options, and finds flags that are out of range.
+func (f *jobFlags) check() error {
+	f.takeSampleDefaults()
+	o, l := &f.options, f.lora
+	o.Batch, o.Seed, o.DataName, o.AdapterName = f.batch*f.accum, f.model.seed, f.data.name(), f.model.adapter
+	return cmp.Or(
+		f.data.check(),
+		mustBe(f.batch >= 1 && f.batch <= math.MaxInt32, "batch", "from 1 to 2^31-1"),
+		mustBe(f.accum >= 1 && f.accum <= math.MaxInt32, "accum", "from 1 to 2^31-1"),
+		mustBe(o.Steps >= 1 || !f.model.set.Changed("steps"), "steps", "1 or more"),
+		mustBe(l.Rank >= 1, "rank", "1 or more"),
+		mustBe(l.Alpha > 0 && l.Alpha <= math.MaxFloat32, "alpha", "above 0"),
+		mustBe(l.Dropout >= 0 && l.Dropout < 1, "dropout", "at least 0 and below 1"),
+		mustBe(f.evalShare >= 0 && f.evalShare < 1, "eval-split", "a share below 1, such as 0.05"),
+		mustBe(f.evalShare == 0 || f.evalData == "", "eval-split", "left out with --eval-data"),
+		mustBe(f.evalData != "-" || f.data.source != "-", "eval-data", "other than standard input, which --data reads"),
+		mustBe(o.EvalEvery == 0 || f.evalShare > 0 || f.evalData != "", "eval-every", "given with --eval-data or --eval-split"),
+		o.Validate(),
+	)
+}
+
+// A training is a planned job, and all that it uses.
+type training struct {
+	*session
+	job        *finetune.Job
+	rows, held *dataset.Dataset // held may be nil
+	opened     []*dataset.Dataset
+}
+
+// plan reads the data and plans the job. It reads no weight.
+func (f *jobFlags) plan(ctx context.Context, c *console) (*training, error) {
+	s, err := f.model.open(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	t := &training{session: s}
+	if err = f.makeAdapter(c, s); err == nil {
+		err = f.readData(ctx, c, t)
+	}
+	if err == nil {
+		o := f.options
+		o.Eval, o.Notice = t.held, c.notice
+		t.job, err = finetune.New(s.dev, s.model, s.adapter, t.rows, o)
+	}
+	if err != nil {
+		return nil, errors.Join(err, t.close())
+	}
+	return t, nil
+}
+
+func (f *jobFlags) makeAdapter(c *console, s *session) (err error) {
+	if s.adapter == nil {
+		f.lora.Seed = f.model.seed
+		s.adapter, err = s.model.NewAdapter(f.lora)
+		return err
+	}
+	for _, name := range loraFlags {
+		if f.model.set.Changed(name) {
+			c.noticef("--%s has no effect: every LoRA setting comes from --adapter", name)
+		}
+	}
+	return nil
+}
+
+func (f *jobFlags) readData(ctx context.Context, c *console, t *training) (err error) {
+	read := func(data dataFlags, seed uint64) (*dataset.Dataset, error) {
+		rows, err := data.open(ctx, c, t.model.Tokenizer(), seed)
+		if err == nil {
+			t.opened = append(t.opened, rows)
+		}
+		return rows, err
+	}
+	train, held := f.data, f.data
+	if o := f.options; o.Steps > 0 {
+		train.options.RandomRows = min(o.Steps*o.Batch, math.MaxInt32)
+	}
+	if t.rows, err = read(train, f.model.seed); err != nil {
+		return err
+	}
+	if f.evalShare > 0 {
+		if t.rows, t.held, err = t.rows.Split(f.evalShare, f.model.seed); err != nil {
+			return fmt.Errorf("--eval-split: %w", err)
+		}
+	} else if f.evalData != "" {
+		held.source, held.options.Split = f.evalData, f.evalDataSplit
+		if f.evalDataSplit == "" && f.evalData == f.data.source {
+			held.options.Split = "test"
+		}
+		t.held, err = read(held, f.model.seed+1) // other rows, if both are random
+	}
+	return err
+}
+
+func (t *training) close() (err error) {
+	if t.job != nil {
+		err = t.job.Close()
+	}
+	for _, rows := range t.opened {
+		err = errors.Join(err, rows.Close())
+	}
+	t.session.close()
+	return err
+}

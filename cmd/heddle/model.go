@@ -1,0 +1,155 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/finetune"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+const builtinModel = "tiny"
+
+var dtypes = map[string]tensor.DType{"fp32": tensor.F32, "bf16": tensor.BF16, "fp16": tensor.F16}
+
+// modelFlags say which model a command takes, and where it runs.
+type modelFlags struct {
+	set *pflag.FlagSet
+
+	model, adapter, tokenizer, template string
+	seed                                uint64
+
+	device, dtype, quant string
+	jit                  jit.Options
+	maxMemory            size
+}
+
+// addNames adds the flags that choose a model and its tokenizer.
+func (f *modelFlags) addNames(set *pflag.FlagSet) {
+	f.set, set.SortFlags = set, false
+	set.StringVar(&f.model, "model", builtinModel, "a folder, a Hub name (ORG/NAME[@REV]), tiny, or random:X for seeded random weights")
+	set.StringVar(&f.adapter, "adapter", "", "a PEFT folder or Hub name; one that heddle trained also names the model")
+	set.StringVar(&f.tokenizer, "tokenizer", "", "a folder or Hub name (default the model's)")
+	set.StringVar(&f.template, "chat-template", "", "a Jinja file, or chatml, llama3, mistral, gemma or phi3 (default the model's)")
+	set.Uint64Var(&f.seed, "seed", models.DefaultOptions().Seed, "the seed of all that is random")
+}
+
+// add adds the flags of a command that runs a model.
+func (f *modelFlags) add(set *pflag.FlagSet) {
+	f.addNames(set)
+	set.StringVar(&f.device, "device", "auto", "auto, cpu, cuda, cuda:N, or sim for the PTX simulator")
+	set.StringVar(&f.jit.Target, "target", "", "the architecture to generate code for, sm_50 to sm_121 (default the card's)")
+	choiceVar(set, &f.dtype, "dtype", "the type of the model's weights and activations", "auto", "fp32", "bf16", "fp16")
+	set.StringVar(&f.quant, "quant", "none", "how to quantise the base model; only none is supported")
+	set.Var(&f.maxMemory, "max-memory", "a budget such as 8GiB for all memory on the device (default what is free)")
+}
+
+// resolve returns the arguments of [models.Load], but for the dtype. What the
+// flags leave open comes from the adapter, if it records its base.
+func (f *modelFlags) resolve(ctx context.Context, c *console) (name string, o models.Options, err error) {
+	var base models.Origin
+	if f.adapter != "" {
+		if base, err = models.AdapterOrigin(ctx, f.adapter); err != nil {
+			return "", o, err
+		}
+	}
+	name, o = f.model, models.DefaultOptions()
+	if !f.set.Changed("model") && base.Model != "" {
+		name, o.Tokenizer = strings.TrimSuffix(base.Model+"@"+base.Revision, "@"), base.Tokenizer
+	}
+	if o.Quant = cmp.Or(f.quant, o.Quant); !f.set.Changed("quant") {
+		o.Quant = cmp.Or(base.Quant, o.Quant)
+	}
+	o.Tokenizer, o.Seed, o.Progress = cmp.Or(f.tokenizer, o.Tokenizer), f.seed, c.transfers()
+	template, err := readTemplate(f.template)
+	o.ChatTemplate = cmp.Or(template, base.ChatTemplate)
+	return name, o, err
+}
+
+// readTemplate returns a file's contents, or the name of a built-in template.
+func readTemplate(flag string) (string, error) {
+	source, err := os.ReadFile(flag)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && !strings.ContainsAny(flag, `./\`), flag == "":
+		return flag, nil
+	case err != nil:
+		return "", fmt.Errorf("--chat-template: %w", err)
+	case len(source) == 0:
+		return "", fmt.Errorf("--chat-template: %s is empty", flag)
+	}
+	return string(source), nil
+}
+
+// A session is a device with a model, and its adapter if there is one.
+type session struct {
+	dev     *jit.Device
+	model   *models.Model
+	adapter *models.Adapter
+	dtype   string
+}
+
+// open reads no weight, and says which device and dtype it has chosen.
+func (f *modelFlags) open(ctx context.Context, c *console) (s *session, err error) {
+	name, o, err := f.resolve(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	s = &session{dtype: f.dtype}
+	f.jit.MaxMemory = int(f.maxMemory)
+	if s.dev, err = jit.Open(f.device, f.jit); err != nil {
+		return nil, err
+	}
+	if err := s.load(ctx, c, name, f.adapter, o); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *session) load(ctx context.Context, c *console, model, adapter string, o models.Options) (err error) {
+	info, why := s.dev.Info(), ""
+	if o.DType = dtypes[s.dtype]; s.dtype == "auto" {
+		config, err := models.Inspect(ctx, model, o)
+		if err != nil {
+			return err
+		}
+		o.DType, why = finetune.AutoDType(info, config)
+		s.dtype, why = dtypeName(o.DType), ", since "+why
+	}
+	if info.Note != "" {
+		c.noticef("no GPU: %s", info.Note)
+	}
+	c.noticef("device: %s, %s (%s, %s); dtype: %s%s", info.ID, info.Name, info.Target, info.MMA, s.dtype, why)
+	if s.model, err = models.Load(ctx, model, o); err != nil || adapter == "" {
+		return err
+	}
+	s.adapter, err = s.model.LoadAdapter(ctx, adapter)
+	return err
+}
+
+func dtypeName(d tensor.DType) string {
+	for name, dtype := range dtypes {
+		if dtype == d {
+			return name
+		}
+	}
+	return d.String()
+}
+
+// close reports nothing: by now the results have been read, or an error is on
+// its way that says more.
+func (s *session) close() {
+	_ = s.dev.Close()
+	if s.model != nil {
+		_ = s.model.Close()
+	}
+}

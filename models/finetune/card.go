@@ -1,0 +1,68 @@
+package finetune
+
+import (
+	"bytes"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/internal/checkpoint"
+)
+
+// cardMark tells a card of ours, which may be replaced, from a user's README.
+const cardMark = "<!-- Written by heddle finetune. Remove this line to keep your edits. -->"
+
+// card returns a model card for the Hub.
+func card(base models.Origin, data string, history *checkpoint.State) []byte {
+	var page bytes.Buffer
+	line := func(format string, args ...any) { fmt.Fprintf(&page, format+"\n", args...) }
+	line("---")
+	if base.Revision != "" { // the Hub takes no base but one of its own
+		line("base_model: %+q", base.Model)
+	}
+	line("library_name: peft\npipeline_tag: text-generation\ntags: [lora, heddle]\n---\n\n%s\n", cardMark)
+	line("# LoRA adapter\n")
+
+	tokens := 0
+	for _, s := range history.Steps {
+		tokens += s.Tokens
+	}
+	if data != "" {
+		data = " of " + codeSpan(data)
+	}
+	line("Trained with heddle for %d steps, on %d tokens%s.\n", len(history.Steps), tokens, data)
+	line("| Loss | At the start | At the end |\n|---|---|---|")
+	if s := history.Steps; len(s) > 0 {
+		line("| One training step | %.4f | %.4f |", s[0].Loss, s[len(s)-1].Loss)
+	}
+	if e := history.Evaluations; len(e) > 0 {
+		line("| Held out | %.4f | %.4f |", e[0].Loss, e[len(e)-1].Loss)
+	}
+	line("\n![The loss at each step](%s)\n", plotFile)
+	line("## Use\n\nIn this folder:\n\n```sh\nheddle generate --adapter .\n```\n")
+	line("The files are in PEFT's format, so `PeftModel.from_pretrained` loads them too.\n")
+	line("## Settings\n")
+	for _, s := range history.Settings {
+		line("- %s: %s", s.Name, codeSpan(s.Value))
+	}
+	return page.Bytes()
+}
+
+var backticks = regexp.MustCompile("`+")
+
+// codeSpan returns Markdown that shows text as it is, on one line.
+func codeSpan(text string) string {
+	if quoted := strconv.Quote(text); text == "" || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		text = quoted
+	}
+	fence := "`"
+	for _, run := range backticks.FindAllString(text, -1) {
+		fence = max(fence, run+"`")
+	}
+	if len(fence) > 1 {
+		text = " " + text + " "
+	}
+	return fence + text + fence
+}

@@ -1,0 +1,101 @@
+package finetune
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/dataset"
+)
+
+// evalTokens is enough for a pass without gradients to keep a device busy.
+const evalTokens = 2048
+
+// Evaluate returns the loss on data of model with adapter, which may be nil.
+// Unless onRow is nil, it gets the loss of each row, in order.
+func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter *models.Adapter,
+	data *dataset.Dataset, onRow func(Evaluation),
+) (Evaluation, error) {
+	e := newEvaluator(dev, model, adapter)
+	result, err := e.run(ctx, data, evalTokens, onRow)
+	if err == nil && !finite(result.Loss) {
+		err = fmt.Errorf("the loss is %v; check the weights, or if the model overflows fp16, try --dtype bf16 or fp32", result.Loss)
+	}
+	return result, errors.Join(err, e.passes.close())
+}
+
+type evaluator struct{ passes programs }
+
+func newEvaluator(dev *jit.Device, model *models.Model, adapter *models.Adapter) *evaluator {
+	return &evaluator{programs{compile: func(b models.Bucket) (*jit.Program, error) {
+		batch := b.Placeholders()
+		return dev.Compile(batch.Tensors(), model.Losses(batch, models.Pass{Adapter: adapter}))
+	}}}
+}
+
+// largestEvaluation returns the bucket that holds any pass of run.
+func largestEvaluation(data *dataset.Dataset, limit int) models.Bucket {
+	return largestBucket(data, max(min(limit, evalTokens), data.Stats().Longest))
+}
+
+// run lays neighbouring rows into passes of up to limit tokens. It stops at the
+// first loss that is not finite, and returns that.
+func (e *evaluator) run(ctx context.Context, data *dataset.Dataset, limit int, onRow func(Evaluation)) (Evaluation, error) {
+	limit = largestEvaluation(data, limit).Tokens
+	var sum Evaluation
+	for next := 0; next < data.Len(); {
+		rows, err := neighbours(data, next, limit)
+		if err != nil {
+			return Evaluation{}, err
+		}
+		losses, err := e.rowLosses(ctx, data, total(rows))
+		if err != nil {
+			return Evaluation{}, err
+		}
+		for i, loss := range losses {
+			if !finite(loss) {
+				return Evaluation{Loss: loss}, nil
+			}
+			sum.Loss, sum.Targets = sum.Loss+loss, sum.Targets+rows[i].targets
+			if onRow != nil {
+				onRow(Evaluation{Loss: loss / float64(rows[i].targets), Targets: rows[i].targets})
+			}
+		}
+		next += len(rows)
+	}
+	sum.Loss /= float64(sum.Targets)
+	return sum, nil
+}
+
+// neighbours returns the rows from first on that fit into limit tokens.
+func neighbours(data *dataset.Dataset, first, limit int) (rows []pass, err error) {
+	for i := first; i < data.Len(); i++ {
+		row, err := singles(data, i)
+		if err != nil {
+			return nil, err
+		}
+		if limit -= row[0].tokens; limit < 0 && i > first {
+			break
+		}
+		rows = append(rows, row...)
+	}
+	return rows, nil
+}
+
+func (e *evaluator) rowLosses(ctx context.Context, data *dataset.Dataset, p pass) ([]float64, error) {
+	batch, err := p.batch(data)
+	if err != nil {
+		return nil, err
+	}
+	result, err := e.passes.run(ctx, p.bucket(), batch)
+	if err != nil {
+		return nil, err
+	}
+	losses, err := take(result)
+	if err != nil {
+		return nil, err
+	}
+	return batch.RowLosses(losses), nil
+}

@@ -1,0 +1,132 @@
+package finetune
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/heddle-ml/heddle/models/internal/checkpoint"
+	"github.com/heddle-ml/heddle/models/internal/tensorboard"
+)
+
+// A Step reports an update that the device has finished.
+type Step struct {
+	Step int `json:"step"` // counted from 1
+	// Loss is the mean cross-entropy of the step's targets, before the update.
+	Loss float64 `json:"loss"`
+	// GradNorm is the gradient's L2 norm before clipping.
+	GradNorm float64 `json:"grad_norm"`
+	LR       float64 `json:"lr"`
+	// Tokens counts the rows' tokens, targets or not, and no padding.
+	Tokens int     `json:"tokens"`
+	Epoch  float64 `json:"epoch"`
+	// Took is the wall time since the step before, less evaluation and saving.
+	Took time.Duration `json:"-"`
+}
+
+// MarshalJSON returns s's line in metrics.jsonl.
+func (s Step) MarshalJSON() ([]byte, error) {
+	type fields Step
+	return json.Marshal(struct {
+		Event string `json:"event"`
+		fields
+		Milliseconds float64 `json:"ms"`
+	}{"step", fields(s), float64(s.Took.Microseconds()) / 1000})
+}
+
+// An Evaluation is the mean cross-entropy of some targets.
+type Evaluation struct {
+	Step    int     `json:"step"` // how many steps came before it
+	Loss    float64 `json:"loss"`
+	Targets int     `json:"targets"`
+}
+
+// MarshalJSON returns e's line in metrics.jsonl.
+func (e Evaluation) MarshalJSON() ([]byte, error) {
+	type fields Evaluation
+	return json.Marshal(struct {
+		Event string `json:"event"`
+		fields
+	}{"eval", fields(e)})
+}
+
+func stepOf(step int, s checkpoint.Step) Step {
+	return Step{step, s.Loss, s.GradNorm, s.LR, s.Tokens, s.Epoch, time.Duration(s.Took)}
+}
+
+func evaluationOf(e checkpoint.Evaluation) Evaluation { return Evaluation{e.Step, e.Loss, e.Targets} }
+
+const (
+	metricsFile  = "metrics.jsonl"
+	eventsSuffix = ".heddle"
+)
+
+// logs are the files that grow as a run goes on: JSON Lines, and TensorBoard's
+// events under the tags that Trainer uses.
+type logs struct {
+	lines, events *os.File
+	// So many of the history's records have been written.
+	steps, evaluations int
+}
+
+// createLogs replaces the logs in dir, which after a crash may end in a torn
+// record, or in steps that the checkpoint lacks.
+func createLogs(dir string) (*logs, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), tensorboard.FilePrefix) && strings.HasSuffix(e.Name(), eventsSuffix) {
+			_ = os.Remove(filepath.Join(dir, e.Name())) // Windows refuses while TensorBoard reads it
+		}
+	}
+	l, now := new(logs), time.Now()
+	if l.lines, err = os.Create(filepath.Join(dir, metricsFile)); err != nil {
+		return nil, err
+	}
+	if l.events, err = os.Create(filepath.Join(dir, fmt.Sprint(tensorboard.FilePrefix, now.Unix(), eventsSuffix))); err == nil {
+		_, err = l.events.Write(tensorboard.Header(now))
+	}
+	if err != nil {
+		return nil, errors.Join(err, l.lines.Close())
+	}
+	return l, nil
+}
+
+// catchUp writes, in order, the records of history that are not yet in the logs.
+func (l *logs) catchUp(history *checkpoint.State) (err error) {
+	for err == nil {
+		switch due := history.Evaluations[l.evaluations:]; {
+		case len(due) > 0 && due[0].Step <= l.steps:
+			e := due[0]
+			l.evaluations++
+			err = l.write(evaluationOf(e), e.Ended, e.Step, tensorboard.Scalar{Tag: "eval/loss", Value: e.Loss})
+		case l.steps < len(history.Steps):
+			s := history.Steps[l.steps]
+			l.steps++
+			err = l.write(stepOf(l.steps, s), s.Ended, l.steps,
+				tensorboard.Scalar{Tag: "train/loss", Value: s.Loss},
+				tensorboard.Scalar{Tag: "train/grad_norm", Value: s.GradNorm},
+				tensorboard.Scalar{Tag: "train/learning_rate", Value: s.LR},
+				tensorboard.Scalar{Tag: "train/epoch", Value: s.Epoch})
+		default:
+			return nil
+		}
+	}
+	return err
+}
+
+func (l *logs) write(line any, ended int64, step int, scalars ...tensorboard.Scalar) error {
+	if err := json.NewEncoder(l.lines).Encode(line); err != nil {
+		return err
+	}
+	_, err := l.events.Write(tensorboard.Scalars(time.Unix(0, ended), step, scalars...))
+	return err
+}
+
+func (l *logs) close() error { return errors.Join(l.lines.Close(), l.events.Close()) }

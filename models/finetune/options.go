@@ -1,0 +1,113 @@
+package finetune
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/heddle-ml/heddle/autograd/optim"
+	"github.com/heddle-ml/heddle/models/dataset"
+)
+
+// Options say how a job trains. Start from [DefaultOptions]. Errors and notices
+// call each option by its flag in the heddle command.
+type Options struct {
+	// Batch is the number of rows in a step. How they are spread over passes
+	// changes no result, so there is no separate count of accumulation.
+	Batch int
+	// Epochs is how often the rows are seen, unless Steps is not 0.
+	Epochs float64
+	Steps  int
+	// Shuffle gives each epoch its own order. Seed decides it, and dropout.
+	Shuffle bool
+	Seed    uint64
+
+	// LR is AdamW's peak rate, reached after Warmup steps. Schedule is what
+	// follows: "linear", "cosine" or "constant".
+	LR       float64
+	Warmup   int
+	Schedule string
+	// WeightDecay spares biases and norms.
+	WeightDecay float64
+	// Clip limits the L2 norm of the gradient; 0 is no limit.
+	Clip float64
+
+	// Recompute says which blocks the backward pass computes again to save
+	// memory: "on" all, "off" none, "auto" as many as the device's budget demands.
+	Recompute string
+
+	// Eval, if not nil, is evaluated before the first step, after the last, and
+	// after every EvalEvery steps unless that is 0.
+	Eval      *dataset.Dataset
+	EvalEvery int
+
+	// Out is the folder for the adapter, the metrics and the checkpoints. If it
+	// is "", nothing is written.
+	Out string
+	// DataName and AdapterName are what the files in Out call the training data
+	// and, if it is not new, the adapter. Resuming compares the second, but knows
+	// data by its content.
+	DataName, AdapterName string
+	// SaveEvery is the number of steps between checkpoints; 0 means ten minutes.
+	SaveEvery int
+	// Resume continues from the newest whole checkpoint in Out, and Overwrite
+	// starts again. Without either, a folder that holds a result is refused.
+	Resume, Overwrite bool
+
+	// OnStep, OnEval and Notice may be nil. They are called from the goroutine
+	// that called [New] or [Job.Run], and the job waits for them.
+	OnStep func(Step)
+	OnEval func(Evaluation)
+	Notice func(message string)
+}
+
+// DefaultOptions returns the defaults of the heddle command, with no Out: one
+// shuffled epoch in steps of 8 rows, at a rate that falls in a line from 2e-4.
+func DefaultOptions() Options {
+	return Options{
+		Batch: 8, Epochs: 1, Shuffle: true, Seed: 3407,
+		LR: 2e-4, Schedule: "linear", Clip: 1, Recompute: "auto",
+	}
+}
+
+var schedules = map[string]func(warmup, total int) optim.Schedule{
+	"linear":   optim.Linear,
+	"cosine":   optim.Cosine,
+	"constant": func(warmup, _ int) optim.Schedule { return optim.Constant(warmup) },
+}
+
+// Validate reports an option that is out of range. [New] calls it.
+func (o Options) Validate() error {
+	amount := func(x float64) bool { return x >= 0 && x <= math.MaxFloat32 } // false of NaN
+	const notNegative = "0 or more"
+	for _, c := range []struct {
+		ok    bool
+		flag  string
+		value any
+		want  string
+	}{
+		{o.Batch >= 1 && o.Batch <= math.MaxInt32, "--batch × --accum", o.Batch, "from 1 to 2^31-1"},
+		{o.Epochs > 0 && o.Epochs <= 1e6, "--epochs", o.Epochs, "above 0 and at most a million"},
+		{o.Steps >= 0 && o.Steps <= math.MaxInt32, "--steps", o.Steps, "from 0 to 2^31-1"},
+		{amount(o.LR), "--lr", o.LR, notNegative},
+		{o.Warmup >= 0, "--warmup", o.Warmup, notNegative},
+		{schedules[o.Schedule] != nil, "--schedule", o.Schedule, "linear, cosine or constant"},
+		{amount(o.WeightDecay), "--weight-decay", o.WeightDecay, notNegative},
+		{amount(o.Clip), "--clip", o.Clip, notNegative},
+		{o.Recompute == "auto" || o.Recompute == "on" || o.Recompute == "off", "--recompute", o.Recompute, "auto, on or off"},
+		{o.EvalEvery >= 0, "--eval-every", o.EvalEvery, notNegative},
+		{o.SaveEvery >= 0, "--save-every", o.SaveEvery, notNegative},
+		{!o.Resume || !o.Overwrite, "--overwrite", o.Overwrite, "left out with --resume"},
+		{!o.Resume || o.Out != "", "--out", o.Out, "a folder, for --resume"},
+	} {
+		if !c.ok {
+			return fmt.Errorf("%s is %#v, but must be %s", c.flag, c.value, c.want)
+		}
+	}
+	return nil
+}
+
+func (o Options) noticef(format string, args ...any) {
+	if o.Notice != nil {
+		o.Notice(fmt.Sprintf(format, args...))
+	}
+}

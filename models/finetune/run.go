@@ -1,0 +1,218 @@
+package finetune
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/heddle-ml/heddle/models/internal/checkpoint"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// Run trains the adapter, and with [Options.Out] saves it there. If ctx is
+// cancelled, Run saves a checkpoint of the last whole step and returns an error
+// that wraps ctx's. A job runs once.
+func (j *Job) Run(ctx context.Context) error {
+	if j.started {
+		return errors.New("the job has been run or closed already")
+	}
+	j.started = true
+	if err := j.start(ctx); err != nil {
+		return err
+	}
+	err := j.train(ctx)
+	if err == nil {
+		err = j.finish()
+	} else if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		err = fmt.Errorf("stopped after step %d of %d: %w", j.state.Step, j.plan.Steps, ctx.Err())
+		if failed := j.save(); failed != nil {
+			err = fmt.Errorf("%w; %w", err, failed)
+		}
+	}
+	if err != nil && j.savedStep > 0 {
+		return fmt.Errorf("%w; the last good checkpoint is %s, from which --resume continues", err, j.folder.checkpoints.Path(j.savedStep))
+	}
+	return err
+}
+
+// start loads the checkpoint, or clears the way for the first.
+func (j *Job) start(ctx context.Context) (err error) {
+	if err := j.warnOfUntrained(); err != nil {
+		return err
+	}
+	if j.folder == nil {
+		return nil
+	}
+	if j.resumed != nil {
+		err = j.restore(ctx)
+	} else if err = j.folder.checkpoints.Clear(); err == nil {
+		// It has no tensors, but binds a resumed run to the settings.
+		err = j.folder.checkpoints.Save(j.state, nil)
+	}
+	if err != nil {
+		return err
+	}
+	j.savedStep, j.savedAt = j.state.Step, time.Now()
+	if err := j.folder.writeSettings(j.options.DataName, j.state); err != nil {
+		return err
+	}
+	if j.logs, err = createLogs(j.folder.dir); err != nil {
+		return err
+	}
+	return j.log()
+}
+
+// train takes the steps that are left. The first pass of a step is queued before
+// the step before it is read, which keeps the device busy. That pass changes
+// only the gradient, so whatever the reading shows can still be acted on.
+func (j *Job) train(ctx context.Context) error {
+	if err := j.evaluateIfDue(ctx); err != nil {
+		return err
+	}
+	var next *flight
+	for since := time.Now(); j.state.Step < j.plan.Steps; {
+		step, f := j.state.Step+1, next
+		var err error
+		if f == nil {
+			f, err = j.begin(ctx, step)
+		}
+		if err == nil {
+			err = j.complete(ctx, f)
+		}
+		if err != nil {
+			return fmt.Errorf("step %d: %w", step, err)
+		}
+		saving := j.saveDue(step)
+		pausing := saving || j.evaluationDue(step) || step == j.plan.Steps
+		if next = nil; j.overlap && !pausing {
+			next, _ = j.begin(ctx, step+1) // a failure recurs once this step is recorded
+		}
+
+		done, err := j.settle(ctx, f, since)
+		if err != nil {
+			return fmt.Errorf("step %d: %w", step, err)
+		}
+		if !done {
+			next = nil
+			continue
+		}
+		if since = time.Now(); pausing {
+			if err := j.pause(ctx, saving); err != nil {
+				return err
+			}
+			since = time.Now()
+		}
+	}
+	return nil
+}
+
+// settle waits for a step and records it. It reports false if the step has
+// overflowed, and is to be taken again at a lower loss scale.
+func (j *Job) settle(ctx context.Context, f *flight, since time.Time) (bool, error) {
+	loss, norm, err := f.land()
+	switch {
+	case err != nil:
+		return false, err
+	case !finite(loss):
+		return false, j.notFinite("loss", loss)
+	case !finite(norm) && !j.scale.halve(f.step):
+		return false, j.notFinite("gradient's norm", norm)
+	case !finite(norm):
+		return false, j.stepper.discard(ctx) // the next step's first pass may have added to it
+	}
+	now := time.Now()
+	record := checkpoint.Step{
+		Ended: now.UnixNano(), Took: int64(now.Sub(since)),
+		Tokens: f.tokens, Epoch: j.order.epochs(f.step), Loss: loss, GradNorm: norm, LR: f.lr,
+	}
+	j.state.Step, j.state.Steps = f.step, append(j.state.Steps, record)
+	if j.options.OnStep != nil {
+		j.options.OnStep(stepOf(f.step, record))
+	}
+	return true, j.log()
+}
+
+func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
+
+func (j *Job) notFinite(what string, value float64) error {
+	remedy := "try a lower --lr"
+	switch {
+	case dtypeOf(j.stepper.model) == tensor.F16:
+		remedy = "the model may overflow fp16, so try --dtype bf16 or fp32"
+	case j.state.Step == 0:
+		remedy = "nothing has been trained yet, so check the weights of the model and the adapter"
+	}
+	return fmt.Errorf("the %s is %v, and no adapter was saved; %s", what, value, remedy)
+}
+
+// pause does what needs the weights to hold still.
+func (j *Job) pause(ctx context.Context, saving bool) error {
+	if err := j.evaluateIfDue(ctx); err != nil || !saving {
+		return err
+	}
+	return j.save()
+}
+
+func (j *Job) evaluationDue(step int) bool {
+	o := j.options
+	return o.Eval != nil && (step == 0 || step == j.plan.Steps || o.EvalEvery > 0 && step%o.EvalEvery == 0)
+}
+
+func (j *Job) evaluateIfDue(ctx context.Context) error {
+	step, past := j.state.Step, j.state.Evaluations
+	if !j.evaluationDue(step) || len(past) > 0 && past[len(past)-1].Step == step {
+		return nil
+	}
+	e, err := j.evaluator.run(ctx, j.options.Eval, j.plan.PassTokens, nil)
+	if err == nil && !finite(e.Loss) {
+		err = j.notFinite("held-out loss", e.Loss)
+	}
+	if err != nil {
+		return fmt.Errorf("evaluating after step %d: %w", step, err)
+	}
+	record := checkpoint.Evaluation{Ended: time.Now().UnixNano(), Step: step, Targets: e.Targets, Loss: e.Loss}
+	j.state.Evaluations = append(past, record)
+	if j.options.OnEval != nil {
+		j.options.OnEval(evaluationOf(record))
+	}
+	return j.log()
+}
+
+func (j *Job) log() error {
+	if j.logs == nil {
+		return nil
+	}
+	return j.logs.catchUp(j.state)
+}
+
+// finish writes the adapter last, so that a folder with one is complete.
+func (j *Job) finish() error {
+	if err := j.checkWeights(); err != nil || j.folder == nil {
+		return err
+	}
+	if err := j.folder.writePlot(j.state); err != nil {
+		return err
+	}
+	if err := j.folder.writeCard(card(j.stepper.model.Origin(), j.options.DataName, j.state)); err != nil {
+		return err
+	}
+	return j.stepper.adapter.Save(j.folder.dir)
+}
+
+// checkWeights finds an update that overflowed although its gradient did not.
+func (j *Job) checkWeights() error {
+	for _, w := range j.stepper.weights {
+		weights, err := tensor.ToSlice[float32](w.Value())
+		if err != nil {
+			return err
+		}
+		for _, x := range weights {
+			if !finite(float64(x)) {
+				return j.notFinite("weight "+w.Name(), float64(x))
+			}
+		}
+	}
+	return nil
+}

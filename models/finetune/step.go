@@ -1,0 +1,80 @@
+package finetune
+
+import (
+	"context"
+
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// A flight is a step on its way through the device: begin queues its first pass,
+// complete the others and the update, and land waits for the results.
+type flight struct {
+	step            int
+	tokens, targets int
+	lr, scale       float64
+
+	passes []pass
+	losses []*tensor.Tensor // of the passes that have been queued
+	norm   *tensor.Tensor
+}
+
+func (j *Job) begin(ctx context.Context, step int) (*flight, error) {
+	rows, err := singles(j.data, j.order.take(step)...)
+	if err != nil {
+		return nil, err
+	}
+	o, all := j.options, total(rows)
+	f := &flight{
+		step: step, tokens: all.tokens, targets: all.targets,
+		lr: o.LR * schedules[o.Schedule](o.Warmup, j.plan.Steps)(step-1), scale: j.scale.at(step),
+		passes: pack(rows, j.plan.PassTokens),
+	}
+	if err := j.queuePass(ctx, f); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func (j *Job) queuePass(ctx context.Context, f *flight) error {
+	p := f.passes[len(f.losses)]
+	batch, err := p.batch(j.data)
+	if err != nil {
+		return err
+	}
+	key := tensor.Scalar(int32(hash(^j.options.Seed, uint64(f.step)))) // not the shuffle's stream
+	weight := tensor.Scalar(float32(f.scale / float64(f.targets)))
+	loss, err := j.stepper.passes.run(ctx, p.bucket(), batch, key, weight)
+	if err != nil {
+		return err
+	}
+	f.losses = append(f.losses, loss)
+	return nil
+}
+
+func (j *Job) complete(ctx context.Context, f *flight) (err error) {
+	for len(f.losses) < len(f.passes) {
+		if err := j.queuePass(ctx, f); err != nil {
+			return err
+		}
+	}
+	// Each pass is weighted by the whole step's targets, so gradients only add.
+	// This is where ranks that share a step's passes would sum stepper.grads.
+	f.norm, err = j.stepper.apply(ctx, f.lr, f.scale)
+	return err
+}
+
+// land reads every pass's loss, since that is also how its errors are found.
+func (f *flight) land() (loss, norm float64, err error) {
+	for _, t := range f.losses {
+		sum, err := take(t)
+		if err != nil {
+			return 0, 0, err
+		}
+		loss += float64(sum[0])
+	}
+	result, err := take(f.norm)
+	if err != nil {
+		return 0, 0, err
+	}
+	return loss / float64(f.targets), float64(result[0]), nil
+}

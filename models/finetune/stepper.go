@@ -1,0 +1,139 @@
+package finetune
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/heddle-ml/heddle/autograd"
+	"github.com/heddle-ml/heddle/autograd/optim"
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// A stepper holds the two programs that a step is made of. A pass adds the
+// gradient of some rows into fp32 Vars; the update clips the sum, moves the
+// weights and zeroes the Vars. Only the update changes what a checkpoint holds.
+type stepper struct {
+	dev     *jit.Device
+	model   *models.Model
+	adapter *models.Adapter
+
+	weights, grads []*tensor.Var
+	// The first decayed weights are matrices. The others are biases and norms,
+	// which have an optimiser without weight decay.
+	decayed           int
+	matrices, vectors *optim.AdamW
+	clip              float64
+
+	recomputed int
+	passes     programs
+	update     *jit.Program
+}
+
+func newStepper(dev *jit.Device, model *models.Model, adapter *models.Adapter, o Options) *stepper {
+	s := &stepper{dev: dev, model: model, adapter: adapter, clip: o.Clip}
+	var vectors []*tensor.Var
+	for _, w := range adapter.Vars() {
+		if w.Value().Rank() > 1 {
+			s.weights = append(s.weights, w)
+		} else {
+			vectors = append(vectors, w)
+		}
+	}
+	s.matrices, s.vectors = optim.NewAdamW(o.LR, s.weights...), optim.NewAdamW(o.LR, vectors...)
+	s.matrices.WeightDecay = o.WeightDecay
+	s.decayed, s.weights = len(s.weights), append(s.weights, vectors...)
+	for _, w := range s.weights {
+		s.grads = append(s.grads, tensor.NewVar(w.Name()+".grad", tensor.Zeros(tensor.F32, w.Value().Shape()...)))
+	}
+	s.passes.compile = s.compilePass
+	return s
+}
+
+// compilePass returns a program from a batch, a dropout key and the weight of a
+// target in the gradient to the batch's summed loss.
+func (s *stepper) compilePass(b models.Bucket) (*jit.Program, error) {
+	batch, key, weight := b.Placeholders(), tensor.Placeholder(tensor.I32), tensor.Placeholder(tensor.F32)
+	loss := s.model.Losses(batch, models.Pass{Adapter: s.adapter, DropoutKey: key, Recompute: s.recomputed}).Sum()
+	grads := autograd.Grad(loss.Mul(weight), values(s.weights)...)
+	for i, sum := range s.grads {
+		grads[i] = sum.Set(sum.Value().Add(grads[i]))
+	}
+	return s.dev.Compile(append(batch.Tensors(), key, weight), loss, tensor.Group(grads...))
+}
+
+// compileUpdate returns a program from the rate and the loss scale to the
+// gradient's norm. If that is not finite, it only zeroes the gradient.
+func (s *stepper) compileUpdate() (*jit.Program, error) {
+	lr, scale := tensor.Placeholder(tensor.F32), tensor.Placeholder(tensor.F32)
+	var grads, zeroed []*tensor.Tensor
+	for _, sum := range s.grads {
+		grads = append(grads, sum.Value().Div(scale))
+		zeroed = append(zeroed, sum.Set(tensor.Zeros(tensor.F32, sum.Value().Shape()...)))
+	}
+	grads, norm := optim.ClipNorm(grads, s.clip)
+	finite := norm.LessEqual(tensor.Full(tensor.F32, math.MaxFloat32))
+	return s.dev.Compile([]*tensor.Tensor{lr, scale}, norm, tensor.Group(zeroed...),
+		s.matrices.StepWith(grads[:s.decayed], lr, finite), s.vectors.StepWith(grads[s.decayed:], lr, finite))
+}
+
+// apply queues the update, and returns the gradient's norm.
+func (s *stepper) apply(ctx context.Context, lr, scale float64) (*tensor.Tensor, error) {
+	outputs, err := s.update.Run(ctx, tensor.Scalar(float32(lr)), tensor.Scalar(float32(scale)))
+	if err != nil {
+		return nil, err
+	}
+	return outputs[0], nil
+}
+
+// discard zeroes the gradient, by an update whose norm is sure to be NaN.
+func (s *stepper) discard(ctx context.Context) error {
+	norm, err := s.apply(ctx, 0, math.NaN())
+	if err == nil {
+		_, err = take(norm)
+	}
+	return err
+}
+
+// setRecomputed changes how many blocks the passes compute again.
+func (s *stepper) setRecomputed(blocks int) error {
+	s.recomputed = blocks
+	return s.passes.close()
+}
+
+// moments returns the optimisers' Vars.
+func (s *stepper) moments() []*tensor.Var { return append(s.matrices.State(), s.vectors.State()...) }
+
+// state returns the Vars that a checkpoint holds.
+func (s *stepper) state() []*tensor.Var { return slices.Concat(s.weights, s.moments()) }
+
+func (s *stepper) programs() []*jit.Program {
+	if s.update == nil {
+		return nil
+	}
+	return append(slices.Clone(s.passes.inOrder), s.update)
+}
+
+func (s *stepper) close() error {
+	err := s.passes.close()
+	if s.update != nil {
+		err, s.update = errors.Join(err, s.update.Close()), nil
+	}
+	for _, v := range slices.Concat(s.grads, s.moments()) {
+		v.Free()
+	}
+	return err
+}
+
+func values(vars []*tensor.Var) []*tensor.Tensor {
+	ts := make([]*tensor.Tensor, len(vars))
+	for i, v := range vars {
+		ts[i] = v.Value()
+	}
+	return ts
+}
+
+func bytesOf(v *tensor.Var) int { return v.Value().Size() * v.Value().DType().Bytes() }
