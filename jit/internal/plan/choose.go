@@ -114,8 +114,8 @@ func worthStoring(n *node, d demand, in inlined) bool {
 	switch {
 	case in.cost > maxCost || d.shared && in.cost > maxSharedCost:
 		return true
-	case d.operand && 5*in.bytes() > 3*n.bytes():
-		return true // else it is packed, and each product unpacks it for itself
+	case d.operand:
+		return 5*in.bytes() > 3*n.bytes() // else it is packed, and each product unpacks it for itself
 	case n.size() == 1:
 		return d.shared && len(in.reads) > 4 // a kernel computes a scalar once
 	}
