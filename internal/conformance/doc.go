@@ -1,0 +1,19 @@
+// Package conformance holds the tests that every device must pass: each op and
+// its gradient in each dtype, random graphs, products, attention and whole
+// workloads, against the float64 loops of package twin.
+//
+// The flag -on, or else HEDDLE_DEVICES, lists the devices, each with a target if
+// it takes one:
+//
+//	go test ./internal/conformance                          # the CPU
+//	go test ./internal/conformance -on sim:sm_70,sim:sm_90  # the simulator
+//	go test ./internal/conformance -on cuda,cuda:sm_61      # a card, then as if it were older
+//	go test ./internal/conformance -on ptxas:sm_50          # only assemble the kernels
+//
+// With -short, devices other than the CPU take a slice of the cases. With
+// -full, a card also runs the TestFull tests, which have the sizes of real
+// models and need 40 GiB. With -dump, a failing case writes its PTX to a folder.
+//
+// Inputs follow from a case's name alone, so -run repeats a failure on any
+// device.
+package conformance

@@ -1,0 +1,107 @@
+package conformance
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/internal/conformance/twin"
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+func TestViews(t *testing.T) {
+	t.Parallel()
+	for _, d := range twin.DTypes {
+		each(t, d.String(), func(r *rig) {
+			x, u := r.gaussian(d, 3, 10, 16), r.gaussian(d, 3, 7, 16)
+			var claims []claim
+			for _, c := range []claim{
+				is("Permute", x.Permute(2, 0, 1)),
+				is("T of Reshape", x.Reshape(24, 20).T()),
+				is("aligned Slice", x.Slice(2, 8, 16)),
+				is("odd Slices", x.Slice(1, 1, 8).Slice(2, 3, 14)),
+				is("empty Slice", x.Slice(1, 4, 4)),
+				is("Expand", x.Slice(1, 2, 3).Expand(2, 3, 5, 16)),
+				is("Pad", x.Pad(2, 3, 1).Pad(0, 0, 2)),
+				is("Concat", twin.Concat(1, x, u, x.Slice(1, 0, 0), x)),
+				is("swapped halves", twin.Concat(2, x.Slice(2, 8, 16), x.Slice(2, 0, 8))),
+			} {
+				claims = append(claims, r.withGradients(c.name, c.Value, x)...)
+			}
+			r.check(claims...)
+		})
+	}
+	each(t, "many parts", func(r *rig) {
+		parts := make([]*twin.Value, 150)
+		for i := range parts {
+			parts[i] = r.gaussian(tensor.BF16, 2, 1+i%3)
+		}
+		r.check(r.withGradients("Concat", twin.Concat(1, parts...), parts[0], parts[77], parts[149])...)
+	})
+	each(t, "large transpose", func(r *rig) {
+		r.check(is("even", r.gaussian(tensor.BF16, 256, 192).T()), is("odd", r.gaussian(tensor.F32, 3, 131, 67).T()))
+	})
+}
+
+func TestGatherScatter(t *testing.T) {
+	t.Parallel()
+	for i, d := range twin.DTypes {
+		each(t, d.String(), func(r *rig) {
+			axis, x := i%3, r.gaussian(d, 5, 6, 9)
+			shape := x.Shape()
+			shape[axis] = 11 // more than fit, so some collide
+			indices := twin.Whole(r.rand, twin.Integers[i%3], 0, x.Shape()[axis], shape...)
+			values := r.gaussian(d, shape...)
+			claims := r.withGradients("Gather", x.Gather(axis, indices), x)
+			claims = append(claims, r.withGradients("Scatter", x.Scatter(axis, indices, values), x, values)...)
+			if d != tensor.Bool {
+				claims = append(claims, r.withGradients("ScatterAdd", x.ScatterAdd(axis, indices, values), x, values)...)
+			}
+			r.check(claims...)
+		})
+	}
+	for _, c := range []struct{ words, width, tokens int }{{50, 64, 40}, {3, 8, 700}, {1000, 1, 333}, {17, 13, 1}, {4, 8, 0}} {
+		each(t, fmt.Sprintf("embedding %+v", c), func(r *rig) {
+			table := r.gaussian(tensor.BF16, c.words, c.width)
+			r.check(r.withGradients("Take", table.Take(0, twin.Whole(r.rand, tensor.I32, 0, c.words, 2, c.tokens)), table)...)
+		})
+	}
+	each(t, "computed indices", func(r *rig) {
+		x, order := r.gaussian(tensor.F32, 9, 31), twin.Whole(r.rand, tensor.I32, 0, 31, 31)
+		r.check(is("twice removed", x.Take(1, order.Take(0, twin.Arange(31).MulConst(7).Zip(twin.Rem, twin.Full(tensor.I32, 31))))),
+			is("at the maximum", x.Gather(1, x.ArgMax(1).Unsqueeze(1))))
+	})
+}
+
+func TestIndexOutOfRange(t *testing.T) {
+	t.Parallel()
+	const rows = 24
+	for name, op := range map[string]func(x, at *tensor.Tensor) *tensor.Tensor{
+		"Take":         func(x, at *tensor.Tensor) *tensor.Tensor { return x.Take(0, at) },
+		"summed":       func(x, at *tensor.Tensor) *tensor.Tensor { return x.Take(0, at).Sum(1) },
+		"multiplied":   func(x, at *tensor.Tensor) *tensor.Tensor { return x.Take(0, at).MatMul(x.Slice(0, 0, 8)) },
+		"of a const":   func(_, at *tensor.Tensor) *tensor.Tensor { return tensor.Zeros(tensor.F32, rows).Take(0, at) },
+		"Scatter":      func(x, at *tensor.Tensor) *tensor.Tensor { return x.Scatter(0, at.Unsqueeze(1), x) },
+		"ScatterAdd":   func(x, at *tensor.Tensor) *tensor.Tensor { return x.ScatterAdd(0, at.Unsqueeze(1), x) },
+		"CrossEntropy": func(x, at *tensor.Tensor) *tensor.Tensor { return x.MatMul(x.T()).CrossEntropy(at) },
+		"LinearCrossEntropy": func(x, at *tensor.Tensor) *tensor.Tensor {
+			return x.LinearCrossEntropy(x, at, tensor.LossOptions{})
+		},
+	} {
+		each(t, name, func(r *rig) {
+			x, indices := r.gaussian(tensor.F32, rows, 8).Tensor, make([]int32, rows)
+			for _, bad := range []int32{rows, -1, 1 << 30, -1 << 31} {
+				indices[13] = rows - 1
+				r.run(op(x, tensor.FromSlice(indices))) // an error must not outlive its run
+				indices[13] = bad
+				y := op(x, tensor.FromSlice(indices))
+				require.NoError(r, r.dev.Run(r.Context(), y))
+				_, err := y.Bytes()
+				assert.ErrorIs(r, err, jit.ErrIndex, "index %d", bad)
+			}
+		})
+	}
+}
