@@ -22,8 +22,6 @@ func AutoDType(device jit.Info, model models.Config) (dtype tensor.DType, why st
 	return tensor.F16, "the tensor cores take no bf16"
 }
 
-func dtypeOf(m *models.Model) tensor.DType { return m.Vars()[0].Value().DType() }
-
 // dtypeName returns the value of --dtype that stands for d.
 func dtypeName(d tensor.DType) string {
 	return map[tensor.DType]string{tensor.F32: "fp32", tensor.BF16: "bf16", tensor.F16: "fp16"}[d]

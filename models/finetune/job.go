@@ -75,7 +75,7 @@ func New(dev *jit.Device, model *models.Model, adapter *models.Adapter, data *da
 		options: o, data: data, order: order{data.Len(), o.Batch, o.Shuffle, o.Seed},
 		stepper:   newStepper(dev, model, adapter, o),
 		evaluator: newEvaluator(dev, model, adapter),
-		scale:     firstLossScale(dtypeOf(model)),
+		scale:     firstLossScale(model.DType()),
 		overlap:   strings.HasPrefix(dev.Info().ID, "cuda"),
 	}
 	if err := j.prepare(); err != nil {

@@ -173,7 +173,7 @@ func (j *Job) refuse(smallest choice) error {
 	if len(ways) == 0 {
 		advice = "it takes a smaller model or a larger device"
 	}
-	if dtypeOf(j.stepper.model) == tensor.F32 {
+	if j.stepper.model.DType() == tensor.F32 {
 		advice += "; --dtype bf16 halves the weights"
 	}
 	return fmt.Errorf("%w: with rows of %d tokens the job needs %s, of which the model's weights are %s, and there is %s; %s",

@@ -27,7 +27,7 @@ func (j *Job) settings() []checkpoint.Setting {
 	}
 	add("--model", strings.TrimSuffix(origin.Model+"@"+origin.Revision, "@"))
 	add("the model's parameters", model.Config().Parameters)
-	add("--dtype", dtypeName(dtypeOf(model)))
+	add("--dtype", dtypeName(model.DType()))
 	add("--quant", origin.Quant)
 	add("--data, as tokenised", describe(j.data))
 	add("--eval-data or --eval-split", describe(o.Eval))

@@ -139,7 +139,7 @@ func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 func (j *Job) notFinite(what string, value float64) error {
 	remedy := "try a lower --lr"
 	switch {
-	case dtypeOf(j.stepper.model) == tensor.F16:
+	case j.stepper.model.DType() == tensor.F16:
 		remedy = "the model may overflow fp16, so try --dtype bf16 or fp32"
 	case j.state.Step == 0:
 		remedy = "nothing has been trained yet, so check the weights of the model and the adapter"

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/heddle-ml/heddle/models"
+)
+
+type exportFlags struct {
+	model   modelFlags
+	options models.ExportOptions
+	out     string
+}
+
+func exportCommand(c *console) *cobra.Command {
+	f := exportFlags{options: models.DefaultExportOptions()}
+	cmd := &cobra.Command{
+		Use:   "export",
+		Short: "Write a tuned model for transformers, llama.cpp or Ollama",
+		Long: `Export writes a model under its adapter into a folder, a part of one tensor at a time.
+
+  merged     a checkpoint for transformers, stored as --dtype (auto is the base's)
+  gguf       model.gguf for llama.cpp, with a Modelfile for Ollama
+  gguf-lora  the adapter alone as adapter.gguf, with a Modelfile`,
+		Example: `  heddle export --adapter out --format merged --out merged
+  heddle export --adapter out --format gguf --type Q4_K_M --out gguf && ollama create tuned -f gguf/Modelfile`,
+		Args:    cobra.NoArgs,
+		PreRunE: func(*cobra.Command, []string) error { return mustBe(f.out != "", "out", "given") },
+		RunE:    c.action(func(ctx context.Context) error { return f.run(ctx, c) }),
+	}
+	set := cmd.Flags()
+	f.model.add(set)
+	choiceVar(set, &f.options.Format, "format", "what to write", "merged", "gguf", "gguf-lora")
+	choiceVar(set, &f.options.Type, "type", "how a GGUF stores its matrices", "Q8_0", "Q4_K_M", "F16", "BF16", "F32")
+	set.StringVar(&f.out, "out", "", "the folder to write")
+	return cmd
+}
+
+func (f *exportFlags) run(ctx context.Context, c *console) error {
+	s, err := f.model.open(ctx, c)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	o, began := f.options, c.now()
+	o.Adapter, o.DType = s.adapter, dtypes[f.model.dtype]
+	o.Notice = func(message string) { c.noticef("warning: %s", message) }
+	o.Progress = func(done, total int64) {
+		if took := c.now().Sub(began); took >= moment {
+			share := float64(done) / float64(total)
+			c.show(status{label: "export", done: share, details: []string{timeLeft(took.Seconds() * (1/share - 1))}})
+		}
+	}
+	if err := s.model.Export(ctx, s.dev, f.out, o); err != nil {
+		return err
+	}
+	c.event("done", fields{"out": f.out})
+	c.printf("wrote %s\n", f.out)
+	return nil
+}
