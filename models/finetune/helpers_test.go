@@ -1,0 +1,182 @@
+package finetune
+
+import (
+	"context"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+const llama = "testdata/llama"
+
+// A trial describes a small job on the CPU. Its adapter has a B that is not zero
+// and an alpha that is not its rank, so that faults of scale show.
+type trial struct {
+	Options
+	device   jit.Options
+	model    string
+	dtype    tensor.DType
+	lora     models.AdapterOptions
+	examples []dataset.Example
+	held     []dataset.Example
+	adjust   func(*Job)
+}
+
+func newTrial() *trial {
+	tr := &trial{Options: DefaultOptions(), model: llama, dtype: tensor.F32, lora: models.DefaultAdapterOptions()}
+	tr.Batch, tr.Steps, tr.LR = 2, 4, 1e-2
+	tr.lora.Rank, tr.lora.Alpha, tr.lora.Dropout = 4, 6, 0.1
+	for _, word := range strings.Fields("loom spool thread shuttle reed warp weft heddle") {
+		tr.examples = append(tr.examples, dataset.Example{Text: "the weaver counted " + strings.Repeat(word+" ", len(word)-3)})
+	}
+	return tr
+}
+
+// An outcome is a job, and what it has reported.
+type outcome struct {
+	*Job
+	steps   []Step
+	evals   []Evaluation
+	notices []string
+}
+
+// plan returns the job, which is closed when the test ends.
+func (tr *trial) plan(t *testing.T) (*outcome, error) {
+	t.Helper()
+	dev, err := jit.Open("cpu", tr.device)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, dev.Close()) })
+	load := models.DefaultOptions()
+	load.DType = tr.dtype
+	model, err := models.Load(t.Context(), tr.model, load)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, model.Close()) })
+	adapter, err := model.NewAdapter(tr.lora)
+	require.NoError(t, err)
+
+	r, o := new(outcome), tr.Options
+	if tr.held != nil {
+		o.Eval = collect(t, model, tr.held)
+	}
+	o.Notice = func(message string) { r.notices = append(r.notices, message) }
+	o.OnEval = func(e Evaluation) { r.evals = append(r.evals, e) }
+	o.OnStep = func(s Step) {
+		s.Took = 0 // which no two runs share
+		if r.steps = append(r.steps, s); tr.OnStep != nil {
+			tr.OnStep(s)
+		}
+	}
+	if r.Job, err = New(dev, model, adapter, collect(t, model, tr.examples), o); err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() { require.NoError(t, r.Close()) })
+	for i, w := range adapter.Vars() {
+		if strings.Contains(w.Name(), "lora_B") {
+			noise := tensor.Normal(tensor.Scalar(int32(i)), w.Value().Shape()...)
+			require.NoError(t, dev.Run(t.Context(), w.Set(noise.MulConst(0.05))))
+		}
+	}
+	if tr.adjust != nil {
+		tr.adjust(r.Job)
+	}
+	return r, nil
+}
+
+func collect(t *testing.T, model *models.Model, examples []dataset.Example) *dataset.Dataset {
+	t.Helper()
+	o := dataset.DefaultOptions()
+	o.CacheDir = t.TempDir()
+	data, err := dataset.Collect(t.Context(), slices.Values(examples), model.Tokenizer(), o)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, data.Close()) })
+	return data
+}
+
+// attempt runs the job and releases its folder.
+func (tr *trial) attempt(ctx context.Context, t *testing.T) (*outcome, error) {
+	t.Helper()
+	r, err := tr.plan(t)
+	require.NoError(t, err)
+	err = r.Run(ctx)
+	require.NoError(t, r.Close())
+	return r, err
+}
+
+func (tr *trial) run(t *testing.T) *outcome {
+	t.Helper()
+	r, err := tr.attempt(t.Context(), t)
+	require.NoError(t, err)
+	return r
+}
+
+// interrupt cancels the job when it reports the given step.
+func (tr trial) interrupt(t *testing.T, step int) *outcome {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	tr.OnStep = func(s Step) {
+		if s.Step == step {
+			cancel()
+		}
+	}
+	r, err := tr.attempt(ctx, t)
+	require.ErrorIs(t, err, context.Canceled)
+	require.ErrorContains(t, err, "--resume")
+	return r
+}
+
+func overlapped(j *Job) { j.overlap = true }
+
+func (r *outcome) weights(t *testing.T) []float32 { return flatten(t, r.stepper.weights) }
+
+func flatten(t *testing.T, vars []*tensor.Var) (all []float32) {
+	t.Helper()
+	for _, v := range vars {
+		values, err := tensor.ToSlice[float32](v.Value())
+		require.NoError(t, err)
+		all = append(all, values...)
+	}
+	return all
+}
+
+// gradient takes the first step's passes without its update.
+func (r *outcome) gradient(t *testing.T) (loss float64, grad []float32) {
+	t.Helper()
+	f, err := r.begin(t.Context(), 1)
+	require.NoError(t, err)
+	for len(f.losses) < len(f.passes) {
+		require.NoError(t, r.queuePass(t.Context(), f))
+	}
+	grad = flatten(t, r.stepper.grads)
+	f.norm, err = r.stepper.apply(t.Context(), 0, math.NaN())
+	require.NoError(t, err)
+	loss, _, err = f.land()
+	require.NoError(t, err)
+	return loss, grad
+}
+
+func length(v []float32) (l2 float64) {
+	for _, x := range v {
+		l2 = math.Hypot(l2, float64(x))
+	}
+	return l2
+}
+
+// requireNear compares vectors by their relative L2 distance.
+func requireNear(t *testing.T, want, got []float32, tolerance float64) {
+	t.Helper()
+	require.Len(t, got, len(want))
+	gap := slices.Clone(got)
+	for i := range gap {
+		gap[i] -= want[i]
+	}
+	require.Less(t, length(gap)/length(want), tolerance)
+}
