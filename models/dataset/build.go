@@ -120,13 +120,13 @@ func build(ctx context.Context, name, key string, e *encoder, read func(sink) er
 	if err != nil {
 		return nil, err
 	}
-	if err := write(ctx, name, file, e, read, progress); err != nil {
+	if err := writeStore(ctx, name, file, e, read, progress); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return c.keep(key, file)
 }
 
-func write(ctx context.Context, name string, file scratch, e *encoder, read func(sink) error, progress func()) error {
+func writeStore(ctx context.Context, name string, file scratch, e *encoder, read func(sink) error, progress func()) error {
 	index, err := cache(e.opts.CacheDir).scratch()
 	if err != nil {
 		return err

@@ -71,6 +71,9 @@ func (e *encoder) chat(lists []any, fields *pyjson.Object, out *encoded) (Row, e
 			continue
 		}
 		first := holding(tokens, answer.Start)
+		if first < len(tokens) && tokens[first].Start < answer.Start && e.tok.Special(tokens[first].ID) {
+			first++ // the turn's header, which has swallowed the answer's first space
+		}
 		end := e.answerEnd(tokens, answer, t.endOfTurn)
 		for i := first; i < end; i++ {
 			row.Targets[i] = true
@@ -91,12 +94,20 @@ func holding(tokens []tokenizer.Token, offset int) int {
 // one after what was said, and within the turn. Special tokens that only close
 // a tool call are part of the call.
 func (e *encoder) answerEnd(tokens []tokenizer.Token, a chat.Answer, endOfTurn int32) int {
+	special := func(i int) bool { return i < len(tokens) && e.tok.Special(tokens[i].ID) }
 	i, closed := holding(tokens, a.Said), 0
 	for ; i < len(tokens) && tokens[i].Start < max(a.Said, a.End); i++ {
-		if e.tok.Special(tokens[i].ID) {
-			if closed = i + 1; !a.Calls || tokens[i].ID == endOfTurn {
-				break
-			}
+		switch {
+		case tokens[i].ID == endOfTurn:
+			return i + 1
+		case !special(i):
+		case tokens[i].End > a.End && !special(i+1):
+			// It only starts like the last turn's closing. Had it closed this turn, another would open the next.
+			return cmp.Or(closed, i)
+		case !a.Calls:
+			return i + 1
+		default:
+			closed = i + 1
 		}
 	}
 	return cmp.Or(closed, i)

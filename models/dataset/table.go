@@ -146,8 +146,8 @@ func readTable(name string, r *bufio.Reader, h header, ls layouts, out sink) err
 			out.notice("%v repeats the header, and is skipped", row.place)
 			continue
 		case len(cells) < len(h.names) && !allBlank(h.names[len(cells):]) || len(cells) > len(h.names) && !allBlank(cells[len(h.names):]):
-			return row.errorf("the row has %d cells and the header %d; put quotes around a cell that holds %q or a line break",
-				len(cells), len(h.names), h.separator)
+			return row.errorf("the header has %d cells and this row %d; put quotes around a cell that holds %q or a line break",
+				len(h.names), len(cells), h.separator)
 		}
 		for i, cell := range cells[:min(len(cells), len(h.names))] {
 			if column := h.names[i]; strings.TrimSpace(column) != "" {

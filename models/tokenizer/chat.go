@@ -77,7 +77,14 @@ func (t *Tokenizer) endOfTurn() (int32, error) {
 	if err != nil {
 		return 0, err
 	}
-	tokens, err := t.Tokenize(template.Closing)
+	if _, err := t.firstSpecial(template.Between); err != nil { // an EOS after the last turn alone is not enough
+		return 0, err
+	}
+	return t.firstSpecial(template.Closing)
+}
+
+func (t *Tokenizer) firstSpecial(closing string) (int32, error) {
+	tokens, err := t.Tokenize(closing)
 	if err != nil {
 		return 0, err
 	}
@@ -85,7 +92,7 @@ func (t *Tokenizer) endOfTurn() (int32, error) {
 		return tokens[i].ID, nil
 	}
 	return 0, fmt.Errorf("the chat template ends a turn with %.40q, which holds no special token of this tokenizer, "+
-		"so a model could not learn to stop", template.Closing)
+		"so a model could not learn to stop", closing)
 }
 
 // advise adds to the fault of a template the way out.

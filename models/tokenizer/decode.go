@@ -15,8 +15,11 @@ type decoder struct {
 	byteLevel bool     // a broken character becomes one U+FFFD, not one for each byte
 }
 
-func newDecoder(root *part, tokens []string) (*decoder, error) {
-	d := &decoder{pieces: slices.Clone(tokens)}
+func newDecoder(spec *fileSpec, tokens []string) (*decoder, error) {
+	root, d := spec.Decoder, &decoder{pieces: slices.Clone(tokens)}
+	for _, token := range spec.AddedTokens {
+		d.pieces[token.ID] = token.Content // as normalised
+	}
 	each := func(f func(string) string) {
 		for id, piece := range d.pieces {
 			d.pieces[id] = f(piece)

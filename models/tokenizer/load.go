@@ -123,7 +123,7 @@ func newCodec(data []byte, config *pyjson.Object) (*codec, error) {
 	if id := c.model.unknown; id != noToken && c.vocab.Tokens[id] != tokenText(config.Get("eos_token")) {
 		c.vocab.Kinds[id] = Unknown
 	}
-	c.decoder, err = newDecoder(spec.Decoder, c.vocab.Tokens)
+	c.decoder, err = newDecoder(&spec, c.vocab.Tokens)
 	return c, err
 }
 

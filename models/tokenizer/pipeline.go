@@ -50,10 +50,12 @@ var splitters = map[string]string{
 	tekkenPattern:                "tekken",
 }
 
-// addTokens cuts out the added tokens that are sought before or after normalising.
+// addTokens cuts out the added tokens that are sought before or after
+// normalising. It normalises the content of the latter.
 func (p *pipeline) addTokens(tokens []addedToken, normalized bool) {
 	root := new(trie)
-	for i, token := range tokens {
+	for i := range tokens {
+		token := &tokens[i]
 		if token.Normalized != normalized {
 			continue
 		}
@@ -63,7 +65,7 @@ func (p *pipeline) addTokens(tokens []addedToken, normalized bool) {
 				token.Content = d.result()
 			}
 		}
-		root.insert(token.Content, &tokens[i])
+		root.insert(token.Content, token)
 	}
 	if len(root.labels) > 0 {
 		p.steps = append(p.steps, cutAdded(root))

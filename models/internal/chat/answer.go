@@ -11,7 +11,7 @@ import (
 type Answer struct {
 	Start int  // where the model would begin to write
 	Said  int  // the end of the turn's content or tool calls
-	End   int  // the end of the turn
+	End   int  // how far the turn agrees with how it would end the conversation
 	Calls bool // the turn has tool calls that the template wrote
 }
 

@@ -47,8 +47,9 @@ type Template struct {
 	program *jinja.Template
 	tokens  map[string]string
 
-	// Closing is what follows the content of a conversation's last answer.
-	Closing string
+	// Closing is what follows the content of a conversation's last answer, and
+	// Between what lies between that of an earlier one and the next question.
+	Closing, Between string
 	// NoContent is the content to give a message that has only tool calls. It
 	// is "" unless the template wants None, which most would print.
 	NoContent any
@@ -75,6 +76,13 @@ func New(source string, vocabulary []string, named map[string]int32) (*Template,
 	if t.Closing, found = afterMarker(out.Text); !found {
 		return nil, errors.New("the template does not write the assistant's messages")
 	}
+	longer := exchange("content", marker)
+	longer.Messages = append(longer.Messages, longer.Messages[0])
+	t.Between = t.Closing
+	if out, err := t.Render(longer, false); err == nil { // some take one exchange only
+		after, _ := afterMarker(out.Text)
+		t.Between, _, _ = strings.Cut(after, question)
+	}
 
 	object, text := pyjson.NewObject("x", markerName), `{"x": "`+markerName+`"}`
 	if !t.writesCall("", object, markerName) && !t.writesCall("", text, markerName) &&
@@ -85,10 +93,12 @@ func New(source string, vocabulary []string, named map[string]int32) (*Template,
 	return t, nil
 }
 
+const question = "Hello"
+
 // exchange returns a question and an answer that has the given keys and values.
 func exchange(answer ...any) Conversation {
 	return Conversation{Messages: []*pyjson.Object{
-		pyjson.NewObject("role", "user", "content", "Hello"),
+		pyjson.NewObject("role", "user", "content", question),
 		pyjson.NewObject(append([]any{"role", "assistant"}, answer...)...),
 	}}
 }

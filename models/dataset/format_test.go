@@ -1,0 +1,183 @@
+package dataset
+
+import (
+	"bytes"
+	"compress/gzip"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+)
+
+func gzipped(text string) string {
+	var b bytes.Buffer
+	w := gzip.NewWriter(&b)
+	_, _ = io.WriteString(w, text) // to memory
+	_ = w.Close()
+	return b.String()
+}
+
+func utf16(text string, order unicode.Endianness, mark unicode.BOMPolicy) string {
+	encoded, _ := unicode.UTF16(order, mark).NewEncoder().String(text)
+	return encoded
+}
+
+func crlf(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") }
+
+const (
+	row1, row2 = `{"prompt": "Zoë, \"5\" {", "completion": "a\nb\\"}`, `{"prompt": "5\" nail;", "completion": "c"}`
+	cleanJSON  = row1 + "\n" + row2 + "\n"
+	cleanCSV   = "prompt,completion\n\"Zoë, \"\"5\"\" {\",\"a\nb\\\"\n\"5\"\" nail;\",c\n"
+	cleanTSV   = "prompt\tcompletion\nZoë, \"5\" {\t\"a\nb\\\"\n5\" nail;\tc\n"
+)
+
+var savedFiles = map[string]string{
+	"windows.jsonl":  "\ufeff" + row1 + "\r\n\r\n" + row2,
+	"joined.jsonl":   "\ufeff" + row1 + "\n\ufeff" + row2 + "\n\x1a",
+	"list.jsonl":     "[\n" + strings.ReplaceAll(row1, `", "c`, "\",\n\"c") + ",\n" + row2 + "\n]\n",
+	"lines.json":     cleanJSON,
+	"compact.json":   "[" + row1 + "," + row2 + "]",
+	"nulls.json":     strings.ReplaceAll(cleanJSON, `{"p`, `{"messages": null, "P`),
+	"json.txt":       cleanJSON,
+	"wide.jsonl":     utf16(crlf(cleanJSON), unicode.LittleEndian, unicode.UseBOM),
+	"unmarked.jsonl": utf16(cleanJSON, unicode.BigEndian, unicode.IgnoreBOM),
+	"d.jsonl.gz":     gzipped(cleanJSON),
+	"clean.csv":      cleanCSV,
+	"mac.csv":        strings.Replace(strings.ReplaceAll(cleanCSV, "\n", "\r"), "a\rb", "a\nb", 1),
+	"excel.CSV":      "\ufeffsep=;\r\nPrompt ;COMPLETION;\r\nZoë, \"5\" {;\"a\r\nb\\\";\r\n;;\r\n\"5\"\" nail;\";c\r\n",
+	"titled.csv":     "Exported, Monday\n\n" + cleanCSV + "prompt,completion\n",
+	"padded.csv":     "prompt, completion\n\"Zoë, \"\"5\"\" {\", \"a\nb\\\"\n5\" nail;, c\n",
+	"tabs.csv":       cleanTSV,
+	"clean.tsv":      cleanTSV,
+	"unicode.txt":    utf16(crlf(cleanTSV), unicode.LittleEndian, unicode.UseBOM),
+	"standard input": gzipped(cleanCSV),
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	f := setUp(t, "llama3")
+	clean, err := f.read("clean.jsonl", cleanJSON)
+	want := f.show(clean, err)
+	require.Equal(t, "<|begin_of_text|>Zoë, \"5\" {«a\nb\\<|eot_id|>»", want[0])
+	for name, contents := range savedFiles {
+		d, err := f.read(name, contents)
+		assert.Equal(t, want, f.show(d, err), name)
+		assert.Equal(t, clean.Fingerprint(), d.Fingerprint(), name)
+	}
+	f.must(f.read("titled.csv", savedFiles["titled.csv"]))
+	assert.Contains(t, f.notices, "the header is on line 3")
+	assert.Contains(t, f.notices, "line 7 repeats the header")
+}
+
+func TestOneColumn(t *testing.T) {
+	f := setUp(t, "llama3")
+	want := []string{"<|begin_of_text|>«a, b<|eot_id|>»", "<|begin_of_text|>«\"So\" he said<|eot_id|>»"}
+	for name, contents := range map[string]string{
+		"d.txt": "a, b\r\n \r\n\"So\" he said",
+		"d.md":  "a, b\n\"So\" he said\n",
+		"d.csv": "text\na, b\n\"\"\"So\"\" he said\"\n",
+		"d.tsv": "id\ttext\n1\ta, b\n2\t\"So\" he said\n",
+	} {
+		assert.Equal(t, want, f.show(f.read(name, contents)), name)
+	}
+}
+
+func TestParquet(t *testing.T) {
+	f := setUp(t, "qwen3").template("chatml")
+	rows := f.show(f.open("testdata/tools.parquet"))
+	assert.Equal(t, f.show(f.open("testdata/tools.jsonl")), rows)
+	assert.Contains(t, rows[0], `{"z": [1, 2], "a": true, "x": null}`)
+}
+
+func TestFaultsNameTheLineAndTheCause(t *testing.T) {
+	f := setUp(t, "llama3")
+	packed := gzipped(numbered(1000))
+	for _, c := range [][3]string{
+		{"d.jsonl", "", "d.jsonl has no rows"},
+		{"d.csv", "text\n", "d.csv has no rows"},
+		{"d.jsonl", cleanJSON + `{"text": "cu` + "\n" + cleanJSON, "line 3: the JSON is cut short"},
+		{"d.jsonl", cleanJSON + `{"text": "a"` + "\n" + cleanJSON, "line 3: invalid JSON: expected a comma or }"},
+		{"d.json", "[{\"text\": \"a\"},\n{\n\"text\": 'a'}]", "line 2: invalid JSON: expected a value, found \"'a'}\", on line 3"},
+		{"d.json", `[{"text": "a"}, {"text": {}}]`, `line 1, row 2: "text" holds a list or an object`},
+		{"d.json", "[" + row1, "the list of rows has no closing ]"},
+		{"d.json", `["a"]`, "line 1: expected a row, which is a JSON object"},
+		{"d.jsonl", `{"body": "a"}`, `line 1: no known kind of row has the columns "body"; say which to use with --text-field`},
+		{"d.jsonl", `{"text": ` + strings.Repeat("[", 200) + strings.Repeat("]", 200) + "}", "line 1: the JSON passes the limit of 200 levels"},
+		{"d.jsonl", "\n{\"text\": \"caf\xe9\"}", "line 2: the text is not UTF-8"},
+		{"d.csv", "text\ncaf\xe9\n", "line 2: the text is not UTF-8"},
+		{"d.csv", "q;a\n1;2\n", `line 2: no known kind of row has the columns "q", "a"`},
+		{"d.csv", cleanCSV + "a,b,c\n", "line 5: the header has 2 cells and this row 3"},
+		{"d.csv", cleanCSV + "a\n", "line 5: the header has 2 cells and this row 1"},
+		{"d.csv", cleanCSV + "a,\"b\nc,d\n", "line 5: a quote opens a cell and is never closed"},
+		{"d.csv", cleanCSV + "\"a\" b,c\n", "line 5: text follows the quote"},
+		{"d.csv", "text,text\na,b\n", `line 1: two columns are named "text"`},
+		{"d.jsonl.gz", packed[:len(packed)/2], "the gzip data is cut short"},
+		{"d.xlsx", "PK\x03\x04", "save it as CSV"},
+		{"d.parquet", "PAR1 and no more", "the Parquet data is damaged"},
+		{"d.parquet", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+	} {
+		_, err := f.read(c[0], c[1])
+		assert.ErrorContains(t, err, c[0])
+		assert.ErrorContains(t, err, c[2])
+	}
+}
+
+// repeated is an endless file: a start, then one byte.
+type repeated struct {
+	start string
+	fill  byte
+}
+
+func (r repeated) ReadAt(p []byte, offset int64) (int, error) {
+	copy(p, bytes.Repeat([]byte{r.fill}, len(p)))
+	copy(p, r.start[min(int(offset), len(r.start)):])
+	return len(p), nil
+}
+
+func discard(record) error { return nil }
+
+func TestLimitOnARow(t *testing.T) {
+	ls, err := newLayouts(new(Options))
+	require.NoError(t, err)
+	for name, start := range map[string]string{"d.jsonl": "\n{\"text\": \"", "d.csv": "text\n\"a\n", "d.txt": "a\n"} {
+		err := readFile(name, io.NewSectionReader(repeated{start, 'a'}, 0, 1<<40), ls, sink{discard, t.Logf})
+		assert.ErrorContains(t, err, "line 2")
+		assert.ErrorIs(t, err, errLongRow)
+	}
+}
+
+// FuzzRead takes every reader but Parquet's through to rows.
+func FuzzRead(f *testing.F) {
+	for name, contents := range savedFiles {
+		f.Add(extension(name), contents)
+	}
+	tools, err := os.ReadFile("testdata/tools.jsonl")
+	require.NoError(f, err)
+	f.Add(".jsonl", string(tools)+twoTurns)
+	fixture := setUp(f, "qwen3").template("chatml")
+	fixture.MaxLength = 400
+	e, err := newEncoder(fixture.tok, &fixture.Options)
+	require.NoError(f, err)
+	f.Fuzz(func(t *testing.T, ext, contents string) {
+		_ = readFile("d"+ext, io.NewSectionReader(strings.NewReader(contents), 0, int64(len(contents))), e.layouts, sink{func(r record) error {
+			row, err := e.encode(r)
+			require.LessOrEqual(t, len(row.packed), 4*fixture.MaxLength)
+			require.Less(t, row.targets, max(1, len(row.packed)/4))
+			return err
+		}, func(string, ...any) {}})
+	})
+}
+
+func FuzzParquet(f *testing.F) {
+	data, err := os.ReadFile("testdata/tools.parquet")
+	require.NoError(f, err)
+	f.Add(data)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if err := readParquet("d", io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), sink{record: discard}); err != nil {
+			require.Regexp(t, "^d[:,]", err.Error())
+		}
+	})
+}

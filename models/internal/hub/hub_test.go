@@ -1,0 +1,185 @@
+package hub
+
+import (
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestParse(t *testing.T) {
+	got, err := Parse("Org/Name-1.5@refs/pr/1")
+	require.NoError(t, err)
+	assert.Equal(t, Repo{Name: "Org/Name-1.5", Revision: "refs/pr/1"}, got)
+	for _, name := range []string{"model", "a/b/c", "../b", "a/..", "a--b/c", "a/b@../x", "a/b@/x", `a/b@..\x`, "a/b?x"} {
+		_, err := Parse(name)
+		assert.Error(t, err, name)
+	}
+}
+
+func TestFromEnv(t *testing.T) {
+	home := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(home, "token"), []byte("saved\n"), 0o600))
+	for name, value := range map[string]string{
+		"HF_HOME": home, "HF_ENDPOINT": "http://127.0.0.1:1/", "HF_HUB_OFFLINE": "Yes", "HF_HUB_DOWNLOAD_TIMEOUT": "7",
+		"HF_TOKEN": "", "HF_TOKEN_PATH": "", "HF_HUB_CACHE": "",
+	} {
+		t.Setenv(name, value)
+	}
+	assert.Equal(t, &Client{
+		endpoint: "http://127.0.0.1:1", token: "saved", cache: filepath.Join(home, "hub"), offline: true,
+		backoff: time.Second, patience: 7 * time.Second,
+	}, FromEnv())
+
+	t.Setenv("HF_TOKEN", "given")
+	t.Setenv("HF_HUB_CACHE", "elsewhere")
+	assert.Equal(t, "given", FromEnv().token)
+	assert.Equal(t, "elsewhere", FromEnv().cache)
+}
+
+func TestCacheLayout(t *testing.T) {
+	m := newMock(t)
+	m.mustFetch(t, "config.json")
+	const etag = "9e26dfeeb6e641a33dae4961196235bdb965b21b" // git hash-object of "{}"
+	for path, want := range map[string]string{
+		"models--org--model/refs/main":                            commit,
+		"models--org--model/blobs/" + etag:                        "{}",
+		"models--org--model/snapshots/" + commit + "/config.json": "{}",
+		".locks/models--org--model/" + etag + ".lock":             "",
+	} {
+		got, err := os.ReadFile(filepath.Join(m.cache, path))
+		require.NoError(t, err)
+		assert.Equal(t, want, string(got), path)
+	}
+
+	m.log("")
+	m.mustFetch(t, "config.json")
+	assert.Len(t, m.log(""), 1, "a branch takes one request")
+	pinned := Repo{Name: repo.Name, Revision: commit}
+	_, err := m.fetch(t, pinned, "config.json")
+	require.NoError(t, err)
+	_, err = m.fetch(t, pinned, "absent.json")
+	assert.ErrorIs(t, err, fs.ErrNotExist)
+	assert.Empty(t, m.log(""), "a commit takes none")
+}
+
+func TestAbsentFileIsAskedForOnce(t *testing.T) {
+	m := newMock(t)
+	s, err := m.Open(t.Context(), Repo{Name: repo.Name, Revision: commit})
+	require.NoError(t, err)
+	for range 2 {
+		_, err = fs.ReadFile(s.FS(t.Context()), "absent.json")
+		assert.ErrorIs(t, err, fs.ErrNotExist)
+	}
+	assert.Len(t, m.log(""), 1)
+	assert.FileExists(t, filepath.Join(m.cache, "models--org--model", ".no_exist", commit, "absent.json"))
+
+	names, err := s.List(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []string{"config.json", "sub dir/model.bin"}, names)
+}
+
+func TestOffline(t *testing.T) {
+	m := newMock(t)
+	m.offline = true
+	_, err := m.Open(t.Context(), repo)
+	assert.ErrorContains(t, err, "HF_HUB_OFFLINE")
+	assert.Empty(t, m.log(""))
+
+	m.offline = false
+	m.mustFetch(t, "config.json")
+	m.log("")
+	m.offline = true
+	m.mustFetch(t, "config.json")
+	_, err = m.fetch(t, repo, "sub dir/model.bin")
+	assert.ErrorContains(t, err, "not in the cache (HF_HUB_OFFLINE is set)")
+	assert.NotErrorIs(t, err, fs.ErrNotExist, "the file exists, so a caller must not go on without it")
+
+	// As the Python tools leave it.
+	require.NoError(t, os.RemoveAll(filepath.Join(m.cache, "models--org--model", ".heddle")))
+	s, err := m.Open(t.Context(), repo)
+	require.NoError(t, err)
+	names, err := s.List(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []string{"config.json"}, names)
+	assert.Empty(t, m.log(""))
+}
+
+func TestCacheStandsInForTheHub(t *testing.T) {
+	m := newMock(t)
+	m.mustFetch(t, "config.json")
+	m.on("/", 99, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) })
+	m.log("")
+	m.mustFetch(t, "config.json")
+	assert.Len(t, m.log(""), 1, "nobody waits for retries when the cache will do")
+
+	m.on("/", 99, func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusNotFound, "RevisionNotFound") })
+	_, err := m.Open(t.Context(), repo)
+	assert.EqualError(t, err, "org/model@main: the repository has no such revision")
+}
+
+func TestRefusalsAreExplained(t *testing.T) {
+	m := newMock(t)
+	_, err := m.Open(t.Context(), Repo{Name: "org/other", Revision: "main", Dataset: true})
+	assert.ErrorContains(t, err, "org/other@main: not found on the Hub, or private")
+	assert.Contains(t, m.log("")[0], "/api/datasets/org/other/")
+
+	m.token = ""
+	m.on("/org", 1, func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusUnauthorized, "GatedRepo") })
+	_, err = m.fetch(t, repo, "config.json")
+	assert.ErrorContains(t, err, "gated: accept its terms on its Hub page, and set HF_TOKEN")
+	assert.NotErrorIs(t, err, fs.ErrNotExist)
+}
+
+func TestNoNameLeadsOutsideTheCache(t *testing.T) {
+	m := newMock(t)
+	root := m.cache
+	m.cache = filepath.Join(root, "a", "b", "cache")
+	for _, listing := range []string{
+		`{"sha": "../../../x"}`,
+		`{"sha": "` + commit + `", "siblings": [{"rfilename": "../../../../x"}]}`,
+		`{"sha": "` + commit + `", "siblings": [{"rfilename": "\u001b[2J"}]}`,
+	} {
+		m.on("/api", 1, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, listing) })
+		_, err := m.Open(t.Context(), repo)
+		require.Error(t, err, listing)
+		assert.NotContains(t, err.Error(), "\x1b")
+	}
+	for _, file := range []string{"../x", "/x", `..\x`, "a/../../x", ""} {
+		_, err := m.fetch(t, repo, file)
+		assert.ErrorContains(t, err, "not a safe name")
+	}
+	m.on("/org", 1, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("ETag", `"../../../../x"`)
+		w.Header().Set("Content-Length", "2")
+	})
+	_, err := m.fetch(t, repo, "config.json")
+	assert.ErrorContains(t, err, "no usable ETag")
+
+	require.NoError(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		assert.True(t, entry.IsDir() || strings.HasPrefix(path, m.cache), path)
+		return err
+	}))
+}
+
+func FuzzListing(f *testing.F) {
+	f.Add([]byte(`{"sha": "`+commit+`", "siblings": [{"rfilename": "a/b.json"}]}`), `W/"abc"`, "12")
+	f.Fuzz(func(t *testing.T, listing []byte, etag, size string) {
+		sha, names, _ := parseListing(listing)
+		header := http.Header{"Etag": {etag}, "Content-Length": {size}}
+		if b, err := describe(&http.Response{Header: header, Request: new(http.Request)}); err == nil {
+			require.GreaterOrEqual(t, b.size, int64(0))
+			names = append(names, b.etag)
+		}
+		for _, name := range names {
+			require.True(t, strings.HasPrefix(filepath.Join("cache", sha, name), filepath.Join("cache", sha)+string(filepath.Separator)), name)
+		}
+	})
+}

@@ -1,0 +1,97 @@
+package tokenizer
+
+import (
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// plainBPE merges the lowest rank, leftmost first, by looking at every pair each time.
+func plainBPE(v Vocabulary, word string) (ids []int32) {
+	parts := strings.Split(word, "")
+	for merged := true; merged; {
+		merged = slices.ContainsFunc(v.Merges, func(pair [2]string) bool {
+			for i := 1; i < len(parts); i++ {
+				if parts[i-1] == pair[0] && parts[i] == pair[1] {
+					parts = slices.Replace(parts, i-1, i+1, pair[0]+pair[1])
+					return true
+				}
+			}
+			return false
+		})
+	}
+	for _, part := range parts {
+		ids = append(ids, int32(slices.Index(v.Tokens, part)))
+	}
+	return ids
+}
+
+// letters returns one word of n bytes, made of pieces that merge.
+func letters(random *rand.Rand, n int) string {
+	pieces := strings.Fields("the ed en e e t h weaver paint er ow n ee")
+	var word strings.Builder
+	for word.Len() < n {
+		word.WriteString(pieces[random.IntN(len(pieces))])
+	}
+	return word.String()[:n]
+}
+
+// The lengths pass those at which the cache and the merger change their ways.
+func TestWordsOfEveryLength(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for folder, lead := range map[string]string{"qwen3": "", "legacy": "▁"} {
+		tok := load(t, folder)
+		for n := 1; n < maxCached+20; n += 1 + n/40 {
+			word := letters(random, n)
+			want := append(tok.Vocabulary().Prefix, plainBPE(tok.vocab, lead+word)...)
+			require.Equal(t, want, encode(t, tok, word), word)
+			require.Equal(t, want, encode(t, tok, word), word)
+		}
+	}
+}
+
+func TestCacheStaysBounded(t *testing.T) {
+	var cache wordCache
+	cache.grow()
+	widths := make([]int32, 32)
+	for n := range widths {
+		widths[n] = int32(n)
+	}
+	for i := range maxSlots {
+		for _, word := range []string{strconv.Itoa(i), "a word of some length " + strconv.Itoa(i)} {
+			id := int32(len(word))
+			if cache.store(word, []symbol{{id: id, end: id}}, widths); !slices.Equal(cache.lookup(word), []int32{id}) {
+				t.Fatalf("%q is not found after it is stored", word)
+			}
+		}
+	}
+	assert.Len(t, cache.slots, maxSlots)
+	assert.LessOrEqual(t, len(cache.rest), maxRest)
+}
+
+// A quadratic pass over a megabyte takes minutes, so the bound can be loose enough for a busy machine.
+func TestMegabyteWithNoSpaces(t *testing.T) {
+	const size = 1 << 20
+	texts := []string{letters(rand.New(rand.NewPCG(1, 2)), size), strings.Repeat("e\u0301\u0323", size/5)}
+	if os.Getenv("HEDDLE_SLOW") != "" {
+		for _, unit := range []string{"e", " ", "\n", "7", "<", "\u0301", "我"} {
+			texts = append(texts, strings.Repeat(unit, size/len(unit)))
+		}
+	}
+	for _, folder := range []string{"qwen3", "legacy"} {
+		for _, text := range texts {
+			start := time.Now()
+			tokens, err := load(t, folder).Tokenize(text)
+			require.NoError(t, err)
+			assert.Equal(t, len(text), tokens[len(tokens)-1].End)
+			assert.Less(t, time.Since(start), 20*time.Second)
+		}
+	}
+}
