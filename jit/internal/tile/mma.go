@@ -37,7 +37,7 @@ func (k *Kernel) NewMMA(unit ptx.Unit, elem ptx.Type, rows, cols, warpsM, warpsN
 	if m.warp = k.Thread().Shr(log2(warp)); k.specialised() {
 		m.warp = k.uniform(m.warp)
 	}
-	team := m.warp.Shr(log2(m.team() / warp)).As(ptx.U32)
+	team := m.Team().As(ptx.U32)
 	m.seat = [2]ptx.Reg{team.Div(warpsN).As(ptx.S32), team.Rem(warpsN).As(ptx.S32)}
 	return m
 }
@@ -162,3 +162,7 @@ func multiplySquares(c, a, b []ptx.Reg) {
 		}
 	}
 }
+
+// Team returns the index of this thread's team: its warp, or for wgmma its
+// warpgroup.
+func (m *MMA) Team() ptx.Reg { return m.warp.Shr(log2(m.team() / warp)) }

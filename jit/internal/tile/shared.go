@@ -104,3 +104,8 @@ func (s Shared) cursor(row, col ptx.Reg) func(coord) ptx.Addr {
 		return variants[v].At(offset &^ swizzled)
 	}
 }
+
+// At returns the address of one element of a stored row of s.
+func (s Shared) At(row int, col ptx.Reg) ptx.Addr {
+	return s.cursor(s.k.Const(ptx.S32, 0), col)(coord{row: row})
+}

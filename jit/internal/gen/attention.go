@@ -1,0 +1,151 @@
+package gen
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// Attention is three kernels of one shape. A block owns some rows of one side,
+// queries or keys, and sweeps the rows of the other side that they can see:
+//
+//	kernel    owns   scores             sums
+//	forward   q      q·kᵀ               out += p·v
+//	dq        q, do  q·kᵀ, do·vᵀ        dq += ds·k
+//	dk, dv    k, v   k·qᵀ, v·doᵀ        dv += pᵀ·do, dk += dsᵀ·q
+//
+// The backward pass thus makes the scores twice. In exchange each result has one
+// owner, so nothing is summed by atomics and every run gives the same bits.
+
+// An attnShape describes attention in which query i sees the keys from lo[i] up
+// to hi[i]. All arrays are contiguous:
+//
+//	q, out, dOut, dq   [batch, queries, heads, dim]    of elem
+//	k, v, dk, dv       [batch, keys, kvHeads, dim]     of elem
+//	lo, hi             [batch, queries]                int32
+//	lse, delta         [batch, queries, heads]         fp32
+//
+// A key that is masked gets weight zero but may still be read, so k and v must
+// be finite throughout.
+type attnShape struct {
+	batch, queries, keys, heads, kvHeads, dim int
+
+	elem           ptx.Type
+	scale, softCap float32 // scores are softCap·tanh(scale·q·k / softCap), or scale·q·k for 0
+}
+
+// The slots of the forward pass, and those in which the backward pass differs.
+const (
+	attnQ, attnK, attnV, attnLo, attnHi, attnOut, attnLSE = 0, 1, 2, 3, 4, 5, 6
+	attnDOut, attnDelta, attnDQ, attnDK, attnDV           = 5, 7, 8, 9, 10
+)
+
+const attnMaxDim = 256
+
+func (s attnShape) check() error {
+	if s.dim < 1 || s.dim > attnMaxDim || s.kvHeads < 1 || s.heads%s.kvHeads != 0 || min(s.batch, s.queries, s.keys, s.heads) < 1 {
+		return fmt.Errorf("gen: no attention kernel for %+v", s)
+	}
+	return nil
+}
+
+// group returns how many heads of q share one of k and v.
+func (s attnShape) group() int { return s.heads / s.kvHeads }
+
+// An attnKernel is one of the three kernels under construction.
+type attnKernel struct {
+	*tile.Kernel
+	attnShape
+	attnTiling
+
+	mma         *tile.MMA
+	held, swept *tile.Ring
+	weights     [2]*tile.Carried
+	queue       *tile.Queue
+}
+
+// side declares q, k or an array of the same shape, as a matrix for each batch
+// and head.
+func (a *attnKernel) side(slot, length, heads int) tile.Matrix {
+	return a.Matrix(tile.Place{Slot: slot}, a.elem,
+		tile.Axis{Size: length, Stride: heads * a.dim}, tile.Axis{Size: a.dim, Stride: 1},
+		tile.Axis{Size: heads, Stride: a.dim}, tile.Axis{Size: a.batch, Stride: length * heads * a.dim})
+}
+
+func (a *attnKernel) querySide(slot int) tile.Matrix { return a.side(slot, a.queries, a.heads) }
+
+func (a *attnKernel) keySide(slot int) tile.Matrix { return a.side(slot, a.keys, a.kvHeads) }
+
+// An attnItem is the work of one block: some rows of one head.
+type attnItem struct{ batch, head, block, row ptx.Reg }
+
+// order returns the meaning of the queue's items, for a side of the given size.
+//
+// Under a causal mask the last queries and the first keys have the most work,
+// and go first so that the light blocks even out the end. That holds within
+// sections of a few heads, whose other side then stays in the L2 cache.
+func (a *attnKernel) order(length, heads int, lastFirst bool) func(item ptx.Reg) attnItem {
+	const wavesInSection = 3
+	blocks, pairs := attnCeil(length, a.rows), a.batch*heads
+	sections := max(1, blocks*pairs/(wavesInSection*a.Target().SMs))
+	blocksArg, pairsArg, inSection := a.Int(blocks), a.Int(pairs), a.Int(attnCeil(pairs, sections))
+	return func(item ptx.Reg) attnItem {
+		section, rest := attnDivMod(item, inSection.Mul(blocksArg))
+		first := section.Mul(inSection)
+		block, pair := attnDivMod(rest, inSection.Min(pairsArg.Sub(first)))
+		if lastFirst {
+			block = blocksArg.Sub(block).Sub(1)
+		}
+		batch, head := attnDivMod(first.Add(pair), heads)
+		return attnItem{batch, head, block, block.Mul(a.rows)}
+	}
+}
+
+// attnDivMod divides numbers that are not negative.
+func attnDivMod(x ptx.Reg, y ptx.Operand) (quotient, remainder ptx.Reg) {
+	quotient = x.As(ptx.U32).Div(y).As(ptx.S32)
+	return quotient, x.Sub(quotient.Mul(y))
+}
+
+func attnCeil(x, y int) int { return (x + y - 1) / y }
+
+// Exponentials are taken in base 2, which the hardware has. A logit is
+// a.factor() times what cap leaves in a score.
+func (a *attnKernel) factor() float64 {
+	switch {
+	case a.softCap > 0:
+		return float64(a.softCap) * math.Log2E
+	case a.scale > 0:
+		return float64(a.scale) * math.Log2E
+	}
+	return math.Log2E // it must be positive, to keep maxima and -∞ what they are
+}
+
+// cap applies to raw scores what cannot be folded into factor.
+func (a *attnKernel) cap(scores *tile.Frag) {
+	switch {
+	case a.softCap > 0:
+		attnUpdate(scores, func(_, _ int, x ptx.Reg) ptx.Reg { return a.tanh(x.Mul(a.scale / a.softCap)) })
+	case a.scale <= 0:
+		attnUpdate(scores, func(_, _ int, x ptx.Reg) ptx.Reg { return x.Mul(a.scale) })
+	}
+}
+
+// tanh has an absolute error of about 1e-7, or for bf16 a relative one of 2^-11.
+func (a *attnKernel) tanh(x ptx.Reg) ptx.Reg {
+	if a.elem == ptx.BF16 && a.Target().Has(ptx.Tanh, ptx.F32) {
+		return a.Do(ptx.Tanh, x)
+	}
+	return a.Do(ptx.FastRcp, a.Do(ptx.FastExp2, x.Mul(2*math.Log2E)).Add(1)).MulAdd(-2, 1)
+}
+
+// attnUpdate replaces each of a thread's elements of f.
+func attnUpdate(f *tile.Frag, with func(i, j int, x ptx.Reg) ptx.Reg) {
+	for i, row := range f.V {
+		for j, x := range row {
+			x.Set(with(i, j, x))
+		}
+	}
+}

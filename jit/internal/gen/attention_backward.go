@@ -1,0 +1,161 @@
+package gen
+
+import (
+	"math"
+
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// attnBackward returns the launches that compute dq, dk and dv, given lse and
+// delta, the sum of dOut·out over each head.
+func attnBackward(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
+	if err := s.check(); err != nil {
+		return nil, err
+	}
+	first, notes, err := attnQueryGradient(s, t)
+	if err != nil {
+		return nil, err
+	}
+	launches := []*tile.Launch{first}
+	passes := []attnKeyPass{{"attention_dkdv", true, true}}
+	if s.paddedDim() > attnMaxDim/2 { // two totals would take all of a thread's registers
+		passes = []attnKeyPass{{"attention_dk", true, false}, {"attention_dv", false, true}}
+	}
+	for _, pass := range passes {
+		launch, err := attnKeyGradients(s, t, pass, notes)
+		if err != nil {
+			return nil, err
+		}
+		launches = append(launches, launch)
+	}
+	return launches, nil
+}
+
+// attnNotes is the layout of the workspace. The kernel for dq leaves there what
+// it has read about its queries, in the form that suits the kernel for dk and dv:
+//
+//	notes  [batch, heads, attnNoteRows, blocks·rows]  32-bit words
+//	spans  [batch, blocks, 2]                         the keys that a block of queries sees
+type attnNotes struct{ rows, blocks, spansAt, bytes int }
+
+const (
+	attnNoteShift = iota // what turns a logit into the logarithm of its weight
+	attnNoteDelta
+	attnNoteLo
+	attnNoteHi
+	attnNoteRows
+)
+
+func (n attnNotes) length() int { return n.blocks * n.rows }
+
+func attnQueryGradient(s attnShape, t ptx.Target) (*tile.Launch, attnNotes, error) {
+	unit := s.unitOn(t)
+	a, err := attnStart("attention_dq", s, t, unit, attnTilings(unit), attnNeeds{scores: 2, sums: 1}, s.queryItems)
+	if err != nil {
+		return nil, attnNotes{}, err
+	}
+	notes := attnNotes{rows: a.rows, blocks: attnCeil(s.queries, a.rows)}
+	notes.spansAt = 4 * s.batch * s.heads * attnNoteRows * notes.length()
+	notes.bytes = notes.spansAt + 8*s.batch*notes.blocks
+
+	q, k, v := a.querySide(attnQ), a.keySide(attnK), a.keySide(attnV)
+	dOut, dq := a.querySide(attnDOut), a.querySide(attnDQ)
+	sight, order := a.sight(), a.order(s.queries, s.heads, true)
+	find := func(item ptx.Reg) (from, to ptx.Reg) { return sight.turns(order(item)) }
+	a.Run(func() {
+		a.queue.Each(find, func(item, from, to ptx.Reg) {
+			it, total := order(item), a.zeros()
+			var rows attnRows
+			a.Compute(func() { rows = sight.readRows(it, total) })
+			a.sweep(attnSweep{
+				row: it.row, own: []tile.Matrix{q.Batch(it.head, it.batch), dOut.Batch(it.head, it.batch)},
+				from: from, to: to, other: a.keysOf(it, k, v),
+				sums: []attnSum{{total, 0, func(t *attnTurn) *tile.Frag {
+					a.mma.Wait(1)
+					a.cap(t.scores[0])
+					rows.mask.apply(t.scores[0], t.index)
+					a.reweigh(t.scores[0], func(i, _ int) ptx.Reg { return rows.shift[i] })
+					a.mma.Wait(0)
+					return attnScoreGradient(t, func(i, _ int) ptx.Reg { return rows.delta[i] })
+				}}},
+			})
+			a.Compute(func() {
+				a.writeNotes(notes, it, total, rows, from, to)
+				a.storeGradient(total, a.scale, dq, it)
+			})
+		})
+	})
+	launch, err := a.Finish(a.queue.Blocks())
+	return launch, notes, err
+}
+
+// attnRows is what the backward pass knows of each of a thread's queries.
+type attnRows struct {
+	mask         attnRowMask
+	shift, delta []ptx.Reg
+}
+
+func (s attnSight) readRows(it attnItem, f *tile.Frag) attnRows {
+	r := attnRows{mask: s.rowMask(it, f)}
+	lses, deltas := s.Buffer(attnLSE), s.Buffer(attnDelta)
+	for i := range f.V {
+		index, inside := s.rowIndex(it, f, i)
+		s.When(inside, func() {
+			lse := s.Load(ptx.F32, lses.Index(index, 4).At(0).ReadOnly())
+			r.shift = append(r.shift, lse.Eq(math.Inf(-1)).Select(0, lse.Mul(-math.Log2E)))
+			r.delta = append(r.delta, s.Load(ptx.F32, deltas.Index(index, 4).At(0).ReadOnly()))
+		})
+	}
+	return r
+}
+
+func (a *attnKernel) writeNotes(n attnNotes, it attnItem, f *tile.Frag, rows attnRows, from, to ptx.Reg) {
+	scratch, pitch := a.Scratch(n.bytes), a.Long(4*n.length())
+	first := scratch.Index(it.batch.MulAdd(a.heads, it.head).Mul(attnNoteRows), pitch).Index(it.row.Add(f.Row), 4)
+	a.When(f.Col.Eq(0), func() {
+		for note, values := range [attnNoteRows][]ptx.Reg{rows.shift, rows.delta, rows.mask.lo, rows.mask.hi} {
+			at := first.Index(a.Const(ptx.S32, note), pitch)
+			for i, value := range values {
+				a.Store(at.At(4*f.RowAt[i]), value)
+			}
+		}
+	})
+	a.When(a.Thread().Eq(0).And(it.head.Eq(0)), func() {
+		span := scratch.Add(a.Long(n.spansAt)).Index(it.batch.MulAdd(a.Int(n.blocks), it.block), 8)
+		a.Store(span.At(0), from.Mul(a.step), to.Mul(a.step))
+	})
+}
+
+// reweigh returns the forward pass's weights, given capped and masked scores. In
+// the scores it leaves the weights times the slope of the cap.
+func (a *attnKernel) reweigh(scores *tile.Frag, shift func(i, j int) ptx.Reg) *tile.Frag {
+	weights := scores
+	if a.softCap > 0 {
+		weights = a.mma.Zeros(a.rows, a.step)
+	}
+	attnUpdate(scores, func(i, j int, x ptx.Reg) ptx.Reg {
+		w := a.Do(ptx.FastExp2, x.MulAdd(a.factor(), shift(i, j)))
+		if weights == scores {
+			return w
+		}
+		weights.V[i][j].Set(w)
+		return w.Mul(a.Do(ptx.Neg, x).MulAdd(x, 1).Max(0)) // a hidden score is -∞
+	})
+	return weights
+}
+
+// attnScoreGradient returns the gradient of the scaled scores, after reweigh.
+func attnScoreGradient(t *attnTurn, delta func(i, j int) ptx.Reg) *tile.Frag {
+	attnUpdate(t.scores[1], func(i, j int, dWeight ptx.Reg) ptx.Reg {
+		return dWeight.Sub(delta(i, j)).Mul(t.scores[0].V[i][j])
+	})
+	return t.scores[1]
+}
+
+func (a *attnKernel) storeGradient(total *tile.Frag, scale float32, m tile.Matrix, it attnItem) {
+	if scale != 1 {
+		attnUpdate(total, func(_, _ int, x ptx.Reg) ptx.Reg { return x.Mul(scale) })
+	}
+	total.Store(m.Batch(it.head, it.batch), it.row, a.Const(ptx.S32, 0))
+}

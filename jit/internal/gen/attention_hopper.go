@@ -1,0 +1,93 @@
+package gen
+
+import (
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// overlappedSweep is the forward sweep for wgmma, where a softmax takes about as
+// long as the two products around it. A warpgroup starts this step's scores and
+// the last step's sum together, and does the softmax while the sum runs.
+func (a *attnKernel) overlappedSweep(s attnSweep, soft *attnSoftmax) {
+	next := func(which int, turn ptx.Reg) tile.Shared {
+		other, row := s.other(turn)
+		return a.swept.Next(a.whole(other[which], row, a.step))[0]
+	}
+	weights := a.weights[0]
+	a.held.Hold([]tile.Window{a.whole(s.own[0], s.row, a.rows)}, func(own []tile.Shared) {
+		var scores *tile.Frag
+		startScores := func(turn ptx.Reg) {
+			k := next(0, turn)
+			a.Compute(func() {
+				a.awaitTurn()
+				scores = a.mma.Mul(own[0], k)
+			})
+		}
+		startSum := func(turn ptx.Reg) {
+			a.Compute(soft.rescale)
+			v := next(1, turn)
+			a.Compute(func() { a.mma.Add(soft.total, weights, v.T()) })
+		}
+		finish := func(pending int) {
+			a.mma.Wait(pending)
+			a.swept.Release()
+		}
+
+		a.If(s.from.Lt(s.to), func() {
+			startScores(s.from)
+			a.Compute(func() {
+				a.passTurn()
+				finish(0)
+				soft.weigh(scores, s.from)
+				weights.Set(scores)
+			})
+			a.For(s.from.Add(1), s.to, 1, func(turn ptx.Reg) {
+				startScores(turn)
+				startSum(turn.Sub(1))
+				a.Compute(func() {
+					a.passTurn()
+					finish(1)
+					soft.weigh(scores, turn)
+					finish(0)
+					weights.Set(scores)
+				})
+			})
+			startSum(s.to.Sub(1))
+			a.Compute(func() { finish(0) })
+		})
+	})
+}
+
+// Warpgroups that started their products at the same moment would also do their
+// softmaxes together, and leave the tensor cores idle. So they take turns: each
+// waits at a barrier of its own, at which the one before it arrives.
+
+const attnTurnThreads = 2 * 128
+
+func (a *attnKernel) takesTurns() bool { return a.unit == ptx.WGMMA && attnTune["noturns"] == 0 }
+
+func (a *attnKernel) awaitTurn() {
+	if a.takesTurns() {
+		a.Do(ptx.SyncGroup, a.mma.Team().Add(1), attnTurnThreads)
+	}
+}
+
+func (a *attnKernel) passTurn() {
+	if a.takesTurns() {
+		team := a.mma.Team()
+		a.Do(ptx.ArriveGroup, team.Eq(a.warps/4-1).Select(1, team.Add(2)), attnTurnThreads)
+	}
+}
+
+// inTurns gives the first turn to warpgroup 0, which also takes the one left over.
+func (a *attnKernel) inTurns(body func()) {
+	if !a.takesTurns() {
+		body()
+		return
+	}
+	a.Compute(func() { a.If(a.mma.Team().Eq(a.warps/4-1), a.passTurn) })
+	body()
+	a.Compute(func() { a.If(a.mma.Team().Eq(0), a.awaitTurn) })
+}
+
+var attnTune = map[string]int{}

@@ -1,0 +1,114 @@
+package gen
+
+import (
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// An attnKeyPass is a kernel that owns keys, and the gradients that it makes.
+type attnKeyPass struct {
+	name   string
+	dk, dv bool
+}
+
+func attnKeyGradients(s attnShape, t ptx.Target, pass attnKeyPass, n attnNotes) (*tile.Launch, error) {
+	needs := attnNeeds{scores: 1, sums: 1, notes: true}
+	if pass.dk {
+		needs.scores++
+	}
+	if pass.dk && pass.dv {
+		needs.sums++
+	}
+	unit := s.unitOn(t)
+	a, err := attnStart(pass.name, s, t, unit, attnTilings(unit), needs, func(rows int) int { return s.batch * s.kvHeads * attnCeil(s.keys, rows) })
+	if err != nil {
+		return nil, err
+	}
+	q, k, v, dOut := a.querySide(attnQ), a.keySide(attnK), a.keySide(attnV), a.querySide(attnDOut)
+	dk, dv := a.keySide(attnDK), a.keySide(attnDV)
+	notes := a.Matrix(tile.Place{Slot: tile.ScratchSlot}, ptx.F32,
+		tile.Axis{Size: attnNoteRows, Stride: n.length()}, tile.Axis{Size: n.length(), Stride: 1},
+		tile.Axis{Size: s.batch * s.heads, Stride: attnNoteRows * n.length()})
+	order, steps := a.order(s.keys, s.kvHeads, false), a.Int(attnCeil(s.queries, a.step))
+
+	// Turns go through the heads of a group, and through the queries backwards:
+	// under a causal mask, all blocks of a head then read the same rows together.
+	find := func(item ptx.Reg) (from, to ptx.Reg) {
+		first, last := a.watchers(n, order(item))
+		return steps.Sub(last).Mul(s.group()), steps.Sub(first).Mul(s.group())
+	}
+	a.Run(func() {
+		a.queue.Each(find, func(item, from, to ptx.Reg) {
+			it := order(item)
+			locate := func(turn ptx.Reg) (head, row ptx.Reg) {
+				back, member := attnDivMod(turn, s.group())
+				return it.head.MulAdd(s.group(), member), steps.Sub(back).Sub(1).Mul(a.step)
+			}
+			sums := a.keySums(pass, it.row)
+			a.sweep(attnSweep{
+				row: it.row, own: []tile.Matrix{k.Batch(it.head, it.batch), v.Batch(it.head, it.batch)}[:needs.scores],
+				from: from, to: to, sums: sums,
+				other: func(turn ptx.Reg) ([2]tile.Matrix, ptx.Reg) {
+					head, row := locate(turn)
+					return [2]tile.Matrix{q.Batch(head, it.batch), dOut.Batch(head, it.batch)}, row
+				},
+				notes: func(turn ptx.Reg) tile.Window {
+					head, row := locate(turn)
+					return notes.Batch(it.batch.MulAdd(s.heads, head)).Window(a.Const(ptx.S32, 0), row, attnNoteRows, a.step)
+				},
+			})
+			a.Compute(func() {
+				if pass.dv {
+					a.storeGradient(sums[0].total, 1, dv, it)
+				}
+				if pass.dk {
+					a.storeGradient(sums[len(sums)-1].total, s.scale, dk, it)
+				}
+			})
+		})
+	})
+	return a.Finish(a.queue.Blocks())
+}
+
+// watchers returns the range of steps over the queries that see an item's keys.
+func (a *attnKernel) watchers(n attnNotes, it attnItem) (from, to ptx.Reg) {
+	blocks, queries := a.Int(n.blocks), a.Int(a.queries)
+	spans := a.Scratch(n.bytes).Add(a.Long(n.spansAt)).Index(it.batch.Mul(blocks), 8)
+	span := a.newSpan()
+	a.For(0, blocks, 32, func(first ptx.Reg) {
+		block := first.Add(a.Lane())
+		var keys []ptx.Reg
+		a.When(block.Lt(blocks), func() { keys = a.LoadVector(ptx.S32, 2, spans.Index(block, 8).At(0).ReadOnly()) })
+		row := block.Mul(n.rows)
+		span.include(keys[0].Lt(it.row.Add(a.rows)).And(keys[1].Gt(it.row)), row, row.Add(n.rows).Min(queries))
+	})
+	return span.steps()
+}
+
+// keySums returns the sums for dv and dk, in that order, of the keys from first on.
+func (a *attnKernel) keySums(pass attnKeyPass, first ptx.Reg) (sums []attnSum) {
+	byColumn := func(t *attnTurn, note int) func(i, j int) ptx.Reg {
+		values := t.scores[0].LoadRow(t.notes, note)
+		return func(_, j int) ptx.Reg { return values[j] }
+	}
+	weigh := func(t *attnTurn) *tile.Frag {
+		a.mma.Wait(len(t.scores) - 1)
+		a.cap(t.scores[0])
+		a.maskColumns(t.scores[0], first, t.notes)
+		return a.reweigh(t.scores[0], byColumn(t, attnNoteShift))
+	}
+	if pass.dv {
+		sums = append(sums, attnSum{a.zeros(), 1, weigh})
+	}
+	if pass.dk {
+		running := len(sums) // the sum for dv need not be waited for
+		sums = append(sums, attnSum{a.zeros(), 0, func(t *attnTurn) *tile.Frag {
+			if !pass.dv {
+				weigh(t)
+			}
+			a.mma.Wait(running)
+			return attnScoreGradient(t, byColumn(t, attnNoteDelta))
+		}})
+	}
+	return sums
+}

@@ -1,0 +1,128 @@
+package gen
+
+import (
+	"math"
+
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// attnSight reads which keys the queries see.
+type attnSight struct {
+	*attnKernel
+	lo, hi, queryCount, keyCount ptx.Reg
+}
+
+func (a *attnKernel) sight() attnSight {
+	return attnSight{a, a.Buffer(attnLo), a.Buffer(attnHi), a.Int(a.queries), a.Int(a.keys)}
+}
+
+// of returns the keys that a query sees, clamped. A query past the end sees none.
+func (s attnSight) of(batch, query ptx.Reg) (lo, hi ptx.Reg) {
+	at := s.Do(ptx.MulAddWide, batch, s.queryCount, query.To(ptx.S64))
+	s.When(query.Lt(s.queryCount), func() {
+		lo, hi = s.Load(ptx.S32, s.lo.Index(at, 4).At(0).ReadOnly()), s.Load(ptx.S32, s.hi.Index(at, 4).At(0).ReadOnly())
+	})
+	return lo.Max(0).Min(s.keyCount), hi.Max(0).Min(s.keyCount)
+}
+
+// turns returns the range of steps over the keys that an item's queries see.
+func (s attnSight) turns(it attnItem) (from, to ptx.Reg) {
+	span := s.newSpan()
+	for first := 0; first < s.rows; first += 32 {
+		lo, hi := s.of(it.batch, it.row.Add(s.Lane()).Add(first))
+		span.include(lo.Lt(hi), lo, hi)
+	}
+	return span.steps()
+}
+
+// An attnSpan is the smallest range that covers those which a warp's lanes include.
+type attnSpan struct {
+	*attnKernel
+	lo, hi ptx.Reg
+}
+
+func (a *attnKernel) newSpan() attnSpan {
+	return attnSpan{a, a.Var(ptx.S32, math.MaxInt32), a.Var(ptx.S32, 0)}
+}
+
+func (s attnSpan) include(p, lo, hi ptx.Reg) {
+	s.When(p, func() {
+		s.lo.Assign(ptx.Min, s.lo, lo)
+		s.hi.Assign(ptx.Max, s.hi, hi)
+	})
+}
+
+// steps returns the span in steps, with from equal to to if it is empty.
+func (s attnSpan) steps() (from, to ptx.Reg) {
+	across := func(whole, pair ptx.Op, x ptx.Reg) ptx.Reg {
+		if s.Target().Has(whole, ptx.S32) {
+			return s.Do(whole, x)
+		}
+		for lanes := 1; lanes < 32; lanes *= 2 {
+			x = s.Do(pair, x, s.Do(ptx.ShuffleXor, x, lanes))
+		}
+		return x
+	}
+	from, _ = attnDivMod(across(ptx.WarpMin, ptx.Min, s.lo), s.step)
+	to, _ = attnDivMod(across(ptx.WarpMax, ptx.Max, s.hi).Add(s.step-1), s.step)
+	return from.Min(to), to
+}
+
+// An attnRowMask hides keys from the queries whose rows a thread holds.
+type attnRowMask struct {
+	*attnKernel
+	lo, hi []ptx.Reg
+}
+
+// rowMask returns the mask for the thread's rows of f.
+func (s attnSight) rowMask(it attnItem, f *tile.Frag) attnRowMask {
+	m := attnRowMask{attnKernel: s.attnKernel}
+	for _, at := range f.RowAt {
+		lo, hi := s.of(it.batch, it.row.Add(f.Row).Add(at))
+		m.lo, m.hi = append(m.lo, lo), append(m.hi, hi)
+	}
+	return m
+}
+
+// apply sets hidden scores to -∞. A warp that sees the whole step skips it.
+func (m attnRowMask) apply(scores *tile.Frag, turn ptx.Reg) {
+	first, lo, hi := turn.Mul(m.step), m.lo[0], m.hi[0]
+	for i := 1; i < len(m.lo); i++ {
+		lo, hi = lo.Max(m.lo[i]), hi.Min(m.hi[i])
+	}
+	m.If(m.Do(ptx.VoteAny, lo.Gt(first).Or(hi.Lt(first.Add(m.step)))), func() {
+		key := first.Add(scores.Col)
+		for i, row := range scores.V {
+			lo, hi := m.lo[i].Sub(key), m.hi[i].Sub(key)
+			for j, x := range row {
+				attnHide(x, lo, hi, scores.ColAt[j])
+			}
+		}
+	})
+}
+
+// maskColumns is attnRowMask.apply for transposed scores, whose rows are the
+// keys from first on.
+func (a *attnKernel) maskColumns(scores *tile.Frag, first ptx.Reg, notes tile.Shared) {
+	partial := a.Const(ptx.Pred, false)
+	for query := 0; query < a.step; query += 32 {
+		at := a.Lane().Add(query)
+		lo, hi := a.Load(ptx.S32, notes.At(attnNoteLo, at)), a.Load(ptx.S32, notes.At(attnNoteHi, at))
+		partial = partial.Or(lo.Gt(first)).Or(hi.Lt(first.Add(a.rows)))
+	}
+	a.If(a.Do(ptx.VoteAny, partial), func() {
+		key := first.Add(scores.Row)
+		los, his := scores.LoadRow(notes, attnNoteLo), scores.LoadRow(notes, attnNoteHi)
+		for j := range scores.ColAt {
+			lo, hi := los[j].As(ptx.S32).Sub(key), his[j].As(ptx.S32).Sub(key)
+			for i, row := range scores.V {
+				attnHide(row[j], lo, hi, scores.RowAt[i])
+			}
+		}
+	})
+}
+
+func attnHide(score, lo, hi ptx.Reg, key int) {
+	score.Set(lo.Le(key).And(hi.Gt(key)).Select(score, math.Inf(-1)))
+}

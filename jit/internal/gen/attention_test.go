@@ -1,0 +1,222 @@
+package gen
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/jit/internal/tile/tiletest"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// An attnMask gives the keys that query i of a shape sees.
+type attnMask func(s attnShape, i int, rng *rand.Rand) (lo, hi int)
+
+var attnMasks = map[string]attnMask{
+	"causal": func(s attnShape, i int, _ *rand.Rand) (int, int) { return 0, s.keys - s.queries + i + 1 },
+	"packed": func(_ attnShape, i int, _ *rand.Rand) (int, int) { return i / 65 * 65, i + 1 },
+	"window": func(s attnShape, i int, _ *rand.Rand) (int, int) { i += s.keys - s.queries; return i - 20, i + 1 },
+	"all":    func(attnShape, int, *rand.Rand) (int, int) { return math.MinInt32, math.MaxInt32 },
+	"none":   func(attnShape, int, *rand.Rand) (int, int) { return 5, 5 },
+	"random": func(s attnShape, _ int, rng *rand.Rand) (int, int) {
+		return rng.IntN(s.keys+9) - 5, rng.IntN(s.keys+9) - 5
+	},
+}
+
+// attnReference fills in the results of both passes with float64 loops. in and
+// the results are indexed by slot; out, which shares a slot, is returned apart.
+func attnReference(s attnShape, in [][]float64) (out []float64) {
+	out = make([]float64, len(in[attnQ]))
+	in[attnLSE], in[attnDelta] = make([]float64, len(out)/s.dim), make([]float64, len(out)/s.dim)
+	in[attnDQ], in[attnDK], in[attnDV] = make([]float64, len(out)), make([]float64, len(in[attnK])), make([]float64, len(in[attnK]))
+	row := func(x []float64, r int) []float64 { return x[r*s.dim:][:s.dim] }
+	dot := func(x, y []float64) (sum float64) {
+		for d := range x {
+			sum += x[d] * y[d]
+		}
+		return sum
+	}
+	axpy := func(y []float64, a float64, x []float64) {
+		for d := range x {
+			y[d] += a * x[d]
+		}
+	}
+	for r := range in[attnLSE] {
+		query, head := r/s.heads, r%s.heads
+		key := func(j int) int { return (query/s.queries*s.keys+j)*s.kvHeads + head/s.group() }
+		lo, hi := max(0, int(in[attnLo][query])), min(s.keys, int(in[attnHi][query]))
+		logit, slope, mass := make([]float64, s.keys), make([]float64, s.keys), 0.0
+		for j := lo; j < hi; j++ {
+			logit[j], slope[j] = float64(s.scale)*dot(row(in[attnQ], r), row(in[attnK], key(j))), float64(s.scale)
+			if c := float64(s.softCap); c > 0 {
+				th := math.Tanh(logit[j] / c)
+				logit[j], slope[j] = c*th, slope[j]*(1-th*th)
+			}
+			mass += math.Exp(logit[j])
+		}
+		for j := lo; j < hi; j++ {
+			axpy(row(out, r), math.Exp(logit[j])/mass, row(in[attnV], key(j)))
+		}
+		in[attnLSE][r], in[attnDelta][r] = math.Log(mass), dot(row(out, r), row(in[attnDOut], r))
+		for j := lo; j < hi; j++ {
+			p := math.Exp(logit[j]) / mass
+			ds := p * (dot(row(in[attnDOut], r), row(in[attnV], key(j))) - in[attnDelta][r]) * slope[j]
+			axpy(row(in[attnDV], key(j)), p, row(in[attnDOut], r))
+			axpy(row(in[attnDQ], r), ds, row(in[attnK], key(j)))
+			axpy(row(in[attnDK], key(j)), ds, row(in[attnQ], r))
+		}
+	}
+	return out
+}
+
+// attnNear requires each value within tol of the largest, and exact infinities.
+func attnNear(t *testing.T, name string, got, want []float64, tol float64) {
+	t.Helper()
+	largest := 0.0
+	for _, w := range want {
+		if !math.IsInf(w, 0) {
+			largest = max(largest, math.Abs(w))
+		}
+	}
+	for i, w := range want {
+		if got[i] != w && !(math.Abs(got[i]-w) <= tol*largest) {
+			t.Fatalf("%s[%d] = %v, want %v within %.2g", name, i, got[i], w, tol*largest)
+		}
+	}
+}
+
+// attnCheck runs both passes by run and compares them with the reference.
+func attnCheck(t *testing.T, s attnShape, target ptx.Target, mask attnMask, run func([][]byte, []*tile.Launch)) {
+	t.Helper()
+	rng := rand.New(rand.NewPCG(3, 4))
+	in := make([][]float64, attnDV+1)
+	queries, keys := s.batch*s.queries*s.heads*s.dim, s.batch*s.keys*s.kvHeads*s.dim
+	in[attnQ], in[attnDOut] = tiletest.Random(rng, queries), tiletest.Random(rng, queries)
+	in[attnK], in[attnV] = tiletest.Random(rng, keys), tiletest.Random(rng, keys)
+	for i := range s.batch * s.queries {
+		lo, hi := mask(s, i%s.queries, rng)
+		in[attnLo], in[attnHi] = append(in[attnLo], float64(lo)), append(in[attnHi], float64(hi))
+	}
+	out := attnReference(s, in)
+	var buffers [][]byte
+	for slot, elem := range []ptx.Type{s.elem, s.elem, s.elem, ptx.S32, ptx.S32, s.elem, ptx.F32, ptx.F32} {
+		buffers = append(buffers, tiletest.Bytes(elem, in[slot]))
+	}
+	// Weights and results are each rounded once to the element type; sums and
+	// exponentials in fp32 add a few parts in a million.
+	const fp32 = 4e-6
+	tol := 2*tiletest.Epsilon(s.elem) + fp32
+
+	launches, err := attnForward(s, target)
+	require.NoError(t, err)
+	forward := append(buffers[:attnOut:attnOut], tiletest.Blank(s.elem, queries), tiletest.Blank(ptx.F32, queries/s.dim))
+	run(forward, launches)
+	attnNear(t, "out", tiletest.Floats(s.elem, forward[attnOut]), out, tol)
+	lseTol := fp32
+	if s.softCap > 0 && s.elem == ptx.BF16 {
+		lseTol += 0x1p-11 // tanh.approx
+	}
+	attnNear(t, "lse", tiletest.Floats(ptx.F32, forward[attnLSE]), in[attnLSE], lseTol)
+
+	launches, err = attnBackward(s, target)
+	require.NoError(t, err)
+	buffers = append(buffers, tiletest.Blank(s.elem, queries), tiletest.Blank(s.elem, keys), tiletest.Blank(s.elem, keys))
+	run(buffers, launches)
+	for slot, name := range map[int]string{attnDQ: "dq", attnDK: "dk", attnDV: "dv"} {
+		attnNear(t, name, tiletest.Floats(s.elem, buffers[slot]), in[slot], tol)
+	}
+}
+
+// One target and type for each atom and pipeline.
+var attnPaths = []struct {
+	target string
+	elem   ptx.Type
+}{{"sm_61", ptx.BF16}, {"sm_70", ptx.F16}, {"sm_75", ptx.F16}, {"sm_86", ptx.BF16}, {"sm_90", ptx.BF16}, {"sm_90", ptx.F32}}
+
+var attnCases = []struct {
+	mask string
+	slow bool
+	attnShape
+}{
+	{"causal", false, attnShape{batch: 1, queries: 270, keys: 290, heads: 2, kvHeads: 1, dim: 24, scale: 0.2}},
+	{"random", false, attnShape{batch: 2, queries: 20, keys: 70, heads: 2, kvHeads: 2, dim: 128, scale: 0.1, softCap: 2}},
+	{"window", false, attnShape{batch: 1, queries: 9, keys: 140, heads: 1, kvHeads: 1, dim: 256, scale: 0.06}},
+	{"none", false, attnShape{batch: 1, queries: 3, keys: 7, heads: 1, kvHeads: 1, dim: 64, scale: 1}},
+	{"all", false, attnShape{batch: 2, queries: 5, keys: 3, heads: 3, kvHeads: 1, dim: 5, scale: -0.5}},
+	{"causal", false, attnShape{batch: 2, queries: 1, keys: 300, heads: 6, kvHeads: 2, dim: 64, scale: 0.125}},
+	{"random", true, attnShape{batch: 5, queries: 1, keys: 600, heads: 20, kvHeads: 1, dim: 37, scale: 0.2, softCap: 3}},
+	{"packed", true, attnShape{batch: 2, queries: 400, keys: 400, heads: 4, kvHeads: 2, dim: 64, scale: 0.125}},
+	{"causal", true, attnShape{batch: 1, queries: 400, keys: 400, heads: 2, kvHeads: 1, dim: 128, scale: 0.09}},
+	{"random", true, attnShape{batch: 1, queries: 150, keys: 200, heads: 2, kvHeads: 1, dim: 80, scale: 0.1}},
+	{"window", true, attnShape{batch: 1, queries: 150, keys: 200, heads: 2, kvHeads: 1, dim: 201, scale: 0.1, softCap: 30}},
+	{"causal", true, attnShape{batch: 1, queries: 150, keys: 100, heads: 2, kvHeads: 1, dim: 192, scale: 0.1}},
+	{"causal", true, attnShape{batch: 1, queries: 40, keys: 40, heads: 1, kvHeads: 1, dim: 1, scale: 0}},
+}
+
+func attnSkipSlow(t *testing.T, slow bool) {
+	t.Helper()
+	if slow && os.Getenv("HEDDLE_SLOW") != "1" {
+		t.Skip("slow: set HEDDLE_SLOW=1")
+	}
+}
+
+func TestAttention(t *testing.T) {
+	for _, path := range attnPaths {
+		for _, c := range attnCases {
+			t.Run(fmt.Sprintf("%s %s %s %dx%d dim %d", path.target, path.elem, c.mask, c.queries, c.keys, c.dim), func(t *testing.T) {
+				attnSkipSlow(t, c.slow)
+				t.Parallel()
+				target := tiletest.Target(t, path.target)
+				target.SMs = 2 // so that blocks take several items, in several sections
+				c.elem = path.elem
+				attnCheck(t, c.attnShape, target, attnMasks[c.mask], func(buffers [][]byte, launches []*tile.Launch) {
+					tiletest.Simulate(t, target, buffers, launches...)
+				})
+			})
+		}
+	}
+}
+
+func attnBoth(t *testing.T, s attnShape, target ptx.Target) []*tile.Launch {
+	t.Helper()
+	forward, err := attnForward(s, target)
+	require.NoError(t, err)
+	backward, err := attnBackward(s, target)
+	require.NoError(t, err)
+	return append(forward, backward...)
+}
+
+func TestAttentionAssembles(t *testing.T) {
+	for _, path := range attnPaths {
+		for _, dim := range []int{64, 96, 128, 256} {
+			for _, softCap := range []float32{0, 50} {
+				t.Run(fmt.Sprintf("%s %s dim %d cap %v", path.target, path.elem, dim, softCap), func(t *testing.T) {
+					attnSkipSlow(t, dim != 128 || softCap > 0 || path.target != "sm_90" || path.elem != ptx.BF16)
+					t.Parallel()
+					target := tiletest.Target(t, path.target)
+					s := attnShape{batch: 2, queries: 2048, keys: 2048, heads: 32, kvHeads: 8, dim: dim, elem: path.elem, scale: 0.1, softCap: softCap}
+					for _, l := range attnBoth(t, s, target) {
+						t.Run(l.Name, func(t *testing.T) { tiletest.Assemble(t, target, l) })
+					}
+				})
+			}
+		}
+	}
+}
+
+func TestAttentionLengthsShareKernels(t *testing.T) {
+	for _, name := range []string{"sm_75", "sm_90"} {
+		target := tiletest.Target(t, name)
+		s := attnShape{batch: 2, queries: 2048, keys: 2048, heads: 4, kvHeads: 2, dim: 64, elem: ptx.F16, scale: 0.1}
+		want := attnBoth(t, s, target)
+		s.batch, s.queries, s.keys = 1, 17, 333
+		for i, l := range attnBoth(t, s, target) {
+			require.Equal(t, want[i].PTX, l.PTX)
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package gen
+
+import (
+	"fmt"
+
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// An attnTiling is the size of a block's work. Warps divide the rows it owns.
+type attnTiling struct {
+	warps, rows int
+	step        int // rows of the other side in one turn of the loop
+
+	// A streamed kernel holds no rows in shared memory. It reads both sides in
+	// slices of a few columns, so it fits any card at any head size.
+	streamed bool
+
+	unit   ptx.Unit
+	width  int // the head size, padded
+	stages int
+}
+
+// The columns in a slice of a streamed kernel. Scores need both sides and sums
+// only one, so the two fill a stage equally.
+const attnScoreSlice, attnSumSlice = 32, 64
+
+// attnTilings lists tilings from the most to the least efficient.
+func attnTilings(unit ptx.Unit) []attnTiling {
+	streamed := []attnTiling{{warps: 4, rows: 64, step: 64, streamed: true}, {warps: 4, rows: 64, step: 32, streamed: true}}
+	switch unit {
+	case ptx.FMA: // holding fp32 rows would leave room for too few warps
+		return streamed
+	case ptx.WGMMA:
+		return []attnTiling{{warps: 8, rows: 128, step: 128}, {warps: 8, rows: 128, step: 64}, {warps: 8, rows: 128, step: 32}}
+	}
+	return append([]attnTiling{
+		{warps: 4, rows: 128, step: 64}, {warps: 8, rows: 128, step: 64}, {warps: 8, rows: 128, step: 32},
+		{warps: 4, rows: 64, step: 64}, {warps: 4, rows: 64, step: 32},
+	}, streamed...)
+}
+
+// attnNeeds counts what a kernel keeps at once. Each tile of scores comes from
+// one matrix of the block's own.
+type attnNeeds struct {
+	scores, sums int
+	notes        bool // whether notes on the queries travel with the other side
+	overlapped   bool // whether the two matrices of the other side take a stage each
+}
+
+func (s attnShape) paddedDim() int { return attnCeil(s.dim, attnScoreSlice) * attnScoreSlice }
+
+// aligned reports whether the rows of all heads start at multiples of 16 bytes.
+func (s attnShape) aligned() bool { return s.dim*s.elem.Size()%16 == 0 }
+
+func (s attnShape) unitOn(t ptx.Target) ptx.Unit {
+	unit := t.UnitFor(s.elem)
+	if unit == ptx.WGMMA && !s.aligned() { // beyond the TMA
+		return ptx.M16N8K16
+	}
+	return unit
+}
+
+// attnStart starts a kernel with the first of the tilings that fits the target's
+// registers and shared memory. items gives the number of blocks' worth of work.
+func attnStart(name string, s attnShape, t ptx.Target, unit ptx.Unit, tilings []attnTiling, n attnNeeds, items func(rows int) int) (*attnKernel, error) {
+	for _, tl := range tilings {
+		tl.unit, tl.width = unit, s.paddedDim()
+		most, least := 2, 2
+		if n.overlapped {
+			most, least = 6, 4
+		} else if unit == ptx.WGMMA {
+			most = 4
+		}
+		for tl.stages = most; tl.stages >= least; tl.stages-- {
+			a := &attnKernel{Kernel: tile.NewKernel(name, t), attnShape: s, attnTiling: tl}
+			if stage := a.reserve(n, items(tl.rows)); a.Fits() && a.fitsRegisters(n, stage) {
+				return a, nil
+			}
+		}
+	}
+	return nil, fmt.Errorf("gen: no tiling of %s with heads of %d fits %d bytes of shared memory", name, s.dim, t.SharedPerBlock)
+}
+
+// reserve lays out shared memory, and returns the size of a stage.
+func (a *attnKernel) reserve(n attnNeeds, items int) (stage int) {
+	a.Resident = 1
+	a.mma = a.NewMMA(a.unit, a.elem, a.rows, a.step, a.warps, 1)
+	size := func(rows, cols int) int { return a.StageBytes(tile.Shape{Elem: a.elem, Rows: rows, Cols: cols}) }
+	how := "held in shared memory"
+	switch own := n.scores * size(a.rows, a.width); {
+	case a.streamed:
+		how = "streamed"
+		stage = max(size(a.rows, attnScoreSlice)+size(a.step, attnScoreSlice), size(a.step, attnSumSlice))
+	case a.unit == ptx.WGMMA && own <= 32<<10: // with room for the next item's
+		a.held, stage = a.NewRing(2, own), 2*size(a.step, a.width)
+	default:
+		a.held, stage = a.NewRing(1, own), 2*size(a.step, a.width)
+	}
+	if n.overlapped {
+		stage /= 2
+	}
+	if n.notes {
+		stage += a.StageBytes(tile.Shape{Elem: ptx.F32, Rows: attnNoteRows, Cols: a.step})
+	}
+	a.swept = a.NewRing(a.stages, stage)
+	a.weights[0] = a.mma.NewCarried(a.rows, a.step)
+	if a.weights[1] = a.weights[0]; a.unit == ptx.WGMMA { // still in use when the second is made
+		a.weights[1] = a.mma.NewCarried(a.rows, a.step)
+	}
+	a.queue = a.NewQueue(items)
+	a.Why = fmt.Sprintf("%s on %s, %d rows %s against %d a step, %d warps, %d stages: the largest tiling that fits",
+		a.unit, a.elem, a.rows, how, a.step, a.warps, a.stages)
+	return stage
+}
+
+// fitsRegisters reports whether the tiles leave a thread enough registers for
+// operands, addresses and softmax.
+func (a *attnKernel) fitsRegisters(n attnNeeds, stage int) bool {
+	tiles := a.rows * (n.scores*a.step + n.sums*a.width) / a.Threads
+	if a.unit == ptx.WGMMA {
+		if n.overlapped || a.softCap > 0 {
+			tiles += a.rows * a.step / 2 / a.Threads // weights and scores are live together
+		}
+		return tiles <= 192
+	}
+	if !a.Target().Has(ptx.CopyAsync, 0) || !a.aligned() {
+		tiles += stage / 4 / a.Threads // the next stage waits in registers
+	}
+	return tiles <= 160 || a.streamed && a.step == 32
+}
