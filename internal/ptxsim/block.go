@@ -70,7 +70,7 @@ func (b *block) run(index [3]int) (err error) {
 		}
 		switch {
 		case waiter == nil:
-			b.checkStoresDone()
+			b.checkCopiesDone()
 			return nil
 		case progress:
 			idleRounds = 0

@@ -146,11 +146,11 @@ func decodeBulkLoad(d *decoder, rank int) action {
 	return func(w *warp, mask uint32) {
 		for l := range lanesOf(mask) {
 			m, bytes := w.mbarrier(signal, l), 0
-			write := m.stamp(w, bulkWrite)
+			m.load = m.stamp(w, bulkWrite)
 			src.eachLine(w, l, dst, func(off uint32, global []byte) {
 				var line [lineBytes]byte
 				copy(line[:], global)
-				w.writeShared(1<<l, off, line[:], write)
+				w.writeShared(1<<l, off, line[:], m.load)
 				bytes += lineBytes
 			})
 			m.update(w, 1<<l, 0, -bytes)
@@ -201,9 +201,19 @@ func (w *warp) waitForStores(mask uint32, keep int) {
 	}
 }
 
-// checkStoresDone fails a block that ends, and so gives up its shared memory,
-// while a bulk store may still be reading it.
-func (b *block) checkStoresDone() {
+// checkCopiesDone fails a block that ends, and so gives up its shared memory,
+// while a bulk copy may still be using it.
+func (b *block) checkCopiesDone() {
+	for i := range b.mbarriers {
+		load, awaited := &b.mbarriers[i].load, false
+		for j := range b.warps {
+			awaited = awaited || b.warps[j].seen.covers(load, 0)
+		}
+		if w := &b.warps[0]; !awaited {
+			w.line = load.line
+			w.fail(1, "race: the block ends with no wait on the mbarrier of this copy")
+		}
+	}
 	for i := range b.warps {
 		w := &b.warps[i]
 		for l, time := range w.bulk.latest {

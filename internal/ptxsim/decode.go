@@ -62,7 +62,6 @@ type decoder struct {
 
 	*statement
 	pc        int
-	name      string   // the mnemonic
 	modifiers []string // those not yet taken
 	taken     int      // operands
 	op        *op
@@ -78,8 +77,9 @@ func decode(m *Module, body []statement, labels map[string]int) {
 }
 
 func (d *decoder) instruction() {
-	parts := strings.Split(d.opcode, ".")
-	d.name, d.modifiers = parts[0], parts[1:]
+	if _, modifiers, ok := strings.Cut(d.opcode, "."); ok {
+		d.modifiers = slices.AppendSeq(d.modifiers, strings.SplitSeq(modifiers, "."))
+	}
 	f := instructions[d.name]
 	d.known(f != nil)
 	d.op.line = int32(d.line)
@@ -91,7 +91,9 @@ func (d *decoder) instruction() {
 	if d.more() {
 		d.reject("too many operands")
 	}
-	d.watchRegisters()
+	if d.mod.watched > 0 && d.name != "wgmma" {
+		d.watchRegisters()
+	}
 }
 
 func (d *decoder) reject(format string, args ...any) {

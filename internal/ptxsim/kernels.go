@@ -32,10 +32,21 @@ var kernels = byOpcode(map[string]kernel{
 	"min.s32":         func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, _ int32) int32 { return min(x, y) }) },
 	"max.s32":         func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, _ int32) int32 { return max(x, y) }) },
 
+	"min.u32":  func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, _ uint32) uint32 { return min(x, y) }) },
+	"not.b32":  func(d, a, b, c *vec) { each(d, a, b, c, func(x, _, _ uint32) uint32 { return ^x }) },
 	"prmt.b32": func(d, a, b, c *vec) { each(d, a, b, c, permute) },
 
 	"mul.lo.s32 mul.lo.u32": func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, _ uint32) uint32 { return x * y }) },
 	"mad.lo.s32 mad.lo.u32": func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, z uint32) uint32 { return x*y + z }) },
+	"div.u32": func(d, a, b, c *vec) {
+		each(d, a, b, c, func(x, y, _ uint32) uint32 { return x/max(y, 1) | -bit(y == 0) })
+	},
+	"rem.u32": func(d, a, b, c *vec) {
+		each(d, a, b, c, func(x, y, _ uint32) uint32 { return x%max(y, 1) | -bit(y == 0) })
+	},
+	"bfe.u32": func(d, a, b, c *vec) {
+		each(d, a, b, c, func(x, start, length uint32) uint32 { return x >> uint8(start) & (1<<uint8(length) - 1) })
+	},
 	"mul.hi.u32": func(d, a, b, c *vec) {
 		each(d, a, b, c, func(x, y, _ uint32) uint32 { return uint32(uint64(x) * uint64(y) >> 32) })
 	},
@@ -83,7 +94,13 @@ var kernels = byOpcode(map[string]kernel{
 		each(d, a, b, c, func(x, y, _ float32) uint32 { return canonical(x / y) })
 	},
 	"max.f32": func(d, a, b, c *vec) {
-		each(d, a, b, c, func(x, y, _ float32) uint32 { return canonical(max(choose(x == x, x, y), choose(y == y, y, x))) })
+		each(d, a, b, c, func(x, y, _ float32) uint32 { return canonical(max(numberOr(x, y), numberOr(y, x))) })
+	},
+	"min.f32": func(d, a, b, c *vec) {
+		each(d, a, b, c, func(x, y, _ float32) uint32 { return canonical(min(numberOr(x, y), numberOr(y, x))) })
+	},
+	"abs.f32": func(d, a, b, c *vec) {
+		each(d, a, b, c, func(x, _, _ uint32) uint32 { return canonical(math.Float32frombits(x & math.MaxInt32)) })
 	},
 	"fma.rn.f32": fusedMultiplyAdd,
 	"neg.f32":    func(d, a, b, c *vec) { each(d, a, b, c, func(x, _, _ float32) uint32 { return canonical(-x) }) },
@@ -117,9 +134,14 @@ func packHalves(d, a, b, c *vec) {
 	each(d, a, b, c, func(lo, hi, _ uint32) uint32 { return hi<<16 | lo&0xFFFF })
 }
 
+func isNaN(x float32) bool { return math.Float32bits(x)&math.MaxInt32 > 0x7F800000 }
+
+// numberOr returns x, or y if x is a NaN.
+func numberOr(x, y float32) float32 { return choose(isNaN(x), y, x) }
+
 // canonical returns the bits of x, with the hardware's NaN for any other.
 func canonical(x float32) uint32 {
-	if x != x {
+	if isNaN(x) {
 		return math.MaxInt32
 	}
 	return math.Float32bits(x)

@@ -14,6 +14,8 @@ type mbarrier struct {
 	agent agent
 	init  stamp // the write that made it, which others must not overwrite
 
+	load stamp // the latest bulk copy to signal it
+
 	expected, pending int // arrivals
 	bytes             int
 	phase             uint32 // counted from init
@@ -71,7 +73,7 @@ func (w *warp) initMbarrier(a address, lane int, count uint64) {
 		}
 		b.mbarriers = extend(b.mbarriers, 1)
 		m = &b.mbarriers[n]
-		m.off, m.agent, m.time = off, agent(maxReaders+n), 0
+		m.off, m.agent, m.time, m.load = off, agent(maxReaders+n), 0, stamp{}
 	}
 	m.expected, m.pending, m.bytes, m.phase = int(count), int(count), 0, 0
 	m.open, m.done = resize(m.open, len(w.seen)), resize(m.done, len(w.seen))

@@ -23,23 +23,28 @@ type parser struct {
 	labels   map[string]int // the index of the statement that follows each
 	labelled bool           // a label awaits its statement
 
+	spare     []operand // room for the next statements' operands
 	variables map[string]*variable
 	dynamic   []*variable // .extern .shared arrays, which all start together
 	registers map[string]*register
-	banks     map[string]bank
+	banks     map[string]*bank
 }
 
 // A bank is a declaration of numbered registers, such as %r<8>.
-type bank struct{ count, bits int }
+type bank struct {
+	count, bits int
+	used        []*register // by number
+}
 
 func newParser(text string) *parser {
 	p := &parser{
 		lexer:     lexer{rest: text, line: 1},
 		mod:       &Module{text: text, maxThreads: 1024},
+		body:      make([]statement, 0, strings.Count(text, ";")+1),
 		labels:    map[string]int{},
 		variables: map[string]*variable{},
 		registers: map[string]*register{},
-		banks:     map[string]bank{},
+		banks:     map[string]*bank{},
 	}
 	p.next()
 	return p
@@ -220,7 +225,7 @@ func (p *parser) entry() {
 			p.statement()
 		}
 	}
-	p.body = append(p.body, statement{line: p.line, opcode: "ret", leader: true})
+	p.body = append(p.body, statement{line: p.line, opcode: "ret", name: "ret", leader: true})
 	p.next()
 }
 
@@ -251,7 +256,7 @@ func (p *parser) declareRegisters() {
 	p.list(";", func() {
 		name := p.word()
 		if p.accept("<") {
-			p.banks[name] = bank{p.count(1 << 30), bits}
+			p.banks[name] = &bank{count: p.count(1 << 20), bits: bits}
 			p.expect(">")
 			return
 		}
@@ -264,18 +269,23 @@ func (p *parser) declareRegisters() {
 
 // register returns the declared register of that name, or nil.
 func (p *parser) register(name string) *register {
-	if r, ok := p.registers[name]; ok {
-		return r
+	digits := len(name)
+	for digits > 0 && isDigit(name[digits-1]) {
+		digits--
 	}
-	prefix := strings.TrimRight(name, "0123456789")
-	b, ok := p.banks[prefix]
-	if !ok {
-		return nil
+	b := p.banks[name[:digits]]
+	if b == nil || digits == len(name) {
+		return p.registers[name]
 	}
-	if n, err := strconv.Atoi(name[len(prefix):]); err != nil || n >= b.count {
-		return nil
+	n, err := strconv.Atoi(name[digits:])
+	if err != nil || n >= b.count {
+		return p.registers[name]
 	}
-	r := &register{name: name, bits: b.bits}
-	p.registers[name] = r
-	return r
+	if n >= len(b.used) {
+		b.used = extend(b.used, n+1-len(b.used))
+	}
+	if b.used[n] == nil {
+		b.used[n] = &register{name: name, bits: b.bits}
+	}
+	return b.used[n]
 }

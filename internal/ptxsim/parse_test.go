@@ -1,6 +1,7 @@
 package ptxsim
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -34,6 +35,15 @@ func TestParseRefuses(t *testing.T) {
 	} {
 		_, err := Parse(program{target: c.target, body: c.body + ";"}.text())
 		require.ErrorContains(t, err, c.want, c.body)
+	}
+}
+
+func BenchmarkParse(b *testing.B) {
+	text := program{body: strings.Repeat("mad.lo.s32 %r1, %r2, 12, %r3;\n@%p1 ld.global.v2.b32 {%r4, %r5}, [%rd1+16];\nfma.rn.f32 %r6, %r4, %r5, %r6;\n", 1000)}.text()
+	b.SetBytes(int64(len(text)))
+	for b.Loop() {
+		_, err := Parse(text)
+		require.NoError(b, err)
 	}
 }
 

@@ -63,6 +63,8 @@ func TestSynchronisationIsNeeded(t *testing.T) {
 		{"proxy fence in the reader", fence + write + "bar.sync 0; <@%first " + fence + ">" + store + blame + drain, "fence.proxy.async"},
 		{"a proxy fence is no barrier", write + fence + "<bar.sync 0;>" + store + blame + drain, "no barrier"},
 		{"overwriting a bulk store", store + "<" + drain + "> bar.sync 0;\nst.shared.b32 [%mine], 0;" + blame + drain, "cp.async.bulk.wait_group"},
+		{"leaving a bulk load", mbarrier + "@%first mbarrier.arrive.expect_tx.shared.b64 _, [%s+1024], 16;\n" +
+			"@%first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%out], 16, [%s+1024];" + blame + "<" + await + ">", "the block ends"},
 		{"leaving a bulk store", store + blame + "<" + drain + ">", "the block ends"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -9,20 +9,34 @@ type scalar func(a, b, c uint64) uint64
 // opcode has a kernel, the op gets it as a faster equal.
 func (d *decoder) elementwise(f scalar, result dtype, sources ...dtype) action {
 	dst := d.result(result)
-	var src [3]value
-	var types [3]dtype
-	for i, t := range sources {
-		src[i], types[i] = d.source(t), t
-	}
+	src := d.typedSources(sources)
 	if d.op.kernel = vectorKernels[d.opcode]; d.op.kernel == nil {
 		d.op.kernel = kernels[d.opcode]
 	}
 	d.op.d, d.op.a, d.op.b, d.op.c = dst, src[0].slot, src[1].slot, src[2].slot
 	return func(w *warp, mask uint32) {
 		for l := range lanesOf(mask) {
-			w.set(dst, l, f(types[0].extend(w.get(src[0], l)), types[1].extend(w.get(src[1], l)), types[2].extend(w.get(src[2], l))))
+			w.set(dst, l, f(src[0].get(w, l), src[1].get(w, l), src[2].get(w, l)))
 		}
 	}
+}
+
+// A typedValue is a source with what it takes to extend it. The zero one is 0.
+type typedValue struct {
+	value
+	bits  uint8
+	class class
+}
+
+func (v typedValue) get(w *warp, lane int) uint64 {
+	return dtype{class: v.class, bits: int(v.bits)}.extend(w.get(v.value, lane))
+}
+
+func (d *decoder) typedSources(types []dtype) (src [3]typedValue) {
+	for i, t := range types {
+		src[i] = typedValue{d.source(t), uint8(t.bits), t.class}
+	}
+	return src
 }
 
 // arity returns the number of sources of an arithmetic instruction.

@@ -70,7 +70,7 @@ func findTemporaries(m *Module, body []statement) []*register {
 		if s.leader {
 			basicBlock++
 		}
-		async := s.mnemonic() == "wgmma"
+		async := s.name == "wgmma"
 		s.eachRegister(func(r *register, written bool) {
 			if !r.used {
 				r.used, r.home, r.temporary = true, basicBlock, written && s.guard == nil

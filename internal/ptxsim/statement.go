@@ -10,6 +10,7 @@ import (
 type statement struct {
 	line     int
 	opcode   string   // with its modifiers
+	name     string   // without them
 	guard    *operand // nil if there is none
 	operands []operand
 	leader   bool // a label names it
@@ -66,12 +67,6 @@ func (o *operand) eachRegister(f func(*register)) {
 	}
 }
 
-// mnemonic returns the opcode without its modifiers.
-func (s *statement) mnemonic() string {
-	name, _, _ := strings.Cut(s.opcode, ".")
-	return name
-}
-
 // eachRegister calls f for the registers that s reads, then for those it writes.
 func (s *statement) eachRegister(f func(r *register, written bool)) {
 	results := 0
@@ -92,7 +87,7 @@ func (s *statement) eachRegister(f func(r *register, written bool)) {
 
 // hasResult reports whether the first operand is a destination.
 func (s *statement) hasResult() bool {
-	switch s.mnemonic() {
+	switch s.name {
 	case "bar", "barrier":
 		return strings.Contains(s.opcode, ".red")
 	case "nanosleep":
@@ -119,10 +114,14 @@ func (p *parser) statement() {
 		p.labels[s.opcode], p.labelled = len(p.body), true
 		return
 	}
-	if s.opcode[0] == '.' {
+	if s.name, _, _ = strings.Cut(s.opcode, "."); s.name == "" {
 		reject(s.line, "unknown directive %q", s.opcode)
 	}
-	p.list(";", func() { s.operands = append(s.operands, p.operand()) })
+	if cap(p.spare) < 8 {
+		p.spare = make([]operand, 0, 512)
+	}
+	p.list(";", func() { p.spare = append(p.spare, p.operand()) })
+	s.operands, p.spare = p.spare, p.spare[len(p.spare):]
 	s.leader, p.labelled = p.labelled, false
 	p.body = append(p.body, s)
 }
@@ -149,7 +148,7 @@ func (p *parser) operand() operand {
 }
 
 func (p *parser) vector() operand {
-	o := operand{kind: vectorOperand}
+	o := operand{kind: vectorOperand, list: make([]operand, 0, 4)}
 	p.expect("{")
 	p.list("}", func() { o.list = append(o.list, p.scalar()) })
 	return o

@@ -57,8 +57,8 @@ func (s *wgmmaState) reset(watched int) {
 	clear(s.regs)
 }
 
-// watchRegisters wraps the current op in checks, if it is not a wgmma and names
-// a register that one does.
+// watchRegisters wraps the current op in checks, if it names a register that a
+// wgmma does.
 func (d *decoder) watchRegisters() {
 	type touch struct {
 		*register
@@ -66,7 +66,7 @@ func (d *decoder) watchRegisters() {
 	}
 	var touched []touch
 	d.eachRegister(func(r *register, written bool) {
-		if r.watch != 0 && d.name != "wgmma" {
+		if r.watch != 0 {
 			touched = append(touched, touch{r, written})
 		}
 	})
