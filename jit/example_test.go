@@ -1,0 +1,47 @@
+package jit_test
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+func ExampleDevice_Run() {
+	dev, err := jit.Open("auto")
+	if err != nil {
+		panic(err)
+	}
+	defer dev.Close()
+
+	x := tensor.FromSlice([]float32{1, 2, 3, 4}, 2, 2)
+	y := x.MatMul(x).AddConst(-12).ReLU().Sum(1)
+	if err := dev.Run(context.Background(), y); err != nil {
+		panic(err)
+	}
+	fmt.Println(tensor.ToSlice[float32](y))
+	// Output: [0 13] <nil>
+}
+
+func ExampleDevice_Compile() {
+	dev, err := jit.Open("auto")
+	if err != nil {
+		panic(err)
+	}
+	defer dev.Close()
+
+	total := tensor.NewVar("total", tensor.Zeros(tensor.F32))
+	x := tensor.Placeholder(tensor.F32)
+	add, err := dev.Compile([]*tensor.Tensor{x}, total.Set(total.Value().Add(x)))
+	if err != nil {
+		panic(err)
+	}
+	for i := range 5 {
+		if _, err := add.Run(context.Background(), tensor.Scalar(float32(i))); err != nil {
+			panic(err)
+		}
+	}
+	fmt.Println(tensor.Item[float32](total.Value()))
+	// Output: 10 <nil>
+}

@@ -1,0 +1,24 @@
+package cuda
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+func TestWatchdogCutsLongWorkIntoBatches(t *testing.T) {
+	// 137 GFLOP, which is reckoned at 0.22 s on a GTX 970's 13 multiprocessors.
+	product := &plan.Kernel{Kind: plan.MatMul, Batch: 1, Rows: 4096, Cols: 4096, Products: []plan.Product{{Depth: 4096}}}
+	cut := func(watchdog bool) []batch {
+		b := batcher{target: ptx.Target{SMs: 13}, watchdog: watchdog}
+		for range 5 {
+			b.add(product)
+		}
+		return b.batches
+	}
+	assert.Equal(t, []batch{{first: 0, end: 2}, {first: 2, end: 4}, {first: 4, end: 5}}, cut(true))
+	assert.Equal(t, []batch{{first: 0, end: 5}}, cut(false))
+}
