@@ -9,6 +9,7 @@ import (
 
 // Do emits op and returns its result, or the zero Reg if it has none.
 func (k *Kernel) Do(op Op, args ...Operand) Reg {
+	k.awaits = k.awaits || op == AwaitGrids
 	return k.emit(op, op.typeOf(args, S32), Reg{}, args)
 }
 

@@ -24,6 +24,7 @@ type Kernel struct {
 
 	entry, body []byte // entry runs first, whatever the control flow around its callers
 	guard       Reg    // the predicate of the enclosing When, if any
+	awaits      bool   // whether AwaitGrids has been emitted
 	errs        []error
 }
 

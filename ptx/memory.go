@@ -148,6 +148,9 @@ func (k *Kernel) access(verb string, t Type, n int, a Addr) {
 	if t.Size() == 1 {
 		name = t.String() // says how to extend it
 	}
+	if k.awaits && a.cache == ".nc" {
+		a.cache = "" // the launch before may still have been writing when this one started
+	}
 	k.begin(true)
 	k.print(verb, a.space(), a.cache, [...]string{1: ".", 2: ".v2.", 4: ".v4."}[n], name, " ")
 }

@@ -72,6 +72,8 @@ type api struct {
 	GraphCreate        func(graph *handle, flags uint32) result `cu:"cuGraphCreate"`
 	GraphAddKernelNode func(node *handle, graph handle, after *handle, n uintptr,
 		params *nodeParams) result `cu:"cuGraphAddKernelNode_v2 cuGraphAddKernelNode"`
+	GraphAddEdges func(graph handle, from, to *handle, data *edgeData,
+		n uintptr) result `cu:"cuGraphAddDependencies_v2 ?"`
 	GraphInstantiate func(exec *handle, graph handle, flags uint64) result `cu:"cuGraphInstantiateWithFlags"`
 	GraphExecSetNode func(exec, node handle,
 		params *nodeParams) result `cu:"cuGraphExecKernelNodeSetParams_v2 cuGraphExecKernelNodeSetParams"`
@@ -91,6 +93,16 @@ type nodeParams struct {
 	params, extra   **byte
 	kernel, context handle
 }
+
+// edgeData is CUgraphEdgeData.
+type edgeData struct {
+	fromPort, toPort, kind uint8
+	_                      [5]uint8
+}
+
+// earlyEdge lets a kernel start once every block of the one before has released
+// it: CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC and its type of dependency.
+var earlyEdge = edgeData{fromPort: 1, kind: 1}
 
 // linkValues is the array of pointer-sized values for linkOptions.
 type linkValues struct {

@@ -291,12 +291,10 @@ func (n *nvidia) newGraph(launches []*launch) (graph, error) {
 		if r := n.cu.GraphCreate(&g.graph, 0); r != success {
 			return r
 		}
-		var after *handle
-		for i, l := range launches {
-			if r := n.cu.GraphAddKernelNode(&g.nodes[i], g.graph, after, uintptr(min(i, 1)), l.nodeParams()); r != success {
+		for i := range launches {
+			if r := g.add(i); r != success {
 				return r
 			}
-			after = &g.nodes[i]
 		}
 		return n.cu.GraphInstantiate(&g.exec, g.graph, 0)
 	})
@@ -304,6 +302,19 @@ func (n *nvidia) newGraph(launches []*launch) (graph, error) {
 		return nil, errors.Join(err, g.destroy())
 	}
 	return g, nil
+}
+
+// add makes the node of launch number i, after that of the launch before.
+func (g *nvidiaGraph) add(i int) result {
+	l, node := g.launches[i], &g.nodes[i]
+	if i > 0 && (!l.Early || g.cu.GraphAddEdges == nil) {
+		return g.cu.GraphAddKernelNode(node, g.graph, &g.nodes[i-1], 1, l.nodeParams())
+	}
+	r := g.cu.GraphAddKernelNode(node, g.graph, nil, 0, l.nodeParams())
+	if r != success || i == 0 {
+		return r
+	}
+	return g.cu.GraphAddEdges(g.graph, &g.nodes[i-1], node, &earlyEdge, 1)
 }
 
 func (g *nvidiaGraph) update(i int) error {

@@ -4,8 +4,6 @@
 package gen
 
 import (
-	"fmt"
-
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
@@ -40,5 +38,13 @@ func Generate(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
 }
 
 func attention(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
-	return nil, fmt.Errorf("gen: no attention for %v on %s", k.Kind, t.Name)
+	a := k.Attention
+	s := attnShape{
+		batch: a.Batch, queries: a.Queries, keys: a.Keys, heads: a.Heads, kvHeads: a.KVHeads, dim: a.Dim,
+		elem: memoryTypes[k.Slots[0].DType], scale: float32(a.Scale), softCap: float32(a.Cap),
+	}
+	if k.Kind == plan.AttentionGrad {
+		return attnBackward(s, t)
+	}
+	return attnForward(s, t)
 }

@@ -18,7 +18,12 @@ type Kernel struct {
 
 // NewKernel starts a kernel.
 func NewKernel(name string, t ptx.Target) *Kernel {
-	return &Kernel{Kernel: ptx.NewKernel(name, t)}
+	k := &Kernel{Kernel: ptx.NewKernel(name, t)}
+	if k.launch.Early = t.Has(ptx.AwaitGrids, 0); k.launch.Early {
+		k.Do(ptx.AwaitGrids)
+		k.Do(ptx.ReleaseGrids)
+	}
+	return k
 }
 
 // Arg declares a parameter and returns its value.

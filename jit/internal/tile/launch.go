@@ -11,6 +11,10 @@ type Launch struct {
 	Shared  int   // bytes of dynamic shared memory
 	Args    []Arg // in the order of the entry's parameters
 
+	// Early tells that the kernel itself waits for the launch before it, so the
+	// card may set it up while that one still runs.
+	Early bool
+
 	Scratch  int // bytes of workspace, whose contents no other launch relies on
 	Counters int // 32-bit counters that are zero at the start and left zero
 

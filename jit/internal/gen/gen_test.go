@@ -1,0 +1,93 @@
+package gen
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/autograd"
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/ptx"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// These tests check the choices that the generator makes. The conformance suite
+// runs its kernels.
+
+func launchesOf(t *testing.T, target string, roots ...*tensor.Tensor) (launches []*tile.Launch) {
+	t.Helper()
+	nodes := make([]*ir.Node, len(roots))
+	for i, root := range roots {
+		nodes[i] = (*ir.Node)(root)
+	}
+	g, _, err := ir.Capture(nodes)
+	require.NoError(t, err)
+	card, err := ptx.ParseTarget(target)
+	require.NoError(t, err)
+	for _, k := range plan.New(g, plan.Options{}).Kernels {
+		some, err := Generate(k, card)
+		require.NoError(t, err, "%v", k)
+		launches = append(launches, some...)
+	}
+	return launches
+}
+
+// mlp returns a normalised, gated LoRA layer and its gradients.
+func mlp(dtype tensor.DType, tokens int) []*tensor.Tensor {
+	const hidden, inner, rank = 4096, 14336, 16
+	param := func(shape ...int) *tensor.Tensor { return tensor.Placeholder(dtype, shape...) }
+	x, a, b := param(tokens, hidden), param(rank, inner), param(hidden, rank)
+	n := x.RMSNorm(1e-5).Mul(param(hidden))
+	h := n.MatMul(param(inner, hidden).T()).SiLU().Mul(n.MatMul(param(inner, hidden).T()))
+	y := h.MatMul(param(hidden, inner).T()).Add(h.MatMul(a.T()).MulConst(2).MatMul(b.T())).Add(x)
+	loss := y.LinearCrossEntropy(param(128256, hidden), tensor.Placeholder(tensor.I32, tokens), tensor.LossOptions{}).Sum()
+	return append(autograd.Grad(loss, x, a, b), loss)
+}
+
+func TestProductsTakeTheBestExactUnit(t *testing.T) {
+	for _, c := range []struct {
+		target string
+		dtype  tensor.DType
+		atom   string
+	}{
+		{"sm_50", tensor.F16, "fma"}, {"sm_70", tensor.F16, "m8n8k4"}, {"sm_70", tensor.BF16, "fma"},
+		{"sm_75", tensor.F16, "m16n8k8"}, {"sm_75", tensor.BF16, "fma"}, {"sm_86", tensor.BF16, "m16n8k16"},
+		{"sm_90", tensor.BF16, "wgmma"}, {"sm_90", tensor.F32, "fma"},
+	} {
+		products := 0
+		for _, l := range launchesOf(t, c.target, mlp(c.dtype, 4096)...) {
+			if l.Atom != "" {
+				assert.Equal(t, c.atom, l.Atom, "%v on %s", c.dtype, c.target)
+				products++
+			}
+		}
+		assert.Positive(t, products)
+	}
+}
+
+func TestLengthsShareCode(t *testing.T) {
+	texts, launches := map[string]bool{}, 0
+	for tokens := 3072; tokens <= 4096; tokens += 128 {
+		for _, l := range launchesOf(t, "sm_90", mlp(tensor.BF16, tokens)...) {
+			texts[l.PTX], launches = true, launches+1
+		}
+	}
+	assert.Less(t, len(texts), launches/4)
+}
+
+func TestAccessesAreWide(t *testing.T) {
+	x, angle := tensor.Placeholder(tensor.BF16, 512, 8, 128), tensor.Placeholder(tensor.BF16, 512, 1, 64)
+	a, b := x.Slice(2, 0, 64), x.Slice(2, 64, 128)
+	for name, y := range map[string]*tensor.Tensor{
+		"RoPE":       tensor.Concat(2, a.Mul(angle).Sub(b), b.Mul(angle).Add(a)),
+		"softmax":    x.Softmax(-1),
+		"column sum": x.Sum(0),
+	} {
+		for _, l := range launchesOf(t, "sm_80", y) {
+			assert.NotRegexp(t, `ld\.global(\.nc)?\.(v2|b)`, l.PTX, name)
+		}
+	}
+}
