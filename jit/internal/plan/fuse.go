@@ -145,8 +145,10 @@ func (f *fuser) grow(n, overwritten *node) {
 	if overwritten != nil {
 		meet(overwritten)
 	}
-	// The newest producer is the one that nothing else stands between.
-	slices.SortFunc(producers, func(a, b *node) int { return cmp.Compare(b.id, a.id) })
+	// The newest is the one that nothing else stands between.
+	newestFirst := func(a, b *node) int { return cmp.Compare(b.id, a.id) }
+	slices.SortFunc(producers, newestFirst)
+	slices.SortFunc(siblings, newestFirst)
 	for i, other := range slices.Concat(producers, siblings) {
 		a, b := other.group, n.group
 		switch {

@@ -136,12 +136,18 @@ func TestOneKernel(t *testing.T) {
 
 func TestOptimizerKernelsDoNotGrowWithWeights(t *testing.T) {
 	var weights []*tensor.Var
+	var sums []*tensor.Var
 	var grads []val
-	for range 32 {
-		weights, grads = append(weights, tensor.NewVar("w", f32(16, 512))), append(grads, f32(16, 512))
+	for i := range 32 {
+		weights, sums = append(weights, tensor.NewVar("w", f32(16, 512))), append(sums, tensor.NewVar("sum", f32(16, 512)))
+		grads = append(grads, sums[i].Value())
 	}
 	clipped, norm := optim.ClipNorm(grads, 1)
-	p := planOf(t, norm, optim.NewAdamW(1e-3, weights...).Step(clipped))
+	roots := []val{norm, optim.NewAdamW(1e-3, weights...).Step(clipped)}
+	for _, sum := range sums {
+		roots = append(roots, sum.Set(tensor.Zeros(tensor.F32, 16, 512)))
+	}
+	p := planOf(t, roots...)
 	assert.LessOrEqual(t, len(p.Kernels), 5, summary(p))
 	assert.Less(t, p.Arena, 16*512*4, "every update is in place")
 }
