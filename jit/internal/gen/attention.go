@@ -3,6 +3,7 @@ package gen
 import (
 	"fmt"
 	"math"
+	"math/bits"
 
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
@@ -78,6 +79,18 @@ func (a *attnKernel) querySide(slot int) tile.Matrix { return a.side(slot, a.que
 
 func (a *attnKernel) keySide(slot int) tile.Matrix { return a.side(slot, a.keys, a.kvHeads) }
 
+// each emits the kernel: body runs for every item, with the steps that find gives.
+func (a *attnKernel) each(order func(ptx.Reg) attnItem, find func(attnItem) (from, to ptx.Reg), body func(it attnItem, from, to ptx.Reg)) (*tile.Launch, error) {
+	a.Run(func() {
+		a.inTurns(func() {
+			a.queue.Each(
+				func(item ptx.Reg) (from, to ptx.Reg) { return find(order(item)) },
+				func(item, from, to ptx.Reg) { body(order(item), from, to) })
+		})
+	})
+	return a.Finish(a.queue.Blocks())
+}
+
 // An attnItem is the work of one block: some rows of one head.
 type attnItem struct{ batch, head, block, row ptx.Reg }
 
@@ -87,7 +100,7 @@ type attnItem struct{ batch, head, block, row ptx.Reg }
 // and go first so that the light blocks even out the end. That holds within
 // sections of a few heads, whose other side then stays in the L2 cache.
 func (a *attnKernel) order(length, heads int, lastFirst bool) func(item ptx.Reg) attnItem {
-	const wavesInSection = 3
+	wavesInSection := 3 + attnTune["waves"]
 	blocks, pairs := attnCeil(length, a.rows), a.batch*heads
 	sections := max(1, blocks*pairs/(wavesInSection*a.Target().SMs))
 	blocksArg, pairsArg, inSection := a.Int(blocks), a.Int(pairs), a.Int(attnCeil(pairs, sections))
@@ -105,7 +118,15 @@ func (a *attnKernel) order(length, heads int, lastFirst bool) func(item ptx.Reg)
 
 // attnDivMod divides numbers that are not negative.
 func attnDivMod(x ptx.Reg, y ptx.Operand) (quotient, remainder ptx.Reg) {
-	quotient = x.As(ptx.U32).Div(y).As(ptx.S32)
+	switch n, constant := y.(int); {
+	case !constant:
+		quotient = x.As(ptx.U32).Div(y).As(ptx.S32)
+	case n&(n-1) == 0:
+		quotient = x.Shr(bits.Len(uint(n)) - 1)
+	default: // ptxas would divide in full; this is exact below 2^31
+		shift := 31 + bits.Len(uint(n))
+		quotient = x.To(ptx.U64).Mul(1<<shift/n + 1).Shr(shift).To(ptx.S32)
+	}
 	return quotient, x.Sub(quotient.Mul(y))
 }
 
@@ -147,5 +168,13 @@ func attnUpdate(f *tile.Frag, with func(i, j int, x ptx.Reg) ptx.Reg) {
 		for j, x := range row {
 			x.Set(with(i, j, x))
 		}
+	}
+}
+
+func (a *attnKernel) waitLast(n int) {
+	if attnTune["nopin"] > 0 {
+		a.mma.Wait(n)
+	} else {
+		a.mma.WaitLast(n)
 	}
 }

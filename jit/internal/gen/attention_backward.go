@@ -40,7 +40,7 @@ func attnBackward(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 type attnNotes struct{ rows, blocks, spansAt, bytes int }
 
 const (
-	attnNoteShift = iota // what turns a logit into the logarithm of its weight
+	attnNoteShift = iota
 	attnNoteDelta
 	attnNoteLo
 	attnNoteHi
@@ -62,38 +62,43 @@ func attnQueryGradient(s attnShape, t ptx.Target) (*tile.Launch, attnNotes, erro
 	q, k, v := a.querySide(attnQ), a.keySide(attnK), a.keySide(attnV)
 	dOut, dq := a.querySide(attnDOut), a.querySide(attnDQ)
 	sight, order := a.sight(), a.order(s.queries, s.heads, true)
-	find := func(item ptx.Reg) (from, to ptx.Reg) { return sight.turns(order(item)) }
-	a.Run(func() {
-		a.queue.Each(find, func(item, from, to ptx.Reg) {
-			it, total := order(item), a.zeros()
-			var rows attnRows
-			a.Compute(func() { rows = sight.readRows(it, total) })
-			a.sweep(attnSweep{
-				row: it.row, own: []tile.Matrix{q.Batch(it.head, it.batch), dOut.Batch(it.head, it.batch)},
-				from: from, to: to, other: a.keysOf(it, k, v),
-				sums: []attnSum{{total, 0, func(t *attnTurn) *tile.Frag {
-					a.mma.Wait(1)
-					a.cap(t.scores[0])
-					rows.mask.apply(t.scores[0], t.index)
-					a.reweigh(t.scores[0], func(i, _ int) ptx.Reg { return rows.shift[i] })
-					a.mma.Wait(0)
-					return attnScoreGradient(t, func(i, _ int) ptx.Reg { return rows.delta[i] })
-				}}},
-			})
-			a.Compute(func() {
-				a.writeNotes(notes, it, total, rows, from, to)
-				a.storeGradient(total, a.scale, dq, it)
-			})
+	launch, err := a.each(order, sight.turns, func(it attnItem, from, to ptx.Reg) {
+		total := a.zeros()
+		var rows attnRows
+		a.Compute(func() { rows = sight.readRows(it, total) })
+		a.sweep(attnSweep{
+			row: it.row, own: []tile.Matrix{q.Batch(it.head, it.batch), dOut.Batch(it.head, it.batch)},
+			from: from, to: to, other: a.keysOf(it, k, v),
+			sums: []attnSum{{total, 0, func(t *attnTurn) *tile.Frag {
+				a.mma.Wait(1)
+				a.cap(t.scores[0])
+				rows.mask.apply(t.scores[0], t.index)
+				shifts := rows.shifts()
+				a.reweigh(t.scores[0], func(i, _ int) ptx.Reg { return shifts[i] })
+				a.waitLast(0)
+				return attnScoreGradient(t, func(i, _ int) ptx.Reg { return rows.delta[i] })
+			}}},
+		})
+		a.Compute(func() {
+			a.writeNotes(notes, it, total, rows, from, to)
+			a.storeGradient(total, a.scale, dq, it)
 		})
 	})
-	launch, err := a.Finish(a.queue.Blocks())
 	return launch, notes, err
 }
 
 // attnRows is what the backward pass knows of each of a thread's queries.
 type attnRows struct {
-	mask         attnRowMask
-	shift, delta []ptx.Reg
+	mask       attnRowMask
+	lse, delta []ptx.Reg
+}
+
+// shifts returns what turns each row's logits into the logarithms of its weights.
+func (r attnRows) shifts() (shifts []ptx.Reg) {
+	for _, lse := range r.lse {
+		shifts = append(shifts, lse.Eq(math.Inf(-1)).Select(0, lse.Mul(-math.Log2E)))
+	}
+	return shifts
 }
 
 func (s attnSight) readRows(it attnItem, f *tile.Frag) attnRows {
@@ -102,8 +107,7 @@ func (s attnSight) readRows(it attnItem, f *tile.Frag) attnRows {
 	for i := range f.V {
 		index, inside := s.rowIndex(it, f, i)
 		s.When(inside, func() {
-			lse := s.Load(ptx.F32, lses.Index(index, 4).At(0).ReadOnly())
-			r.shift = append(r.shift, lse.Eq(math.Inf(-1)).Select(0, lse.Mul(-math.Log2E)))
+			r.lse = append(r.lse, s.Load(ptx.F32, lses.Index(index, 4).At(0).ReadOnly()))
 			r.delta = append(r.delta, s.Load(ptx.F32, deltas.Index(index, 4).At(0).ReadOnly()))
 		})
 	}
@@ -113,8 +117,9 @@ func (s attnSight) readRows(it attnItem, f *tile.Frag) attnRows {
 func (a *attnKernel) writeNotes(n attnNotes, it attnItem, f *tile.Frag, rows attnRows, from, to ptx.Reg) {
 	scratch, pitch := a.Scratch(n.bytes), a.Long(4*n.length())
 	first := scratch.Index(it.batch.MulAdd(a.heads, it.head).Mul(attnNoteRows), pitch).Index(it.row.Add(f.Row), 4)
+	lo, hi := rows.mask.clamped()
 	a.When(f.Col.Eq(0), func() {
-		for note, values := range [attnNoteRows][]ptx.Reg{rows.shift, rows.delta, rows.mask.lo, rows.mask.hi} {
+		for note, values := range [attnNoteRows][]ptx.Reg{rows.shifts(), rows.delta, lo, hi} {
 			at := first.Index(a.Const(ptx.S32, note), pitch)
 			for i, value := range values {
 				a.Store(at.At(4*f.RowAt[i]), value)

@@ -22,23 +22,16 @@ func attnForward(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	q, k, v, out := a.querySide(attnQ), a.keySide(attnK), a.keySide(attnV), a.querySide(attnOut)
 	lse, sight, order := a.Buffer(attnLSE), a.sight(), a.order(s.queries, s.heads, true)
 
-	find := func(item ptx.Reg) (from, to ptx.Reg) { return sight.turns(order(item)) }
-	a.Run(func() {
-		a.inTurns(func() {
-			a.queue.Each(find, func(item, from, to ptx.Reg) {
-				it := order(item)
-				soft := a.attend(it, sight, q.Batch(it.head, it.batch), a.keysOf(it, k, v), from, to)
-				a.Compute(func() {
-					for i, value := range soft.finish() {
-						index, inside := sight.rowIndex(it, soft.total, i)
-						a.When(inside.And(soft.total.Col.Eq(0)), func() { a.Store(lse.Index(index, 4).At(0), value) })
-					}
-					soft.total.Store(out.Batch(it.head, it.batch), it.row, a.Const(ptx.S32, 0))
-				})
-			})
+	launch, err := a.each(order, sight.turns, func(it attnItem, from, to ptx.Reg) {
+		soft := a.attend(it, sight, q.Batch(it.head, it.batch), a.keysOf(it, k, v), from, to)
+		a.Compute(func() {
+			for i, value := range soft.finish() {
+				index, inside := sight.rowIndex(it, soft.total, i)
+				a.When(inside.And(soft.total.Col.Eq(0)), func() { a.Store(lse.Index(index, 4).At(0), value) })
+			}
+			soft.total.Store(out.Batch(it.head, it.batch), it.row, a.Const(ptx.S32, 0))
 		})
 	})
-	launch, err := a.Finish(a.queue.Blocks())
 	return []*tile.Launch{launch}, err
 }
 

@@ -24,9 +24,11 @@ func (a *attnKernel) overlappedSweep(s attnSweep, soft *attnSoftmax) {
 			})
 		}
 		startSum := func(turn ptx.Reg) {
-			a.Compute(soft.rescale)
 			v := next(1, turn)
-			a.Compute(func() { a.mma.Add(soft.total, weights, v.T()) })
+			a.Compute(func() {
+				soft.rescale()
+				a.mma.Add(soft.total, weights, v.T())
+			})
 		}
 		finish := func(pending int) {
 			a.mma.Wait(pending)
@@ -48,7 +50,8 @@ func (a *attnKernel) overlappedSweep(s attnSweep, soft *attnSoftmax) {
 					a.passTurn()
 					finish(1)
 					soft.weigh(scores, turn)
-					finish(0)
+					a.waitLast(0)
+					a.swept.Release()
 					weights.Set(scores)
 				})
 			})

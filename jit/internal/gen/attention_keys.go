@@ -33,41 +33,37 @@ func attnKeyGradients(s attnShape, t ptx.Target, pass attnKeyPass, n attnNotes) 
 
 	// Turns go through the heads of a group, and through the queries backwards:
 	// under a causal mask, all blocks of a head then read the same rows together.
-	find := func(item ptx.Reg) (from, to ptx.Reg) {
-		first, last := a.watchers(n, order(item))
+	find := func(it attnItem) (from, to ptx.Reg) {
+		first, last := a.watchers(n, it)
 		return steps.Sub(last).Mul(s.group()), steps.Sub(first).Mul(s.group())
 	}
-	a.Run(func() {
-		a.queue.Each(find, func(item, from, to ptx.Reg) {
-			it := order(item)
-			locate := func(turn ptx.Reg) (head, row ptx.Reg) {
-				back, member := attnDivMod(turn, s.group())
-				return it.head.MulAdd(s.group(), member), steps.Sub(back).Sub(1).Mul(a.step)
+	return a.each(order, find, func(it attnItem, from, to ptx.Reg) {
+		locate := func(turn ptx.Reg) (head, row ptx.Reg) {
+			back, member := attnDivMod(turn, s.group())
+			return it.head.MulAdd(s.group(), member), steps.Sub(back).Sub(1).Mul(a.step)
+		}
+		sums := a.keySums(pass, it.row)
+		a.sweep(attnSweep{
+			row: it.row, own: []tile.Matrix{k.Batch(it.head, it.batch), v.Batch(it.head, it.batch)}[:needs.scores],
+			from: from, to: to, sums: sums,
+			other: func(turn ptx.Reg) ([2]tile.Matrix, ptx.Reg) {
+				head, row := locate(turn)
+				return [2]tile.Matrix{q.Batch(head, it.batch), dOut.Batch(head, it.batch)}, row
+			},
+			notes: func(turn ptx.Reg) tile.Window {
+				head, row := locate(turn)
+				return notes.Batch(it.batch.MulAdd(s.heads, head)).Window(a.Const(ptx.S32, 0), row, attnNoteRows, a.step)
+			},
+		})
+		a.Compute(func() {
+			if pass.dv {
+				a.storeGradient(sums[0].total, 1, dv, it)
 			}
-			sums := a.keySums(pass, it.row)
-			a.sweep(attnSweep{
-				row: it.row, own: []tile.Matrix{k.Batch(it.head, it.batch), v.Batch(it.head, it.batch)}[:needs.scores],
-				from: from, to: to, sums: sums,
-				other: func(turn ptx.Reg) ([2]tile.Matrix, ptx.Reg) {
-					head, row := locate(turn)
-					return [2]tile.Matrix{q.Batch(head, it.batch), dOut.Batch(head, it.batch)}, row
-				},
-				notes: func(turn ptx.Reg) tile.Window {
-					head, row := locate(turn)
-					return notes.Batch(it.batch.MulAdd(s.heads, head)).Window(a.Const(ptx.S32, 0), row, attnNoteRows, a.step)
-				},
-			})
-			a.Compute(func() {
-				if pass.dv {
-					a.storeGradient(sums[0].total, 1, dv, it)
-				}
-				if pass.dk {
-					a.storeGradient(sums[len(sums)-1].total, s.scale, dk, it)
-				}
-			})
+			if pass.dk {
+				a.storeGradient(sums[len(sums)-1].total, s.scale, dk, it)
+			}
 		})
 	})
-	return a.Finish(a.queue.Blocks())
 }
 
 // watchers returns the range of steps over the queries that see an item's keys.
@@ -106,7 +102,7 @@ func (a *attnKernel) keySums(pass attnKeyPass, first ptx.Reg) (sums []attnSum) {
 			if !pass.dv {
 				weigh(t)
 			}
-			a.mma.Wait(running)
+			a.waitLast(running)
 			return attnScoreGradient(t, byColumn(t, attnNoteDelta))
 		}})
 	}

@@ -17,20 +17,23 @@ func (a *attnKernel) sight() attnSight {
 	return attnSight{a, a.Buffer(attnLo), a.Buffer(attnHi), a.Int(a.queries), a.Int(a.keys)}
 }
 
-// of returns the keys that a query sees, clamped. A query past the end sees none.
+// of returns the keys that a query sees, not yet clamped. A query past the end sees none.
 func (s attnSight) of(batch, query ptx.Reg) (lo, hi ptx.Reg) {
 	at := s.Do(ptx.MulAddWide, batch, s.queryCount, query.To(ptx.S64))
 	s.When(query.Lt(s.queryCount), func() {
 		lo, hi = s.Load(ptx.S32, s.lo.Index(at, 4).At(0).ReadOnly()), s.Load(ptx.S32, s.hi.Index(at, 4).At(0).ReadOnly())
 	})
-	return lo.Max(0).Min(s.keyCount), hi.Max(0).Min(s.keyCount)
+	return lo, hi
 }
+
+func (s attnSight) clamp(key ptx.Reg) ptx.Reg { return key.Max(0).Min(s.keyCount) }
 
 // turns returns the range of steps over the keys that an item's queries see.
 func (s attnSight) turns(it attnItem) (from, to ptx.Reg) {
 	span := s.newSpan()
 	for first := 0; first < s.rows; first += 32 {
 		lo, hi := s.of(it.batch, it.row.Add(s.Lane()).Add(first))
+		lo, hi = s.clamp(lo), s.clamp(hi)
 		span.include(lo.Lt(hi), lo, hi)
 	}
 	return span.steps()
@@ -71,13 +74,20 @@ func (s attnSpan) steps() (from, to ptx.Reg) {
 
 // An attnRowMask hides keys from the queries whose rows a thread holds.
 type attnRowMask struct {
-	*attnKernel
-	lo, hi []ptx.Reg
+	attnSight
+	lo, hi []ptx.Reg // as loaded: to touch them before the first product would wait for memory
+}
+
+func (m attnRowMask) clamped() (lo, hi []ptx.Reg) {
+	for i := range m.lo {
+		lo, hi = append(lo, m.clamp(m.lo[i])), append(hi, m.clamp(m.hi[i]))
+	}
+	return lo, hi
 }
 
 // rowMask returns the mask for the thread's rows of f.
 func (s attnSight) rowMask(it attnItem, f *tile.Frag) attnRowMask {
-	m := attnRowMask{attnKernel: s.attnKernel}
+	m := attnRowMask{attnSight: s}
 	for _, at := range f.RowAt {
 		lo, hi := s.of(it.batch, it.row.Add(f.Row).Add(at))
 		m.lo, m.hi = append(m.lo, lo), append(m.hi, hi)
@@ -91,10 +101,11 @@ func (m attnRowMask) apply(scores *tile.Frag, turn ptx.Reg) {
 	for i := 1; i < len(m.lo); i++ {
 		lo, hi = lo.Max(m.lo[i]), hi.Min(m.hi[i])
 	}
-	m.If(m.Do(ptx.VoteAny, lo.Gt(first).Or(hi.Lt(first.Add(m.step)))), func() {
+	m.If(m.Do(ptx.VoteAny, lo.Gt(first).Or(hi.Min(m.keyCount).Lt(first.Add(m.step)))), func() {
 		key := first.Add(scores.Col)
+		los, his := m.clamped()
 		for i, row := range scores.V {
-			lo, hi := m.lo[i].Sub(key), m.hi[i].Sub(key)
+			lo, hi := los[i].Sub(key), his[i].Sub(key)
 			for j, x := range row {
 				attnHide(x, lo, hi, scores.ColAt[j])
 			}

@@ -64,17 +64,23 @@ func (s attnShape) unitOn(t ptx.Target) ptx.Unit {
 // attnStart starts a kernel with the first of the tilings that fits the target's
 // registers and shared memory. items gives the number of blocks' worth of work.
 func attnStart(name string, s attnShape, t ptx.Target, unit ptx.Unit, tilings []attnTiling, n attnNeeds, items func(rows int) int) (*attnKernel, error) {
+	if w := attnTune["warps"]; w > 0 {
+		tilings = []attnTiling{{warps: w, rows: max(attnTune["rows"], 16*w), step: attnTune["step"], streamed: attnTune["streamed"] > 0}}
+	}
 	for _, tl := range tilings {
 		tl.unit, tl.width = unit, s.paddedDim()
 		most, least := 2, 2
 		if n.overlapped {
-			most, least = 6, 4
+			most, least = 4, 4
 		} else if unit == ptx.WGMMA {
 			most = 4
 		}
+		if attnTune["stages"] > 0 {
+			most = attnTune["stages"]
+		}
 		for tl.stages = most; tl.stages >= least; tl.stages-- {
 			a := &attnKernel{Kernel: tile.NewKernel(name, t), attnShape: s, attnTiling: tl}
-			if stage := a.reserve(n, items(tl.rows)); a.Fits() && a.fitsRegisters(n, stage) {
+			if stage := a.reserve(n, items(tl.rows)); a.Fits() && (a.fitsRegisters(n, stage) || attnTune["warps"] > 0) {
 				return a, nil
 			}
 		}
@@ -92,7 +98,7 @@ func (a *attnKernel) reserve(n attnNeeds, items int) (stage int) {
 	case a.streamed:
 		how = "streamed"
 		stage = max(size(a.rows, attnScoreSlice)+size(a.step, attnScoreSlice), size(a.step, attnSumSlice))
-	case a.unit == ptx.WGMMA && own <= 32<<10: // with room for the next item's
+	case a.unit == ptx.WGMMA && (own <= 32<<10 || attnTune["held"] == 2) && attnTune["held"] != 1: // with room for the next item's
 		a.held, stage = a.NewRing(2, own), 2*size(a.step, a.width)
 	default:
 		a.held, stage = a.NewRing(1, own), 2*size(a.step, a.width)
@@ -122,7 +128,7 @@ func (a *attnKernel) fitsRegisters(n attnNeeds, stage int) bool {
 		if n.overlapped || a.softCap > 0 {
 			tiles += a.rows * a.step / 2 / a.Threads // weights and scores are live together
 		}
-		return tiles <= 192
+		return tiles <= 192 && (n.sums < 2 || a.step <= 64)
 	}
 	if !a.Target().Has(ptx.CopyAsync, 0) || !a.aligned() {
 		tiles += stage / 4 / a.Threads // the next stage waits in registers

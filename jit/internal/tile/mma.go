@@ -37,8 +37,7 @@ func (k *Kernel) NewMMA(unit ptx.Unit, elem ptx.Type, rows, cols, warpsM, warpsN
 	if m.warp = k.Thread().Shr(log2(warp)); k.specialised() {
 		m.warp = k.uniform(m.warp)
 	}
-	team := m.Team().As(ptx.U32)
-	m.seat = [2]ptx.Reg{team.Div(warpsN).As(ptx.S32), team.Rem(warpsN).As(ptx.S32)}
+	m.seat = [2]ptx.Reg{m.Team().Shr(log2(warpsN)), m.Team().And(warpsN - 1)}
 	return m
 }
 
@@ -94,6 +93,18 @@ func (m *MMA) Mul(a Operand, b Shared) *Frag {
 func (m *MMA) Wait(n int) {
 	if m.unit == ptx.WGMMA {
 		m.kern.Do(ptx.WarpgroupWait, n)
+	}
+}
+
+// WaitLast is Wait for code that has worked while the products ran. ptxas hoists
+// a wait to the top of its basic block, above that work, so this one starts a
+// block: it is the body of a loop that never repeats.
+func (m *MMA) WaitLast(n int) {
+	if m.unit == ptx.WGMMA {
+		m.kern.Repeat(func() ptx.Reg {
+			m.Wait(n)
+			return m.kern.Blocks(0).Eq(m.kern.Block(0))
+		})
 	}
 }
 

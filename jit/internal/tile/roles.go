@@ -82,7 +82,7 @@ func (k *Kernel) registerSplit() (producer, consumer int) {
 	case groups > 2:
 		producer = 32
 	default:
-		producer = 40
+		producer = 24
 	}
 	consumer = min(most, (even*(groups+1)-producer)/groups&^7)
 	if even >= most || consumer <= even {
