@@ -101,9 +101,9 @@ func (b *buffer) usableOn(d *Device) error {
 // A heap knows a device's buffers. The garbage collector does not feel device
 // memory, so the heap calls it when many bytes may have become garbage.
 type heap struct {
-	live map[*allocation]struct{}
-	// Vars are left out of these: there are many, and they seldom die.
-	fresh, limit int // bytes of tensors since the last collection, and how many to allow
+	live  map[*allocation]struct{}
+	bytes int // of those
+	kept  int // bytes that the last collection left
 }
 
 // minGarbage is the memory that is not worth a collection.
@@ -126,18 +126,19 @@ func (d *Device) newBuffer(n int) (*buffer, error) {
 	}
 	b.memory.owner = weak.Make(b)
 	d.heap.live[b.memory] = struct{}{}
+	d.heap.bytes += n
 	runtime.AddCleanup(b, d.releaseLater, b.memory)
 	return b, nil
 }
 
-// newTensorBuffer is newBuffer for a value that may be dropped without Free.
+// newTensorBuffer is newBuffer for a value that may be dropped without Free, as
+// Vars seldom are.
 func (d *Device) newTensorBuffer(n int) (*buffer, error) {
-	if held, _ := d.budget.Held(); held > d.heap.limit && d.heap.fresh > minGarbage {
+	if h := &d.heap; h.bytes > h.kept+max(minGarbage, h.kept/16) {
 		if err := d.collect(); err != nil {
 			return nil, err
 		}
 	}
-	d.heap.fresh += n
 	return d.newBuffer(n)
 }
 
@@ -162,8 +163,7 @@ func (d *Device) collect() (err error) {
 			err = errors.Join(err, d.release(a))
 		}
 	}
-	held, _ := d.budget.Held()
-	d.heap.fresh, d.heap.limit = 0, held+max(minGarbage, held/16)
+	d.heap.kept = d.heap.bytes
 	return err
 }
 
@@ -174,6 +174,7 @@ func (d *Device) release(a *allocation) error {
 		return nil
 	}
 	delete(d.heap.live, a)
+	d.heap.bytes -= a.block.Size
 	if a.block.Size == 0 {
 		return nil
 	}

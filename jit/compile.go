@@ -43,7 +43,6 @@ type cached struct {
 	used int
 }
 
-// compileCached returns an executable that lasts at least for this turn.
 func (d *Device) compileCached(g *ir.Graph) (*executable, error) {
 	c, key := &d.cache, g.Key()
 	entry := c.entries[key]
@@ -56,7 +55,9 @@ func (d *Device) compileCached(g *ir.Graph) (*executable, error) {
 			c.entries = map[string]*cached{}
 		}
 		if len(c.entries) == maxCached {
-			d.later(c.evict().Close)
+			if err := c.evict().Close(); err != nil {
+				return nil, err
+			}
 		}
 		entry = &cached{executable: e}
 		c.entries[key] = entry

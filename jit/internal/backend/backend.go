@@ -27,9 +27,9 @@ type Config struct {
 	Profile bool
 }
 
-// A Device does the work that it is given in order. Info, Compiled, Compile,
-// Read and any Await may be called at any time; the caller serialises the rest,
-// the methods of the device's programs included.
+// A Device does the work that it is given in order. Info, Compiled, WholeRow,
+// Compile, Read and any Await may be called at any time; the caller serialises
+// the rest, the methods of the device's programs included.
 type Device interface {
 	Info() Info
 	// Compiled counts the kernels that were compiled, not read from a cache.
@@ -81,6 +81,7 @@ type Program interface {
 	// Run queues the plan, given its parameters and then its outputs. If it is
 	// cancelled or out of memory, it has written no parameter.
 	Run(ctx context.Context, args []Arg) (Await, error)
+	// Close releases what runs have left on the device. It may be called again.
 	Close() error
 }
 

@@ -38,8 +38,8 @@ type device struct {
 	replaying map[*program]bool // those that hold graphs
 }
 
-// The size of a piece of an upload. A card's takes about as long to copy as the
-// calls that queue it; the simulator's is small, to be cheap to make.
+// The size of a piece of an upload. A card's takes far longer to copy than to
+// queue; the simulator's is small, to be cheap to make.
 const (
 	cardChunk      = 2 << 20
 	simulatorChunk = 64 << 10

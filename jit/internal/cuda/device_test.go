@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -180,6 +181,20 @@ func TestVarsLoadThroughFewAllocations(t *testing.T) {
 	for i, v := range values[1:] {
 		require.Equal(t, slices.Repeat([]float32{float32(i)}, 100), read(t, v))
 	}
+}
+
+// The collector does not feel device memory, so the device has to call it.
+func TestDroppedTensorsLeaveMemoryLevel(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	fake := cuda.NewFake(t)
+	fake.Idle, fake.Memory = true, 80<<30
+	d := open(t, jit.Options{})
+	p, err := d.Compile(nil, tensor.Zeros(tensor.U8, 100<<20))
+	require.NoError(t, err)
+	for range 30 {
+		run(t, p)
+	}
+	assert.Less(t, d.Stats().PeakBytes, 512<<20)
 }
 
 func TestConcurrentRunsAndReads(t *testing.T) {

@@ -26,6 +26,7 @@ type Fake struct {
 	Memory   int
 	Watchdog bool
 	NoPinned bool
+	Idle     bool              // whether to skip all work, and so need no memory behind addresses
 	Reject   string            // if set, the log with which every module is rejected
 	Fail     map[string]result // by entry point
 
@@ -118,7 +119,9 @@ func (f *Fake) enqueue(work func() error) result {
 
 func (f *Fake) advance(to int) result {
 	for ; f.done < to && f.broken == success; f.done++ {
-		assert.NoError(f.t, f.queue[f.done]())
+		if !f.Idle {
+			assert.NoError(f.t, f.queue[f.done]())
+		}
 		f.queue[f.done] = nil
 	}
 	return f.broken
@@ -224,8 +227,12 @@ func (f *Fake) api() *api {
 			if int(n) > f.Memory-f.used() {
 				return errNoMemory
 			}
+			backed := int(n)
+			if f.Idle {
+				backed = 1
+			}
 			var err error
-			*p, err = f.machine.Alloc(int(n))
+			*p, err = f.machine.Alloc(backed)
 			assert.NoError(f.t, err)
 			f.blocks[*p] = int(n)
 			return success

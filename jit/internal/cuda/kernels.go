@@ -144,6 +144,9 @@ func (c *kernels) function(m *module) (function, error) {
 }
 
 func inParallel[T any](items []T, f func(T) error) error {
+	if len(items) == 1 {
+		return f(items[0])
+	}
 	var g errgroup.Group
 	g.SetLimit(runtime.GOMAXPROCS(0))
 	for _, item := range items {

@@ -66,26 +66,37 @@ func (s *slot) seal(collect backend.Await) (backend.Await, error) {
 	return s.await, nil
 }
 
-// upload queues a copy of n > 0 bytes, reading each chunk while the card fetches
-// those before it.
+// upload queues a copy of n > 0 bytes. It fills half of the ring at a time while
+// the card empties the other, and in parallel, since one thread reads a file
+// more slowly than the bus carries it.
 func (s *staging) upload(ctx context.Context, dst address, src io.ReaderAt, n int) (await backend.Await, err error) {
-	for at := 0; at < n; at += s.chunk {
+	type piece struct {
+		*slot
+		data []byte
+		at   int
+	}
+	for at := 0; at < n; {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		slot, err := s.take()
-		if err != nil {
+		var pieces []piece
+		for ; at < n && len(pieces) < stagingSlots/2; at += s.chunk {
+			slot, err := s.take()
+			if err != nil {
+				return nil, err
+			}
+			pieces = append(pieces, piece{slot, slot.memory[:min(s.chunk, n-at)], at})
+		}
+		if err := inParallel(pieces, func(p piece) error { return backend.Fill(p.data, src, p.at) }); err != nil {
 			return nil, err
 		}
-		chunk := slot.memory[:min(s.chunk, n-at)]
-		if err := backend.Fill(chunk, src, at); err != nil {
-			return nil, err
-		}
-		if err := s.driver.upload(dst+address(at), chunk); err != nil {
-			return nil, err
-		}
-		if await, err = slot.seal(backend.Done(nil)); err != nil {
-			return nil, err
+		for _, p := range pieces {
+			if err := s.driver.upload(dst+address(p.at), p.data); err != nil {
+				return nil, err
+			}
+			if await, err = p.seal(backend.Done(nil)); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return await, nil
