@@ -2,7 +2,6 @@ package gen
 
 import (
 	"maps"
-	"math/bits"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
@@ -160,15 +159,8 @@ func (p *point) digit(d *plan.Digit, lane int) ptx.Reg {
 	default:
 		r = p.vars[d.Var]
 	}
-	if d.Div&(d.Div-1) != 0 {
-		r = r.Div(d.Div)
-	} else if d.Div > 1 {
-		r = r.Shr(bits.TrailingZeros(uint(d.Div)))
-	}
-	if d.Mod&(d.Mod-1) != 0 {
-		r = r.Rem(d.Mod)
-	} else if d.Mod > 0 {
-		r = r.And(d.Mod - 1)
+	if r = p.quotient(r, d.Div); d.Mod != 0 {
+		r = p.remainder(r, d.Mod)
 	}
 	p.digits[key] = r
 	return r

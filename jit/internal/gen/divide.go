@@ -1,0 +1,41 @@
+package gen
+
+import (
+	"math/bits"
+
+	"github.com/heddle-ml/heddle/ptx"
+)
+
+// The assembler divides by a constant as slowly as by a register, so index
+// arithmetic uses these. Both take an unsigned x whose top bit is clear.
+
+// quotient returns x / d.
+func (k *kernel) quotient(x ptx.Reg, d int) ptx.Reg {
+	switch {
+	case d == 1:
+		return x
+	case d&(d-1) == 0:
+		return x.Shr(bits.TrailingZeros(uint(d)))
+	}
+	multiplier, shift := reciprocal(uint64(d), 8*x.Type().Size())
+	return k.Do(ptx.MulHi, x, multiplier).Shr(shift)
+}
+
+// remainder returns x % d.
+func (k *kernel) remainder(x ptx.Reg, d int) ptx.Reg {
+	if d&(d-1) == 0 {
+		return x.And(d - 1)
+	}
+	return k.quotient(x, d).MulAdd(-d, x)
+}
+
+// reciprocal returns m and s such that x/d is x·m >> (width+s) for every x of
+// width-1 bits (Granlund and Montgomery, 1994). d is no power of two.
+func reciprocal(d uint64, width int) (m uint64, s int) {
+	s = bits.Len64(d) - 1
+	if width == 32 {
+		return 1<<(32+s)/d + 1, s
+	}
+	m, _ = bits.Div64(1<<s, 0, d)
+	return m + 1, s
+}
