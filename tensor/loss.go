@@ -53,11 +53,12 @@ func (t *Tensor) LinearCrossEntropy(head, labels *Tensor, o LossOptions) *Tensor
 	// nothing unless a gradient is taken.
 	var losses, directions []*Tensor
 	l.eachChunk(l.hidden, func(_, _ int, loss, slope *Tensor) {
-		losses, directions = append(losses, loss), append(directions, slope.MatMul(head))
+		losses = append(losses, loss)
+		directions = append(directions, slope.MulConst(l.slopeScale()).Cast(t.DType()).MatMul(head))
 	})
 	rule := func(g *ir.Node, add func(x, grad *ir.Node)) {
-		weight := (*Tensor)(g).Unsqueeze(1).MulConst(1 / l.slopeScale())
-		add(l.hidden.node(), Concat(0, directions...).Cast(F32).Mul(weight).Cast(t.DType()).node())
+		weight := (*Tensor)(g).Unsqueeze(1)
+		add(l.hidden.node(), Concat(0, directions...).Cast(F32).Mul(weight.MulConst(1/l.slopeScale())).Cast(t.DType()).node())
 		add(head.node(), l.headGradient(weight).node())
 	}
 	return Concat(0, losses...).mark(ir.Def{Op: ir.OpCustom, Rule: rule}).reshape(labels.shape())
@@ -77,8 +78,8 @@ func (l linearLoss) slopeScale() float64 {
 	return 1
 }
 
-// eachChunk calls f with the losses of each chunk of rows, and their slopes
-// with respect to the logits, times slopeScale.
+// eachChunk calls f with the losses of each chunk of rows, and their F32 slopes
+// with respect to the logits.
 func (l linearLoss) eachChunk(hidden *Tensor, f func(start, end int, loss, slope *Tensor)) {
 	rows := hidden.Dim(0)
 	for start := 0; start == 0 || start < rows; start += l.ChunkRows {
@@ -91,7 +92,7 @@ func (l linearLoss) eachChunk(hidden *Tensor, f func(start, end int, loss, slope
 		if l.SoftCap != 0 {
 			slope = slope.Mul(logits.Mul(logits).MulConst(-1 / (l.SoftCap * l.SoftCap)).AddConst(1))
 		}
-		f(start, end, loss, slope.MulConst(l.slopeScale()).Cast(hidden.DType()))
+		f(start, end, loss, slope)
 	}
 }
 
@@ -101,8 +102,8 @@ func (l linearLoss) headGradient(weight *Tensor) *Tensor {
 	hidden := l.hidden.mark(ir.Def{Op: ir.OpBarrier})
 	sum := Zeros(F32, l.head.shape()...)
 	l.eachChunk(hidden, func(start, end int, _, slope *Tensor) {
-		weighted := hidden.Slice(0, start, end).Cast(F32).Mul(weight.Slice(0, start, end)).Cast(hidden.DType())
-		sum = sum.Add(slope.T().MatMul(weighted).Cast(F32))
+		weighted := slope.Mul(weight.Slice(0, start, end)).Cast(hidden.DType())
+		sum = sum.Add(weighted.T().MatMul(hidden.Slice(0, start, end)).Cast(F32))
 	})
 	return sum.Cast(l.head.DType())
 }
