@@ -21,6 +21,15 @@ var (
 	dump = flag.String("dump", "", "the `folder` for the PTX of failing cases")
 )
 
+func TestMain(m *testing.M) {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil { // as defaults: m.Run parses the command line
+			panic(err)
+		}
+	}
+	m.Run()
+}
+
 // A device is an entry of -on, fusing or not.
 type device struct {
 	kind, target string

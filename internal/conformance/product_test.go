@@ -121,6 +121,17 @@ func TestProductFusion(t *testing.T) {
 		"softmax of rows": func(_ *rig, in inputs, m, n, k int) *twin.Value {
 			return in(m, k).MatMul(in(k, n)).MulConst(0.125).Softmax(1)
 		},
+		"norm of rows": func(_ *rig, in inputs, m, n, k int) *twin.Value {
+			return in(m, k).MatMul(in(n, k).T()).Add(in(m, n)).RMSNorm(1e-6).Mul(in(n))
+		},
+		"weighted sum of rows": func(_ *rig, in inputs, m, n, k int) *twin.Value {
+			y := in(2, m, k).MatMul(in(2, k, n))
+			return y.Mul(in(n)).Sum(2).Add(y.Max(2))
+		},
+		"one row": func(_ *rig, in inputs, _, n, k int) *twin.Value {
+			x := in(1, 8*k).RMSNorm(1e-6).Mul(in(8 * k))
+			return x.MatMul(in(n, 8*k).T()).Add(in(1, 16).MatMul(in(n, 16).T())).Add(in(n))
+		},
 		"LoRA": func(_ *rig, in inputs, m, n, k int) *twin.Value {
 			x := in(m, k)
 			return x.MatMul(in(n, k).T()).Add(x.MatMul(in(16, k).T()).MulConst(0.125).MatMul(in(n, 16).T()))
@@ -160,33 +171,14 @@ func TestProductFusion(t *testing.T) {
 	}
 }
 
-// TestDequantisedProduct unpacks a weight of two 4-bit codes to a byte, with a
-// scale for each block, in plain ops.
-func TestDequantisedProduct(t *testing.T) {
-	t.Parallel()
-	const n, k, block = 72, 128, 64
-	for _, d := range twin.Floats {
-		for _, m := range []int{1, 40} {
-			each(t, fmt.Sprintf("%v/%d rows", d, m), func(r *rig) {
-				packed, nibble := twin.Whole(r.rand, tensor.U8, 0, 256, n*k/2, 1), twin.Of(tensor.U8, 4, 0)
-				codes := packed.Zip(twin.ShiftRight, nibble).Zip(twin.And, twin.Full(tensor.U8, 15)).Reshape(n*k/block, block)
-				weight := r.gaussian(tensor.F32, 16).Take(0, codes).Mul(r.gaussian(tensor.F32, n*k/block, 1)).Cast(d).Reshape(n, k)
-				x := r.gaussian(d, m, k)
-				r.check(r.withGradients("product", x.MatMul(weight.T()), x)...)
-			})
-		}
-	}
-}
-
 // TestLargeProducts reaches the large tilings, blocks that take several tiles,
 // and depths that are split many ways.
 func TestLargeProducts(t *testing.T) {
 	t.Parallel()
 	for i, s := range [][3]int{{2048, 4096, 448}, {4104, 2312, 200}, {2051, 1029, 333}, {1536, 1536, 1024}, {16, 4096, 4096}, {64, 72, 100000}} {
 		for j, l := range layouts {
-			for _, d := range []tensor.DType{twin.Floats[(i+j)%3]} {
-				each(t, fmt.Sprint(l, " ", d, s), func(r *rig) { r.largeProduct(d, l, s[0], s[1], s[2]) })
-			}
+			d := twin.Floats[(i+j)%3]
+			each(t, fmt.Sprint(l, " ", d, s), func(r *rig) { r.largeProduct(d, l, s[0], s[1], s[2]) })
 		}
 	}
 }

@@ -81,37 +81,45 @@ func dense(spans []Span, rows, cols int) matrix { return matrix{spans, 0, rows, 
 func (m matrix) at(i, j int) *Span { return &m.spans[m.start+i*m.down+j*m.across] }
 func (m matrix) t() matrix         { return matrix{m.spans, m.start, m.cols, m.rows, m.across, m.down} }
 
-// A ball is a span in the form that multiplies fastest.
-type ball struct{ value, centre, reach float64 } // reach is |centre| + radius
+// balls is a matrix of spans in the form that multiplies fastest, row by row.
+type balls struct {
+	values, centres, sizes, reaches []float64 // a size is |centre|, and a reach that plus the radius
+	exact, whole                    bool      // of every element
+}
 
-// balls returns m's elements in row-major order, and whether all are known
-// whole numbers.
-func (m matrix) balls() (balls []ball, whole bool) {
-	balls, whole = make([]ball, 0, m.rows*m.cols), true
-	for i := range m.rows {
-		for j := range m.cols {
-			s := m.at(i, j)
-			balls, whole = append(balls, ball{s.Value, (s.Lo + s.Hi) / 2, s.magnitude()}), whole && s.whole()
-		}
+func (m matrix) balls() balls {
+	n := m.rows * m.cols
+	all := make([]float64, 4*n)
+	b := balls{all[:n], all[n : 2*n], all[2*n : 3*n], all[3*n:], true, true}
+	for i := range n {
+		s := m.at(i/m.cols, i%m.cols)
+		centre := (s.Lo + s.Hi) / 2
+		b.values[i], b.centres[i], b.sizes[i], b.reaches[i] = s.Value, centre, math.Abs(centre), s.magnitude()
+		b.exact, b.whole = b.exact && s.Lo == s.Value && s.Hi == s.Value, b.whole && s.whole()
 	}
-	return balls, whole
+	return b
+}
+
+// dots returns x·y and u·v.
+func dots(x, y, u, v []float64) (xy, uv float64) {
+	y, u, v = y[:len(x)], u[:len(x)], v[:len(x)]
+	for i := range x {
+		xy, uv = xy+x[i]*y[i], uv+u[i]*v[i]
+	}
+	return xy, uv
 }
 
 // product returns a·b as fp32 sums give it, in row-major order.
 func product(a, b matrix) []Span {
-	rows, wholeRows := a.balls()
-	cols, wholeCols := b.t().balls()
-	k := a.cols
+	x, y, k := a.balls(), b.t().balls(), a.cols
 	return tabulate(a.rows*b.cols, func(at int) Span {
 		i, j := at/b.cols, at%b.cols
-		var value, centre, inner, outer float64
-		col := cols[j*k:][:k]
-		for d, x := range rows[i*k:][:k] {
-			y := &col[d]
-			term := x.centre * y.centre
-			value, centre, inner, outer = value+x.value*y.value, centre+term, inner+math.Abs(term), outer+x.reach*y.reach
+		value, outer := dots(x.values[i*k:][:k], y.values[j*k:], x.reaches[i*k:], y.reaches[j*k:])
+		centre, inner := value, outer
+		if !x.exact || !y.exact {
+			centre, inner = dots(x.centres[i*k:][:k], y.centres[j*k:], x.sizes[i*k:], y.sizes[j*k:])
 		}
-		t := total{Span{value, centre, centre}.widened(0, outer-inner), outer, k, !wholeRows || !wholeCols}
+		t := total{Span{value, centre, centre}.widened(0, outer-inner), outer, k, !x.whole || !y.whole}
 		if math.IsInf(outer, 0) || math.IsNaN(outer) { // balls have no infinities
 			t = total{}
 			for d := range k {

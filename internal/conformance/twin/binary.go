@@ -100,7 +100,10 @@ func integer(d tensor.DType, a, b Span, f func(a, b int64) int64) Span {
 func quotient(a, b Span) Span { return a.over(b).widened(4*u32, flush) }
 
 func larger(a, b Span) Span {
-	return corners(a, b, func(x, y float64) float64 { return max(x, y) })
+	if a.open() || b.open() {
+		return anything(max(a.Value, b.Value))
+	}
+	return Span{max(a.Value, b.Value), max(a.Lo, b.Lo), max(a.Hi, b.Hi)}
 }
 
 // winner returns the share of g that a gets as an operand of max(a, b).

@@ -137,8 +137,9 @@ func (a *attention) forward(batch, number int) {
 			row[j] = expCurve.of(row[j].minus(point(peak)).widened(0, 4*u32*(math.Abs(peak)+8)), d)
 			sum.add(row[j])
 		}
+		whole := sum.result(tensor.F32)
 		for _, j := range seen {
-			row[j] = quotient(row[j], sum.result(tensor.F32)).loosened(d, 2) // as a term, and in the sum
+			row[j] = quotient(row[j], whole).loosened(d, 2) // as a term, and in the sum
 		}
 	}
 	out := a.window(h, a.q, a.out)
@@ -160,9 +161,12 @@ func (a *attention) backward(g []Span) [][]Span {
 			for c := range dim {
 				mean.add(dOut.at(i, c).times(*out.at(i, c)).loosened(tensor.F32, 1))
 			}
-			for at := i * keys; at < (i+1)*keys; at++ {
-				if dDots[at] = dDots[at].minus(mean.result(tensor.F32)).times(h.weights[at]).times(h.slopes[at]); h.weights[at].Hi != 0 {
-					dDots[at] = dDots[at].loosened(d, 1)
+			shift := mean.result(tensor.F32)
+			for j := range keys {
+				if at := i*keys + j; a.sees(h.batch, i, j) {
+					dDots[at] = dDots[at].minus(shift).times(h.weights[at]).times(h.slopes[at]).loosened(d, 1)
+				} else {
+					dDots[at] = point(0)
 				}
 			}
 		}

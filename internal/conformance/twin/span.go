@@ -15,22 +15,20 @@ type Span struct{ Value, Lo, Hi float64 }
 func point(v float64) Span    { return Span{v, v, v} }
 func anything(v float64) Span { return Span{v, math.Inf(-1), math.Inf(1)} }
 
-// between returns the least span that holds every one of ends.
-func between(v float64, ends ...float64) Span {
-	lo, hi, nans := math.Inf(1), math.Inf(-1), 0
-	for _, e := range ends {
-		if math.IsNaN(e) {
-			nans++
-		}
-		lo, hi = min(lo, e), max(hi, e)
+// between returns the least span that holds a and b.
+func between(v, a, b float64) Span {
+	switch {
+	case a <= b:
+		return Span{v, a, b}
+	case b < a:
+		return Span{v, b, a}
+	case math.IsNaN(a) && math.IsNaN(b):
+		return Span{v, a, b}
 	}
-	if nans > 0 && nans < len(ends) {
-		return anything(v)
-	}
-	return Span{v, lo, hi}
+	return anything(v)
 }
 
-func (s Span) open() bool         { return math.IsInf(s.Lo, -1) && math.IsInf(s.Hi, 1) }
+func (s Span) open() bool         { return s.Lo < -math.MaxFloat64 && s.Hi > math.MaxFloat64 }
 func (s Span) exact() bool        { return !(s.Lo < s.Hi) }
 func (s Span) magnitude() float64 { return max(math.Abs(s.Lo), math.Abs(s.Hi)) }
 
@@ -47,7 +45,18 @@ func (s Span) String() string {
 }
 
 // or returns s, stretched to hold t too.
-func (s Span) or(t Span) Span { return between(s.Value, s.Lo, s.Hi, t.Lo, t.Hi) }
+func (s Span) or(t Span) Span {
+	if math.IsNaN(s.Lo) != math.IsNaN(t.Lo) {
+		return anything(s.Value)
+	}
+	if t.Lo < s.Lo {
+		s.Lo = t.Lo
+	}
+	if t.Hi > s.Hi {
+		s.Hi = t.Hi
+	}
+	return s
+}
 
 // through applies a monotonic function.
 func (s Span) through(f func(float64) float64) Span {
@@ -57,26 +66,31 @@ func (s Span) through(f func(float64) float64) Span {
 	return between(f(s.Value), f(s.Lo), f(s.Hi))
 }
 
-// corners applies a function that is monotonic in each argument.
-func corners(a, b Span, f func(x, y float64) float64) Span {
-	v := f(a.Value, b.Value)
-	if a.open() || b.open() {
-		return anything(v)
-	}
-	return between(v, f(a.Lo, b.Lo), f(a.Lo, b.Hi), f(a.Hi, b.Lo), f(a.Hi, b.Hi))
-}
-
 func (s Span) neg() Span              { return Span{-s.Value, -s.Hi, -s.Lo} }
-func (s Span) plus(t Span) Span       { return corners(s, t, func(x, y float64) float64 { return x + y }) }
 func (s Span) minus(t Span) Span      { return s.plus(t.neg()) }
-func (s Span) times(t Span) Span      { return corners(s, t, func(x, y float64) float64 { return x * y }) }
 func (s Span) scaled(by float64) Span { return s.times(point(by)) }
 
-func (s Span) over(t Span) Span {
-	if !t.exact() && t.Admits(0) {
-		return anything(s.Value / t.Value)
+func (s Span) plus(t Span) Span {
+	if s.open() || t.open() || math.IsNaN(s.Lo+t.Hi) != math.IsNaN(s.Hi+t.Lo) {
+		return anything(s.Value + t.Value)
 	}
-	return corners(s, t, func(x, y float64) float64 { return x / y })
+	return between(s.Value+t.Value, s.Lo+t.Lo, s.Hi+t.Hi)
+}
+
+func (s Span) times(t Span) Span {
+	v := s.Value * t.Value
+	if s.open() || t.open() {
+		return anything(v)
+	}
+	return between(v, s.Lo*t.Lo, s.Lo*t.Hi).or(between(v, s.Hi*t.Lo, s.Hi*t.Hi))
+}
+
+func (s Span) over(t Span) Span {
+	v := s.Value / t.Value
+	if s.open() || !t.exact() && t.Admits(0) {
+		return anything(v)
+	}
+	return between(v, s.Lo/t.Lo, s.Lo/t.Hi).or(between(v, s.Hi/t.Lo, s.Hi/t.Hi))
 }
 
 // widened moves each finite bound out by rel times its size, and by abs.
@@ -90,22 +104,39 @@ func (s Span) widened(rel, abs float64) Span {
 	return s
 }
 
-// A format describes a binary floating-point type.
-type format struct{ digits, minExp, maxExp int }
+// A format describes a binary floating-point type by its unit roundoff, its
+// least normal number and the power of two at which it overflows.
+type format struct{ roundoff, least, limit float64 }
 
 func formatOf(d tensor.DType) format {
 	switch d {
 	case tensor.BF16:
-		return format{8, -126, 127}
+		return format{0x1p-8, 0x1p-126, 0x1p128}
 	case tensor.F16:
-		return format{11, -14, 15}
+		return format{0x1p-11, 0x1p-14, 0x1p16}
 	default:
-		return format{24, -126, 127}
+		return format{u32, 0x1p-126, 0x1p128}
 	}
 }
 
+// round returns the number of the format nearest to the fp32 number nearest to v.
+func (f format) round(v float64) float64 {
+	if v = float64(float32(v)); f.roundoff == u32 || math.IsInf(v, 0) {
+		return v
+	}
+	power := math.Float64frombits(math.Float64bits(v) & (0x7ff << 52))
+	if power < f.least {
+		power = f.least
+	}
+	step := 2 * f.roundoff * power
+	if v = math.RoundToEven(v/step) * step; math.Abs(v) >= f.limit {
+		return math.Copysign(math.Inf(1), v)
+	}
+	return v
+}
+
 // Roundoff is the largest relative error of one rounding to the float type d.
-func Roundoff(d tensor.DType) float64 { return math.Ldexp(1, -formatOf(d).digits) }
+func Roundoff(d tensor.DType) float64 { return formatOf(d).roundoff }
 
 const (
 	u32 = 0x1p-24 // Roundoff(tensor.F32)
@@ -113,26 +144,17 @@ const (
 	flush = 0x1p-126
 )
 
-// Round returns what a cast to d makes of the fp32 number nearest to v.
+// Round returns what a cast to d makes of v.
 func Round(d tensor.DType, v float64) float64 {
 	switch {
+	case d.IsFloat():
+		return formatOf(d).round(v)
 	case d == tensor.Bool:
 		return truth(v != 0)
-	case !d.IsFloat() && math.IsNaN(v):
+	case math.IsNaN(v):
 		return 0
-	case !d.IsFloat():
-		return wrap(d, int64(min(max(v, math.MinInt32), math.MaxInt32)))
 	}
-	if v = float64(float32(v)); d == tensor.F32 || v == 0 {
-		return v
-	}
-	f := formatOf(d)
-	_, exp := math.Frexp(v)
-	step := math.Ldexp(1, max(exp-1, f.minExp)+1-f.digits)
-	if v = math.RoundToEven(v/step) * step; math.Abs(v) >= math.Ldexp(2, f.maxExp) {
-		return math.Copysign(math.Inf(1), v)
-	}
-	return v
+	return wrap(d, int64(min(max(v, math.MinInt32), math.MaxInt32)))
 }
 
 // wrap keeps the low bits of n that fit d.
@@ -176,16 +198,17 @@ func (s Span) computed(d tensor.DType) Span {
 	if !d.IsFloat() {
 		return s
 	}
-	if s = s.or(s.cast(tensor.F32)); d == tensor.F32 {
+	if s = s.or(Span{0, float64(float32(s.Lo)), float64(float32(s.Hi))}); d == tensor.F32 {
 		return s
 	}
-	return s.or(s.cast(d))
+	f := formatOf(d)
+	return s.or(Span{0, f.round(s.Lo), f.round(s.Hi)})
 }
 
 // loosened allows for n roundings to d whose places are not known.
 func (s Span) loosened(d tensor.DType, n float64) Span {
-	u := Roundoff(d)
-	return s.widened(n*u, n*max(math.Ldexp(u, formatOf(d).minExp), flush)).computed(d)
+	f := formatOf(d)
+	return s.widened(n*f.roundoff, n*(f.roundoff*f.least+flush)).computed(d)
 }
 
 // A total is a sum of spans that a device may add in any order.

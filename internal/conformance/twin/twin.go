@@ -199,6 +199,11 @@ func (x *Value) StopGradient() *Value {
 	return pair(autograd.StopGradient(x.Tensor), x.dtype, x.shape, x.spans)
 }
 
+// Recompute is the twin of [autograd.Recompute].
+func (x *Value) Recompute(f func(x *Value) *Value) *Value {
+	return f(x).As(autograd.Recompute(func(t *tensor.Tensor) *tensor.Tensor { return f(x.As(t)).Tensor }, x.Tensor))
+}
+
 // Tensors returns the tensor of each value.
 func Tensors(values ...*Value) []*tensor.Tensor {
 	return tabulate(len(values), func(i int) *tensor.Tensor { return values[i].Tensor })

@@ -204,3 +204,6 @@ func (x *Value) Cast(d tensor.DType) *Value {
 	}
 	return pair(x.Tensor.Cast(d), d, x.shape, cast(x.spans, d)).from(func(g []Span, _ int) []Span { return cast(g, x.dtype) }, x)
 }
+
+// GELUTanh is x.Map(GELUTanh), for code that takes tensors and twins alike.
+func (x *Value) GELUTanh() *Value { return x.Map(GELUTanh) }

@@ -1,0 +1,78 @@
+package conformance
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/heddle-ml/heddle/internal/conformance/twin"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// packedCodes returns random codes [rows, cols], and the words that hold them.
+func (r *rig) packedCodes(bits, rows, cols int) (codes, words *twin.Value) {
+	codes, perWord := twin.Whole(r.rand, tensor.I32, 0, 1<<bits, rows, cols), 32/bits
+	known := codes.Want()
+	return codes, twin.Tabulate(tensor.I32, func(i int) float64 {
+		var word uint32
+		for j, code := range known[i*perWord:][:perWord] {
+			word |= uint32(code.Value) << (j * bits)
+		}
+		return float64(int32(word))
+	}, rows, cols/perWord)
+}
+
+func TestPack(t *testing.T) {
+	t.Parallel()
+	for _, bits := range []int{2, 4, 8} {
+		each(t, fmt.Sprint(bits, " bits"), func(r *rig) {
+			codes, words := r.packedCodes(bits, 7, 48)
+			r.check(is("Pack", words.As(codes.AddConst(-256).Tensor.Pack(bits))), is("Unpack", codes.As(words.Tensor.Unpack(bits))))
+		})
+	}
+}
+
+func TestQuantize(t *testing.T) {
+	t.Parallel()
+	for i, bits := range []int{2, 4, 8} {
+		d := twin.Floats[i]
+		each(t, fmt.Sprint(bits, " bits of ", d), func(r *rig) {
+			const rows, groups, group = 5, 3, 32
+			top := float64(int(1)<<bits - 1)
+			x := twin.Concat(0, r.gaussian(d, rows-1, groups, group), twin.Full(d, 0.7, 1, groups, group))
+			q := x.Reshape(rows, groups*group).Tensor.Quantize(bits, group)
+			wide := x.Cast(tensor.F32)
+			scale := wide.Max(2).Sub(wide.Min(2)).MulConst(1 / top).Cast(d)
+			steps := wide.Sub(wide.Min(2).Unsqueeze(2)).Zip(twin.Div, scale.Cast(tensor.F32).Unsqueeze(2)).Map(twin.Nearest)
+			codes := steps.Zip(twin.Minimum, twin.Full(tensor.F32, top)).Cast(tensor.I32).Reshape(rows, groups*group)
+			r.check(is("Zero", x.Min(2).As(q.Zero)), is("Scale", scale.As(q.Scale)), is("Codes", codes.As(q.Codes.Unpack(bits))))
+		})
+	}
+}
+
+// TestDequantizedProduct has weights that are unpacked in registers for few rows,
+// and into scratch memory for many.
+func TestDequantizedProduct(t *testing.T) {
+	t.Parallel()
+	const n, k = 72, 256
+	for i, c := range []struct {
+		bits, group int
+		table       bool
+	}{{4, 64, true}, {4, 128, false}, {8, k, false}, {2, 16, false}} {
+		for j, m := range []int{1, 9, 40} {
+			d := twin.Floats[(i+j)%3]
+			each(t, fmt.Sprintf("%+v/%d rows of %v", c, m, d), func(r *rig) {
+				codes, words := r.packedCodes(c.bits, n, k)
+				table, scale, zero := r.gaussian(tensor.F32, 1<<c.bits), r.gaussian(d, n, k/c.group), r.gaussian(d, n, k/c.group)
+				perGroup := func(x *twin.Value) *twin.Value { return x.Cast(tensor.F32).Unsqueeze(2) }
+				codes = codes.Reshape(n, k/c.group, c.group)
+				q := tensor.Quantized{Bits: c.bits, Codes: words.Tensor, Scale: scale.Tensor, Zero: zero.Tensor}
+				weight := codes.Cast(tensor.F32).Mul(perGroup(scale)).Add(perGroup(zero))
+				if c.table {
+					q.Table, q.Zero, weight = table.Tensor, nil, table.Take(0, codes).Mul(perGroup(scale))
+				}
+				weight, x := weight.Cast(d).Reshape(n, k).As(q.Dequantize(d)), r.gaussian(d, m, k)
+				r.check(r.withGradients("product", x.MatMul(weight.T()), x)...)
+			})
+		}
+	}
+}
