@@ -9,11 +9,15 @@ type poll struct {
 // notePoll lets others run if the warp has just seen the same thing twice.
 func (w *warp) notePoll(addr, value uint64) {
 	p := poll{w.line, addr, value}
-	if p == w.lastPoll {
+	switch {
+	case p != w.lastPoll:
+		w.lastPoll = p
+	case w.block.mod.sm < 70: // other lanes cannot overtake these
+		w.polled, w.running = true, false
+	default:
 		w.polled = true
 		w.yield()
 	}
-	w.lastPoll = p
 }
 
 // exclusively runs an action while no other block's atomics can.

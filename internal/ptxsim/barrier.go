@@ -1,6 +1,9 @@
 package ptxsim
 
-import "math/bits"
+import (
+	"cmp"
+	"math/bits"
+)
 
 // A barrier is one of a block's named barriers. It counts whole warps.
 type barrier struct {
@@ -84,19 +87,17 @@ func everyLaneIf(ok bool) uint32 {
 func (w *warp) arrive(mask uint32, id, count uint64) *barrier {
 	b := w.block
 	if id >= uint64(len(b.barriers)) || count%warpSize != 0 {
-		w.fail(mask, "barrier %d for %d threads: there are %d barriers, and they count whole warps", id, count, len(b.barriers))
+		w.fail(mask, "barrier %d for %d threads: there are %d barriers, and they count whole warps",
+			id, count, len(b.barriers))
 	}
-	if count == uint64(len(b.warps)*warpSize) && b.barriers[id].arrived != 0 && b.barriers[id].expected == 0 {
-		count = 0
-	}
-	bar := &b.barriers[id]
+	bar, everyone := &b.barriers[id], len(b.warps)*warpSize
 	switch {
 	case bar.arrived == 0:
 		bar.expected, bar.clock = int(count), resize(bar.clock, len(w.seen))
 		clear(bar.clock)
 	case bar.arrived>>w.id&1 != 0:
 		w.fail(mask, "the warp arrives at barrier %d again before it has opened", id)
-	case int(count) != bar.expected && (count != 0 || bar.expected != len(b.warps)*warpSize):
+	case cmp.Or(int(count), everyone) != cmp.Or(bar.expected, everyone):
 		w.fail(mask, "barrier %d is for %d threads here and %d in another warp", id, count, bar.expected)
 	}
 	bar.arrived |= 1 << w.id

@@ -1,6 +1,7 @@
 package ptxsim
 
 import (
+	"strconv"
 	"strings"
 	"testing"
 
@@ -38,7 +39,7 @@ func BenchmarkInstructions(b *testing.B) {
 				mad.lo.u32 %r8, %t, 16, %s; mad.wide.u32 %rd0, %t, 16, %out; mov.b64 %rd2, 0x4000004000010040;
 				wgmma.fence.sync.aligned;
 			top:` + strings.Repeat(code+";\n", copies) + `
-				add.u32 %r9, %r9, 1; setp.lt.u32 %p1, %r9, 64;
+				add.u32 %r9, %r9, 1; setp.lt.u32 %p1, %r9, ` + strconv.Itoa(iterations) + `;
 				@%p1 bra top;`}.load(b)
 			for b.Loop() {
 				_, err := launch()

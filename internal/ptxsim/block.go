@@ -51,7 +51,7 @@ func (b *block) start(index [3]int) {
 
 // run executes one block, giving its warps turns until all have exited.
 func (b *block) run(index [3]int) (err error) {
-	defer catch[*Fault](&err)
+	defer catch[*KernelError](&err)
 	b.start(index)
 	for idleRounds := 0; ; {
 		var waiter, poller *warp

@@ -83,7 +83,8 @@ func decodeCopy(d *decoder) action {
 
 func decodeAsyncCopy(d *decoder) action {
 	level := d.choice("ca", "cg")
-	d.known(d.space() == sharedSpace && d.space() == globalSpace)
+	to, from := d.space(), d.space()
+	d.known(to == sharedSpace && from == globalSpace)
 	d.option("L2::64B", "L2::128B", "L2::256B")
 	dst, src, size := d.address(sharedSpace), d.address(globalSpace), uint64(d.constant(4, lineBytes))
 	if size&(size-1) != 0 || level == "cg" && size != lineBytes {
@@ -98,7 +99,7 @@ func decodeAsyncCopy(d *decoder) action {
 		}
 	}
 	return func(w *warp, mask uint32) {
-		var from region
+		var source region
 		clear(w.staged[:])
 		for l := range lanesOf(mask &^ w.test(ignore)) {
 			n, addr := w.get(valid, l), w.generic(src, l)
@@ -108,11 +109,11 @@ func decodeAsyncCopy(d *decoder) action {
 			if n == 0 {
 				continue
 			}
-			if !from.holds(addr, n, size) {
+			if !source.holds(addr, n, size) {
 				w.locateIn(globalSpace, src, l, n, size)
-				from = w.region(globalSpace, addr, l)
+				source = w.region(globalSpace, addr, l)
 			}
-			copy(w.staged[l*lineBytes:][:n], from.data[addr-from.base:])
+			copy(w.staged[l*lineBytes:][:n], source.data[addr-source.base:])
 		}
 		w.locate(dst, mask, size)
 		write := w.stamp(pendingCopy, 0)

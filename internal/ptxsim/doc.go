@@ -7,7 +7,7 @@
 //
 // # Faults
 //
-// [Machine.Launch] returns a [*Fault], with the line, block and thread, for:
+// [Machine.Launch] returns a [*KernelError], with line, block and thread, for:
 //
 //   - an access that is out of bounds or misaligned, in any state space;
 //   - a race on shared memory: a read of what no barrier or wait has made

@@ -5,8 +5,9 @@ import (
 	"math/bits"
 )
 
-// A Fault is something a kernel did that PTX forbids or leaves undefined.
-type Fault struct {
+// A KernelError is a fault: something a kernel did that PTX forbids or leaves
+// undefined.
+type KernelError struct {
 	Kernel        string
 	Line          int    // in the PTX text, from 1
 	Instruction   string // the text of that line
@@ -14,16 +15,16 @@ type Fault struct {
 	Reason        string
 }
 
-func (f *Fault) Error() string {
+func (e *KernelError) Error() string {
 	return fmt.Sprintf("ptxsim: %s line %d, block %v, thread %v: %s\n\t%s",
-		f.Kernel, f.Line, f.Block, f.Thread, f.Reason, f.Instruction)
+		e.Kernel, e.Line, e.Block, e.Thread, e.Reason, e.Instruction)
 }
 
 // fail ends the block with a fault of the current instruction, in the name of
 // the first of lanes. It unwinds to block.run.
 func (w *warp) fail(lanes uint32, format string, args ...any) {
 	b := w.block
-	panic(&Fault{
+	panic(&KernelError{
 		Kernel:      b.mod.name,
 		Line:        int(w.line),
 		Instruction: b.mod.lineText(int(w.line)),

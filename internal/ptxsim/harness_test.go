@@ -116,14 +116,14 @@ func (p program) run(t testing.TB) []uint32 {
 
 // fails expects a fault whose reason matches a pattern, on the line of the
 // body that ends in "// !".
-func (p program) fails(t testing.TB, reason string) *Fault {
+func (p program) fails(t testing.TB, reason string) KernelError {
 	t.Helper()
 	_, err := p.load(t)()
-	var fault *Fault
+	var fault *KernelError
 	require.ErrorAs(t, err, &fault)
 	require.Regexp(t, reason, fault.Reason, "%v", err)
 	require.True(t, strings.HasSuffix(fault.Instruction, "// !"), "%v", err)
-	return fault
+	return *fault
 }
 
 // edit returns the program with each of some texts, which it must contain,

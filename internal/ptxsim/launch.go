@@ -25,7 +25,7 @@ type launch struct {
 }
 
 // Launch runs a grid to its end. Each slice of params holds one parameter of
-// the entry, little-endian. The error is a *Fault if the kernel misbehaved.
+// the entry, little-endian. If the kernel faults, the error is a *KernelError.
 func (m *Machine) Launch(mod *Module, grid, block [3]int, sharedBytes int, params [][]byte) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()

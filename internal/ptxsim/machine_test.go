@@ -66,7 +66,7 @@ func TestFaultSaysWhere(t *testing.T) {
 	fault := program{threads: 64, blocks: 5, body: `
 		mad.lo.u32 %r0, %b, 64, %t; setp.eq.u32 %p0, %r0, 229;
 		@%p0 st.global.b32 [%out+256], 0; // !`}.fails(t, "out of bounds")
-	require.EqualError(t, fault, "ptxsim: test line 17, block [3 0 0], thread [37 0 0]: "+
+	require.EqualError(t, &fault, "ptxsim: test line 17, block [3 0 0], thread [37 0 0]: "+
 		"out of bounds: 4 bytes at offset 256 of 256 bytes of a global allocation\n\t@%p0 st.global.b32 [%out+256], 0; // !")
 }
 

@@ -88,8 +88,8 @@ func (w *warp) initMbarrier(a address, lane int, count uint64) {
 func (w *warp) mbarrier(a address, lane int) *mbarrier {
 	_, off := w.locateIn(sharedSpace, a, lane, mbarrierBytes, mbarrierBytes)
 	m := w.block.findMbarrier(off)
-	if m == nil {
-		w.fail(1<<lane, "no mbarrier has been initialised at offset %d", off)
+	if m == nil || m.init == (stamp{}) {
+		w.fail(1<<lane, "no mbarrier is valid at offset %d", off)
 	}
 	s := &w.block.shared
 	for c, end := s.span(off, mbarrierBytes); c < end; c++ {

@@ -146,7 +146,8 @@ func (t *transfer) scatter(w *warp, data []byte, offsets *[warpSize]uint64, mask
 	case t.words && len(t.regs) == 4:
 		a, b, c, d := &w.regs[t.regs[0].slot], &w.regs[t.regs[1].slot], &w.regs[t.regs[2].slot], &w.regs[t.regs[3].slot]
 		for l := range lanesOf(mask) {
-			line, lo, hi := (*[lineBytes]byte)(data[offsets[l]:]), uint64(b[l])<<32|uint64(a[l]), uint64(d[l])<<32|uint64(c[l])
+			line := (*[lineBytes]byte)(data[offsets[l]:])
+			lo, hi := uint64(b[l])<<32|uint64(a[l]), uint64(d[l])<<32|uint64(c[l])
 			le.PutUint64(line[:], lo)
 			le.PutUint64(line[8:], hi)
 		}

@@ -61,7 +61,10 @@ func (s *stamp) threads() string {
 
 func agentsOf(set uint64) iter.Seq[int] {
 	return func(yield func(int) bool) {
-		for m := set; m != 0 && yield(bits.TrailingZeros64(m)); m &= m - 1 {
+		for m := set; m != 0; m &= m - 1 {
+			if !yield(bits.TrailingZeros64(m)) {
+				return
+			}
 		}
 	}
 }
@@ -164,7 +167,8 @@ func (r *asyncReader) line(off uint32) *[lineBytes]byte {
 	w := &r.issuers[0]
 	s := &w.block.shared
 	if uint64(off)+lineBytes > uint64(len(s.data)) {
-		w.fail(r.lane, "out of bounds: %d bytes at offset %d of %d bytes of shared memory", lineBytes, int32(off), len(s.data))
+		w.fail(r.lane, "out of bounds: %d bytes at offset %d of %d bytes of shared memory",
+			lineBytes, int32(off), len(s.data))
 	}
 	for c, end := s.span(off, lineBytes); c < end; c++ {
 		cell := &s.cells[c]

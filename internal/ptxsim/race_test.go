@@ -80,6 +80,23 @@ func TestSynchronisationIsNeeded(t *testing.T) {
 	}
 }
 
+// A phase needs both its arrivals and its bytes, and test_wait never blocks.
+func TestMbarrierPhases(t *testing.T) {
+	const test = "mbarrier.test_wait.shared.b64 %p0, [%s], %rd0; selp.b32 %r0, 1, 0, %p0; st.global.b32 "
+	p := program{threads: 1, outWords: 4, body: `
+		mbarrier.init.shared.b64 [%s], 3;
+		mbarrier.expect_tx.relaxed.cta.shared.b64 [%s], 16;
+		mbarrier.arrive.shared.b64 %rd0, [%s];` + test + `[%out], %r0;
+		mbarrier.arrive.shared.b64 _, [%s], 2;` + test + `[%out+4], %r0;
+		cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%s+16], [%out], 16, [%s];
+		nanosleep.u32 10;` + test + `[%out+8], %r0;
+		mbarrier.inval.shared.b64 [%s];`}
+	require.Equal(t, []uint32{0, 0, 1, 0}, p.run(t))
+	p.edit(t, "[%s], 2", "[%s], 3").blame(t, "mbarrier.arrive.shared.b64 _").fails(t, "3 arrivals and 0 bytes are too many")
+	p.body += "mbarrier.arrive.shared.b64 _, [%s]; // !"
+	p.fails(t, "no mbarrier is valid")
+}
+
 func TestNeighboursAreNoRace(t *testing.T) {
 	out := program{threads: 64, outWords: 16, body: `
 		add.u32 %r0, %s, %t;

@@ -24,7 +24,10 @@ func (v *vec) u64() *[warpSize]uint64 { return view[uint64](v) }
 // lanesOf yields the lanes of a mask in order.
 func lanesOf(mask uint32) iter.Seq[int] {
 	return func(yield func(int) bool) {
-		for m := mask; m != 0 && yield(bits.TrailingZeros32(m)%warpSize); m &= m - 1 {
+		for m := mask; m != 0; m &= m - 1 {
+			if !yield(bits.TrailingZeros32(m) % warpSize) {
+				return
+			}
 		}
 	}
 }

@@ -77,7 +77,9 @@ func findTemporaries(m *Module, body []statement) []*register {
 				all = append(all, r)
 			}
 			r.last = i
-			r.temporary = r.temporary && r.home == basicBlock && !(async && written)
+			if r.home != basicBlock || async && written {
+				r.temporary = false
+			}
 			if async && r.bits == 32 && r.watch == 0 {
 				m.watched++
 				r.watch = int32(m.watched)

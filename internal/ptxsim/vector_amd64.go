@@ -34,11 +34,26 @@ var vectorKernels = choose(hasAVX2, byOpcode(map[string]kernel{
 	"fma.rn.f32":            fmaAVX2,
 }), nil)
 
-var (
-	compareSigned   = choose(hasAVX2, func(r relation, a, b *vec) uint32 { return r.lanes(compareAVX2(a, b, 0)) }, compare[int32])
-	compareUnsigned = choose(hasAVX2, func(r relation, a, b *vec) uint32 { return r.lanes(compareAVX2(a, b, 1<<31)) }, compare[uint32])
-	compareFloats   = choose(hasAVX2, func(r relation, a, b *vec) uint32 { return r.lanes(compareFloatAVX2(a, b)) }, compare[float32])
-)
+func compareSigned(r relation, a, b *vec) uint32 {
+	if hasAVX2 {
+		return r.lanes(compareAVX2(a, b, 0))
+	}
+	return compare[int32](r, a, b)
+}
+
+func compareUnsigned(r relation, a, b *vec) uint32 {
+	if hasAVX2 {
+		return r.lanes(compareAVX2(a, b, 1<<31))
+	}
+	return compare[uint32](r, a, b)
+}
+
+func compareFloats(r relation, a, b *vec) uint32 {
+	if hasAVX2 {
+		return r.lanes(compareFloatAVX2(a, b))
+	}
+	return compare[float32](r, a, b)
+}
 
 func blend(d, a, b *vec, mask uint32) {
 	if hasAVX2 {

@@ -83,6 +83,21 @@ func TestLanesWaitForOneAnotherFromVolta(t *testing.T) {
 	require.Equal(t, table(32, func(int) uint32 { return 7 }), out)
 }
 
+// An atomic that keeps finding the same value looks like a spin, but must not
+// leave its lane behind.
+func TestRepeatedAtomicReconverges(t *testing.T) {
+	out := program{target: "sm_52", body: `
+		mov.u32 %r0, 0;
+	loop:
+		@!%first bra join;
+		atom.global.exch.b32 %r1, [%out], 7;
+	join:
+		bar.sync 0;
+		add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 5;
+		@%p0 bra loop;`}.run(t)
+	require.EqualValues(t, 7, out[0])
+}
+
 func TestBarrierReduction(t *testing.T) {
 	out := program{threads: 80, body: "bar.red.popc.u32 %r0, 0, !%low; st.global.b32 [%dst], %r0;"}.run(t)
 	require.Equal(t, table(80, func(int) uint32 { return 48 }), out)
