@@ -99,8 +99,8 @@ func showData(ctx context.Context, c *console, model *modelFlags, data *dataFlag
 		showRow(c, tok, i, row)
 	}
 	s := rows.Stats()
-	c.printf("%d rows of %d to %d tokens; %d tokens in all, %d of them targets; %d rows cut, %d dropped\n",
-		s.Rows, s.Shortest, s.Longest, s.Tokens, s.Targets, s.Cut, s.Dropped)
+	c.printf("%s of %d to %d tokens; %s and %s in all; %s cut, %d dropped\n",
+		count(s.Rows, "row"), s.Shortest, s.Longest, count(s.Tokens, "token"), count(s.Targets, "target"), count(s.Cut, "row"), s.Dropped)
 	return ctx.Err()
 }
 
@@ -115,7 +115,7 @@ func showRow(c *console, tok *tokenizer.Tokenizer, i int, row dataset.Row) {
 		c.event("row", fields{"ids": row.IDs, "mask": mask})
 		return
 	}
-	c.printf("row %d: %d tokens, %d targets\n%s\n\n", i+1, len(row.IDs), targets, marked(tok, row))
+	c.printf("row %d: %s, %s\n%s\n\n", i+1, count(len(row.IDs), "token"), count(targets, "target"), marked(tok, row))
 }
 
 // marked returns a row's text with its runs of targets in brackets.

@@ -49,7 +49,7 @@ func (f *evalFlags) run(ctx context.Context, c *console) error {
 	e, err := finetune.Evaluate(ctx, s.dev, s.model, s.adapter, data, func(row finetune.Evaluation) {
 		if done++; f.rows {
 			c.event("row", fields{"loss": row.Loss, "targets": row.Targets})
-			c.printf("row %d: loss %.4f on %d targets\n", done, row.Loss, row.Targets)
+			c.printf("row %d: loss %.4f on %s\n", done, row.Loss, count(row.Targets, "target"))
 		}
 		if took := c.now().Sub(began); took >= moment {
 			share := float64(done) / float64(data.Len())
@@ -60,6 +60,6 @@ func (f *evalFlags) run(ctx context.Context, c *console) error {
 		return err
 	}
 	c.event("eval", fields{"loss": e.Loss, "targets": e.Targets})
-	c.printf("loss %.4f (perplexity %.4g) on %d targets in %d rows\n", e.Loss, math.Exp(e.Loss), e.Targets, data.Len())
+	c.printf("loss %.4f (perplexity %.4g) on %s in %s\n", e.Loss, math.Exp(e.Loss), count(e.Targets, "target"), count(data.Len(), "row"))
 	return nil
 }

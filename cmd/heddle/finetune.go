@@ -73,7 +73,7 @@ func (f *finetuneFlags) run(ctx context.Context, c *console) (err error) {
 	}
 	o.OnEval = func(e finetune.Evaluation) {
 		c.emit(e)
-		c.printf("held-out loss after %d steps: %.4f\n", e.Step, e.Loss)
+		c.printf("held-out loss after %s: %.4f\n", count(e.Step, "step"), e.Loss)
 	}
 	t, err := f.plan(ctx, c)
 	if err != nil {
@@ -100,8 +100,8 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 	if f.dryRun && !c.json {
 		say = func(format string, args ...any) { c.printf(format+"\n", args...) }
 	}
-	say("training %s parameters on a base of %s", grouped(int64(p.Trainable)), grouped(config.Parameters))
-	say("%d steps of %d rows, out of %s; %s tokens in all", p.Steps, min(f.options.Batch, t.rows.Len()), grouped(int64(t.rows.Len())), grouped(p.Tokens))
+	say("training %s on a base of %s", count(p.Trainable, "parameter"), grouped(config.Parameters))
+	say("%s, %d a step, for %s and %s", count(t.rows.Len(), "row"), min(f.options.Batch, t.rows.Len()), count(p.Steps, "step"), count(p.Tokens, "token"))
 	memory := bytesize.Format(p.Bytes)
 	if p.Budget > 0 {
 		memory += " of " + bytesize.Format(p.Budget)

@@ -17,6 +17,14 @@ func grouped(n int64) string {
 	return digits
 }
 
+// count returns n with a noun in the right number.
+func count[N int | int64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return grouped(int64(n)) + " " + noun
+}
+
 var plainWord = regexp.MustCompile(`^[\w./:@+-]+$`)
 
 // shellWord quotes text for a command that the user may paste into a POSIX shell.

@@ -82,8 +82,8 @@ func TestActivationsBeyondFP16(t *testing.T) {
 
 func TestFaultNamesTheLastCheckpoint(t *testing.T) {
 	for want, fault := range map[string]func(*Job){
-		"the loss is NaN": func(j *Job) { scaleUp(t, j, math.NaN(), "o_proj") },
-		"closed":          func(j *Job) { require.NoError(t, j.stepper.dev.Close()) },
+		"the loss is not finite (NaN)": func(j *Job) { scaleUp(t, j, math.NaN(), "o_proj") },
+		"closed":                       func(j *Job) { require.NoError(t, j.stepper.dev.Close()) },
 	} {
 		tr := newTrial()
 		var job *Job
@@ -97,6 +97,7 @@ func TestFaultNamesTheLastCheckpoint(t *testing.T) {
 		require.ErrorContains(t, err, "step 4: ")
 		require.ErrorContains(t, err, want)
 		require.ErrorContains(t, err, "the last good checkpoint is "+job.folder.checkpoints.Path(2))
+		require.FileExists(t, filepath.Join(tr.Out, interimDir, adapterFile))
 		require.NoFileExists(t, filepath.Join(tr.Out, adapterFile))
 	}
 }

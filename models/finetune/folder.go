@@ -19,6 +19,7 @@ const (
 	adapterFile    = "adapter_model.safetensors"
 	cardFile       = "README.md"
 	checkpointsDir = "checkpoints"
+	interimDir     = checkpointsDir + "/adapter" // the newest checkpoint's weights, in PEFT's format
 	lockFile       = ".lock"
 	plotFile       = "loss.svg"
 	settingsFile   = "run.json"
@@ -87,6 +88,22 @@ func (f *folder) checkUnused() error {
 			f.dir, steps[n-1])
 	}
 	return err
+}
+
+// clear removes what an earlier run could be resumed from. Its adapter stays
+// until there is a new one.
+func (f *folder) clear() error {
+	return errors.Join(f.checkpoints.Clear(), os.RemoveAll(f.path(interimDir)))
+}
+
+// sweep removes, if it can, what was left by a kill while an adapter was saved.
+func (f *folder) sweep() {
+	for _, dir := range []string{f.dir, f.path(interimDir)} {
+		left, _ := fs.Glob(os.DirFS(dir), ".partial-*")
+		for _, name := range left {
+			_ = os.RemoveAll(filepath.Join(dir, name))
+		}
+	}
 }
 
 // writeSettings records a run's settings for its user. Resuming reads the copy

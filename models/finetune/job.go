@@ -9,7 +9,6 @@ package finetune
 import (
 	"errors"
 	"fmt"
-	"math"
 	"strings"
 	"time"
 
@@ -48,7 +47,7 @@ type Job struct {
 type Plan struct {
 	// Steps counts all steps, and Done those that a resumed job has behind it.
 	Steps, Done int
-	// Tokens is the number in all steps; that of a partial epoch is estimated.
+	// Tokens is the number in all steps.
 	Tokens int64
 	// Trainable counts the adapter's parameters.
 	Trainable int
@@ -89,7 +88,9 @@ func (j *Job) prepare() (err error) {
 	if j.plan.Steps = o.Steps; o.Steps == 0 {
 		j.plan.Steps = j.order.steps(o.Epochs)
 	}
-	j.plan.Tokens = int64(math.Round(j.order.seen(j.plan.Steps) * float64(stats.Tokens)))
+	if j.plan.Tokens, err = j.countTokens(); err != nil {
+		return err
+	}
 	for _, v := range j.stepper.adapter.Vars() {
 		j.plan.Trainable += v.Value().Size()
 	}
@@ -108,6 +109,20 @@ func (j *Job) prepare() (err error) {
 		}
 	}
 	return j.planMemory()
+}
+
+// countTokens looks at the rows of a partial last epoch only.
+func (j *Job) countTokens() (int64, error) {
+	epochs := j.plan.Steps / j.order.perEpoch()
+	tokens := int64(epochs) * j.data.Stats().Tokens
+	for step := epochs*j.order.perEpoch() + 1; step <= j.plan.Steps; step++ {
+		rows, err := singles(j.data, j.order.take(step)...)
+		if err != nil {
+			return 0, err
+		}
+		tokens += int64(total(rows).tokens)
+	}
+	return tokens, nil
 }
 
 // Plan returns what [New] has decided.

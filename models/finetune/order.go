@@ -23,11 +23,6 @@ func (o order) steps(epochs float64) int { return int(math.Ceil(epochs * float64
 // epochs is the inverse of steps.
 func (o order) epochs(steps int) float64 { return float64(steps) / float64(o.perEpoch()) }
 
-// seen returns how often the average row is seen in so many steps.
-func (o order) seen(steps int) float64 {
-	return float64(steps/o.perEpoch()) + float64(steps%o.perEpoch()*o.batch)/float64(o.rows)
-}
-
 // take returns the numbers of a step's rows.
 func (o order) take(step int) []int {
 	epoch, first := (step-1)/o.perEpoch(), (step-1)%o.perEpoch()*o.batch

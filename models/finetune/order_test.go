@@ -13,7 +13,6 @@ func TestOrderInFile(t *testing.T) {
 		require.Equal(t, want, o.take(step+1))
 	}
 	require.Equal(t, 5, o.steps(1.5))
-	require.InDelta(t, 1.4, o.seen(4), 1e-12)
 }
 
 func TestEachEpochHasEachRowOnce(t *testing.T) {

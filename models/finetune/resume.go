@@ -152,5 +152,5 @@ func (j *Job) save() error {
 		return fmt.Errorf("saving the checkpoint of step %d: %w", j.state.Step, err)
 	}
 	j.savedStep, j.savedAt = j.state.Step, time.Now()
-	return j.folder.writePlot(j.state)
+	return errors.Join(j.stepper.adapter.Save(j.folder.path(interimDir)), j.folder.writePlot(j.state))
 }

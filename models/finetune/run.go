@@ -31,10 +31,14 @@ func (j *Job) Run(ctx context.Context) error {
 			err = fmt.Errorf("%w; %w", err, failed)
 		}
 	}
-	if err != nil && j.savedStep > 0 {
-		return fmt.Errorf("%w; the last good checkpoint is %s, from which --resume continues", err, j.folder.checkpoints.Path(j.savedStep))
+	if err == nil || j.savedStep == 0 {
+		return err
 	}
-	return err
+	next := "from which --resume continues"
+	if errors.Is(err, errNotFinite) { // resuming would only repeat it
+		next = "whose weights a new run can start from with --adapter " + j.folder.path(interimDir)
+	}
+	return fmt.Errorf("%w; the last good checkpoint is %s, %s", err, j.folder.checkpoints.Path(j.savedStep), next)
 }
 
 // start loads the checkpoint, or clears the way for the first.
@@ -45,9 +49,9 @@ func (j *Job) start(ctx context.Context) (err error) {
 	if j.folder == nil {
 		return nil
 	}
-	if j.resumed != nil {
+	if j.folder.sweep(); j.resumed != nil {
 		err = j.restore(ctx)
-	} else if err = j.folder.checkpoints.Clear(); err == nil {
+	} else if err = j.folder.clear(); err == nil {
 		// It has no tensors, but binds a resumed run to the settings.
 		err = j.folder.checkpoints.Save(j.state, nil)
 	}
@@ -134,6 +138,8 @@ func (j *Job) settle(ctx context.Context, f *flight, since time.Time) (bool, err
 	return true, j.log()
 }
 
+var errNotFinite = errors.New("not finite")
+
 func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 
 func (j *Job) notFinite(what string, value float64) error {
@@ -144,7 +150,7 @@ func (j *Job) notFinite(what string, value float64) error {
 	case j.state.Step == 0:
 		remedy = "nothing has been trained yet, so check the weights of the model and the adapter"
 	}
-	return fmt.Errorf("the %s is %v, and no adapter was saved; %s", what, value, remedy)
+	return fmt.Errorf("the %s is %w (%v); %s", what, errNotFinite, value, remedy)
 }
 
 // pause does what needs the weights to hold still.

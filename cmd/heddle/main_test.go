@@ -1,0 +1,188 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	testdata = "../../models/finetune/testdata/"
+	llama    = testdata + "llama"
+
+	// asCommand makes the test binary the heddle command, for tests that signal it.
+	asCommand = "HEDDLE_TEST_AS_COMMAND"
+)
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asCommand) != "" {
+		main()
+	}
+	cache, err := os.MkdirTemp("", "heddle-test-")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(cache)
+	for name, value := range map[string]string{"XDG_CACHE_HOME": cache, "HF_HOME": cache, "HF_HUB_OFFLINE": "1", "GOTRACEBACK": "1"} {
+		if err := os.Setenv(name, value); err != nil {
+			panic(err)
+		}
+	}
+	m.Run()
+}
+
+// A line is any JSON line of the command.
+type line struct {
+	Event, Text, Out, File, Ops, Target, MMA string
+	Step, Steps, Tokens, Targets, Trainable  int
+	Loss, LR, MS, Share                      float64
+	GradNorm                                 float64 `json:"grad_norm"`
+	PeakBytes                                int     `json:"peak_bytes"`
+	PassTokens                               int     `json:"pass_tokens"`
+	IDs, Mask                                []int
+	DTypes                                   map[string]string
+}
+
+type result struct {
+	status   int
+	out, err string
+}
+
+// heddle runs a command line of words and then of arguments that may hold spaces.
+func heddle(t *testing.T, words string, more ...string) result {
+	t.Helper()
+	return typed(t, "", false, append(strings.Fields(words), more...))
+}
+
+func typed(t *testing.T, input string, interactive bool, args []string) result {
+	var out, err strings.Builder
+	c := newConsole(strings.NewReader(input), &out, &err)
+	c.interactive = interactive
+	status := run(t.Context(), c, args)
+	return result{status, out.String(), err.String()}
+}
+
+// lines requires success, and returns the lines of one event or, for "", all.
+func (r result) lines(t *testing.T, event string) (found []line) {
+	t.Helper()
+	require.Zero(t, r.status, r.err)
+	for text := range strings.Lines(r.out) {
+		var l line
+		require.NoError(t, json.Unmarshal([]byte(text), &l), text)
+		require.NotEmpty(t, l.Event, text)
+		if l.Event == event || event == "" {
+			found = append(found, l)
+		}
+	}
+	return found
+}
+
+func (r result) requireFailure(t *testing.T, status int, words ...string) {
+	t.Helper()
+	require.Equal(t, status, r.status, r.err)
+	require.Equal(t, 1, strings.Count(r.err, "heddle: "), r.err)
+	for _, word := range words {
+		require.Contains(t, r.err, word)
+	}
+}
+
+// dataFile writes JSON Lines.
+func dataFile(t *testing.T, rows ...fields) string {
+	var text strings.Builder
+	for _, row := range rows {
+		require.NoError(t, json.NewEncoder(&text).Encode(row))
+	}
+	path := filepath.Join(t.TempDir(), "rows.jsonl")
+	require.NoError(t, os.WriteFile(path, []byte(text.String()), 0o600))
+	return path
+}
+
+func eightRows(t *testing.T) string {
+	var rows []fields
+	for i := range 8 {
+		rows = append(rows, fields{"text": fmt.Sprintf("the weaver counted %d red spools%s", i*7, strings.Repeat("!", i))})
+	}
+	return dataFile(t, rows...)
+}
+
+func TestWrongUsage(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for args, want := range map[string]string{
+		"finetun":                                 "finetune",
+		"finetune stray":                          "stray",
+		"finetune --lora-rank 8":                  "--lora-rank",
+		"finetune --lr NaN":                       "--lr",
+		"finetune --batch -2 --accum -2":          "--batch",
+		"finetune --steps 0":                      "--steps",
+		"finetune --dropout 1":                    "--dropout",
+		"finetune --schedule step":                "linear, cosine, constant",
+		"finetune --optimizer adamw8bit":          "adamw8bit",
+		"finetune --init loftq":                   "loftq",
+		"finetune --max-memory 8":                 "8GiB",
+		"finetune --resume --overwrite":           "--overwrite",
+		"finetune --data x --eval-every 5":        "--eval-split",
+		"finetune --eval-data x --eval-split 0.1": "--eval-data",
+		"eval --dtype fp8":                        "fp8",
+		"data --max-length 1":                     "--max-length",
+		"generate --top-p 2":                      "--top-p",
+		"kernels --device cpu":                    "--device",
+	} {
+		r := heddle(t, args)
+		r.requireFailure(t, exitUsage, want, "--help")
+		require.Empty(t, r.out, args)
+	}
+	require.NoDirExists(t, "out")
+}
+
+func TestFailures(t *testing.T) {
+	heddle(t, "eval --device cpu --quant nf4").requireFailure(t, exitFailed, "nf4")
+	heddle(t, "eval --device cpu --data missing.jsonl --model", llama).requireFailure(t, exitFailed, "missing.jsonl")
+	heddle(t, "data --chat-template missing.jinja").requireFailure(t, exitFailed, "--chat-template", "missing.jinja")
+	heddle(t, "generate --device cpu --model", llama).requireFailure(t, exitFailed, "--prompt")
+	heddle(t, "devices --target sm_13").requireFailure(t, exitFailed, "sm_13")
+}
+
+func TestDevices(t *testing.T) {
+	all := heddle(t, "devices --json").lines(t, "device")
+	require.Equal(t, "native", all[len(all)-1].DTypes["fp32"])
+
+	t4 := heddle(t, "devices --json --target sm_75").lines(t, "device")
+	require.Equal(t, []line{{
+		Event: "device", Target: "sm_75", MMA: "m16n8k8",
+		DTypes: map[string]string{"fp32": "native", "fp16": "native", "bf16": "emulated"},
+	}}, t4)
+}
+
+func TestVersion(t *testing.T) {
+	require.Regexp(t, `^heddle \S+, built with go`, heddle(t, "version").out)
+}
+
+func TestData(t *testing.T) {
+	file := dataFile(t, fields{"prompt": "wipe \x1b[2J\u009b:", "completion": " no"})
+	r := heddle(t, "data --model", llama, "--data", file)
+	require.Contains(t, r.out, `wipe \x1b[2J\u009b:⟦ no`)
+	require.Contains(t, r.out, "⟧\n\n1 row of")
+
+	row := heddle(t, "data --json --model", llama, "--data", file).lines(t, "row")[0]
+	require.Len(t, row.Mask, len(row.IDs))
+	require.Equal(t, []int{0, 1}, []int{row.Mask[0], row.Mask[len(row.Mask)-1]})
+}
+
+func TestGenerate(t *testing.T) {
+	args := strings.Fields("generate --json --device cpu --temperature 0 --max-tokens 6 --model " + llama)
+	answer := func(prompt string) []line {
+		return typed(t, "", false, append(args, "--prompt", prompt)).lines(t, "text")
+	}
+	first := answer("who counted the spools?")
+	require.NotEmpty(t, first[0].IDs)
+	require.Equal(t, first, typed(t, "who counted the spools?\n", false, args).lines(t, "text"))
+
+	chat := typed(t, "who counted the spools?\n\nan old\n", true, args).lines(t, "text")
+	require.Len(t, chat, 2)
+	require.Equal(t, first[0], chat[0])
+}
