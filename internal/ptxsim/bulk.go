@@ -102,13 +102,15 @@ func (g *bulkOperand) eachLineOfBox(w *warp, lane int, shared address, f lineFun
 	if corner[0]*elem%lineBytes != 0 {
 		w.fail(1<<lane, "misaligned: the box starts %d bytes into a row, not a multiple of %d", corner[0]*elem, lineBytes)
 	}
-	// Under a swizzle, a row takes a whole span even if it is shorter.
-	pitch := max(t.box[0]*elem, int64(t.swizzle))
+	pitch := t.box[0] * elem
+	if pitch < int64(t.swizzle) {
+		w.fail(1<<lane, "rows of %d bytes do not fill the swizzle's span, which the simulator lacks", pitch)
+	}
 	_, start := w.locateIn(sharedSpace, shared, lane, uint64(rows*pitch), boxAlign)
 	r := w.region(globalSpace, t.addr, lane)
 	for row := range rows {
 		addr, inside := t.rowAddress(corner, row)
-		for x := int64(0); x < t.box[0]*elem; x += lineBytes {
+		for x := int64(0); x < pitch; x += lineBytes {
 			var global []byte
 			if at := corner[0]*elem + x; inside && at >= 0 && at < t.dims[0]*elem {
 				from, n := addr+uint64(at), uint64(min(lineBytes, t.dims[0]*elem-at))

@@ -76,6 +76,20 @@ func TestTensorCopies(t *testing.T) {
 	}
 }
 
+func TestBoxFaults(t *testing.T) {
+	store := func(span int, box string) program {
+		return program{
+			tensor: &TensorMap{ElemBytes: 4, Dims: []int{32}, Box: []int{8}, Swizzle: span},
+			body:   "@%first cp.async.bulk.tensor." + box + ", [%s]; // !",
+		}
+	}
+	const form = ".global.shared::cta.bulk_group "
+	store(0, "1d"+form+"[%map, {1}]").fails(t, "misaligned: the box starts 4 bytes into a row")
+	store(0, "2d"+form+"[%map, {0, 0}]").fails(t, "2 coordinates for a tensor map of rank 1")
+	store(0, "1d"+form+"[%out, {0}]").fails(t, "does not point to a tensor map")
+	store(64, "1d"+form+"[%map, {0}]").fails(t, "do not fill the swizzle's span")
+}
+
 func TestTensorMapRefusesWhatTheDriverDoes(t *testing.T) {
 	for reason, spoil := range map[string]func(*TensorMap){
 		"rank":                  func(m *TensorMap) { m.Strides = nil },

@@ -39,5 +39,6 @@
 // all may read. From sm_70 on, lanes meet at a shuffle or barrier only if it is
 // the same instruction. Approximate instructions are more accurate than the
 // hardware's, and tensor cores add in fp32 rounded to nearest, so sums differ
-// from a card's in their last bits. There are no calls, local memory or clusters.
+// from a card's in their last bits. There are no calls, local memory or
+// clusters, and the rows of a swizzled box must fill the swizzle's span.
 package ptxsim
