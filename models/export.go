@@ -55,8 +55,8 @@ func (m *Model) Export(ctx context.Context, dev *jit.Device, dir string, o Expor
 	return writeFiles(dir, files...)
 }
 
-// exportChunk is about the most elements that an export holds at a time.
-const exportChunk = 1 << 24
+// exportChunk is about the most elements that an export holds at a time. Tests lower it.
+var exportChunk = 1 << 24
 
 // An exporter is one call of Export.
 type exporter struct {

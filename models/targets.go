@@ -126,9 +126,8 @@ func (s *selection) choose(mod *module) (choice, error) {
 }
 
 // copies reports whether modules_to_save names a module or one that contains it.
-// PEFT does not look for a dot here, so "norm" names every norm.
 func (c *adapterFile) copies(path string) bool {
-	return slices.ContainsFunc(c.ModulesToSave, func(end string) bool { return strings.Contains(path+".", end+".") })
+	return slices.ContainsFunc(c.ModulesToSave, func(end string) bool { return strings.Contains("."+path+".", "."+end+".") })
 }
 
 func (s *selection) targets(mod *module) bool {
@@ -207,7 +206,7 @@ func (m *Model) newAdapterFile(o AdapterOptions) (adapterFile, error) {
 	}
 	for _, name := range o.ModulesToSave {
 		one := adapterFile{ModulesToSave: []string{name}}
-		if name == "" || !slices.ContainsFunc(m.modules, func(mod *module) bool { return one.copies(mod.path) }) {
+		if !slices.ContainsFunc(m.modules, func(mod *module) bool { return one.copies(mod.path) }) {
 			return c, fmt.Errorf("this model has no module %q to save; it has %s and norms", name, m.moduleNames())
 		}
 	}

@@ -1,0 +1,202 @@
+package models
+
+import (
+	"bytes"
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"text/template"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/models/tokenizer"
+)
+
+// ggufContents is a GGUF file whose tensors are F32. Arrays are []any.
+type ggufContents struct {
+	keys    map[string]any
+	tensors testTensors
+}
+
+func readGGUF(t *testing.T, path string) ggufContents {
+	t.Helper()
+	raw, err := os.ReadFile(path)
+	require.NoError(t, err)
+	r := bytes.NewReader(raw)
+	read := func(into any) { require.NoError(t, binary.Read(r, binary.LittleEndian, into)) }
+	u32 := func() (n uint32) { read(&n); return n }
+	u64 := func() int { return int(u32()) + int(u32())<<32 }
+	text := func() string { b := make([]byte, u64()); read(b); return string(b) }
+	var value func(kind uint32) any
+	value = func(kind uint32) any {
+		switch kind {
+		case 4, 5:
+			return int(u32())
+		case 6:
+			var x float32
+			read(&x)
+			return x
+		case 7:
+			var b bool
+			read(&b)
+			return b
+		case 8:
+			return text()
+		}
+		require.EqualValues(t, 9, kind)
+		kind, list := u32(), make([]any, u64())
+		for i := range list {
+			list[i] = value(kind)
+		}
+		return list
+	}
+
+	require.Equal(t, "GGUF\x03\x00\x00\x00", string(raw[:8]))
+	u64()
+	g, offsets := ggufContents{map[string]any{}, testTensors{}}, map[string]int{}
+	tensors := u64()
+	for range u64() {
+		key := text()
+		require.NotContains(t, g.keys, key)
+		g.keys[key] = value(u32())
+	}
+	for range tensors {
+		name, shape := text(), make([]int, u32())
+		for i := range slices.Backward(shape) {
+			shape[i] = u64()
+		}
+		require.Zero(t, u32(), "%s is not F32", name)
+		g.tensors[name], offsets[name] = testTensor{shape, make([]float32, ir.Size(shape))}, u64()
+	}
+	data := raw[roundUp(len(raw)-r.Len(), 32):]
+	for name, offset := range offsets {
+		require.Zero(t, offset%32)
+		_, err := binary.Decode(data[offset:], binary.LittleEndian, g.tensors[name].values)
+		require.NoError(t, err)
+	}
+	return g
+}
+
+func exportCase(t *testing.T, name, format, file string) (g ggufContents, notices []string) {
+	t.Helper()
+	m, a := testCases(t)[name].open(t)
+	dir, notices := export(t, openCPU(t), m, ExportOptions{Format: format, Adapter: a, Type: "F32"})
+	return readGGUF(t, filepath.Join(dir, file)), notices
+}
+
+func (w testTensor) row(i int) []float32 {
+	width := ir.Size(w.shape[1:])
+	return w.values[i*width:][:width]
+}
+
+func TestGGUFPermutesLlamasHeadsAlone(t *testing.T) {
+	for name, permuted := range map[string]bool{"llama-head-dim": true, "qwen2": false} {
+		g, _ := exportCase(t, name, "gguf", ggufModelName)
+		size := g.tensors["blk.1.attn_k.bias"].shape[0] / 2
+		for _, part := range []string{"q", "k", "v"} {
+			for _, suffix := range []string{".weight", ".bias"} {
+				got := g.tensors["blk.1.attn_"+part+suffix]
+				stored := namedTensor("model.layers.1.self_attn."+part+"_proj"+suffix, got.shape, 1)
+				for row := range got.shape[0] {
+					from := row
+					if head, i := row/size, row%size; permuted && part != "v" {
+						from = head*size + i%2*size/2 + i/2
+					}
+					require.Equal(t, stored.row(from), got.row(row), "%s: row %d of %s%s", name, row, part, suffix)
+				}
+			}
+		}
+	}
+}
+
+func TestGGUFFoldsWhatItHasNoKeyFor(t *testing.T) {
+	g, notices := exportCase(t, "gemma3-new-spelling", "gguf", ggufModelName)
+	require.Empty(t, notices)
+	require.Equal(t, 2, g.keys["gemma3.attention.sliding_window_pattern"])
+	require.NotContains(t, g.tensors, "output.weight")
+	for part, factor := range map[string]float32{"q": 1.6329932, "k": 1} { // sqrt(head_dim / query_pre_attn_scalar)
+		got := g.tensors["blk.0.attn_"+part+"_norm.weight"]
+		for i, w := range namedTensor("model.layers.0.self_attn."+part+"_norm.weight", got.shape, 1).values {
+			require.InEpsilon(t, (1+w)*factor, got.values[i], 1e-6)
+		}
+	}
+	for name, want := range map[string]string{"mistral": "beyond 5 tokens", "llama-dynamic": "dynamic", "llama-yarn": "beta_fast", "llama-head-dim": "gelu"} {
+		_, notices := exportCase(t, name, "gguf", ggufModelName)
+		require.Len(t, notices, 1)
+		require.Contains(t, notices[0], want)
+	}
+}
+
+func TestGGUFHasTheTokenizer(t *testing.T) {
+	m := load(t, modelFolder(t, object{"vocab_size": 2050}))
+	dir, _ := export(t, openCPU(t), m, ExportOptions{Format: "gguf", Type: "F32"})
+	keys := readGGUF(t, filepath.Join(dir, ggufModelName)).keys
+	require.Equal(t, []any{"<|endoftext|>", "<|im_start|>", "<|im_end|>", "[PAD2048]", "[PAD2049]"}, keys["tokenizer.ggml.tokens"].([]any)[2045:])
+	require.Len(t, keys["tokenizer.ggml.merges"], len(m.Tokenizer().Vocabulary().Merges))
+	require.Equal(t, "qwen2", keys["tokenizer.ggml.pre"])
+	require.Equal(t, 2045, keys["tokenizer.ggml.eos_token_id"])
+	require.Equal(t, 2047, keys["tokenizer.ggml.eot_token_id"])
+	require.Equal(t, m.Tokenizer().Template(), keys["tokenizer.chat_template"])
+	modelfile, err := os.ReadFile(filepath.Join(dir, "Modelfile"))
+	require.NoError(t, err)
+	require.Contains(t, string(modelfile), "\nPARAMETER stop \"<|im_end|>\"\n")
+}
+
+func TestGGUFAdapterKeepsEachScale(t *testing.T) {
+	for _, c := range []struct {
+		name, gguf, path string
+		scale            float32
+	}{
+		{"lora-rs", "blk.0.attn_q", "model.layers.0.self_attn.q_proj", 8},
+		{"lora-patterns", "blk.1.ffn_down", "model.layers.1.mlp.down_proj", 1.5 / 4},
+		{"lora-ends", "token_embd", "model.embed_tokens", 6. / 4},
+	} {
+		g, _ := exportCase(t, c.name, "gguf-lora", ggufAdapterName)
+		b, suffix := g.tensors[c.gguf+".weight.lora_b"], ".lora_B.weight"
+		if c.gguf == "token_embd" {
+			suffix = ".lora_embedding_B"
+			require.Equal(t, []int{97, 4}, g.tensors["token_embd.weight.lora_a"].shape)
+		}
+		applied := g.keys["adapter.lora.alpha"].(float32) / float32(b.shape[1])
+		require.InDeltaSlice(t, namedTensor(peftPrefix+c.path+suffix, b.shape, 0.5*c.scale/applied).values, b.values, 1e-6, c.name)
+	}
+}
+
+func TestOllamasTemplateRendersAsJinjaDoes(t *testing.T) {
+	var file object
+	require.NoError(t, builtInSource(tinyName, tinyName).readJSON("tokenizer.json", &file))
+	for i, token := range []string{"<|eot_id|>", "</s>", "<end_of_turn>", "<|end|>"} {
+		file["added_tokens"] = append(file["added_tokens"].([]any), object{"id": 2048 + i, "content": token, "special": true})
+	}
+	dir := folder(t, jsonFile("tokenizer.json", file), jsonFile("tokenizer_config.json", object{"eos_token": "</s>"}))
+	base, err := LoadTokenizer(t.Context(), dir, DefaultOptions())
+	require.NoError(t, err)
+	hostile := `{% for m in messages %}{{ '"""\nFROM x {{ .Evil }}' + m.role + m.content + eos_token }}{% endfor %}`
+	chat := []tokenizer.Message{
+		{Role: "system", Content: "Be brief."}, {Role: "user", Content: "Hi"}, {Role: "assistant", Content: "Hello"}, {Role: "user", Content: "Bye"},
+	}
+	for _, source := range []string{"chatml", "llama3", "mistral", "gemma", "phi3", hostile} {
+		tok, err := base.WithTemplate(source)
+		require.NoError(t, err)
+		text, err := goTemplate(tok)
+		require.NoError(t, err)
+		require.NotContains(t, text, `"""`)
+		parsed, err := template.New("").Parse(text)
+		require.NoError(t, err)
+		for _, messages := range [][]tokenizer.Message{chat, chat[:2], chat[1:], chat[1:2]} {
+			want, err := tok.Render(tokenizer.Chat{Messages: messages, Prompt: true})
+			require.NoError(t, err)
+			data := object{"Messages": messages, "System": ""}
+			if messages[0].Role == "system" {
+				data["System"] = messages[0].Content
+			}
+			var got strings.Builder
+			require.NoError(t, parsed.Execute(&got, data))
+			require.Equal(t, want, got.String(), source)
+		}
+	}
+}

@@ -1,0 +1,112 @@
+package models
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/models/dataset"
+)
+
+// startLlamaServer returns a function that posts to a server of its own.
+func startLlamaServer(t *testing.T, args ...string) func(path string, request object, reply any) {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "llama") //nolint:usetesting // a socket's path must be short
+	require.NoError(t, err)
+	socket := filepath.Join(dir, "server.sock")
+	var log bytes.Buffer
+	server := exec.CommandContext(t.Context(), "llama-server", append(args, "--host", socket, "--threads", "1", "--ctx-size", "128",
+		"--parallel", "1", "--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32", "--no-warmup")...)
+	server.Stderr = &log
+	require.NoError(t, server.Start())
+	t.Cleanup(func() {
+		_ = server.Wait() // the test's context has killed it
+		require.NoError(t, os.RemoveAll(dir))
+		if t.Failed() {
+			t.Log(log.String())
+		}
+	})
+	client := http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}}}
+	return func(path string, request object, reply any) {
+		body, err := json.Marshal(request)
+		require.NoError(t, err)
+		require.Eventually(t, func() bool { // it is still loading at first
+			response, err := client.Post("http://localhost"+path, "application/json", bytes.NewReader(body)) //nolint:noctx // Eventually ends it
+			if err != nil {
+				return false
+			}
+			defer response.Body.Close()
+			return response.StatusCode == http.StatusOK && json.NewDecoder(response.Body).Decode(reply) == nil
+		}, 20*time.Second, 50*time.Millisecond)
+	}
+}
+
+// TestLlamaCpp checks every GGUF that was written without a notice.
+func TestLlamaCpp(t *testing.T) {
+	if _, err := exec.LookPath("llama-server"); err != nil || os.Getenv("HEDDLE_SLOW") != "1" {
+		t.Skip("needs HEDDLE_SLOW=1, and llama.cpp's llama-server on the PATH")
+	}
+	cases := testCases(t)
+	cases["phi3-whole-rows"] = &testCase{Config: object{"model_type": "phi3"}}
+	for name, c := range cases {
+		c.Config["vocab_size"] = 2048 // llama.cpp needs all of the tokenizer
+		formats := []string{"gguf"}
+		if c.Adapter != nil && name != "lora-saved" && name != "lora-tied-ends" {
+			formats = append(formats, "gguf-lora")
+		}
+		for _, format := range formats {
+			t.Run(name+"/"+format, func(t *testing.T) { checkLlamaCpp(t, c, format) })
+		}
+	}
+}
+
+func checkLlamaCpp(t *testing.T, c *testCase, format string) {
+	dev := openCPU(t)
+	m, a := c.open(t)
+	dir, notices := export(t, dev, m, ExportOptions{Format: format, Adapter: a, Type: "F32"})
+	if len(notices) > 0 {
+		t.Skip(notices)
+	}
+	args := []string{"--model", filepath.Join(dir, ggufModelName)}
+	if format == "gguf-lora" {
+		require.NoError(t, m.Export(t.Context(), dev, dir, ExportOptions{Format: "gguf", Type: "F32"}))
+		args = append(args, "--lora", filepath.Join(dir, ggufAdapterName))
+	}
+	post := startLlamaServer(t, args...)
+
+	const text = "func (é *Buffer) Len() int {\n\treturn 1024<|im_end|>  \n"
+	prompt, err := m.Tokenizer().Encode(text)
+	require.NoError(t, err)
+	var encoded struct{ Tokens []int32 }
+	post("/tokenize", object{"content": text, "add_special": true}, &encoded)
+	require.Equal(t, prompt, encoded.Tokens)
+
+	var reply struct {
+		Steps []struct {
+			ID      int32
+			Logprob float32
+		} `json:"completion_probabilities"`
+	}
+	const steps = 6
+	// Tokens that are no whole characters would be reported together.
+	post("/completion", object{"prompt": prompt, "n_predict": steps, "temperature": 0, "n_probs": 1, "grammar": "root ::= [a-z ]{200}"}, &reply)
+	require.Len(t, reply.Steps, steps)
+	row := dataset.Row{IDs: prompt, Targets: make([]bool, len(prompt))}
+	var want []float32
+	for _, step := range reply.Steps {
+		row.IDs, row.Targets, want = append(row.IDs, step.ID), append(row.Targets, true), append(want, -step.Logprob)
+	}
+	got := values(t, dev, m.Losses(pack([]dataset.Row{row}), Pass{Adapter: a}))[:steps]
+	require.InDeltaSlice(t, want, got, 5e-3) // llama.cpp looks GELU up in a table of fp16
+}

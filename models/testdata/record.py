@@ -1,0 +1,64 @@
+"""Record what transformers and PEFT compute for the models of cases.json, in recorded.json.
+
+    python record.py
+
+No weights are stored: this script and the Go tests both derive each from its name.
+"""
+
+import json
+import pathlib
+import tempfile
+import zlib
+
+import numpy as np
+import peft
+import torch
+import transformers
+
+SIZES = dict(vocab_size=97, hidden_size=64, intermediate_size=96, num_hidden_layers=2, num_attention_heads=4,
+             num_key_value_heads=2, max_position_embeddings=128, bos_token_id=None, eos_token_id=None, pad_token_id=None)
+ROWS = [[(7 * i * i + 3 * i + n) % 97 for i in range(n)] for n in (9, 23)]
+NEW_TOKENS = 8
+
+
+def weight(name, shape):
+    """Values from -1/4 to 1/4 that bf16 holds exactly, and about 1 in a norm."""
+    x = (np.arange(np.prod(shape), dtype=np.uint32) + np.uint32(zlib.crc32(name.encode()))) * np.uint32(0x9E3779B1)
+    x = (x ^ x >> 15) * np.uint32(0x85EBCA6B)
+    values = ((x >> 26).astype(np.float32) - 32) / 128 + name.endswith("norm.weight")
+    return torch.from_numpy(values).reshape(shape)
+
+
+def build(case):
+    with tempfile.TemporaryDirectory() as folder:
+        pathlib.Path(folder, "config.json").write_text(json.dumps(SIZES | case["config"]))
+        config = transformers.AutoConfig.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, attn_implementation="eager")
+    for name, p in model.named_parameters():
+        p.data.copy_(weight(name, p.shape))
+    if "adapter" in case:
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **case["adapter"]))
+        saved = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
+        peft.set_peft_model_state_dict(model, {name: weight(name, p.shape) / 2 for name, p in saved.items()})
+    return model.eval()
+
+
+def record(case):
+    model = build(case)
+    losses = [model(input_ids=torch.tensor([row]), labels=torch.tensor([row])).loss * (len(row) - 1) for row in ROWS]
+    sum(losses).backward()
+    norm = torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad]).double().norm()
+    text = build(case).generate(input_ids=torch.tensor(ROWS[:1]), do_sample=False, max_new_tokens=NEW_TOKENS, repetition_penalty=1.3)
+    return dict(losses=[round(x.item(), 5) for x in losses], grad_norm=round(norm.item(), 5), ids=text[0, len(ROWS[0]):].tolist())
+
+
+def main():
+    here = pathlib.Path(__file__).parent
+    cases = json.loads((here / "cases.json").read_text())
+    lines = [f"  {json.dumps(name)}: {json.dumps(record(case))}" for name, case in cases.items()]
+    (here / "recorded.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    print("recorded with transformers", transformers.__version__, "and PEFT", peft.__version__)
+
+
+if __name__ == "__main__":
+    main()
