@@ -152,7 +152,7 @@ func Arena(p *plan.Plan, checked bool) int {
 	return n
 }
 
-// Recover, when deferred, turns a panic of the compiler into an error.
+// Recover turns a panic of the compiler into an error. It must be deferred.
 func Recover(err *error, doing string) {
 	if p := recover(); p != nil {
 		*err = fmt.Errorf("a bug in heddle stopped it %s: %v", doing, p)

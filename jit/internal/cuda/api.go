@@ -87,17 +87,17 @@ type api struct {
 
 // nodeParams is CUDA_KERNEL_NODE_PARAMS_v2, which starts with all of _v1.
 type nodeParams struct {
-	function        function
-	grid, block     [3]uint32
-	shared          uint32
-	params, extra   **byte
-	kernel, context handle
+	function    function
+	grid, block [3]uint32
+	shared      uint32
+	params      **byte
+	_           [3]uintptr // extra, kern and ctx
 }
 
 // edgeData is CUgraphEdgeData.
 type edgeData struct {
-	fromPort, toPort, kind uint8
-	_                      [5]uint8
+	fromPort, _, kind uint8 // to_port is 0
+	_                 [5]uint8
 }
 
 // earlyEdge lets a kernel start once every block of the one before has released

@@ -3,6 +3,7 @@ package cuda_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -141,6 +142,26 @@ func TestHopperReplaysWithMovedTensorMaps(t *testing.T) {
 		assert.Equal(t, slices.Repeat([]float32{float32(int(1) << i)}, n*n), read(t, y))
 	}
 	assert.Positive(t, fake.Calls()["TensorMapEncodeTiled"])
+}
+
+// Only a kernel that itself waits for the one before may be started early.
+func TestEarlyStartsNeedHopperCodeAndANewDriver(t *testing.T) {
+	for _, c := range []struct {
+		target string
+		cuda   int
+		early  bool
+	}{{"sm_90", 12030, true}, {"sm_90", 12020, false}, {"sm_80", 12030, false}} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			fake := cuda.NewFake(t)
+			fake.SM, fake.CUDA = 90, c.cuda
+			p := chain(t, open(t, jit.Options{Target: c.target, Unfused: true}), 5)
+			for range 2 {
+				assert.Equal(t, []float32{20}, read(t, run(t, p, filled(1, 5))[1]))
+			}
+			assert.Equal(t, 1, fake.Calls()["GraphLaunch"])
+			assert.Equal(t, c.early, fake.Calls()["GraphAddEdges"] > 0)
+		})
+	}
 }
 
 func TestIndexErrorIsItsOwnRunsAlone(t *testing.T) {

@@ -55,7 +55,10 @@ type (
 		sizes  []int // of the parameters
 		shared int
 	}
-	fakeGraph struct{ nodes []func() error }
+	fakeGraph struct {
+		nodes []func() error
+		edges [][2]handle
+	}
 )
 
 // NewFake makes an A100 the installed card until the test ends. Its fields may
@@ -331,15 +334,21 @@ func (f *Fake) api() *api {
 		GraphCreate: func(g *handle, _ uint32) result { return f.make(g, &fakeGraph{}) },
 		GraphAddKernelNode: func(node *handle, graph handle, after *handle, n uintptr, p *nodeParams) result {
 			g := f.objects[graph].(*fakeGraph)
-			if len(g.nodes) > 0 {
-				assert.Equal(f.t, []handle{handle(len(g.nodes))}, unsafe.Slice(after, n), "each node follows the last")
-			}
 			g.nodes = append(g.nodes, f.kernel(p))
 			*node = handle(len(g.nodes))
+			for _, from := range unsafe.Slice(after, n) {
+				g.edges = append(g.edges, [2]handle{from, *node})
+			}
 			return success
 		},
 		GraphInstantiate: func(exec *handle, graph handle, _ uint64) result {
-			return f.make(exec, &fakeGraph{slices.Clone(f.objects[graph].(*fakeGraph).nodes)})
+			g := f.objects[graph].(*fakeGraph)
+			var chain [][2]handle
+			for node := handle(1); int(node) < len(g.nodes); node++ {
+				chain = append(chain, [2]handle{node, node + 1})
+			}
+			assert.Equal(f.t, chain, g.edges, "each node follows the last")
+			return f.make(exec, &fakeGraph{nodes: slices.Clone(g.nodes)})
 		},
 		GraphExecSetNode: func(exec, node handle, p *nodeParams) result {
 			f.objects[exec].(*fakeGraph).nodes[node-1] = f.kernel(p)
@@ -354,6 +363,13 @@ func (f *Fake) api() *api {
 	}
 	if f.CUDA >= 12000 {
 		a.TensorMapEncodeTiled = f.encodeMap
+	}
+	if f.CUDA >= 12030 {
+		a.GraphAddEdges = func(graph handle, from, to *handle, _ *edgeData, _ uintptr) result {
+			g := f.objects[graph].(*fakeGraph)
+			g.edges = append(g.edges, [2]handle{*from, *to})
+			return success
+		}
 	}
 	f.intercept(a)
 	return a

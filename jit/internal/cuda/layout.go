@@ -97,13 +97,17 @@ func (l *layout) extras() []int { return append([]int{faultBytes, l.counterBytes
 // message returns what a run uploads, from the fault word on, and the offset in
 // the workspace of each host argument.
 func (l *layout) message(args []backend.Arg) (message []byte, offsets map[int]int) {
-	message, offsets = make([]byte, l.inputs-l.fault), map[int]int{}
+	end := l.inputs
+	offsets = map[int]int{}
 	for i, a := range args {
 		if len(a.Host) > 0 {
-			offsets[i] = l.fault + len(message)
-			message = append(message, a.Host...)
-			message = append(message, make([]byte, -len(message)&(plan.Alignment-1))...)
+			offsets[i] = end
+			end += backend.Align(len(a.Host), plan.Alignment)
 		}
+	}
+	message = make([]byte, end-l.fault)
+	for i, offset := range offsets {
+		copy(message[offset-l.fault:], args[i].Host)
 	}
 	return message, offsets
 }

@@ -123,7 +123,7 @@ func checkEvents(t *testing.T, n *nvidia) {
 }
 
 // checkKernels returns what the stub should have written down.
-func checkKernels(t *testing.T, n *nvidia, hasMaps bool) string {
+func checkKernels(t *testing.T, n *nvidia, isNew bool) string {
 	_, err := n.compile("bad")
 	require.EqualError(t, err, "the driver rejected it: no good (CUDA error 218)\ncannot parse bad")
 	image, err := n.compile("good")
@@ -139,21 +139,28 @@ func checkKernels(t *testing.T, n *nvidia, hasMaps bool) string {
 	l.params[0][0] = 7
 	binary.LittleEndian.PutUint64(l.params[1], 0x7f1234567800)
 	require.NoError(t, n.launch(l))
-	g, err := n.newGraph([]*launch{l, l})
+	early := *l
+	early.Launch = &tile.Launch{Grid: [3]int{1, 1, 1}, Threads: 32, Early: true}
+	g, err := n.newGraph([]*launch{l, l, &early})
 	require.NoError(t, err)
 	l.params[0][0] = 9
 	require.NoError(t, g.update(1))
 	require.NoError(t, g.replay())
 	require.NoError(t, g.destroy())
+	third := "node after 1,1,1 32,1,1 0 (7, 7f1234567800)"
+	if isNew {
+		third = "node 1,1,1 32,1,1 0 (7, 7f1234567800)\nearly edge"
+	}
 	notes := `entry main
 shared 70000
 launch 2,3,4 128,1,1 65536 (7, 7f1234567800)
-first 2,3,4 128,1,1 65536 (7, 7f1234567800)
-next 2,3,4 128,1,1 65536 (7, 7f1234567800)
+node 2,3,4 128,1,1 65536 (7, 7f1234567800)
+node after 2,3,4 128,1,1 65536 (7, 7f1234567800)
+` + third + `
 update 2,3,4 128,1,1 65536 (9, 7f1234567800)
 `
 	m := &tile.TensorMap{ElemBytes: 2, Dims: []int{100, 200}, Strides: []int{1 << 33}, Box: []int{64, 32}, Swizzle: 128}
-	if err = n.encodeMap(l.params[2], 0x7f1234567800, m); !hasMaps {
+	if err = n.encodeMap(l.params[2], 0x7f1234567800, m); !isNew {
 		require.ErrorContains(t, err, "cannot encode")
 		return notes
 	}

@@ -46,18 +46,17 @@ func (p *program) Load(context.Context) (err error) {
 	defer backend.Recover(&err, "compiling for the CPU")
 	var stages []stage
 	committed := backend.Committed(p.plan)
-	for first, end := 0, 0; first < len(p.plan.Kernels); first = end {
-		switch {
-		case p.device.Profile:
+	for first := 0; first < len(p.plan.Kernels); {
+		end := len(p.plan.Kernels)
+		if p.device.Profile {
 			end = first + 1
-		case first < committed:
+		} else if first < committed {
 			end = committed
-		default:
-			end = len(p.plan.Kernels)
 		}
 		part := *p.plan
 		part.Kernels = part.Kernels[first:end]
 		stages = append(stages, stage{cpu.Compile(&part), first, first >= committed})
+		first = end
 	}
 	p.stages = stages
 	return nil

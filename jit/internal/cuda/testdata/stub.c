@@ -18,7 +18,12 @@ typedef struct {
 	unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
 	void **kernelParams, **extra, *kern, *ctx;
 } CUDA_KERNEL_NODE_PARAMS;
+typedef struct {
+	unsigned char from_port, to_port, type, reserved[5];
+} CUgraphEdgeData;
 enum {
+	CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC = 1,
+	CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC = 1,
 	CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 8,
 	CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
 	CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT = 17,
@@ -148,9 +153,10 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, uns
 
 // cuda.h gives the next two their _v2 names; without it they have those of 470.
 CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph g, const CUgraphNode *after, size_t n, const CUDA_KERNEL_NODE_PARAMS *p) {
-	NEED(g == HANDLE(8) && (n == 0 || after[0] == HANDLE(20)));
-	*node = HANDLE(20 + n);
-	return note_kernel(n ? "next" : "first", p);
+	NEED(g == HANDLE(8) && (n == 0 || after[0] == HANDLE(20) || after[0] == HANDLE(21)));
+	static int nodes;
+	*node = HANDLE(20 + nodes++);
+	return note_kernel(n ? "node after" : "node", p);
 }
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec e, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *p) {
 	NEED(e == HANDLE(9) && node == HANDLE(21));
@@ -173,5 +179,14 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, uint
 	NOTE("map %p %u %lu,%lu %lu %u,%u %u,%u\n", base, rank, dims[0], dims[1], strides[0], box[0], box[1], steps[0], steps[1]);
 	return (uintptr_t)map % 64 || type != CU_TENSOR_MAP_DATA_TYPE_UINT16 || interleave || fill ||
 		swizzle != CU_TENSOR_MAP_SWIZZLE_128B || promotion != CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
+}
+#endif
+
+#if VERSION >= 12030
+CUresult cuGraphAddDependencies_v2(CUgraph g, const CUgraphNode *from, const CUgraphNode *to, const CUgraphEdgeData *edge, size_t n) {
+	CURRENT;
+	NOTE("early edge\n");
+	return g != HANDLE(8) || n != 1 || *from != HANDLE(21) || *to != HANDLE(22) || edge->to_port ||
+		edge->from_port != CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC || edge->type != CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
 }
 #endif
