@@ -133,9 +133,12 @@ func (j *Job) need(c choice) (int, error) {
 		m := p.Memory()
 		need, workspace = need+m.Inputs+m.Outputs, max(workspace, m.Workspace)
 	}
-	need += workspace
-	return need + need/64, nil // for the allocator's rounding, and the kernels' code
+	return withSlack(need + workspace), nil
 }
+
+// withSlack adds what no program counts: the allocator's rounding and partly used
+// slab, the kernels' code, and scratch space that a smaller pass may need more of.
+func withSlack(n int) int { return n + n/64 + min(n/16, 64<<20) }
 
 // refuse explains that even the smallest choice is too large, and names flags
 // with which the job would fit.
