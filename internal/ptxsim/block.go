@@ -21,7 +21,8 @@ type block struct {
 	groups    [8]warpgroup
 	engines   int // asynchronous readers of shared memory so far
 
-	right [maxN / 8][2]square // B of the current wgmma
+	crowdings [16]crowding
+	right     [maxN / 8][2]square // B of the current wgmma
 }
 
 // bind fits the block to a launch.

@@ -73,7 +73,7 @@ func (t *transfer) load(w *warp, mask uint32) {
 		r, lanes := w.locate(t.address, mask, t.size)
 		mask &^= lanes
 		if r.space == sharedSpace {
-			w.noteReads(lanes, uint32(t.size), false)
+			w.noteReads(lanes, uint32(t.size), w.crowding(t.address, lanes))
 		}
 		t.gather(w, r.data, lanes)
 	}

@@ -78,29 +78,37 @@ func (w *warp) race(lane uint32, verb string, off uint32, earlier *stamp) {
 }
 
 // noteReads checks and records reads of shared memory at the offsets that
-// locate has found. If together is set, the warp makes them as one.
-func (w *warp) noteReads(mask, size uint32, together bool) {
+// locate has found.
+func (w *warp) noteReads(mask, size uint32, crowds *crowding) {
 	s := &w.block.shared
-	var spans [warpSize]struct{ first, end uint32 }
-	for l := range lanesOf(mask) {
-		spans[l].first, spans[l].end = s.span(uint32(w.offsets[l]), size)
-	}
-	cells, reads, seen := s.cells, s.reads[w.id], w.seen
-	self, synced, now := uint64(1)<<(w.id%maxReaders), seen[w.id], w.stamp(plainRead, 0)
-	for l := range lanesOf(mask) {
-		lane := bit(!together) << l
-		for c, end := spans[l].first, spans[l].end; c < end; c++ {
+	self, synced, now := uint64(1)<<(w.id%maxReaders), w.seen[w.id], w.stamp(plainRead, 0)
+	for l := range lanesOf(mask & crowds.leaders) {
+		off, lanes := uint32(w.offsets[l]), crowds.lanes[l]
+		first, end := s.span(off, size)
+		cells, reads := s.cells[first:end], s.reads[w.id][first:end]
+		for c := range cells {
 			cell, read := &cells[c], &reads[c]
-			if cell.write.time > seen[cell.write.agent] && !w.follows(&cell.write, lane) {
-				w.race(1<<l, "read", uint32(w.offsets[l]), &cell.write)
+			if cell.write.time > w.seen[cell.write.agent] {
+				w.checkRead(lanes, off, &cell.write)
 			}
-			lanes := lane
-			if cell.readers&self != 0 && read.time > synced {
-				lanes |= read.lanes
-			}
+			earlier := choose(cell.readers&self != 0 && read.time > synced, read.lanes, 0)
 			*read = now
-			read.lanes = lanes
+			read.lanes = lanes | earlier
 			cell.readers |= self
+		}
+	}
+}
+
+// checkRead fails unless a write is visible to each of some lanes, or if there
+// are none to the warp as a whole.
+func (w *warp) checkRead(lanes, off uint32, write *stamp) {
+	for {
+		lane := lanes & -lanes
+		if !w.follows(write, lane) {
+			w.race(lane, "read", off, write)
+		}
+		if lanes &^= lane; lanes == 0 {
+			return
 		}
 	}
 }
