@@ -175,7 +175,7 @@ func TestRandom(t *testing.T) {
 		assert.Equal(t, append([]bool{false}, slices.Repeat([]bool{true}, 4999)...), row.Targets)
 		return row.IDs
 	}
-	assert.Equal(t, ids(d, 1), ids(d, 1))
+	assert.Equal(t, ids(d, 1), ids(f.must(f.open("random:5000")), 1))
 	assert.NotEqual(t, ids(d, 1), ids(d, 2))
 	assert.Equal(t, []int32{0, int32(f.tok.Len() - 1)}, []int32{slices.Min(ids(d, 0)), slices.Max(ids(d, 0))})
 	f.Seed++

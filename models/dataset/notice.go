@@ -87,9 +87,9 @@ func (e printableError) Unwrap() error { return e.error }
 // sample quotes the first few of names.
 func sample(names []string) string {
 	const most = 8
-	quoted := make([]string, min(len(names), most))
-	for i := range quoted {
-		quoted[i] = fmt.Sprintf("%.60q", names[i])
+	var quoted []string
+	for _, name := range names[:min(len(names), most)] {
+		quoted = append(quoted, fmt.Sprintf("%.60q", name))
 	}
 	if len(names) > most {
 		quoted = append(quoted, fmt.Sprintf("and %d more", len(names)-most))

@@ -24,7 +24,8 @@ func chooseSplit(source string, fsys fs.FS, names []string, opts *Options) ([]st
 		}
 	}
 	data := filter(names, isData)
-	pool, splits := data, map[string][]string{}
+	var pool []string // to be sorted by name if no split is declared
+	splits := map[string][]string{}
 	if len(configs) > 0 {
 		c, err := chooseConfig(configs, opts.Subset)
 		if err != nil {

@@ -50,7 +50,7 @@ func TestWordsOfEveryLength(t *testing.T) {
 		tok := load(t, folder)
 		for n := 1; n < maxCached+20; n += 1 + n/40 {
 			word := letters(random, n)
-			want := append(tok.Vocabulary().Prefix, plainBPE(tok.vocab, lead+word)...)
+			want := slices.Concat(tok.vocab.Prefix, plainBPE(tok.vocab, lead+word))
 			require.Equal(t, want, encode(t, tok, word), word)
 			require.Equal(t, want, encode(t, tok, word), word)
 		}

@@ -24,11 +24,13 @@ func normalize(form norm.Form, s string) string {
 		chars = append(chars, []rune(decompose.String(string(c)))...)
 	}
 	class := func(c rune) uint8 { return norm.NFD.PropertiesString(string(c)).CCC() }
-	for start, end := 0, 0; start < len(chars); start = end + 1 {
-		for end = start; end < len(chars) && class(chars[end]) != 0; {
+	for start := 0; start < len(chars); {
+		end := start
+		for end < len(chars) && class(chars[end]) != 0 {
 			end++
 		}
 		slices.SortStableFunc(chars[start:end], func(a, b rune) int { return cmp.Compare(class(a), class(b)) })
+		start = end + 1
 	}
 	if form == decompose {
 		return string(chars)

@@ -34,9 +34,10 @@ func scanning(scan scanner) step {
 			e.words(s, at, scan)
 			return
 		}
-		for i, end := 0, 0; i < len(s); i = end {
-			end = scan(s, i)
+		for i := 0; i < len(s); {
+			end := scan(s, i)
 			e.feed(rest, s[i:end], at+i)
+			i = end
 		}
 	}
 }

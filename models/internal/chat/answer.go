@@ -140,6 +140,9 @@ func markArguments(function *pyjson.Object) *pyjson.Object {
 	return function.With("arguments", pyjson.NewObject(marker, marker))
 }
 
+// maxProbes keeps the check of a very long chat linear: each probe renders all of it.
+const maxProbes = 32
+
 // Dropped names what the template left out of text, which is c rendered
 // without a prompt: "system messages", say, or "tool calls". It may repeat a name.
 func (t *Template) Dropped(c Conversation, text string) (parts []string) {
@@ -148,11 +151,16 @@ func (t *Template) Dropped(c Conversation, text string) (parts []string) {
 			parts = append(parts, "tools")
 		}
 	}
+	probes := 0
 	missing := func(i int, message *pyjson.Object) bool {
+		probes++
 		_, found, err := t.renderMarked(c.with(i, message))
 		return err == nil && !found
 	}
 	for i, message := range c.Messages {
+		if probes > maxProbes {
+			break
+		}
 		content, _ := message.Get("content").(string)
 		if _, rest, found := strings.Cut(text, strings.TrimSpace(content)); found {
 			text = rest

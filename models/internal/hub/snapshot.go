@@ -60,9 +60,9 @@ func (s *Snapshot) resolve(ctx context.Context) error {
 	ref, _ := os.ReadFile(s.path("refs", s.repo.Revision))
 	s.Commit = strings.TrimSpace(string(ref))
 	cached := commitHash.MatchString(s.Commit)
-	if s.cutOff != nil && !cached {
+	if s.client.offline && !cached {
 		return fmt.Errorf("not in the cache %s, and %w", s.client.cache, s.cutOff)
-	} else if s.cutOff != nil {
+	} else if s.client.offline {
 		return nil
 	}
 	commit, files, err := s.list(ctx, s.repo.Revision, !cached)

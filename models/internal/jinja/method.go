@@ -149,7 +149,8 @@ func split(fromRight bool) stringMethod {
 			index, indexFunc, trim = strings.LastIndex, strings.LastIndexFunc, strings.TrimRightFunc
 		}
 		parts := []any{}
-		for at, size := 0, 0; at >= 0; cuts-- {
+		for at := 0; at >= 0; cuts-- {
+			var size int
 			r.spend(stepCost)
 			if separator == nil {
 				if s = trim(s, isSpace); s == "" {
