@@ -35,6 +35,8 @@ type attnShape struct {
 
 	elem           ptx.Type
 	scale, softCap float32 // scores are softCap·tanh(scale·q·k / softCap), or scale·q·k for 0
+
+	folded bool // see fold
 }
 
 // The slots of the forward pass, and those in which the backward pass differs.
@@ -67,17 +69,30 @@ type attnKernel struct {
 	queue       *tile.Queue
 }
 
-// side declares q, k or an array of the same shape, as a matrix for each batch
-// and head.
-func (a *attnKernel) side(slot, length, heads int) tile.Matrix {
-	return a.Matrix(tile.Place{Slot: slot}, a.elem,
-		tile.Axis{Size: length, Stride: heads * a.dim}, tile.Axis{Size: a.dim, Stride: 1},
-		tile.Axis{Size: heads, Stride: a.dim}, tile.Axis{Size: a.batch, Stride: length * heads * a.dim})
+// side declares q, k or an array of the same shape, as a matrix for each head
+// and batch.
+func (a *attnKernel) side(at tile.Place, elem ptx.Type, batch int, length, heads tile.Axis) tile.Matrix {
+	all := tile.Axis{Size: batch, Stride: length.Size * heads.Size * a.dim}
+	length.Stride, heads.Stride = length.Stride*a.dim, heads.Stride*a.dim
+	return a.Matrix(at, elem, length, tile.Axis{Size: a.dim, Stride: 1}, heads, all)
 }
 
-func (a *attnKernel) querySide(slot int) tile.Matrix { return a.side(slot, a.queries, a.heads) }
+// queryAxes returns the axes of lse.
+func (s attnShape) queryAxes() (queries, heads tile.Axis) {
+	if s.folded {
+		return tile.Axis{Size: s.queries, Stride: 1}, tile.Axis{Size: s.heads, Stride: s.queries}
+	}
+	return tile.Axis{Size: s.queries, Stride: s.heads}, tile.Axis{Size: s.heads, Stride: 1}
+}
 
-func (a *attnKernel) keySide(slot int) tile.Matrix { return a.side(slot, a.keys, a.kvHeads) }
+func (a *attnKernel) querySide(slot int) tile.Matrix {
+	queries, heads := a.queryAxes()
+	return a.side(tile.Place{Slot: slot}, a.elem, a.batch, queries, heads)
+}
+
+func (a *attnKernel) keySide(slot int) tile.Matrix {
+	return a.side(tile.Place{Slot: slot}, a.elem, a.batch, tile.Axis{Size: a.keys, Stride: a.kvHeads}, tile.Axis{Size: a.kvHeads, Stride: 1})
+}
 
 // each emits the kernel: body runs for every item, with the steps that find gives.
 func (a *attnKernel) each(order func(ptx.Reg) attnItem, find func(attnItem) (from, to ptx.Reg), body func(it attnItem, from, to ptx.Reg)) (*tile.Launch, error) {

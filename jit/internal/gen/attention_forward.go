@@ -13,6 +13,9 @@ func attnForward(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
+	if s.decodes() {
+		return attnDecode(s, t)
+	}
 	unit := s.unitOn(t)
 	needs := attnNeeds{scores: 1, sums: 1, overlapped: unit == ptx.WGMMA}
 	a, err := attnStart("attention", s, t, unit, attnTilings(unit), needs, s.queryItems)
@@ -24,13 +27,7 @@ func attnForward(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 
 	launch, err := a.each(order, sight.turns, func(it attnItem, from, to ptx.Reg) {
 		soft := a.attend(it, sight, q.Batch(it.head, it.batch), a.keysOf(it, k, v), from, to)
-		a.Compute(func() {
-			for i, value := range soft.finish() {
-				index, inside := sight.rowIndex(it, soft.total, i)
-				a.When(inside.And(soft.total.Col.Eq(0)), func() { a.Store(lse.Index(index, 4).At(0), value) })
-			}
-			soft.total.Store(out.Batch(it.head, it.batch), it.row, a.Const(ptx.S32, 0))
-		})
+		a.Compute(func() { soft.store(it, out, lse) })
 	})
 	return []*tile.Launch{launch}, err
 }
@@ -49,8 +46,9 @@ func (a *attnKernel) keysOf(it attnItem, k, v tile.Matrix) func(ptx.Reg) ([2]til
 // whether that query exists.
 func (s attnSight) rowIndex(it attnItem, f *tile.Frag, i int) (index, inside ptx.Reg) {
 	query := it.row.Add(f.Row).Add(f.RowAt[i])
-	index = s.Do(ptx.MulAddWide, it.batch, s.queryCount, query.To(ptx.S64))
-	return index.MulAdd(s.heads, it.head.To(ptx.S64)), query.Lt(s.queryCount)
+	queries, heads := s.queryAxes()
+	first := s.Do(ptx.MulWide, it.batch, s.queryCount).MulAdd(s.heads, it.head.Mul(heads.Stride).To(ptx.S64))
+	return s.Do(ptx.MulAddWide, query, queries.Stride, first), query.Lt(s.queryCount)
 }
 
 // attend sweeps some steps of keys for an item's queries.
@@ -99,19 +97,19 @@ func (s *attnSoftmax) weigh(scores *tile.Frag, turn ptx.Reg) {
 	s.cap(scores)
 	s.mask.apply(scores, turn)
 	for i, row := range scores.V {
-		peak := scores.AcrossRow(ptx.Max, s.fold(ptx.Max, row)).Mul(s.factor()).Max(s.peak[i])
+		peak := scores.AcrossRow(ptx.Max, s.combine(ptx.Max, row)).Mul(s.factor()).Max(s.peak[i])
 		shift := peak.Eq(math.Inf(-1)).Select(0, s.Do(ptx.Neg, peak)) // ∞ - ∞ would be NaN
 		s.shrink[i].Assign(ptx.FastExp2, s.peak[i].Add(shift))
 		s.peak[i].Set(peak)
 		for _, x := range row {
 			x.Assign(ptx.FastExp2, x.MulAdd(s.factor(), shift))
 		}
-		s.mass[i].Assign(ptx.MulAdd, s.mass[i], s.shrink[i], s.fold(ptx.Add, row))
+		s.mass[i].Assign(ptx.MulAdd, s.mass[i], s.shrink[i], s.combine(ptx.Add, row))
 	}
 }
 
-// fold combines values in a few chains, so that each waits less for the last.
-func (a *attnKernel) fold(op ptx.Op, values []ptx.Reg) ptx.Reg {
+// combine folds values in two chains, so that each waits less for the last.
+func (a *attnKernel) combine(op ptx.Op, values []ptx.Reg) ptx.Reg {
 	even, odd := values[0], values[1]
 	for j := 2; j < len(values); j += 2 {
 		even, odd = a.Do(op, even, values[j]), a.Do(op, odd, values[j+1])
@@ -124,13 +122,16 @@ func (s *attnSoftmax) rescale() {
 	attnUpdate(s.total, func(i, _ int, x ptx.Reg) ptx.Reg { return x.Mul(s.shrink[i]) })
 }
 
-// finish divides total by the weights' sum, and returns each row's lse.
-func (s *attnSoftmax) finish() (lse []ptx.Reg) {
+// store writes total, divided by the sum of the weights, and each row's lse.
+func (s *attnSoftmax) store(it attnItem, out tile.Matrix, lse ptx.Reg) {
 	for i := range s.mass {
 		mass := s.total.AcrossRow(ptx.Add, s.mass[i])
 		s.shrink[i].Set(mass.Eq(0).Select(0, s.Do(ptx.FastRcp, mass)))
-		lse = append(lse, s.peak[i].Add(s.Do(ptx.Log2, mass)).Mul(math.Ln2))
+		index, inside := s.mask.rowIndex(it, s.total, i)
+		s.When(inside.And(s.total.Col.Eq(0)), func() {
+			s.Store(lse.Index(index, 4).At(0), s.peak[i].Add(s.Do(ptx.Log2, mass)).Mul(math.Ln2))
+		})
 	}
 	s.rescale()
-	return lse
+	s.total.Store(out.Batch(it.head, it.batch), it.row, s.Const(ptx.S32, 0))
 }

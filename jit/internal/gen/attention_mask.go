@@ -19,7 +19,10 @@ func (a *attnKernel) sight() attnSight {
 
 // of returns the keys that a query sees, not yet clamped. A query past the end sees none.
 func (s attnSight) of(batch, query ptx.Reg) (lo, hi ptx.Reg) {
-	at := s.Do(ptx.MulAddWide, batch, s.queryCount, query.To(ptx.S64))
+	at := batch
+	if !s.folded {
+		at = s.Do(ptx.MulAddWide, batch, s.queryCount, query.To(ptx.S64))
+	}
 	s.When(query.Lt(s.queryCount), func() {
 		lo, hi = s.Load(ptx.S32, s.lo.Index(at, 4).At(0).ReadOnly()), s.Load(ptx.S32, s.hi.Index(at, 4).At(0).ReadOnly())
 	})
@@ -58,17 +61,8 @@ func (s attnSpan) include(p, lo, hi ptx.Reg) {
 
 // steps returns the span in steps, with from equal to to if it is empty.
 func (s attnSpan) steps() (from, to ptx.Reg) {
-	across := func(whole, pair ptx.Op, x ptx.Reg) ptx.Reg {
-		if s.Target().Has(whole, ptx.S32) {
-			return s.Do(whole, x)
-		}
-		for lanes := 1; lanes < 32; lanes *= 2 {
-			x = s.Do(pair, x, s.Do(ptx.ShuffleXor, x, lanes))
-		}
-		return x
-	}
-	from, _ = attnDivMod(across(ptx.WarpMin, ptx.Min, s.lo), s.step)
-	to, _ = attnDivMod(across(ptx.WarpMax, ptx.Max, s.hi).Add(s.step-1), s.step)
+	from, _ = attnDivMod(s.AcrossWarp(ptx.Min, s.lo), s.step)
+	to, _ = attnDivMod(s.AcrossWarp(ptx.Max, s.hi).Add(s.step-1), s.step)
 	return from.Min(to), to
 }
 

@@ -41,7 +41,7 @@ func (a *attnKernel) whole(m tile.Matrix, row ptx.Reg, rows int) tile.Window {
 }
 
 func (a *attnKernel) sweep(s attnSweep) {
-	if a.streamed {
+	if a.streamed() {
 		a.swept.Loop(s.from, s.to, a.slices(s)...)
 		return
 	}
@@ -51,11 +51,11 @@ func (a *attnKernel) sweep(s attnSweep) {
 	}
 	a.held.Hold(windows, func(own []tile.Shared) {
 		a.swept.Loop(s.from, s.to, tile.Step{
-			Load: func(turn ptx.Reg) []tile.Window {
+			Load: func(turn, _ ptx.Reg) []tile.Window {
 				other, row := s.other(turn)
 				return s.withNotes(turn, a.whole(other[0], row, a.step), a.whole(other[1], row, a.step))
 			},
-			Use: func(turn ptx.Reg, other []tile.Shared) {
+			Use: func(turn, _ ptx.Reg, other []tile.Shared) {
 				t := &attnTurn{index: turn, notes: other[len(other)-1]}
 				a.awaitTurn()
 				for n := range own {
@@ -84,27 +84,22 @@ func (s attnSweep) withNotes(turn ptx.Reg, windows ...tile.Window) []tile.Window
 func (a *attnKernel) slices(s attnSweep) (steps []tile.Step) {
 	t := &attnTurn{}
 	for n, own := range s.own {
-		for col := 0; col < a.width; col += attnScoreSlice {
-			steps = append(steps, tile.Step{
-				Load: func(turn ptx.Reg) []tile.Window {
-					other, row := s.other(turn)
-					at := a.Const(ptx.S32, col)
-					return []tile.Window{own.Window(s.row, at, a.rows, attnScoreSlice), other[n].Window(row, at, a.step, attnScoreSlice)}
-				},
-				Use: func(_ ptx.Reg, tiles []tile.Shared) {
-					if col == 0 {
-						t.scores = append(t.scores, a.mma.Zeros(a.rows, a.step))
-					}
-					a.mma.Add(t.scores[n], tiles[0], tiles[1])
-				},
-			})
-		}
+		steps = append(steps, tile.Step{
+			Times: a.width / a.slice,
+			Start: func() { t.scores = append(t.scores, a.mma.Zeros(a.rows, a.step)) },
+			Load: func(turn, slice ptx.Reg) []tile.Window {
+				other, row := s.other(turn)
+				col := slice.Mul(a.slice)
+				return []tile.Window{own.Window(s.row, col, a.rows, a.slice), other[n].Window(row, col, a.step, a.slice)}
+			},
+			Use: func(_, _ ptx.Reg, tiles []tile.Shared) { a.mma.Add(t.scores[n], tiles[0], tiles[1]) },
+		})
 	}
 	for n, sum := range s.sums {
-		for col := 0; col < a.width; col += attnSumSlice {
-			cols := min(attnSumSlice, a.width-col)
+		for col := 0; col < a.width; col += 2 * a.slice {
+			cols := min(2*a.slice, a.width-col)
 			steps = append(steps, tile.Step{
-				Load: func(turn ptx.Reg) []tile.Window {
+				Load: func(turn, _ ptx.Reg) []tile.Window {
 					other, row := s.other(turn)
 					slice := other[sum.other].Window(row, a.Const(ptx.S32, col), a.step, cols)
 					if col > 0 {
@@ -112,7 +107,7 @@ func (a *attnKernel) slices(s attnSweep) (steps []tile.Step) {
 					}
 					return s.withNotes(turn, slice)
 				},
-				Use: func(turn ptx.Reg, tiles []tile.Shared) {
+				Use: func(turn, _ ptx.Reg, tiles []tile.Shared) {
 					if col == 0 {
 						t.index, t.notes = turn, tiles[len(tiles)-1]
 						a.weights[n].Set(sum.weigh(t))

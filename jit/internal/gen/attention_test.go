@@ -150,6 +150,8 @@ var attnCases = []struct {
 	{"all", false, attnShape{batch: 2, queries: 5, keys: 3, heads: 3, kvHeads: 1, dim: 5, scale: -0.5}},
 	{"causal", false, attnShape{batch: 2, queries: 1, keys: 300, heads: 6, kvHeads: 2, dim: 64, scale: 0.125}},
 	{"random", true, attnShape{batch: 5, queries: 1, keys: 600, heads: 20, kvHeads: 1, dim: 37, scale: 0.2, softCap: 3}},
+	{"window", true, attnShape{batch: 2, queries: 3, keys: 520, heads: 2, kvHeads: 1, dim: 256, scale: 0.06}},
+	{"none", true, attnShape{batch: 1, queries: 1, keys: 90, heads: 2, kvHeads: 2, dim: 128, scale: 1}},
 	{"packed", true, attnShape{batch: 2, queries: 400, keys: 400, heads: 4, kvHeads: 2, dim: 64, scale: 0.125}},
 	{"causal", true, attnShape{batch: 1, queries: 400, keys: 400, heads: 2, kvHeads: 1, dim: 128, scale: 0.09}},
 	{"random", true, attnShape{batch: 1, queries: 150, keys: 200, heads: 2, kvHeads: 1, dim: 80, scale: 0.1}},

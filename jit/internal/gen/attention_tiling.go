@@ -13,21 +13,25 @@ type attnTiling struct {
 	step        int // rows of the other side in one turn of the loop
 
 	// A streamed kernel holds no rows in shared memory. It reads both sides in
-	// slices of a few columns, so it fits any card at any head size.
-	streamed bool
+	// slices of this many columns, so it fits any card at any head size. Sums
+	// need only one side, and take slices twice as wide.
+	slice int
 
 	unit   ptx.Unit
 	width  int // the head size, padded
 	stages int
 }
 
-// The columns in a slice of a streamed kernel. Scores need both sides and sums
-// only one, so the two fill a stage equally.
-const attnScoreSlice, attnSumSlice = 32, 64
+// attnThinSlice marks the tiling of last resort, which needs the fewest registers.
+const attnThinSlice = 16
+
+func (t attnTiling) streamed() bool { return t.slice > 0 }
 
 // attnTilings lists tilings from the most to the least efficient.
 func attnTilings(unit ptx.Unit) []attnTiling {
-	streamed := []attnTiling{{warps: 4, rows: 64, step: 64, streamed: true}, {warps: 4, rows: 64, step: 32, streamed: true}}
+	streamed := []attnTiling{
+		{warps: 4, rows: 64, step: 64, slice: 32}, {warps: 4, rows: 64, step: 32, slice: 32}, {warps: 4, rows: 64, step: 32, slice: attnThinSlice},
+	}
 	switch unit {
 	case ptx.FMA: // holding fp32 rows would leave room for too few warps
 		return streamed
@@ -48,7 +52,7 @@ type attnNeeds struct {
 	overlapped   bool // whether the two matrices of the other side take a stage each
 }
 
-func (s attnShape) paddedDim() int { return attnCeil(s.dim, attnScoreSlice) * attnScoreSlice }
+func (s attnShape) paddedDim() int { return attnCeil(s.dim, 32) * 32 }
 
 // aligned reports whether the rows of all heads start at multiples of 16 bytes.
 func (s attnShape) aligned() bool { return s.dim*s.elem.Size()%16 == 0 }
@@ -65,7 +69,7 @@ func (s attnShape) unitOn(t ptx.Target) ptx.Unit {
 // registers and shared memory. items gives the number of blocks' worth of work.
 func attnStart(name string, s attnShape, t ptx.Target, unit ptx.Unit, tilings []attnTiling, n attnNeeds, items func(rows int) int) (*attnKernel, error) {
 	if w := attnTune["warps"]; w > 0 {
-		tilings = []attnTiling{{warps: w, rows: max(attnTune["rows"], 16*w), step: attnTune["step"], streamed: attnTune["streamed"] > 0}}
+		tilings = []attnTiling{{warps: w, rows: max(attnTune["rows"], 16*w), step: attnTune["step"], slice: attnTune["slice"]}}
 	}
 	for _, tl := range tilings {
 		tl.unit, tl.width = unit, s.paddedDim()
@@ -92,12 +96,15 @@ func attnStart(name string, s attnShape, t ptx.Target, unit ptx.Unit, tilings []
 func (a *attnKernel) reserve(n attnNeeds, items int) (stage int) {
 	a.Resident = 1
 	a.mma = a.NewMMA(a.unit, a.elem, a.rows, a.step, a.warps, 1)
+	if a.slice == attnThinSlice {
+		a.mma.Unroll = 128
+	}
 	size := func(rows, cols int) int { return a.StageBytes(tile.Shape{Elem: a.elem, Rows: rows, Cols: cols}) }
 	how := "held in shared memory"
 	switch own := n.scores * size(a.rows, a.width); {
-	case a.streamed:
+	case a.streamed():
 		how = "streamed"
-		stage = max(size(a.rows, attnScoreSlice)+size(a.step, attnScoreSlice), size(a.step, attnSumSlice))
+		stage = max(size(a.rows, a.slice)+size(a.step, a.slice), size(a.step, 2*a.slice))
 	case a.unit == ptx.WGMMA && (own <= 32<<10 || attnTune["held"] == 2) && attnTune["held"] != 1: // with room for the next item's
 		a.held, stage = a.NewRing(2, own), 2*size(a.step, a.width)
 	default:
@@ -133,5 +140,10 @@ func (a *attnKernel) fitsRegisters(n attnNeeds, stage int) bool {
 	if !a.Target().Has(ptx.CopyAsync, 0) || !a.aligned() {
 		tiles += stage / 4 / a.Threads // the next stage waits in registers
 	}
-	return tiles <= 160 || a.streamed && a.step == 32
+	if a.unit == ptx.FMA {
+		tiles += 16 // its operands are fp32, and a thread has four rows to keep track of
+	} else if a.streamed() && a.step == 32 {
+		tiles -= 12 // few operands are live at once
+	}
+	return tiles <= 160 || a.slice == attnThinSlice
 }

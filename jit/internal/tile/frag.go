@@ -48,6 +48,17 @@ func (f *Frag) FoldRow(x ptx.Reg, fold func(a, b ptx.Reg) ptx.Reg) ptx.Reg {
 	return x
 }
 
+// AcrossWarp combines x, by a commutative op, over all lanes of the warp.
+func (k *Kernel) AcrossWarp(op ptx.Op, x ptx.Reg) ptx.Reg {
+	if whole, ok := map[ptx.Op]ptx.Op{ptx.Min: ptx.WarpMin, ptx.Max: ptx.WarpMax}[op]; ok && k.Target().Has(whole, x.Type()) {
+		return k.Do(whole, x)
+	}
+	for lanes := 1; lanes < warp; lanes *= 2 {
+		x = k.Do(op, x, k.Do(ptx.ShuffleXor, x, lanes))
+	}
+	return x
+}
+
 // LoadRow reads, from one row of an F32 tile, the elements in this thread's
 // columns of f.
 func (f *Frag) LoadRow(s Shared, row int) (values []ptx.Reg) {

@@ -9,6 +9,10 @@ import (
 // An MMA multiplies tiles with all the computing warps of a block, which form a
 // grid over each result.
 type MMA struct {
+	// Unroll bounds a thread's multiply-adds in one turn of the FMA unit's inner
+	// loop. The default suits the instruction cache; fewer need fewer registers.
+	Unroll int
+
 	*atom
 	kern  *Kernel
 	elem  ptx.Type
@@ -31,7 +35,7 @@ func (k *Kernel) NewMMA(unit ptx.Unit, elem ptx.Type, rows, cols, warpsM, warpsN
 		k.Errorf("%s cannot share %d×%d among %d×%d warps", unit, rows, cols, warpsM, warpsN)
 		i = 0
 	}
-	m := &MMA{atom: &atoms[i], kern: k, elem: elem}
+	m := &MMA{Unroll: 1024, atom: &atoms[i], kern: k, elem: elem}
 	m.teams = coord{warpsM * warp / m.team(), warpsN}
 	k.mma, k.Threads = m, warpsM*warpsN*warp
 	if m.warp = k.Thread().Shr(log2(warp)); k.specialised() {
@@ -108,9 +112,6 @@ func (m *MMA) WaitLast(n int) {
 	}
 }
 
-// unrolledFMAs bounds the body of a loop, to fit the instruction cache.
-const unrolledFMAs = 1024
-
 func (m *MMA) multiply(acc *Frag, a Operand, b Shared, add bool) {
 	k := m.kern
 	rows, depth := a.shape()
@@ -118,7 +119,7 @@ func (m *MMA) multiply(acc *Frag, a Operand, b Shared, add bool) {
 		k.Errorf("%d×%d by the transpose of %d×%d does not fit its result", rows, depth, cols, d)
 		return
 	}
-	switch step := min(depth&-depth, max(m.k, 1<<log2(unrolledFMAs/len(acc.RowAt)/len(acc.ColAt)))); {
+	switch step := min(depth&-depth, 1<<log2(max(m.k, m.Unroll/len(acc.RowAt)/len(acc.ColAt)))); {
 	case m.unit == ptx.WGMMA:
 		m.startGroup(acc, a, b, depth, add)
 	case m.unit == ptx.FMA && step < depth:

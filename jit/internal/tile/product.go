@@ -71,10 +71,10 @@ func (p *Product) Tile(row, col ptx.Reg, terms []Term, finish func(sum *Frag)) {
 		}
 		depth := cmp.Or(t.K, p.K)
 		step := Step{
-			Load: func(i ptx.Reg) []Window {
+			Load: func(i, _ ptx.Reg) []Window {
 				return []Window{t.A.Window(row, i.Mul(depth), p.M, depth), t.B.Window(col, i.Mul(depth), p.N, depth)}
 			},
-			Use: func(_ ptx.Reg, tiles []Shared) { p.mma.Add(sum, tiles[0], tiles[1]) },
+			Use: func(_, _ ptx.Reg, tiles []Shared) { p.mma.Add(sum, tiles[0], tiles[1]) },
 		}
 		if k.specialised() && !k.producing {
 			p.overlap(t, step, holding)
@@ -95,7 +95,7 @@ func (p *Product) Tile(row, col ptx.Reg, terms []Term, finish func(sum *Frag)) {
 // last, so the tensor cores never drain. holding says that there is a last.
 func (p *Product) overlap(t Term, step Step, holding ptx.Reg) {
 	p.k.For(t.From, t.To, 1, func(i ptx.Reg) {
-		step.Use(i, p.ring.Next(step.Load(i)...))
+		step.Use(i, ptx.Reg{}, p.ring.Next(step.Load(i, ptx.Reg{})...))
 		p.mma.Wait(1)
 		p.k.When(holding, p.ring.Release)
 		holding.Set(true)

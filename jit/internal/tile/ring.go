@@ -64,10 +64,15 @@ func (r *Ring) advance(stage ptx.Reg) ptx.Reg {
 	return wraps
 }
 
-// A Step is the part of a loop's body that needs one stage.
+// A Step is the part of a loop's body that needs one stage, or the same part
+// several times over. Its functions get the loop's counter i and the count j of
+// the times that came before.
 type Step struct {
-	Load func(i ptx.Reg) []Window        // may be called for an i past the end, and must have no effects
-	Use  func(i ptx.Reg, tiles []Shared) // must wait for its products
+	Times int    // 0 means 1; more needs a Ring of at most two stages
+	Start func() // if not nil, runs before the first time
+
+	Load func(i, j ptx.Reg) []Window        // may be called for an i past the end, and must have no effects
+	Use  func(i, j ptx.Reg, tiles []Shared) // must wait for its products
 }
 
 // Loop runs the steps in turn for each i from from up to to, with the copies as
@@ -75,63 +80,22 @@ type Step struct {
 func (r *Ring) Loop(from, to ptx.Reg, steps ...Step) {
 	k := r.k
 	if !k.specialised() {
-		r.prefetchingLoop(from, to, steps)
+		(&prefetcher{Ring: r, steps: steps, end: to}).loop(from)
 		return
 	}
 	k.For(from, to, 1, func(i ptx.Reg) {
 		for _, s := range steps {
-			tiles := r.Next(s.Load(i)...)
-			k.Compute(func() { s.Use(i, tiles) })
-			r.Release()
+			if s.Start != nil {
+				k.Compute(s.Start)
+			}
+			for n := range max(1, s.Times) {
+				j := k.Const(ptx.S32, n)
+				tiles := r.Next(s.Load(i, j)...)
+				k.Compute(func() { s.Use(i, j, tiles) })
+				r.Release()
+			}
 		}
 	})
-}
-
-func (k *Kernel) async() bool { return k.Target().Has(ptx.CopyAsync, 0) }
-
-// prefetchingLoop is Loop where the same threads copy and compute. One barrier a
-// step shows that this step's stage is full and that the last one's is free.
-func (r *Ring) prefetchingLoop(from, to ptx.Reg, steps []Step) {
-	k := r.k
-	ahead := max(1, r.stages-1)
-	c := copier{k: k, thread: k.Thread(), threads: k.Threads, async: r.stages > 1 && k.async()}
-	read, write := k.Var(ptx.S32, 0), k.Var(ptx.S32, 0)
-	fetch := func(i ptx.Reg, step int) {
-		i = i.Add(step / len(steps))
-		c.live = i.Lt(to)
-		windows := steps[step%len(steps)].Load(i)
-		for j, tile := range r.tiles(write, windows) {
-			c.start(tile, windows[j])
-		}
-		if k.async() {
-			k.Do(ptx.CopyAsyncCommit)
-		}
-		r.advance(write)
-	}
-
-	k.Do(ptx.SyncBlock) // an earlier loop may still be reading
-	for step := range ahead {
-		fetch(from, step)
-		c.land()
-	}
-	k.For(from, to, 1, func(i ptx.Reg) {
-		for n, s := range steps {
-			if k.async() {
-				k.Do(ptx.CopyAsyncWait, ahead-1)
-			}
-			k.Do(ptx.SyncBlock)
-			fetch(i, n+ahead)
-			s.Use(i, r.tiles(read, s.Load(i)))
-			r.advance(read)
-			if r.stages == 1 {
-				k.Do(ptx.SyncBlock)
-			}
-			c.land()
-		}
-	})
-	if k.async() {
-		k.Do(ptx.CopyAsyncWait, 0)
-	}
 }
 
 // Hold copies windows into one stage and keeps them there while body runs.

@@ -1,0 +1,85 @@
+package tile
+
+import "github.com/heddle-ml/heddle/ptx"
+
+// A prefetcher is a Ring's Loop where the same threads copy and compute. One
+// barrier a step shows that this step's stage is full and the last one's free.
+type prefetcher struct {
+	*Ring
+	steps []Step
+	end   ptx.Reg
+
+	copier      copier
+	read, write ptx.Reg // Vars: the stages to use and to fill next
+}
+
+func (k *Kernel) async() bool { return k.Target().Has(ptx.CopyAsync, 0) }
+
+func (p *prefetcher) ahead() int { return max(1, p.stages-1) }
+
+func (p *prefetcher) loop(from ptx.Reg) {
+	k := p.k
+	p.copier = copier{k: k, thread: k.Thread(), threads: k.Threads, async: p.stages > 1 && k.async()}
+	p.read, p.write = k.Var(ptx.S32, 0), k.Var(ptx.S32, 0)
+	zero := k.Const(ptx.S32, 0)
+
+	k.Do(ptx.SyncBlock) // an earlier loop may still be reading
+	for n := range p.ahead() {
+		p.fetch(n, from, zero)
+		p.copier.land()
+	}
+	k.For(from, p.end, 1, func(i ptx.Reg) {
+		for n, s := range p.steps {
+			if s.Start != nil {
+				s.Start()
+			}
+			last := max(1, s.Times) - 1
+			if last > 0 {
+				if p.ahead() > 1 {
+					k.Errorf("a step that repeats cannot be fetched %d stages ahead", p.ahead())
+				}
+				k.For(0, last, 1, func(j ptx.Reg) { p.step(s, i, j, func() { p.fetch(n, i, j.Add(1)) }) })
+			}
+			p.step(s, i, k.Const(ptx.S32, last), func() { p.fetch(n+p.ahead(), i, zero) })
+		}
+	})
+	if k.async() {
+		k.Do(ptx.CopyAsyncWait, 0)
+	}
+}
+
+// step uses one stage while fetch fills another.
+func (p *prefetcher) step(s Step, i, j ptx.Reg, fetch func()) {
+	k := p.k
+	if k.async() {
+		k.Do(ptx.CopyAsyncWait, p.ahead()-1)
+	}
+	k.Do(ptx.SyncBlock)
+	fetch()
+	s.Use(i, j, p.tiles(p.read, s.Load(i, j)))
+	p.advance(p.read)
+	if p.stages == 1 {
+		k.Do(ptx.SyncBlock)
+	}
+	p.copier.land()
+}
+
+// fetch starts the copies for step n, counted from the first of iteration i.
+func (p *prefetcher) fetch(n int, i, j ptx.Reg) {
+	k := p.k
+	i = i.Add(n / len(p.steps))
+	p.copier.live = i.Lt(p.end)
+	if len(p.steps) > 1 {
+		// ptxas would keep the addresses of every step's windows in registers, and
+		// spill. A zero that it cannot see through makes it compute them anew.
+		p.copier.thread = k.Thread().Xor(p.write.Shr(16))
+	}
+	windows := p.steps[n%len(p.steps)].Load(i, j)
+	for w, tile := range p.tiles(p.write, windows) {
+		p.copier.start(tile, windows[w])
+	}
+	if k.async() {
+		k.Do(ptx.CopyAsyncCommit)
+	}
+	p.advance(p.write)
+}
