@@ -1,0 +1,79 @@
+package main
+
+import (
+	"math"
+
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+const (
+	heads, kvHeads, headSize = 4, 2, 32
+	hidden, inner            = heads * headSize, 256
+	rank, alpha              = 8, 16
+	ropeBase, epsilon        = 10000, 1e-5
+)
+
+// A linear layer is a frozen weight with a low-rank correction, B·A.
+type linear struct{ weight, a, b *tensor.Var }
+
+func newLinear(name string, key *tensor.Tensor, dtype tensor.DType, in, out int) linear {
+	random := func(stream int32, rows int) *tensor.Tensor {
+		return tensor.Normal(key.Mix(tensor.Scalar(stream)), rows, in).MulConst(1 / math.Sqrt(float64(in)))
+	}
+	return linear{
+		weight: tensor.NewVar(name, random(0, out).Cast(dtype)),
+		// What is trained stays in fp32, whose steps are fine enough for small updates.
+		a: tensor.NewVar(name+".a", random(1, rank)),
+		b: tensor.NewVar(name+".b", tensor.Zeros(tensor.F32, out, rank)),
+	}
+}
+
+func (l linear) apply(x *tensor.Tensor) *tensor.Tensor {
+	a, b := l.a.Value().Cast(x.DType()), l.b.Value().Cast(x.DType())
+	low := x.MatMul(a.T()).MulConst(alpha / rank)
+	return x.MatMul(l.weight.Value().T()).Add(low.MatMul(b.T())) // one kernel, with one accumulator
+}
+
+// A block is one layer of a Llama, less the weights of its norms.
+type block struct{ q, k, v, out, gate, up, down linear }
+
+func newBlock(seed *tensor.Tensor, dtype tensor.DType) block {
+	var count int32
+	layer := func(name string, in, out int) linear {
+		count++
+		return newLinear(name, seed.Mix(tensor.Scalar(count)), dtype, in, out)
+	}
+	return block{
+		layer("q", hidden, hidden), layer("k", hidden, kvHeads*headSize), layer("v", hidden, kvHeads*headSize),
+		layer("out", hidden, hidden), layer("gate", hidden, inner), layer("up", hidden, inner), layer("down", inner, hidden),
+	}
+}
+
+// adapter returns the Vars to train.
+func (b block) adapter() (vars []*tensor.Var) {
+	for _, l := range []linear{b.q, b.k, b.v, b.out, b.gate, b.up, b.down} {
+		vars = append(vars, l.a, l.b)
+	}
+	return vars
+}
+
+// apply takes and returns [batch, length, hidden].
+func (b block) apply(x *tensor.Tensor) *tensor.Tensor {
+	h := x.RMSNorm(epsilon)
+	byHead := func(l linear) *tensor.Tensor { return l.apply(h).Reshape(x.Dim(0), x.Dim(1), -1, headSize) }
+	mixed := tensor.Attention(rope(byHead(b.q)), rope(byHead(b.k)), byHead(b.v), tensor.AttentionOptions{Causal: true})
+	x = x.Add(b.out.apply(mixed.Reshape(x.Shape()...)))
+	h = x.RMSNorm(epsilon)
+	return x.Add(b.down.apply(b.gate.apply(h).SiLU().Mul(b.up.apply(h))))
+}
+
+// rope turns the two halves of each head in x, [batch, length, heads, size],
+// against each other by angles that grow with the position.
+func rope(x *tensor.Tensor) *tensor.Tensor {
+	const half = headSize / 2
+	rates := tensor.Arange(half).Cast(tensor.F32).MulConst(-math.Log(ropeBase) / half).Exp()
+	angles := tensor.Arange(x.Dim(1)).Cast(tensor.F32).Reshape(-1, 1, 1).Mul(rates)
+	cos, sin := angles.Cos().Cast(x.DType()), angles.Sin().Cast(x.DType())
+	a, b := x.Slice(-1, 0, half), x.Slice(-1, half, headSize)
+	return tensor.Concat(-1, a.Mul(cos).Sub(b.Mul(sin)), b.Mul(cos).Add(a.Mul(sin)))
+}
