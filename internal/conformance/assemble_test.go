@@ -1,9 +1,78 @@
 package conformance
 
 import (
-	"errors"
+	"context"
+	"fmt"
+	"hash/crc32"
+	"strings"
+	"sync"
 
+	"github.com/heddle-ml/heddle/internal/conformance/assembly"
 	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/tensor"
 )
 
-func assemble(*jit.Program, string) error { return errors.ErrUnsupported }
+// The device "ptxas" runs nothing. It queues the cases' kernels, which are
+// assembled in batches once all tests have ended.
+
+var queued assembly.Queue
+
+var compilers = sync.OnceValues(func() (map[string]*jit.Device, error) {
+	all := map[string]*jit.Device{}
+	for _, target := range assembly.Targets {
+		dev, err := jit.Open("none", jit.Options{Target: target})
+		if err != nil {
+			return nil, err
+		}
+		all[target] = dev
+	}
+	return all, nil
+})
+
+// queue takes the kernels of p, which computes outputs, for the device's target.
+// Without one it compiles outputs for every target, and gives a kernel that
+// several of them share to one of those.
+func (r *rig) queue(p *jit.Program, outputs []*tensor.Tensor) error {
+	if r.target != "" {
+		for _, k := range p.Kernels() {
+			queued.Add(r.dev.Info().Target, k, r.Name())
+		}
+		return nil
+	}
+	devices, err := compilers()
+	if err != nil || r.unfused { // whose kernels are parts of the fused ones
+		return err
+	}
+	type use struct {
+		target string
+		jit.Kernel
+	}
+	uses := map[string][]use{} // by the text after the header
+	for _, target := range assembly.Targets {
+		p, err := devices[target].Compile(nil, outputs...)
+		if err != nil {
+			return fmt.Errorf("%s: %w", target, err)
+		}
+		for _, k := range p.Kernels() {
+			_, body, _ := strings.Cut(k.PTX, ".entry")
+			uses[body] = append(uses[body], use{target, k})
+		}
+	}
+	for body, all := range uses {
+		chosen := all[crc32.ChecksumIEEE([]byte(body))%uint32(len(all))]
+		queued.Add(chosen.target, chosen.Kernel, r.Name())
+	}
+	return nil
+}
+
+// assembleQueued reports whether the queued kernels are free of faults.
+func assembleQueued() bool {
+	count, err := queued.Check(context.Background())
+	if count > 0 {
+		fmt.Println("assembled", count, "kernels")
+	}
+	if err != nil {
+		fmt.Println(err)
+	}
+	return err == nil
+}

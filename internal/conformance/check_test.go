@@ -100,7 +100,7 @@ func (r *rig) try(outputs ...*tensor.Tensor) (*jit.Program, []*tensor.Tensor, er
 		return nil, nil, err
 	}
 	if r.kind == "ptxas" {
-		return p, nil, assemble(p, r.target)
+		return p, nil, r.queue(p, outputs)
 	}
 	results, err := p.Run(r.Context())
 	return p, results, err
@@ -128,7 +128,7 @@ func (r *rig) run(outputs ...*tensor.Tensor) []*tensor.Tensor {
 
 func (r *rig) mustRun() {
 	if r.kind == "ptxas" {
-		r.Skip("the kernels so far assemble, and the rest of the case needs their results")
+		r.Skip("the kernels so far are queued for ptxas, and the rest of the case needs their results")
 	}
 }
 

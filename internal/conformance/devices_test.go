@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/heddle-ml/heddle/internal/conformance/assembly"
 	"github.com/heddle-ml/heddle/jit"
 )
 
@@ -27,7 +28,11 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
-	m.Run()
+	code := m.Run()
+	if !assembleQueued() {
+		code = 1
+	}
+	os.Exit(code)
 }
 
 // A device is an entry of -on, fusing or not.
@@ -65,8 +70,13 @@ var idle struct {
 }
 
 func (d device) open(t *testing.T) *jit.Device {
-	name := strings.Replace(d.kind, "ptxas", "none", 1)
-	dev, err := jit.Open(name, jit.Options{Target: d.target, Checked: true, Unfused: d.unfused})
+	if d.kind == "ptxas" {
+		if err := assembly.Available(); err != nil {
+			t.Skipf("no kernel is assembled: %v", err)
+		}
+		d.kind, d.target = "none", cmp.Or(d.target, "sm_80")
+	}
+	dev, err := jit.Open(d.kind, jit.Options{Target: d.target, Checked: true, Unfused: d.unfused})
 	require.NoError(t, err)
 	return dev
 }

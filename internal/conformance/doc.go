@@ -9,6 +9,7 @@
 //	go test ./internal/conformance -on sim:sm_70,sim:sm_90  # the simulator
 //	go test ./internal/conformance -on cuda,cuda:sm_61      # a card, then as if it were older
 //	go test ./internal/conformance -on ptxas:sm_50          # only assemble the kernels
+//	go test ./internal/conformance -on ptxas                # for all targets, each text once
 //
 // With -short, devices other than the CPU take a slice of the cases. With
 // -full, a card also runs the TestFull tests, which have the sizes of real

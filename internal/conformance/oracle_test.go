@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,7 +14,12 @@ import (
 
 // The tests here show that the bounds are tight enough to be worth meeting.
 
-var cpu = device{kind: "cpu"}
+// onCPU runs a case if the CPU is among the devices.
+func onCPU(t *testing.T, name string, f func(r *rig)) {
+	if cpu := (device{kind: "cpu"}); slices.Contains(devices(), cpu) {
+		cpu.test(t, name, f)
+	}
+}
 
 func TestOracleRejects(t *testing.T) {
 	t.Parallel()
@@ -37,7 +43,7 @@ func TestOracleRejects(t *testing.T) {
 		},
 	} {
 		for _, d := range twin.Floats {
-			cpu.test(t, name+"/"+d.String(), func(r *rig) {
+			onCPU(t, name+"/"+d.String(), func(r *rig) {
 				right, wrong := fault(r, d)
 				_, err := r.verify([]claim{is(name, right.As(wrong.Tensor))})
 				assert.ErrorContains(r, err, "are wrong")
@@ -51,7 +57,7 @@ func TestOracleRejects(t *testing.T) {
 func TestOracleRejectsMask(t *testing.T) {
 	t.Parallel()
 	for _, d := range twin.Floats {
-		cpu.test(t, d.String(), func(r *rig) {
+		onCPU(t, d.String(), func(r *rig) {
 			const n, dim = 256, 64
 			q, k, v, g := r.gaussian(d, 1, n, 1, dim), r.gaussian(d, 1, n, 1, dim), r.gaussian(d, 1, n, 1, dim), r.gaussian(d, 1, n, 1, dim)
 			results := func(wrongFrom int) []*twin.Value {
