@@ -1,0 +1,36 @@
+export CGO_ENABLED := 0
+
+# One target for each of the five ways in which heddle multiplies matrices.
+SIMULATED := sim:sm_61,sim:sm_70,sim:sm_75,sim:sm_80,sim:sm_90
+MODULES = $(dir $(shell find . -name go.mod -not -path './.*'))
+
+.PHONY: build test test-slow test-sim test-assembly test-gpu lint cross
+
+build: ## the heddle command
+	go build -o heddle ./cmd/heddle
+
+test: ## needs only Go
+	go test ./...
+	go test ./internal/conformance -short -on $(SIMULATED)
+	@command -v ptxas >/dev/null || echo "ptxas is not on PATH: the tests that assemble kernels were skipped"
+
+test-slow: ## with ptxas and nvdisasm, this also assembles the 8B model's step for every target
+	HEDDLE_SLOW=1 go test -timeout 40m ./...
+
+test-sim: ## the whole conformance suite in the simulator
+	go test -timeout 20m ./internal/conformance -on $(SIMULATED)
+
+test-assembly: ## the conformance suite's kernels through ptxas and nvdisasm 12.9
+	@command -v ptxas nvdisasm
+	go test -timeout 40m ./internal/conformance -on ptxas
+
+test-gpu: ## the conformance suite on the first card; TARGET=sm_61 runs an older card's code on it
+	go test -count 1 ./internal/conformance -on cuda$(TARGET:%=:%)
+
+lint: ## needs golangci-lint 2
+	for module in $(MODULES); do (cd $$module && go vet ./... && golangci-lint run ./...) || exit; done
+
+cross: ## compiles everything for the other platforms
+	for platform in windows/amd64 darwin/arm64 linux/arm64; do \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./... || exit; \
+	done
