@@ -90,7 +90,7 @@ func showData(ctx context.Context, c *console, model *modelFlags, data *dataFlag
 	if err != nil {
 		return err
 	}
-	defer rows.Close() //nolint:errcheck // it was only read
+	defer rows.Close()
 	for i := 0; i < rows.Len() && ctx.Err() == nil && c.failed() == nil; i++ {
 		row, err := rows.Row(i)
 		if err != nil {

@@ -43,7 +43,7 @@ func (f *evalFlags) run(ctx context.Context, c *console) error {
 	if err != nil {
 		return err
 	}
-	defer data.Close() //nolint:errcheck // it was only read
+	defer data.Close()
 
 	done, began := 0, c.now()
 	e, err := finetune.Evaluate(ctx, s.dev, s.model, s.adapter, data, func(row finetune.Evaluation) {

@@ -58,7 +58,7 @@ func longRun(t *testing.T) (args []string, requireIdentical func()) {
 			return string(text)
 		}
 		for _, name := range []string{"adapter_model.safetensors", "adapter_config.json", "loss.svg"} {
-			require.True(t, read(want, name) == read(out, name), "%s differs", name)
+			require.Equal(t, read(want, name), read(out, name), name)
 		}
 		require.Equal(t, steps, strings.Count(read(out, "metrics.jsonl"), "\n"))
 	}

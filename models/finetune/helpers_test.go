@@ -34,7 +34,7 @@ func newTrial() *trial {
 	tr := &trial{Options: DefaultOptions(), model: llama, dtype: tensor.F32, lora: models.DefaultAdapterOptions()}
 	tr.Batch, tr.Steps, tr.LR = 2, 4, 1e-2
 	tr.lora.Rank, tr.lora.Alpha, tr.lora.Dropout = 4, 6, 0.1
-	for _, word := range strings.Fields("loom spool thread shuttle reed warp weft heddle") {
+	for word := range strings.FieldsSeq("loom spool thread shuttle reed warp weft heddle") {
 		tr.examples = append(tr.examples, dataset.Example{Text: "the weaver counted " + strings.Repeat(word+" ", len(word)-3)})
 	}
 	return tr
@@ -132,8 +132,6 @@ func (tr trial) interrupt(t *testing.T, step int) *outcome {
 	require.ErrorContains(t, err, "--resume")
 	return r
 }
-
-func overlapped(j *Job) { j.overlap = true }
 
 func (r *outcome) weights(t *testing.T) []float32 { return flatten(t, r.stepper.weights) }
 

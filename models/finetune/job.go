@@ -35,6 +35,7 @@ type Job struct {
 	state   *checkpoint.State // what has been done so far
 	resumed *checkpoint.File  // whose tensors Run has yet to load
 	started bool
+	lap     time.Time // from which the next step is timed
 
 	// Without Options.Out, these stay zero.
 	folder    *folder

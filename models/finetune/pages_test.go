@@ -38,7 +38,7 @@ func TestPlotStaysInItsFrame(t *testing.T) {
 			require.Len(t, svg.Curves, 2)
 			for _, curve := range svg.Curves {
 				require.NotEmpty(t, curve.Points)
-				for _, p := range strings.Fields(curve.Points) {
+				for p := range strings.FieldsSeq(curve.Points) {
 					var x, y float64
 					_, err := fmt.Sscanf(p, "%f,%f", &x, &y)
 					require.NoError(t, err)

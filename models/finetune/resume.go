@@ -80,13 +80,13 @@ func (j *Job) findCheckpoint() error {
 		o.noticef("%v; trying the one before", err)
 	})
 	switch {
-	case !errors.Is(err, fs.ErrNotExist) && err != nil:
-		return err
-	case err != nil && (damaged || j.folder.hasAdapter()):
+	case errors.Is(err, fs.ErrNotExist) && (damaged || j.folder.hasAdapter()):
 		return fmt.Errorf("%s holds no whole checkpoint to resume; --overwrite starts again", o.Out)
-	case err != nil:
+	case errors.Is(err, fs.ErrNotExist):
 		o.noticef("%s holds no checkpoint yet, so the run starts from the beginning", o.Out)
 		return nil
+	case err != nil:
+		return err
 	}
 	j.resumed = file
 	if found := differences(file.Settings, j.state.Settings); len(found) > 0 {

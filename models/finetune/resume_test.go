@@ -1,6 +1,7 @@
 package finetune
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -34,8 +35,9 @@ func metrics(t *testing.T, dir string) (lines []map[string]any) {
 
 func requireSameResult(t *testing.T, want, got string) {
 	t.Helper()
+	digest := func(dir, name string) [sha256.Size]byte { return sha256.Sum256([]byte(readFile(t, dir, name))) }
 	for _, name := range []string{adapterFile, plotFile, cardFile} {
-		require.True(t, readFile(t, want, name) == readFile(t, got, name), "%s differs", name)
+		require.Equal(t, digest(want, name), digest(got, name), name)
 	}
 	require.Equal(t, metrics(t, want), metrics(t, got))
 	events, err := filepath.Glob(filepath.Join(got, "events.*"))

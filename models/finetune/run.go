@@ -72,11 +72,11 @@ func (j *Job) start(ctx context.Context) (err error) {
 // the step before it is read, which keeps the device busy. That pass changes
 // only the gradient, so whatever the reading shows can still be acted on.
 func (j *Job) train(ctx context.Context) error {
-	if err := j.evaluateIfDue(ctx); err != nil {
+	if err := j.pause(ctx, false); err != nil {
 		return err
 	}
 	var next *flight
-	for since := time.Now(); j.state.Step < j.plan.Steps; {
+	for j.state.Step < j.plan.Steps {
 		step, f := j.state.Step+1, next
 		var err error
 		if f == nil {
@@ -94,19 +94,15 @@ func (j *Job) train(ctx context.Context) error {
 			next, _ = j.begin(ctx, step+1) // a failure recurs once this step is recorded
 		}
 
-		done, err := j.settle(ctx, f, since)
-		if err != nil {
+		switch done, err := j.settle(ctx, f); {
+		case err != nil:
 			return fmt.Errorf("step %d: %w", step, err)
-		}
-		if !done {
+		case !done:
 			next = nil
-			continue
-		}
-		if since = time.Now(); pausing {
+		case pausing:
 			if err := j.pause(ctx, saving); err != nil {
 				return err
 			}
-			since = time.Now()
 		}
 	}
 	return nil
@@ -114,7 +110,7 @@ func (j *Job) train(ctx context.Context) error {
 
 // settle waits for a step and records it. It reports false if the step has
 // overflowed, and is to be taken again at a lower loss scale.
-func (j *Job) settle(ctx context.Context, f *flight, since time.Time) (bool, error) {
+func (j *Job) settle(ctx context.Context, f *flight) (bool, error) {
 	loss, norm, err := f.land()
 	switch {
 	case err != nil:
@@ -128,10 +124,10 @@ func (j *Job) settle(ctx context.Context, f *flight, since time.Time) (bool, err
 	}
 	now := time.Now()
 	record := checkpoint.Step{
-		Ended: now.UnixNano(), Took: int64(now.Sub(since)),
+		Ended: now.UnixNano(), Took: int64(now.Sub(j.lap)),
 		Tokens: f.tokens, Epoch: j.order.epochs(f.step), Loss: loss, GradNorm: norm, LR: f.lr,
 	}
-	j.state.Step, j.state.Steps = f.step, append(j.state.Steps, record)
+	j.state.Step, j.state.Steps, j.lap = f.step, append(j.state.Steps, record), now
 	if j.options.OnStep != nil {
 		j.options.OnStep(stepOf(f.step, record))
 	}
@@ -153,8 +149,9 @@ func (j *Job) notFinite(what string, value float64) error {
 	return fmt.Errorf("the %s is %w (%v); %s", what, errNotFinite, value, remedy)
 }
 
-// pause does what needs the weights to hold still.
+// pause does what needs the weights to hold still, in no step's time.
 func (j *Job) pause(ctx context.Context, saving bool) error {
+	defer func() { j.lap = time.Now() }()
 	if err := j.evaluateIfDue(ctx); err != nil || !saving {
 		return err
 	}
@@ -179,7 +176,7 @@ func (j *Job) evaluateIfDue(ctx context.Context) error {
 		return fmt.Errorf("evaluating after step %d: %w", step, err)
 	}
 	record := checkpoint.Evaluation{Ended: time.Now().UnixNano(), Step: step, Targets: e.Targets, Loss: e.Loss}
-	j.state.Evaluations = append(past, record)
+	j.state.Evaluations = append(j.state.Evaluations, record)
 	if j.options.OnEval != nil {
 		j.options.OnEval(evaluationOf(record))
 	}

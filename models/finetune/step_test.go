@@ -1,6 +1,7 @@
 package finetune
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -97,6 +98,28 @@ func TestOverlapChangesNoBit(t *testing.T) {
 	}
 	require.Equal(t, []int{0, 3, 6, 7}, evaluated)
 	require.Less(t, got.evals[3].Loss, got.evals[0].Loss)
+}
+
+func TestJobsShareAModel(t *testing.T) {
+	tr := newTrial()
+	base, err := tr.plan(t)
+	require.NoError(t, err)
+	dev, model := base.stepper.dev, base.stepper.model
+	newJob := func() *outcome {
+		adapter, err := model.NewAdapter(tr.lora)
+		require.NoError(t, err)
+		job, err := New(dev, model, adapter, base.data, tr.Options)
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, job.Close()) })
+		return &outcome{Job: job}
+	}
+	alone, first, second := newJob(), newJob(), newJob()
+	require.NoError(t, alone.Run(t.Context()))
+	done := make(chan error)
+	go func() { done <- first.Run(t.Context()) }()
+	require.NoError(t, errors.Join(second.Run(t.Context()), <-done))
+	require.Equal(t, alone.weights(t), first.weights(t))
+	require.Equal(t, alone.weights(t), second.weights(t))
 }
 
 func TestNormsDoNotDecay(t *testing.T) {

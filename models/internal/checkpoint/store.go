@@ -47,7 +47,7 @@ func (d Store) Save(s *State, tensor func(i int) ([]byte, error)) error {
 		return err
 	}
 	partial := filepath.Join(string(d), partialName)
-	defer os.Remove(partial) //nolint:errcheck // it is gone unless writing failed
+	defer os.Remove(partial)
 	f, err := os.Create(partial)
 	if err != nil {
 		return err
