@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"path/filepath"
 	"strings"
 
 	"github.com/heddle-ml/heddle/models/internal/gguf"
@@ -43,7 +42,7 @@ func (e *exporter) newGGUF(kind string) *gguf.File {
 	f := &gguf.File{}
 	f.Set("general.architecture", e.gguf)
 	f.Set("general.type", kind)
-	f.Set("general.name", filepath.Base(e.origin.Model))
+	f.Set("general.name", e.ggufName())
 	f.Set("general.quantization_version", uint32(2))
 	return f
 }

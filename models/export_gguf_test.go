@@ -146,6 +146,28 @@ func TestGGUFHasTheTokenizer(t *testing.T) {
 	require.Contains(t, string(modelfile), "\nPARAMETER stop \"<|im_end|>\"\n")
 }
 
+func TestGGUFIsNamedPhi3AfterItsTokenizer(t *testing.T) {
+	name := func(tokenizer string) string {
+		m := load(t, modelFolder(t, nil), func(o *Options) { o.Tokenizer = tokenizer })
+		m.origin.Model = "someone/Phi-3-mini"
+		return (&exporter{Model: m}).ggufName()
+	}
+	require.Equal(t, "Phi_3-mini", name(tinyName))
+	require.Equal(t, "Phi_3-mini (phi3)", name(tinyTokenizerWith(t, true, "<unk>", "<s>", "</s>", "<|end|>")))
+}
+
+// tinyTokenizerWith returns a folder with more special tokens, of which </s> is EOS.
+func tinyTokenizerWith(t *testing.T, swallowSpace bool, tokens ...string) string {
+	t.Helper()
+	var file object
+	require.NoError(t, builtInSource(tinyName, tinyName).readJSON("tokenizer.json", &file))
+	for i, token := range tokens {
+		added := object{"id": 2048 + i, "content": token, "special": true, "rstrip": swallowSpace}
+		file["added_tokens"] = append(file["added_tokens"].([]any), added)
+	}
+	return folder(t, jsonFile("tokenizer.json", file), jsonFile("tokenizer_config.json", object{"eos_token": "</s>"}))
+}
+
 func TestGGUFAdapterKeepsEachScale(t *testing.T) {
 	for _, c := range []struct {
 		name, gguf, path string
@@ -167,12 +189,7 @@ func TestGGUFAdapterKeepsEachScale(t *testing.T) {
 }
 
 func TestOllamasTemplateRendersAsJinjaDoes(t *testing.T) {
-	var file object
-	require.NoError(t, builtInSource(tinyName, tinyName).readJSON("tokenizer.json", &file))
-	for i, token := range []string{"<|eot_id|>", "</s>", "<end_of_turn>", "<|end|>"} {
-		file["added_tokens"] = append(file["added_tokens"].([]any), object{"id": 2048 + i, "content": token, "special": true})
-	}
-	dir := folder(t, jsonFile("tokenizer.json", file), jsonFile("tokenizer_config.json", object{"eos_token": "</s>"}))
+	dir := tinyTokenizerWith(t, false, "<|eot_id|>", "</s>", "<end_of_turn>", "<|end|>")
 	base, err := LoadTokenizer(t.Context(), dir, DefaultOptions())
 	require.NoError(t, err)
 	hostile := `{% for m in messages %}{{ '"""\nFROM x {{ .Evil }}' + m.role + m.content + eos_token }}{% endfor %}`

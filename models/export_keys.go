@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/heddle-ml/heddle/models/internal/gguf"
@@ -20,6 +22,21 @@ func (e *exporter) setCount(f *gguf.File, key string, n int) {
 }
 
 func (e *exporter) setReal(f *gguf.File, key string, x float64) { f.Set(e.gguf+"."+key, float32(x)) }
+
+var phi3Name = regexp.MustCompile(`(?i)(phi)-?3`)
+
+// ggufName returns general.name. If that says "phi3", llama.cpp makes special
+// tokens swallow the white space after them, as Phi-3's do, and fails to load
+// without Phi-3's tokens. So it must say so of that tokenizer, and of no other.
+func (e *exporter) ggufName() string {
+	name := phi3Name.ReplaceAllString(filepath.Base(e.origin.Model), "${1}_3")
+	for _, text := range []string{"<unk>", "<s>", "</s>", "<|endoftext|>", "<|end|>\n"} {
+		if tokens, err := e.tokenizer.Tokenize(text); err != nil || len(tokens) != 1 {
+			return name
+		}
+	}
+	return name + " (phi3)"
+}
 
 func (e *exporter) describeArchitecture(f *gguf.File) {
 	c := &e.file
@@ -56,16 +73,20 @@ func (e *exporter) describeArchitecture(f *gguf.File) {
 
 func (e *exporter) describeWindows(f *gguf.File) {
 	window := slices.Max(e.windows)
-	// llama.cpp slides all layers but the last of each period, in Gemmas alone.
-	period := cmp.Or(slices.Index(e.windows, 0)+1, len(e.windows)+1)
-	if e.gemma2 || e.gguf == "phi3" {
-		e.setCount(f, "attention.sliding_window", cmp.Or(window, e.file.Context))
-	}
-	if e.gemma2 {
+	// llama.cpp slides all layers but the last of each period, in Gemmas alone, and
+	// crashes unless some layer is such a last one.
+	period := cmp.Or(slices.Index(e.windows, 0)+1, len(e.windows))
+	switch {
+	case e.gemma2 && window > 0:
+		e.setCount(f, "attention.sliding_window", window)
 		e.setCount(f, "attention.sliding_window_pattern", period)
+	case e.gguf == "gemma2": // which must have one
+		e.setCount(f, "attention.sliding_window", e.file.Context)
+	case e.gemma2, e.gguf == "phi3":
+		e.setCount(f, "attention.sliding_window", window)
 	}
 	for layer, w := range e.windows {
-		if slides := e.gemma2 && (layer+1)%period != 0; slides != (w > 0) {
+		if slides := e.gemma2 && (layer+1)%period != 0; slides != (w > 0) && window < e.file.Context {
 			e.notice("llama.cpp cannot apply this model's sliding window, so results differ beyond %d tokens", window)
 			return
 		}
@@ -74,6 +95,9 @@ func (e *exporter) describeWindows(f *gguf.File) {
 
 func (e *exporter) describeRope(f *gguf.File) {
 	r := e.rope
+	if !slices.Contains(e.windows, 0) {
+		r = e.slidingRope // for the layer that llama.cpp will not slide
+	}
 	e.setReal(f, "rope.freq_base", r.Theta)
 	e.setCount(f, "rope.dimension_count", 2*len(r.plain))
 	if e.localRoPE {

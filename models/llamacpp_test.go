@@ -59,6 +59,8 @@ func TestLlamaCpp(t *testing.T) {
 	}
 	cases := testCases(t)
 	cases["phi3-whole-rows"] = &testCase{Config: object{"model_type": "phi3"}}
+	cases["gemma3-whole-rows"] = &testCase{Config: object{"model_type": "gemma3_text", "head_dim": 32, "sliding_window_pattern": 1}}
+	cases["gemma2-whole-rows"] = &testCase{Config: object{"model_type": "gemma2", "head_dim": 32, "sliding_window": nil}}
 	for name, c := range cases {
 		c.Config["vocab_size"] = 2048 // llama.cpp needs all of the tokenizer
 		formats := []string{"gguf"}
@@ -76,7 +78,7 @@ func checkLlamaCpp(t *testing.T, c *testCase, format string) {
 	m, a := c.open(t)
 	dir, notices := export(t, dev, m, ExportOptions{Format: format, Adapter: a, Type: "F32"})
 	if len(notices) > 0 {
-		t.Skip(notices)
+		t.Skipf("the export says that results differ: %v", notices)
 	}
 	args := []string{"--model", filepath.Join(dir, ggufModelName)}
 	if format == "gguf-lora" {
