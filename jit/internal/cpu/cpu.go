@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"unsafe"
 
 	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
@@ -90,30 +89,3 @@ func (p *Program) Run(ctx context.Context, buffers [][]byte) error {
 	}
 	return nil
 }
-
-// cacheLine is in bytes. No vector is longer.
-const cacheLine = 64
-
-// Alloc returns n zero bytes that start at a cache line.
-func Alloc(n int) []byte {
-	b := make([]byte, n+cacheLine)
-	skip := int(-uintptr(unsafe.Pointer(&b[0])) % cacheLine)
-	return b[skip : skip+n : skip+n]
-}
-
-// scratch is memory that grows to the largest size asked of it.
-type scratch []float32
-
-// words returns n aligned words with any contents.
-func (s *scratch) words(n int) []float32 {
-	if n > len(*s) {
-		*s = simd.As[float32](Alloc(4 * n))
-	}
-	return (*s)[:n:n]
-}
-
-func ceilDiv(n, d int) int { return (n + d - 1) / d }
-
-// evenly returns the size of the fewest equal parts of n that are no larger than
-// limit, as a multiple of unit, which must divide limit.
-func evenly(n, limit, unit int) int { return ceilDiv(ceilDiv(n, ceilDiv(n, limit)), unit) * unit }

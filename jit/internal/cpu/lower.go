@@ -53,7 +53,7 @@ func (r *routine) lowerNew(e *plan.Expr) *step {
 	case plan.OpProduct:
 		return r.add(step{kind: stepProduct, shape: byOuter | byInner})
 	case ir.OpReduceSum, ir.OpReduceMax:
-		return r.add(step{kind: stepTotal, shape: shape, slot: slices.Index(r.reductions, e), dtype: e.DType})
+		return r.add(step{kind: stepTotal, shape: shape, slot: slices.Index(r.known, e), dtype: e.DType})
 	}
 
 	in := make([]*step, len(e.In))

@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"slices"
-
 	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
@@ -25,57 +23,22 @@ type mapKernel struct {
 	band, chunk   int
 	bands, chunks int
 	reductions    []*reduction
-	passes        []*pass
+	passes        []mapPass
 }
 
-type pass struct {
-	*mapKernel
-	routine    *routine
-	reductions []*reduction
-	known      int  // how many reductions the passes before have finished
-	perRow     bool // visits only the first column
+// A mapPass is the job of one pass, for a kernel whose rows are split.
+type mapPass struct {
+	*pass
+	of *mapKernel
 }
 
 func newMap(k *plan.Kernel, path *simd.Path) *mapKernel {
 	m := &mapKernel{slots: len(k.Slots), rows: k.Rows, cols: k.Cols, across: runsAcross(k, path)}
 	m.cut(path, len(k.Reductions) > 0)
-
-	var known []*plan.Expr
-	begin := func() *pass {
-		p := &pass{mapKernel: m, routine: newRoutine(path, plan.Row, plan.Col), known: len(known)}
-		if m.across {
-			p.routine.outer, p.routine.inner = plan.Col, plan.Row
-		}
-		p.routine.reductions = known
-		m.passes = append(m.passes, p)
-		return p
-	}
-	for _, exprs := range k.Reductions {
-		p := begin()
-		for _, e := range exprs {
-			r := newReduction(e, len(m.reductions), p.routine)
-			p.reductions, m.reductions = append(p.reductions, r), append(m.reductions, r)
-		}
-		known = append(known, exprs...)
-	}
-	// A row's own values are stored last, since every tile of it may load the old ones.
-	late := func(s plan.Store) bool { return s.PerRow && (m.cols > m.width || !storesColumns(k)) }
-	for _, perRow := range []bool{false, true} {
-		stores := slices.DeleteFunc(slices.Clone(k.Stores), func(s plan.Store) bool { return late(s) != perRow })
-		if len(stores) > 0 {
-			p := begin()
-			p.perRow = perRow
-			p.routine.addStores(k, stores)
-		}
-	}
-	for _, p := range m.passes {
-		p.routine.finish()
+	for _, p := range newPasses(k, path, m.across, m.cols > m.width) {
+		m.passes, m.reductions = append(m.passes, mapPass{p, m}), append(m.reductions, p.folds...)
 	}
 	return m
-}
-
-func storesColumns(k *plan.Kernel) bool {
-	return slices.ContainsFunc(k.Stores, func(s plan.Store) bool { return !s.PerRow })
 }
 
 // runsAcross reports whether k's rows are too short for vectors, or lie side by
@@ -126,14 +89,14 @@ func (m *mapKernel) run(t *team) {
 		return
 	}
 	t.partials = resize(t.partials, tasks*len(m.reductions)*m.height)
-	for _, p := range m.passes {
-		t.each(tasks, p)
+	for i := range m.passes {
+		t.each(tasks, &m.passes[i])
 	}
 }
 
 // place returns the slots and the first row of a band.
 func (m *mapKernel) place(w *worker, band int) (slots [][]byte, row int) {
-	w.height, w.totals = m.height, resize(w.totals, len(m.reductions)*m.height)
+	w.reserveTotals(len(m.reductions), m.height)
 	return w.slots[band/m.bands*m.slots:][:m.slots], band % m.bands * m.band
 }
 
@@ -142,56 +105,45 @@ func (m *mapKernel) do(w *worker, band int) {
 	slots, first := m.place(w, band)
 	for row := first; row < min(first+m.band, m.rows); row += m.height {
 		for _, p := range m.passes {
-			p.sweep(w, slots, row, 0)
+			m.sweep(w, p.pass, slots, row, 0)
 		}
 	}
 }
 
 // do takes one chunk through one pass.
-func (p *pass) do(w *worker, task int) {
-	band, chunk := task/p.chunks, task%p.chunks
+func (p *mapPass) do(w *worker, task int) {
+	m := p.of
+	band, chunk := task/m.chunks, task%m.chunks
 	if p.perRow && chunk > 0 {
 		return
 	}
-	slots, row := p.place(w, band)
+	slots, row := m.place(w, band)
 	partial := func(chunk int, r *reduction) []float64 {
-		return w.partials[((band*p.chunks+chunk)*len(p.mapKernel.reductions)+r.number)*p.height:][:p.height]
+		return w.partials[((band*m.chunks+chunk)*len(m.reductions)+r.number)*m.height:][:m.height]
 	}
-	for _, r := range p.mapKernel.reductions[:p.known] {
+	for _, r := range m.reductions[:len(p.known)] {
 		totals := r.reset(w)
-		for c := range p.chunks {
+		for c := range m.chunks {
 			for i, v := range partial(c, r) {
 				totals[i] = r.combine(totals[i], v)
 			}
 		}
 	}
-	p.sweep(w, slots, row, chunk*p.chunk)
-	for _, r := range p.reductions {
+	m.sweep(w, p.pass, slots, row, chunk*m.chunk)
+	for _, r := range p.folds {
 		copy(partial(chunk, r), w.totalsOf(r.number))
 	}
 }
 
 // sweep evaluates the tiles of one chunk.
-func (p *pass) sweep(w *worker, slots [][]byte, row, first int) {
+func (m *mapKernel) sweep(w *worker, p *pass, slots [][]byte, row, first int) {
 	f := &w.frames[0]
-	f.start(w, p.routine, slots, [plan.NumVars]int{})
-	for _, r := range p.reductions {
-		r.reset(w)
-	}
-	rows, end := min(p.height, p.rows-row), min(first+p.chunk, p.cols)
+	p.begin(f, w, slots, 0)
+	rows, cols := span{0, m.rows}.part(row, m.height), span{0, m.cols}.part(first, m.chunk)
 	if p.perRow {
-		end = 1
+		cols.n = 1
 	}
-	for col := first; col < end; col += p.width {
-		if cols := min(p.width, end-col); p.across {
-			f.eval(col, row, cols, rows)
-		} else {
-			f.eval(row, col, rows, cols)
-		}
-		for _, r := range p.reductions {
-			r.fold(f, p.across)
-		}
+	for j := 0; j < cols.n; j += m.width {
+		p.eval(f, rows, cols.part(j, m.width))
 	}
 }
-
-func resize(s []float64, n int) []float64 { return slices.Grow(s[:0], n)[:n] }

@@ -5,6 +5,9 @@ import (
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
 
+// WholeRow is the value for that field of plan.Options.
+const WholeRow = maxBlockCols
+
 const (
 	// A task's sums, and the packed part of B, stay in the second cache.
 	maxBlockRows = 12 * stripRows
@@ -28,7 +31,8 @@ type matMul struct {
 	height, width     int // of a block
 	group             int // blocks in a task
 	products          []product
-	epilogue          *routine
+	epilogue          []*pass
+	reductions        int
 }
 
 type product struct {
@@ -37,9 +41,10 @@ type product struct {
 }
 
 func newMatMul(k *plan.Kernel, path *simd.Path, threads int) *matMul {
-	m := &matMul{batch: k.Batch, rows: k.Rows, cols: k.Cols, epilogue: newRoutine(path, plan.Row, plan.Col)}
-	m.epilogue.addStores(k, k.Stores)
-	m.epilogue.finish()
+	m := &matMul{batch: k.Batch, rows: k.Rows, cols: k.Cols, epilogue: newPasses(k, path, false, false)}
+	for _, p := range m.epilogue {
+		m.reductions += len(p.folds)
+	}
 	depth := 0
 	for _, p := range k.Products {
 		a, b := newOperand(p.A, plan.Row, path), newOperand(p.B, plan.Col, path)
@@ -54,9 +59,12 @@ func newMatMul(k *plan.Kernel, path *simd.Path, threads int) *matMul {
 // share the work evenly, but each reads and packs its operands anew.
 func (m *matMul) cut(path *simd.Path, depth, threads int) {
 	const packing, reading = 24, 8 // an element's cost in multiplications
-	best := 0
+	best, narrowest := 0, path.Panel
+	if m.reductions > 0 {
+		narrowest *= ceilDiv(m.cols, narrowest)
+	}
 	for height := simd.StripRows; height <= maxBlockRows; height += simd.StripRows {
-		for width := path.Panel; width <= maxBlockCols; width += path.Panel {
+		for width := narrowest; width <= maxBlockCols; width += path.Panel {
 			h, w := min(height, m.rows), min(width, path.Pad(m.cols))
 			blocks := m.batch * ceilDiv(m.rows, h) * ceilDiv(m.cols, w)
 			cost := depth * (h*w + packing*w + reading*h)
@@ -73,12 +81,6 @@ func (m *matMul) blocks() int { return m.batch * ceilDiv(m.rows, m.height) * cei
 
 func (m *matMul) run(t *team) { t.each(ceilDiv(m.blocks(), m.group), m) }
 
-// A span is a range of one variable.
-type span struct{ first, n int }
-
-// part returns the piece of s that starts at offset and is at most n long.
-func (s span) part(offset, n int) span { return span{s.first + offset, min(n, s.n-offset)} }
-
 func (m *matMul) do(w *worker, task int) {
 	down, across := ceilDiv(m.rows, m.height), ceilDiv(m.cols, m.width)
 	for n := task * m.group; n < min((task+1)*m.group, m.blocks()); n++ {
@@ -90,8 +92,7 @@ func (m *matMul) do(w *worker, task int) {
 
 func (m *matMul) block(w *worker, batch int, rows, cols span) {
 	origin := [plan.NumVars]int{plan.Batch: batch}
-	fa, fb, epilogue := &w.frames[0], &w.frames[1], &w.frames[2]
-	epilogue.start(w, m.epilogue, w.slots, origin)
+	fa, fb := &w.frames[0], &w.frames[1]
 	width := w.path.Pad(cols.n)
 	sums := simd.Dense(w.scratch[2].words(rows.n*width), width)
 
@@ -104,7 +105,7 @@ func (m *matMul) block(w *worker, batch int, rows, cols span) {
 			}
 			p.dots(w, sums, rows, cols)
 			if n == len(m.products)-1 {
-				finish(epilogue, sums, rows, cols)
+				m.finish(w, sums, batch, rows, cols)
 			}
 			continue
 		}
@@ -115,7 +116,7 @@ func (m *matMul) block(w *worker, batch int, rows, cols span) {
 				strip, c := rows.part(i, stripRows), sums.From(i, 0)
 				w.multiply(c, p.a.left(fa, strip, depth), b, strip.n, width, depth.n, n > 0 || k > 0)
 				if n == len(m.products)-1 && k+p.step >= p.depth {
-					finish(epilogue, c, strip, cols)
+					m.finish(w, c, batch, strip, cols)
 				}
 			}
 		}
@@ -148,10 +149,14 @@ func (p *product) dots(w *worker, sums simd.Tile, rows, cols span) {
 }
 
 // finish runs the epilogue on sums.
-func finish(f *frame, sums simd.Tile, rows, cols span) {
-	height := tileWords / sums.Stride
+func (m *matMul) finish(w *worker, sums simd.Tile, batch int, rows, cols span) {
+	f, height := &w.frames[2], tileWords/sums.Stride
+	w.reserveTotals(m.reductions, height)
 	for i := 0; i < rows.n; i += height {
 		f.product = sums.From(i, 0)
-		f.eval(rows.first+i, cols.first, min(height, rows.n-i), cols.n)
+		for _, p := range m.epilogue {
+			p.begin(f, w, w.slots, batch)
+			p.eval(f, rows.part(i, height), cols)
+		}
 	}
 }

@@ -20,7 +20,7 @@ type operand struct {
 
 // newOperand lowers o, whose variables are Depth and v.
 func newOperand(o plan.Operand, v plan.Var, path *simd.Path) *operand {
-	exprs := reachable(o.Value)
+	exprs := plan.Reachable(o.Value)
 	x := &operand{alongDepth: contiguous(exprs, plan.Depth, v) > contiguous(exprs, v, plan.Depth) || !o.Value.Uses.Has(v)}
 	r := newRoutine(path, plan.Depth, v)
 	if x.alongDepth {
@@ -37,19 +37,6 @@ func newOperand(o plan.Operand, v plan.Var, path *simd.Path) *operand {
 	}
 	r.finish()
 	return x
-}
-
-// reachable lists e and the expressions that it is computed from.
-func reachable(e *plan.Expr) []*plan.Expr {
-	list, seen := []*plan.Expr{e}, map[*plan.Expr]bool{e: true}
-	for i := 0; i < len(list); i++ {
-		for _, in := range list[i].In {
-			if !seen[in] {
-				list, seen[in] = append(list, in), true
-			}
-		}
-	}
-	return list
 }
 
 // memory returns the matrix from its element (i, depth) on.

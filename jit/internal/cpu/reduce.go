@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
@@ -45,6 +46,12 @@ func newReduction(e *plan.Expr, number int, in *routine) *reduction {
 	return r
 }
 
+func (w *worker) reserveTotals(reductions, rows int) {
+	w.height, w.totals = rows, resize(w.totals, reductions*rows)
+}
+
+func resize(s []float64, n int) []float64 { return slices.Grow(s[:0], n)[:n] }
+
 func (w *worker) totalsOf(number int) []float64 { return w.totals[number*w.height:][:w.height] }
 
 func (r *reduction) reset(w *worker) []float64 {
@@ -56,10 +63,10 @@ func (r *reduction) reset(w *worker) []float64 {
 }
 
 // fold takes in the tile that f has evaluated.
-func (r *reduction) fold(f *frame, across bool) {
+func (r *reduction) fold(f *frame) {
 	x, width := f.values[r.input.id], f.path.Pad(f.cols)
 	op, n := r.down, f.cols
-	if !across {
+	if f.inner == plan.Col {
 		op, n = r.along, f.rows
 		r.pad(x, f.rows, f.cols, width)
 	}
@@ -76,7 +83,7 @@ func (r *reduction) fold(f *frame, across bool) {
 }
 
 // pad makes the rest of each row's last vector count for nothing. A tile that
-// has such a rest is a register.
+// has such a rest is scratch memory.
 func (r *reduction) pad(x simd.Tile, rows, cols, width int) {
 	word := float32(r.identity)
 	if r.integer {

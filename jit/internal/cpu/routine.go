@@ -22,8 +22,8 @@ type routine struct {
 	stores       []store
 	words        int // of all registers
 
-	lowered    map[*plan.Expr]*step
-	reductions []*plan.Expr // those that are known, by their number in the totals
+	lowered map[*plan.Expr]*step
+	known   []*plan.Expr // the finished reductions, by their number in the totals
 }
 
 // A shape tells which ways a value varies in a tile. Only those take time.

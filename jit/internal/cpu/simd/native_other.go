@@ -1,3 +1,5 @@
+//go:build !amd64 && !arm64
+
 package simd
 
 func native() []*Path { return nil }

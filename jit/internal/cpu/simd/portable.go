@@ -14,7 +14,7 @@ func portable() *Path {
 		fill: fill, transpose: transpose, dots: dots,
 	}
 	for i := range p.multiply {
-		p.multiply[i] = []func(*microArgs){func(m *microArgs) { multiply(m, i+1) }}
+		p.multiply[i][0] = func(m *microArgs) { multiply(m, i+1) }
 	}
 	return p
 }

@@ -5,6 +5,8 @@
 // element lies, so callers may cut their work as they like.
 package simd
 
+//go:generate go run -C asm .
+
 import (
 	"unsafe"
 
@@ -24,7 +26,7 @@ type Path struct {
 	fill      func(dst []float32, v float32)
 	transpose func(*Args)
 	// multiply has a micro-kernel for each number of rows and of vectors.
-	multiply [StripRows][]func(*microArgs)
+	multiply [StripRows][4]func(*microArgs)
 	dots     func(*Args)
 }
 

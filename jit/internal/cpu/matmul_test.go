@@ -1,0 +1,39 @@
+package cpu
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+func TestMatMulLayouts(t *testing.T) {
+	for _, dtype := range []tensor.DType{tensor.F32, tensor.BF16} {
+		for _, size := range [][3]int{{1, 1, 1}, {1, 70, 64}, {3, 5, 2100}, {6, 32, 9}, {50, 1, 33}, {53, 67, 17}, {7, 16, 801}} {
+			m, n, k := size[0], size[1], size[2]
+			t.Run(fmt.Sprint(dtype, size), func(t *testing.T) {
+				for _, a := range []val{input(dtype, m, k), input(dtype, k, m).T()} {
+					check(t, a.MatMul(input(dtype, k, n)), a.MatMul(input(dtype, n, k).T()))
+				}
+			})
+		}
+	}
+}
+
+func TestMatMul(t *testing.T) {
+	x, sum := f32(20, 40), tensor.NewVar("sum", f32(20, 70))
+	decoded := f32(16).Take(0, indices(16, 30, 40)).Mul(f32(30, 1)).T()
+	checkAll(t, map[string][]val{
+		"many blocks":       {f32(600, 3).MatMul(f32(3, 200))},
+		"batched":           {f32(3, 9, 4, 20).Transpose(1, 2).MatMul(f32(3, 1, 20, 18))},
+		"halves":            {input(tensor.F16, 9, 40).MatMul(input(tensor.F16, 35, 40).T())},
+		"slices":            {f32(20, 50).Slice(1, 3, 43).MatMul(f32(40, 60).Slice(1, 5, 37))},
+		"two products":      {x.MatMul(f32(70, 40).T()).Add(f32(20, 16).MatMul(f32(70, 16).T()))},
+		"two, of one row":   {f32(1, 40).MatMul(f32(70, 40).T()).Add(f32(1, 16).MatMul(f32(16, 70)))},
+		"computed operands": {x.Dropout(0.5, input(tensor.I32)).MatMul(decoded), f32(1, 40).MatMul(decoded)},
+		"repeated operand":  {f32(20, 1).Expand(20, 40).MatMul(f32(1, 33).Expand(40, 33))},
+		"epilogue":          {x.MatMul(f32(40, 70)).Add(f32(70)).SiLU().Mul(f32(20, 1))},
+		"in place":          {sum.Set(sum.Value().Add(x.MatMul(f32(40, 70))))},
+		"rows reduced":      {f32(2, 60, 4).MatMul(f32(2, 4, 70)).Softmax(-1), x.MatMul(f32(40, 9)).Abs().Sum(-1)},
+	})
+}

@@ -1,0 +1,72 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// A pass is one walk over the columns of a map, or of a product's result. It
+// either folds reductions or stores, and computes anew what else it needs.
+type pass struct {
+	*routine
+	folds  []*reduction
+	perRow bool // needs only the first column
+}
+
+// newPasses lowers the reductions and stores of k. Vectors run across the rows if
+// across is set, and split tells that a row takes several tiles.
+func newPasses(k *plan.Kernel, path *simd.Path, across, split bool) (passes []*pass) {
+	var known []*plan.Expr
+	next := func() *pass {
+		p := &pass{routine: newRoutine(path, plan.Row, plan.Col)}
+		if across {
+			p.outer, p.inner = plan.Col, plan.Row
+		}
+		p.known, passes = known, append(passes, p)
+		return p
+	}
+	for _, exprs := range k.Reductions {
+		p := next()
+		for i, e := range exprs {
+			p.folds = append(p.folds, newReduction(e, len(known)+i, p.routine))
+		}
+		known = append(known, exprs...)
+	}
+	// A row's own values are stored last, since every tile of it may load the old ones.
+	for _, last := range []bool{false, true} {
+		stores := slices.DeleteFunc(slices.Clone(k.Stores), func(s plan.Store) bool { return (s.PerRow && split) != last })
+		if len(stores) > 0 {
+			p := next()
+			p.perRow = last
+			p.addStores(k, stores)
+		}
+	}
+	for _, p := range passes {
+		p.finish()
+	}
+	return passes
+}
+
+func storesColumns(k *plan.Kernel) bool {
+	return slices.ContainsFunc(k.Stores, func(s plan.Store) bool { return !s.PerRow })
+}
+
+// begin starts p on new rows.
+func (p *pass) begin(f *frame, w *worker, slots [][]byte, batch int) {
+	f.start(w, p.routine, slots, [plan.NumVars]int{plan.Batch: batch})
+	for _, r := range p.folds {
+		r.reset(w)
+	}
+}
+
+func (p *pass) eval(f *frame, rows, cols span) {
+	if p.inner == plan.Row {
+		rows, cols = cols, rows
+	}
+	f.eval(rows.first, cols.first, rows.n, cols.n)
+	for _, r := range p.folds {
+		r.fold(f)
+	}
+}

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// moves emits the loops that convert, fill and transpose.
+func (x *x86) moves() {
+	x.widen("BF16", 2, func(m operand.Mem) vec { return x.shl(x.op1(x.VPMOVZXWD, m), 16) })
+	x.widen("F16", 2, func(m operand.Mem) vec { return x.op1(x.VCVTPH2PS, m) })
+	x.widen("I8", 1, func(m operand.Mem) vec { return x.op1(x.VPMOVSXBD, m) })
+	x.narrow("BF16", 2, func(a vec, m operand.Mem) { x.VMOVUPS(x.packHalves(x.toBF16(a)), m) })
+	x.narrow("F16", 2, func(a vec, m operand.Mem) { x.VMOVUPS(x.toF16(a), m) })
+	x.narrow("I8", 1, x.storeBytes)
+	for _, dtype := range []string{"U8", "Bool"} {
+		x.widen(dtype, 1, func(m operand.Mem) vec { return x.op1(x.VPMOVZXBD, m) })
+		x.narrow(dtype, 1, x.storeBytes)
+	}
+	x.fill()
+	x.transpose()
+}
+
+func (x *x86) base(slice string) reg.Register   { return x.Load(x.Param(slice).Base(), x.GP64()) }
+func (x *x86) length(slice string) reg.Register { return x.Load(x.Param(slice).Len(), x.GP64()) }
+
+func (x *x86) widen(dtype string, size int, load func(operand.Mem) vec) {
+	const params = "dst []float32, src []byte"
+	x.begin(x.declare("Widen"+dtype, params, "widen[ir."+dtype+"]"), params)
+	dst, src := x.base("dst"), x.base("src")
+	x.loop("vector", x.length("dst"), x.lanes, func() {
+		x.PREFETCHT0(mem(src, streamAhead))
+		x.VMOVUPS(load(mem(src, 0)), mem(dst, 0))
+		x.advance(src, size*x.lanes)
+		x.advance(dst, x.bytes())
+	})
+	x.end()
+}
+
+func (x *x86) narrow(dtype string, size int, store func(vec, operand.Mem)) {
+	const params = "dst []byte, src []float32"
+	x.begin(x.declare("Narrow"+dtype, params, "narrow[ir."+dtype+"]"), params)
+	dst, src := x.base("dst"), x.base("src")
+	x.loop("vector", x.length("src"), x.lanes, func() {
+		store(x.load(mem(src, 0)), mem(dst, 0))
+		x.advance(src, x.bytes())
+		x.advance(dst, size*x.lanes)
+	})
+	x.end()
+}
+
+// packHalves packs lanes that are below 2¹⁶.
+func (x *x86) packHalves(a vec) vec {
+	out := x.half()
+	if x.wide() {
+		x.VPMOVDW(a, out)
+	} else {
+		x.VEXTRACTI128(operand.U8(1), a, out)
+		x.VPACKUSDW(out, a.AsX(), out)
+	}
+	return out
+}
+
+func (x *x86) storeBytes(a vec, to operand.Mem) {
+	if x.wide() {
+		x.VPMOVDB(a, to)
+		return
+	}
+	packed := x.packHalves(x.and(a, x.bits(0xff)))
+	x.VPACKUSWB(packed, packed, packed)
+	x.VMOVQ(packed, to)
+}
+
+func (x *x86) fill() {
+	const params = "dst []float32, v float32"
+	x.begin(x.declare("Fill", params, "fill"), params)
+	dst, v := x.base("dst"), x.op1(x.VBROADCASTSS, operand.NewParamAddr("v", 24))
+	x.loop("vector", x.length("dst"), x.lanes, func() {
+		x.VMOVUPS(v, mem(dst, 0))
+		x.advance(dst, x.bytes())
+	})
+	x.end()
+}
+
+// transpose takes four columns of a vector's worth of rows at a time. Its loads
+// put each group of four rows in its own 128 bits, which leaves only shuffles
+// within those.
+func (x *x86) transpose() {
+	args := x.function(x.declare("Transpose", "a *Args", "transpose"))
+	top, left := x.quad(at(args, "Args_X+Tile_Data")), x.quad(at(args, "Args_Out+Tile_Data"))
+	stride, outStride := x.words(at(args, "Args_X+Tile_Stride")), x.words(at(args, "Args_Out+Tile_Stride"))
+	x.loop("rows", x.quad(at(args, "Args_Rows")), x.lanes, func() {
+		in, out := x.quad(top), x.quad(left)
+		x.loop("columns", x.quad(at(args, "Args_Cols")), 4, func() {
+			r, row := [4]vec{x.vec(), x.vec(), x.vec(), x.vec()}, x.quad(in)
+			for i := range x.lanes {
+				switch v, group := r[i%4], operand.U8(i/4); {
+				case group == 0 && x.wide():
+					x.VBROADCASTF32X4(mem(row, 0), v)
+				case group == 0:
+					x.VBROADCASTF128(mem(row, 0), v)
+				case x.wide():
+					x.VINSERTF32X4(group, mem(row, 0), v, v)
+				default:
+					x.VINSERTF128(group, mem(row, 0), v, v)
+				}
+				x.ADDQ(stride, row)
+			}
+			for _, unpack := range []func(...operand.Op){x.VUNPCKLPS, x.VUNPCKHPS} {
+				upper, lower := x.op2(unpack, r[0], r[1]), x.op2(unpack, r[2], r[3])
+				for _, pair := range []func(...operand.Op){x.VUNPCKLPD, x.VUNPCKHPD} {
+					x.VMOVUPS(x.op2(pair, upper, lower), mem(out, 0))
+					x.ADDQ(outStride, out)
+				}
+			}
+			x.advance(in, 16)
+		})
+		for range x.lanes / 8 {
+			x.LEAQ(operand.Mem{Base: top, Index: stride, Scale: 8}, top)
+		}
+		x.advance(left, x.bytes())
+	})
+	x.end()
+}

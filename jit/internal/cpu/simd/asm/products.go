@@ -1,0 +1,94 @@
+package main
+
+import (
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// streamAhead is how many bytes ahead the loops that read whole weights prefetch.
+// The processor's own prefetcher stops at the end of each page.
+const streamAhead = 2048
+
+func (x *x86) products() {
+	x.microKernels(x.multiply)
+	x.dots()
+}
+
+// multiply keeps rows×vectors sums in registers. Each step of the depth loads a
+// row of B and broadcasts a column of A.
+func (x *x86) multiply(symbol string, rows, vectors int) {
+	args := x.function(symbol)
+	field := func(name string) operand.Mem { return at(args, "microArgs_"+name) }
+	aStride, aDepth := x.words(field("aStride")), x.words(field("aDepth"))
+	b, bDepth := x.quad(field("b")), x.words(field("bDepth"))
+	// An address reaches three rows of A from one pointer.
+	a := []reg.Register{x.quad(field("a"))}
+	if rows > 3 {
+		a = append(a, x.GP64())
+		x.LEAQ(operand.Mem{Base: a[0], Index: aStride, Scale: 2}, a[1])
+		x.ADDQ(aStride, a[1])
+	}
+	sums := make([]vec, rows*vectors)
+	for i := range sums {
+		sums[i] = x.bits(0)
+	}
+
+	x.loop("depth", x.quad(field("depth")), 1, func() {
+		var row []vec
+		for j := range vectors {
+			row = append(row, x.load(mem(b, j*x.bytes())))
+		}
+		for i := range rows {
+			element := mem(a[i/3], 0)
+			if i%3 > 0 {
+				element = element.Idx(aStride, uint8(i%3))
+			}
+			factor := x.op1(x.VBROADCASTSS, element)
+			for j, v := range row {
+				x.VFMADD231PS(v, factor, sums[i*vectors+j])
+			}
+		}
+		for _, p := range a {
+			x.ADDQ(aDepth, p)
+		}
+		x.ADDQ(bDepth, b)
+	})
+
+	cStride := x.words(field("cStride"))
+	eachSum := func(emit func(sum vec, c operand.Mem)) {
+		c := x.quad(field("c"))
+		for i, sum := range sums {
+			if i > 0 && i%vectors == 0 {
+				x.ADDQ(cStride, c)
+			}
+			emit(sum, mem(c, i%vectors*x.bytes()))
+		}
+	}
+	x.CMPB(field("add"), operand.U8(0))
+	x.JE(operand.LabelRef("store"))
+	eachSum(func(sum vec, c operand.Mem) { x.VADDPS(c, sum, sum) })
+	x.Label("store")
+	eachSum(func(sum vec, c operand.Mem) { x.VMOVUPS(sum, c) })
+	x.end()
+}
+
+// dots has one sum for each row: memory is slower than its chain of additions.
+func (x *x86) dots() {
+	args := x.function(x.declare("Dots", "a *Args", "dots"))
+	out, in := x.quad(at(args, "Args_Out+Tile_Data")), x.cursor(args, "X")
+	x.loop("row", x.quad(at(args, "Args_Rows")), 1, func() {
+		sum, y := x.bits(0), x.quad(at(args, "Args_Y+Tile_Data"))
+		x.loop("vector", x.quad(at(args, "Args_Cols")), x.lanes, func() {
+			x.PREFETCHT0(mem(in.at, streamAhead))
+			x.VFMADD231PS(mem(in.at, 0), x.load(mem(y, 0)), sum)
+			x.ADDQ(in.nextVector, in.at)
+			x.advance(y, x.bytes())
+		})
+		total := x.foldLanes(sum, x.add).AsX()
+		x.VADDSS(mem(out, 0), total, total)
+		x.VMOVSS(total, mem(out, 0))
+		x.advance(out, 4)
+		x.ADDQ(in.nextRow, in.at)
+	})
+	x.end()
+}

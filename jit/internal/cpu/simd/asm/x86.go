@@ -1,0 +1,253 @@
+package main
+
+import (
+	"math"
+	"slices"
+
+	"github.com/mmcloughlin/avo/attr"
+	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// An x86 emits AVX-512 or AVX2. The methods in this file hide their differences,
+// take operands in the order of mathematics, and return new registers.
+type x86 struct {
+	*build.Context
+	table
+	constants []uint32
+}
+
+type (
+	vec  = reg.VecVirtual
+	mask = reg.Register // an opmask, or in AVX2 a vector of all-ones lanes
+)
+
+func (x *x86) wide() bool { return x.lanes == 16 }
+
+// bytes is the size of a vector.
+func (x *x86) bytes() int { return 4 * x.lanes }
+
+func (x *x86) vec() vec {
+	if x.wide() {
+		return x.ZMM()
+	}
+	return x.YMM()
+}
+
+// half returns a register that holds one 16-bit element for each lane.
+func (x *x86) half() vec {
+	if x.wide() {
+		return x.YMM()
+	}
+	return x.XMM()
+}
+
+// function starts a function, and returns its only parameter: a pointer.
+func (x *x86) function(symbol string) reg.Register {
+	x.begin(symbol, "a *byte")
+	return x.Load(x.Param("a"), x.GP64())
+}
+
+func (x *x86) begin(symbol, params string) {
+	x.Function(symbol)
+	x.Attributes(attr.NOSPLIT)
+	x.SignatureExpr("func(" + params + ")")
+}
+
+func (x *x86) end() {
+	x.VZEROUPPER()
+	x.RET()
+}
+
+// at addresses a field by the name that go_asm.h gives its offset.
+func at(base reg.Register, field string) operand.Mem {
+	return operand.Mem{Symbol: operand.Symbol{Name: field}, Base: base}
+}
+
+func mem(base reg.Register, offset int) operand.Mem { return operand.Mem{Base: base, Disp: offset} }
+
+// quad returns a general register that holds a copy of from.
+func (x *x86) quad(from operand.Op) reg.Register {
+	r := x.GP64()
+	x.MOVQ(from, r)
+	return r
+}
+
+// words loads a count of words as one of bytes.
+func (x *x86) words(from operand.Mem) reg.Register {
+	r := x.quad(from)
+	x.SHLQ(operand.U8(2), r)
+	return r
+}
+
+// loop repeats body while n, which it takes step from each time, is positive.
+func (x *x86) loop(label string, n reg.Register, step int, body func()) {
+	x.Label(label)
+	body()
+	x.SUBQ(operand.U8(step), n)
+	x.JG(operand.LabelRef(label))
+}
+
+func (x *x86) advance(p reg.Register, bytes int) { x.ADDQ(operand.U8(bytes), p) }
+
+func (x *x86) load(from operand.Op) vec {
+	v := x.vec()
+	x.VMOVUPS(from, v)
+	return v
+}
+
+// bits broadcasts a constant, which takes a load port and no arithmetic.
+func (x *x86) bits(u uint32) vec {
+	if !slices.Contains(x.constants, u) {
+		x.constants = append(x.constants, u)
+	}
+	v := x.vec()
+	x.VBROADCASTSS(operand.NewDataAddr(operand.NewStaticSymbol("constants"), 4*slices.Index(x.constants, u)), v)
+	return v
+}
+
+func (x *x86) float(f float64) vec { return x.bits(math.Float32bits(float32(f))) }
+
+func (x *x86) emitConstants() {
+	x.StaticGlobal("constants")
+	x.DataAttributes(attr.RODATA | attr.NOPTR)
+	for _, u := range x.constants {
+		x.AppendDatum(operand.U32(u))
+	}
+}
+
+// op1 and op2 emit an instruction of one and two inputs.
+func (x *x86) op1(emit func(...operand.Op), a operand.Op) vec {
+	out := x.vec()
+	emit(a, out)
+	return out
+}
+
+func (x *x86) op2(emit func(...operand.Op), a, b operand.Op) vec {
+	out := x.vec()
+	emit(b, a, out)
+	return out
+}
+
+func (x *x86) add(a, b vec) vec    { return x.op2(x.VADDPS, a, b) }
+func (x *x86) sub(a, b vec) vec    { return x.op2(x.VSUBPS, a, b) }
+func (x *x86) mul(a, b vec) vec    { return x.op2(x.VMULPS, a, b) }
+func (x *x86) div(a, b vec) vec    { return x.op2(x.VDIVPS, a, b) }
+func (x *x86) and(a, b vec) vec    { return x.op2(x.VANDPS, a, b) }
+func (x *x86) or(a, b vec) vec     { return x.op2(x.VORPS, a, b) }
+func (x *x86) xor(a, b vec) vec    { return x.op2(x.VXORPS, a, b) }
+func (x *x86) intAdd(a, b vec) vec { return x.op2(x.VPADDD, a, b) }
+func (x *x86) intSub(a, b vec) vec { return x.op2(x.VPSUBD, a, b) }
+func (x *x86) abs(a vec) vec       { return x.and(a, x.bits(math.MaxInt32)) }
+func (x *x86) toInt(a vec) vec     { return x.op1(x.VCVTTPS2DQ, a) }
+func (x *x86) toFloat(a vec) vec   { return x.op1(x.VCVTDQ2PS, a) }
+
+func (x *x86) shl(a vec, n int) vec       { return x.op2(x.VPSLLD, a, operand.U8(n)) }
+func (x *x86) shr(a vec, n int) vec       { return x.op2(x.VPSRLD, a, operand.U8(n)) }
+func (x *x86) shrSigned(a vec, n int) vec { return x.op2(x.VPSRAD, a, operand.U8(n)) }
+
+// mulAdd returns a·b + c, rounded once.
+func (x *x86) mulAdd(a, b, c vec) vec {
+	out := x.load(c)
+	x.VFMADD231PS(a, b, out)
+	return out
+}
+
+// VMAXPS and VMINPS return their second input if either is NaN.
+func (x *x86) max(a, b vec) vec       { return x.choose(x.isNaN(b), b, x.op2(x.VMAXPS, b, a)) }
+func (x *x86) min(a, b vec) vec       { return x.choose(x.isNaN(b), b, x.op2(x.VMINPS, b, a)) }
+func (x *x86) atMost(a, most vec) vec { return x.op2(x.VMINPS, most, a) }
+
+// Rounding modes, with the inexact exception suppressed.
+const (
+	nearest  = operand.U8(8)
+	downward = operand.U8(9)
+)
+
+func (x *x86) round(a vec, mode operand.U8) vec {
+	if x.wide() {
+		return x.op2(x.VRNDSCALEPS, a, mode)
+	}
+	out := x.vec()
+	x.VROUNDPS(mode, a, out)
+	return out
+}
+
+// Predicates of VCMPPS.
+const (
+	equal     = operand.U8(0)
+	less      = operand.U8(1)
+	lessEqual = operand.U8(2)
+	unordered = operand.U8(3)
+)
+
+func (x *x86) mask() mask {
+	if x.wide() {
+		return x.K()
+	}
+	return x.vec()
+}
+
+func (x *x86) compare(a vec, predicate operand.U8, b vec) mask {
+	m := x.mask()
+	x.VCMPPS(predicate, b, a, m)
+	return m
+}
+
+func (x *x86) isNaN(a vec) mask { return x.compare(a, unordered, a) }
+
+func (x *x86) intEqual(a, b vec) mask {
+	m := x.mask()
+	x.VPCMPEQD(b, a, m)
+	return m
+}
+
+func (x *x86) intLess(a, b vec) mask {
+	m := x.mask()
+	x.VPCMPGTD(a, b, m)
+	return m
+}
+
+func (x *x86) choose(m mask, yes, no vec) vec {
+	out := x.vec()
+	if x.wide() {
+		x.VBLENDMPS(yes, no, m, out)
+	} else {
+		x.VBLENDVPS(m, yes, no, out)
+	}
+	return out
+}
+
+// truth turns a mask into integers 0 and 1.
+func (x *x86) truth(m mask) vec { return x.choose(m, x.bits(1), x.bits(0)) }
+
+// interleave takes the even lanes from one vector and the odd from another.
+func (x *x86) interleave(even, odd vec) vec {
+	out := x.vec()
+	if !x.wide() {
+		x.VPBLENDD(operand.U8(0xaa), odd, even, out)
+		return out
+	}
+	bits, m := x.GP32(), x.K()
+	x.MOVL(operand.U32(0xaaaa), bits)
+	x.KMOVW(bits, m)
+	return x.choose(m, odd, even)
+}
+
+// foldLanes returns a vector whose first lane is the fold of all of a's.
+func (x *x86) foldLanes(a vec, f func(a, b vec) vec) vec {
+	const swapHalves, swapNeighbours = operand.U8(0x4e), operand.U8(0xb1)
+	for _, order := range []operand.U8{swapHalves, swapNeighbours} {
+		a = f(a, x.op2(x.VPERMILPS, a, order))
+		other := x.vec()
+		if x.wide() {
+			x.VSHUFF32X4(order, a, a, other)
+			a = f(a, other)
+		} else if order == swapHalves {
+			x.VPERM2F128(operand.U8(1), a, a, other)
+			a = f(a, other)
+		}
+	}
+	return a
+}

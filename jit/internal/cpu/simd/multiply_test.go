@@ -1,0 +1,69 @@
+package simd
+
+import (
+	"math"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestMultiply(t *testing.T) {
+	eachPath(t, func(t *testing.T, p *Path) {
+		for rows := 1; rows <= 2*StripRows; rows++ {
+			for cols := p.Lanes; cols <= 2*p.Panel; cols += p.Lanes {
+				depth := 1 + (rows*cols/p.Lanes)%19
+				a := Left{normal(1, rows*depth), depth, 1}
+				if rows > StripRows {
+					a.Stride, a.DepthStride = 1, rows
+				}
+				b, c := Dense(normal(2, depth*cols), cols), Dense(normal(3, rows*(cols+1)), cols+1)
+				before, add := normal(3, len(c.Data)), depth%2 == 0
+				p.Multiply(&Product{C: c, A: a, B: Right{b.Data, p.Panel, cols}, Rows: rows, Cols: cols, Depth: depth, Add: add})
+				for n, got := range c.Data {
+					i, j, want := n/c.Stride, n%c.Stride, 0.0
+					if add || j == cols {
+						want = float64(before[n])
+					}
+					for k := 0; k < depth && j < cols; k++ {
+						want += float64(a.Data[i*a.Stride+k*a.DepthStride]) * float64(b.Row(k, cols)[j])
+					}
+					if !(math.Abs(float64(got)-want) < 1e-5) {
+						t.Fatalf("%d×%d×%d: element (%d, %d) is %g, want %g", rows, cols, depth, i, j, got, want)
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestDots(t *testing.T) {
+	const rows, cols = 5, 80
+	x, y := Dense(normal(1, rows*(cols+3)), cols+3), normal(2, cols)
+	eachPath(t, func(t *testing.T, p *Path) {
+		got, want := normal(3, rows), make([]float64, rows)
+		for i := range want {
+			want[i] = float64(got[i])
+			for k, v := range x.Row(i, cols) {
+				want[i] += float64(v) * float64(y[k])
+			}
+		}
+		p.Dots(&Args{Out: Dense(got, 0), X: x, Y: Dense(y, 0), Rows: rows, Cols: cols})
+		require.InDeltaSlice(t, want, got, 1e-5)
+	})
+}
+
+func BenchmarkMultiply(b *testing.B) {
+	const rows, cols, depth = 48, 192, 288
+	for _, p := range Paths() {
+		b.Run(p.Name, func(b *testing.B) {
+			x := &Product{
+				C: Dense(normal(1, rows*cols), cols), Rows: rows, Cols: cols, Depth: depth,
+				A: Left{normal(2, rows*depth), depth, 1}, B: Right{normal(3, depth*cols), depth * p.Panel, p.Panel},
+			}
+			for b.Loop() {
+				p.Multiply(x)
+			}
+			b.ReportMetric(2*rows*cols*depth*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
+		})
+	}
+}

@@ -1,0 +1,36 @@
+package simd
+
+import (
+	"math"
+
+	"golang.org/x/sys/cpu"
+)
+
+func native() (paths []*Path) {
+	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ {
+		paths = append(paths, avx512())
+	}
+	if cpu.X86.HasAVX2 && cpu.X86.HasFMA { // every such processor has F16C too
+		paths = append(paths, avx2())
+	}
+	for _, p := range paths {
+		p.ops[Sin], p.ops[Cos] = finishSine(p.ops[Sin], math.Sin), finishSine(p.ops[Cos], math.Cos)
+	}
+	return paths
+}
+
+// finishSine applies f to the angles that loop finds too large and leaves as they
+// are, which no sine can be taken for.
+func finishSine(loop func(*Args), f func(float64) float64) func(*Args) {
+	return func(a *Args) {
+		loop(a)
+		for i := range a.Rows {
+			out := a.Out.Row(i, a.Cols)
+			for j, v := range out {
+				if v > 2 || v < -2 {
+					out[j] = float32(f(float64(v)))
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,3 @@
+package simd
+
+func native() []*Path { return []*Path{neon()} }
