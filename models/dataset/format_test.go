@@ -92,6 +92,20 @@ func TestParquet(t *testing.T) {
 	assert.Contains(t, rows[0], `{"z": [1, 2], "a": true, "x": null}`)
 }
 
+func TestParquetHeadersCannotAskForMemory(t *testing.T) {
+	f := setUp(t, "qwen3")
+	const huge = "\xfe\xff\xff\xff\x07" // as a varint
+	footer := "\x15\x02\x19\xfc" + huge // a version, and a schema with that many elements
+	_, err := f.read("d.parquet", "PAR1"+footer+string(le.AppendUint32(nil, uint32(len(footer))))+"PAR1")
+	assert.ErrorContains(t, err, "damaged or not supported: footer")
+
+	data, err := os.ReadFile("testdata/tools.parquet")
+	require.NoError(t, err)
+	copy(data[4:], "\x15\x00\x15"+huge+"\x15\x02\x00") // a page's type and sizes
+	_, err = f.read("d.parquet", string(data))
+	assert.ErrorContains(t, err, "a page of 1 bytes claims to hold 0 values in 1073741823")
+}
+
 func TestFaultsNameTheLineAndTheCause(t *testing.T) {
 	f := setUp(t, "llama3")
 	packed := gzipped(numbered(1000))

@@ -21,7 +21,7 @@ func readParquet(name string, file *io.SectionReader, out sink) (err error) {
 			err = damaged(v)
 		}
 	}()
-	f, err := parquet.OpenFile(file, file.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
+	f, err := openParquet(file)
 	if err != nil {
 		return damaged(err)
 	}

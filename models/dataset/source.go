@@ -190,7 +190,7 @@ func fromURL(ctx context.Context, address string, opts *Options) ([]file, error)
 		return nil, err
 	}
 	name := req.URL.Scheme + "://" + req.URL.Host + req.URL.Path // the rest may hold secrets
-	resp, err := http.DefaultClient.Do(req) //nolint:bodyclose // it is, but the linter loses it in the reader
+	resp, err := http.DefaultClient.Do(req)                      //nolint:bodyclose // it is, but the linter loses it in the reader
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, errors.Unwrap(err))
 	}

@@ -1,0 +1,115 @@
+package dataset
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/encoding/thrift"
+	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/heddle-ml/heddle/models/internal/pyjson"
+)
+
+// The library allocates what a Parquet file's headers ask for, and running out
+// of memory cannot be recovered from. So the headers are checked first.
+
+const (
+	maxPageValues = 1 << 24
+	maxPageRatio  = 1024 // of compression, in a page that is larger than a row may be
+)
+
+// openParquet opens a file whose footer and pages are no larger than its bytes can account for.
+func openParquet(file *io.SectionReader) (*parquet.File, error) {
+	var tail [8]byte // the footer's size and the magic number
+	if _, err := file.ReadAt(tail[:], file.Size()-8); err != nil || string(tail[4:]) != "PAR1" {
+		return nil, errors.New("its end is missing")
+	}
+	size := int64(le.Uint32(tail[:]))
+	if _, err := measure(io.NewSectionReader(file, file.Size()-8-size, size)); err != nil {
+		return nil, fmt.Errorf("footer: %w", err)
+	}
+	f, err := parquet.OpenFile(file, file.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
+	if err != nil {
+		return nil, err
+	}
+	for _, group := range f.Metadata().RowGroups {
+		for i := range group.Columns {
+			if err := checkPages(file, &group.Columns[i].MetaData); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return f, nil
+}
+
+func checkPages(file *io.SectionReader, column *format.ColumnMetaData) error {
+	at := cmp.Or(column.DictionaryPageOffset, column.DataPageOffset)
+	for end := at + min(column.TotalCompressedSize, file.Size()-at); at < end; {
+		size, err := measure(io.NewSectionReader(file, at, end-at))
+		if err != nil {
+			return fmt.Errorf("page header: %w", err)
+		}
+		var h format.PageHeader
+		if err := thrift.NewDecoder(compact.NewReader(bufio.NewReader(io.NewSectionReader(file, at, size)))).Decode(&h); err != nil {
+			return err
+		}
+		packed := int64(h.CompressedPageSize)
+		values := max(h.DataPageHeader.V.NumValues, h.DataPageHeaderV2.V.NumValues, h.DictionaryPageHeader.V.NumValues)
+		if at += size + packed; packed < 0 || at > end || values > maxPageValues || int64(h.UncompressedPageSize) > max(maxRow, maxPageRatio*packed) {
+			return fmt.Errorf("a page of %d bytes claims to hold %d values in %d", packed, values, h.UncompressedPageSize)
+		}
+	}
+	return nil
+}
+
+var compact = new(thrift.CompactProtocol)
+
+// measure returns the size of the Thrift struct that r starts with. It
+// succeeds only if every list and string is as long as it claims.
+func measure(r *io.SectionReader) (int64, error) {
+	buffered := bufio.NewReader(r)
+	err := skipThrift(compact.NewReader(buffered), buffered, thrift.STRUCT, 0)
+	read, _ := r.Seek(0, io.SeekCurrent)
+	return read - int64(buffered.Buffered()), err
+}
+
+func skipThrift(r thrift.Reader, raw *bufio.Reader, t thrift.Type, depth int) (err error) {
+	if depth > pyjson.MaxDepth {
+		return fmt.Errorf("it passes the limit of %d levels of nesting", pyjson.MaxDepth)
+	}
+	switch t {
+	case thrift.TRUE, thrift.FALSE, thrift.I8:
+		_, err = r.ReadInt8()
+	case thrift.I16, thrift.I32, thrift.I64:
+		_, err = r.ReadInt64()
+	case thrift.DOUBLE:
+		_, err = r.ReadFloat64()
+	case thrift.BINARY:
+		var n int
+		if n, err = r.ReadLength(); err == nil {
+			_, err = raw.Discard(n)
+		}
+	case thrift.LIST:
+		var list thrift.List
+		for list, err = r.ReadList(); err == nil && list.Size > 0; list.Size-- {
+			err = skipThrift(r, raw, list.Type, depth+1)
+		}
+	case thrift.STRUCT:
+		for err == nil {
+			var field thrift.Field
+			if field, err = r.ReadField(); err != nil || field.Type == thrift.STOP {
+				break
+			}
+			if field.Type != thrift.TRUE && field.Type != thrift.FALSE { // whose type is their value
+				err = skipThrift(r, raw, field.Type, depth+1)
+			}
+		}
+	default:
+		err = fmt.Errorf("it has the Thrift type %d, which Parquet does not use", t)
+	}
+	return err
+}
