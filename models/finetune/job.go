@@ -48,7 +48,8 @@ type Job struct {
 type Plan struct {
 	// Steps counts all steps, and Done those that a resumed job has behind it.
 	Steps, Done int
-	// Tokens is the number in all steps.
+	// Tokens is the number in all steps, estimated if a partial epoch has
+	// over a million rows.
 	Tokens int64
 	// Trainable counts the adapter's parameters.
 	Trainable int
@@ -112,9 +113,14 @@ func (j *Job) prepare() (err error) {
 	return j.planMemory()
 }
 
-// countTokens looks at the rows of a partial last epoch only.
+// countTokens looks at the rows of a partial last epoch only, and takes them to
+// be average ones if they are too many to look at in a second or so.
 func (j *Job) countTokens() (int64, error) {
+	const mostRows = 1 << 20
 	epochs := j.plan.Steps / j.order.perEpoch()
+	if j.plan.Steps%j.order.perEpoch()*j.order.batch > mostRows {
+		return int64(j.order.epochs(j.plan.Steps) * float64(j.data.Stats().Tokens)), nil
+	}
 	tokens := int64(epochs) * j.data.Stats().Tokens
 	for step := epochs*j.order.perEpoch() + 1; step <= j.plan.Steps; step++ {
 		rows, err := singles(j.data, j.order.take(step)...)

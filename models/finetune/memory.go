@@ -35,7 +35,10 @@ func passSizes(least, most int) []int {
 // choices lists a job's choices from the fastest to the smallest: first ever
 // smaller passes, which cost little, then ever more blocks computed again.
 func (j *Job) choices(recompute string) []choice {
-	const mostTokens = 1 << 24 // beyond any device, and within 32-bit positions
+	mostTokens := int64(1 << 24) // beyond any card, and within 32-bit positions
+	if j.stepper.dev.Info().ID == "cpu" {
+		mostTokens = 2048 // enough to keep it busy, and other programs need its memory
+	}
 	stats, blocks := j.data.Stats(), j.stepper.model.Config().Layers
 	stepTokens := min(int64(j.options.Batch)*int64(stats.Longest), stats.Tokens, mostTokens)
 	var list []choice

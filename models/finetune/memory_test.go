@@ -47,6 +47,14 @@ func TestBudgetTakesTheCheapestStepsFirst(t *testing.T) {
 	require.Equal(t, []choice{{1024, 0}, {768, 0}, {512, 0}, {384, 0}, {256, 0}, {256, 1}}, taken[:6])
 }
 
+func TestCPUKeepsItsPassesSmall(t *testing.T) {
+	tr := rowsOf(512)
+	tr.Batch, tr.examples = 8, append(tr.examples, tr.examples...)
+	r, err := tr.plan(t)
+	require.NoError(t, err)
+	require.Equal(t, 2048, r.plan.PassTokens)
+}
+
 func TestRefusalNamesFlagsThatFit(t *testing.T) {
 	tr := rowsOf(256)
 	tr.Batch, tr.Recompute = 1, "off"
