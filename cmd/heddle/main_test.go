@@ -142,6 +142,8 @@ func TestWrongUsage(t *testing.T) {
 func TestFailures(t *testing.T) {
 	heddle(t, "eval --device cpu --quant nf4").requireFailure(t, exitFailed, "nf4")
 	heddle(t, "eval --device cpu --data missing.jsonl --model", llama).requireFailure(t, exitFailed, "missing.jsonl")
+	heddle(t, "finetune --device cpu --tokenizer tiny --model", llama, "--data", eightRows(t), "--out", t.TempDir()).
+		requireFailure(t, exitFailed, "step 1", "--tokenizer")
 	heddle(t, "data --chat-template missing.jinja").requireFailure(t, exitFailed, "--chat-template", "missing.jinja")
 	heddle(t, "generate --device cpu --model", llama).requireFailure(t, exitFailed, "--prompt")
 	heddle(t, "devices --target sm_13").requireFailure(t, exitFailed, "sm_13")

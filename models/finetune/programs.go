@@ -3,6 +3,7 @@ package finetune
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
@@ -56,5 +57,9 @@ func (ps *programs) close() (err error) {
 // take waits for a result, and frees its place on the device.
 func take(t *tensor.Tensor) ([]float32, error) {
 	defer t.Free()
-	return tensor.ToSlice[float32](t)
+	result, err := tensor.ToSlice[float32](t)
+	if errors.Is(err, jit.ErrIndex) { // the only indices that come from outside
+		err = fmt.Errorf("%w: a row has a token that the model lacks; check --tokenizer and --chat-template", jit.ErrIndex)
+	}
+	return result, err
 }
