@@ -1,6 +1,10 @@
 package tensor
 
-import "github.com/heddle-ml/heddle/internal/ir"
+import (
+	"fmt"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
 
 func (t *Tensor) unary(name string, op ir.Op, takes dtypeSet) *Tensor {
 	takes.require(name, t)
@@ -89,15 +93,18 @@ func (t *Tensor) Div(u *Tensor) *Tensor { return t.binary("Div", ir.OpDiv, numbe
 // Rem returns the remainder of integers, as Go's % does, and 0 where u is 0.
 func (t *Tensor) Rem(u *Tensor) *Tensor { return t.binary("Rem", ir.OpRem, integers, u) }
 
-// AddConst returns t + c. The constant is compiled into the kernel: for one
-// that changes between runs, add a [Scalar].
-func (t *Tensor) AddConst(c float64) *Tensor {
-	return t.binary("AddConst", ir.OpAdd, numbers, t.constant(c))
-}
+// AddConst returns t + c, where c must be whole if t is of integers. The constant
+// is compiled into the kernel: for one that changes between runs, add a [Scalar].
+func (t *Tensor) AddConst(c float64) *Tensor { return t.withConstant("AddConst", ir.OpAdd, c) }
 
-// MulConst returns t × c, with c compiled in as by [Tensor.AddConst].
-func (t *Tensor) MulConst(c float64) *Tensor {
-	return t.binary("MulConst", ir.OpMul, numbers, t.constant(c))
+// MulConst returns t × c, with c as for [Tensor.AddConst].
+func (t *Tensor) MulConst(c float64) *Tensor { return t.withConstant("MulConst", ir.OpMul, c) }
+
+func (t *Tensor) withConstant(name string, op ir.Op, c float64) *Tensor {
+	if integers.has(t.DType()) && ir.I32.Round(c) != c {
+		panic(misuse(name, fmt.Sprintf("%v is no 32-bit integer; cast the tensor to a float", c), t))
+	}
+	return t.binary(name, op, numbers, t.constant(c))
 }
 
 // Maximum returns the larger of t and u, or NaN if either is.

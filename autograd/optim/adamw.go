@@ -5,6 +5,7 @@ package optim
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -52,9 +53,7 @@ func (o *AdamW) Step(grads []*tensor.Tensor) *tensor.Tensor {
 // replaces o.LR, and if the Bool scalar apply is not nil and turns out false, as
 // after an overflow, the update changes nothing.
 func (o *AdamW) StepWith(grads []*tensor.Tensor, lr, apply *tensor.Tensor) *tensor.Tensor {
-	if len(grads) != len(o.weights) {
-		panic(&tensor.ShapeError{Op: "AdamW.Step", Reason: fmt.Sprintf("%d gradients for %d weights", len(grads), len(o.weights))})
-	}
+	o.check(grads)
 	var updates []*tensor.Tensor
 	set := func(v *tensor.Var, x *tensor.Tensor) {
 		if apply != nil {
@@ -77,6 +76,20 @@ func (o *AdamW) StepWith(grads []*tensor.Tensor, lr, apply *tensor.Tensor) *tens
 	}
 	set(o.steps, steps)
 	return tensor.Group(updates...)
+}
+
+func (o *AdamW) check(grads []*tensor.Tensor) {
+	refuse := func(format string, args ...any) {
+		panic(&tensor.ShapeError{Op: "AdamW.Step", Reason: fmt.Sprintf(format, args...)})
+	}
+	if len(grads) != len(o.weights) {
+		refuse("%d gradients for %d weights", len(grads), len(o.weights))
+	}
+	for i, w := range o.weights { // broadcasting would hide gradients in the wrong order
+		if got, want := grads[i].Shape(), w.Value().Shape(); !slices.Equal(got, want) {
+			refuse("the gradient of %s has shape %v, not %v", w.Name(), got, want)
+		}
+	}
 }
 
 // biasCorrection returns 1 - beta^steps. As written that would lose three of

@@ -111,8 +111,10 @@ func TestBinary(t *testing.T) {
 					claims = append(claims, r.withGradients(op.Name, a.Zip(op, b), a, b)...)
 				}
 			}
-			if d != tensor.Bool {
+			if d.IsFloat() {
 				claims = append(claims, r.withGradients("constants", a.MulConst(3.3).AddConst(-7.1), a)...)
+			} else if d != tensor.Bool {
+				claims = append(claims, is("constants", a.MulConst(300).AddConst(-7)))
 			}
 			r.check(claims...)
 		})
