@@ -50,8 +50,18 @@ func StopGradient(x *tensor.Tensor) *tensor.Tensor {
 // backward pass, which calls f again instead. So f must build the same graph
 // each time and update no Var. Gradients reach x and all that f closes over.
 func Recompute(f func(x *tensor.Tensor) *tensor.Tensor, x *tensor.Tensor) *tensor.Tensor {
+	return recompute(f, x, x, ir.OpBarrier)
+}
+
+// Offload is like [Recompute], but on a GPU not even x is kept: it waits in host
+// memory, and is copied there and back while other kernels run.
+func Offload(f func(x *tensor.Tensor) *tensor.Tensor, x *tensor.Tensor) *tensor.Tensor {
+	return recompute(f, x, mark(x, ir.Def{Op: ir.OpToHost}), ir.OpFromHost)
+}
+
+func recompute(f func(x *tensor.Tensor) *tensor.Tensor, x, kept *tensor.Tensor, restore ir.Op) *tensor.Tensor {
 	return mark(f(x), ir.Def{Op: ir.OpCustom, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
-		add(node(f(mark(x, ir.Def{Op: ir.OpBarrier}))), g)
+		add(node(f(mark(kept, ir.Def{Op: restore}))), g)
 	}})
 }
 

@@ -15,10 +15,12 @@ type (
 type rule func(g, y val, x vals, a ir.Attr) vals
 
 var rules = map[ir.Op]rule{
-	ir.OpAssign:  pass,
-	ir.OpBarrier: pass,
-	ir.OpFloor:   flat,
-	ir.OpRound:   flat,
+	ir.OpAssign:   pass,
+	ir.OpBarrier:  pass,
+	ir.OpToHost:   pass,
+	ir.OpFromHost: pass,
+	ir.OpFloor:    flat,
+	ir.OpRound:    flat,
 
 	ir.OpCast:    unary(func(g, _, x val) val { return g.Cast(x.DType()) }),
 	ir.OpNeg:     unary(func(g, _, _ val) val { return g.Neg() }),

@@ -42,8 +42,10 @@ type Device struct {
 }
 
 func newDevice(id string, b backend.Device, budget *backend.Budget, o Options) *Device {
+	options := b.Planning()
+	options.Unfused = o.Unfused
 	return &Device{
-		id: id, backend: b, budget: budget, options: plan.Options{Unfused: o.Unfused, WholeRow: b.WholeRow()},
+		id: id, backend: b, budget: budget, options: options,
 		turn: make(chan struct{}, 1),
 	}
 }

@@ -12,10 +12,13 @@ import (
 // Memory is what a run of a program needs on the device, in bytes. Programs
 // share the workspace, so several need only the largest.
 type Memory struct {
-	Vars      int // that it reads or updates
+	Vars      int // that it reads or updates, offloaded or not
 	Inputs    int // and the other tensors that it reads
 	Outputs   int // new for each run
 	Workspace int // all that passes between kernels
+	// Host is what autograd.Offload keeps in the host's memory, which programs
+	// share too. It is no part of the total.
+	Host int
 }
 
 // Total is the sum of m's parts.
@@ -25,7 +28,7 @@ func (m Memory) Total() int { return m.Vars + m.Inputs + m.Outputs + m.Workspace
 func (p *Program) Memory() Memory { return p.memory }
 
 func (p *Program) measure() Memory {
-	m, plan := Memory{Workspace: p.code.Workspace()}, p.code.plan
+	m, plan := Memory{Workspace: p.code.Workspace(), Host: p.code.plan.HostArena}, p.code.plan
 	for i, b := range plan.Buffers[:plan.Params+plan.Outputs] {
 		switch {
 		case i >= plan.Params:

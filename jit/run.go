@@ -207,6 +207,12 @@ func (c *call) bindVar(ctx context.Context, v *ir.Var) error {
 		if err != nil {
 			return err
 		}
+		if v.OnHost.Load() && b.memory.block.Size > 0 {
+			if b.memory.block, err = c.device.backend.MoveToHost(b.memory.block); err != nil {
+				b.Free()
+				return err
+			}
+		}
 		if !v.Bind(b) { // another device was faster, or it was freed
 			b.Free()
 		}

@@ -17,7 +17,8 @@ type Graph struct {
 }
 
 // An Inst is a node of a Graph. Every leaf and Var is an OpLeaf, with the
-// number of its parameter in Start. Of the markers only OpBarrier occurs.
+// number of its parameter in Start. OpAssign, OpStopGradient and OpCustom
+// do not occur.
 type Inst struct {
 	Op    Op
 	DType DType

@@ -67,6 +67,8 @@ const (
 	// Markers, whose value is their input's.
 	OpAssign       // also written to Def.Var
 	OpBarrier      // nothing is shared or fused across it
+	OpToHost       // waits in the host's memory, for OpFromHost alone to read
+	OpFromHost     // a barrier that brings it back
 	OpStopGradient // no gradient passes
 	OpCustom       // Def.Rule gives the gradient
 
@@ -85,7 +87,8 @@ var opNames = [NumOps]string{
 	OpConcat: "concat", OpGather: "gather",
 	OpReduceSum: "sum", OpReduceMax: "reduce-max", OpMatMul: "matmul", OpScatter: "scatter",
 	OpScatterAdd: "scatter-add", OpAttention: "attention", OpAttentionGrad: "attention-grad", OpPart: "part",
-	OpAssign: "assign", OpBarrier: "barrier", OpStopGradient: "stop-gradient", OpCustom: "custom",
+	OpAssign: "assign", OpBarrier: "barrier", OpToHost: "to-host", OpFromHost: "from-host",
+	OpStopGradient: "stop-gradient", OpCustom: "custom",
 }
 
 func (o Op) String() string { return opNames[o] }

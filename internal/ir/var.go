@@ -3,12 +3,15 @@ package ir
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 )
 
 // A Var is storage that runs overwrite. Each version of it is an OpVar node,
 // of which only the newest may be used.
 type Var struct {
 	name string
+	// OnHost asks a device to keep the Var in the host's memory.
+	OnHost atomic.Bool
 
 	mu     sync.Mutex
 	value  *Node

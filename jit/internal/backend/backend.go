@@ -27,7 +27,7 @@ type Config struct {
 	Profile bool
 }
 
-// A Device does the work that it is given in order. Info, Compiled, WholeRow,
+// A Device does the work that it is given in order. Info, Compiled, Planning,
 // Compile, Read and any Await may be called at any time; the caller serialises
 // the rest, the methods of the device's programs included.
 type Device interface {
@@ -37,6 +37,9 @@ type Device interface {
 
 	// Alloc returns a block of n > 0 bytes.
 	Alloc(n int) (Block, error)
+	// MoveToHost frees a block, and returns one with its contents in host memory
+	// that kernels can reach. If there is none, it returns the block as it is.
+	MoveToHost(Block) (Block, error)
 	// Free gives a block back. Queued work may still use it.
 	Free(Block) error
 	// Trim returns the memory that the device keeps for reuse to the system.
@@ -46,8 +49,8 @@ type Device interface {
 	// Read copies from a block that no queued work writes, and waits for none.
 	Read(dst []byte, src Block, offset int) error
 
-	// WholeRow is the device's value for that field of plan.Options.
-	WholeRow() int
+	// Planning tells the planner what the device can do.
+	Planning() plan.Options
 	// Compile allocates nothing.
 	Compile(*plan.Plan) (Program, error)
 	// Close waits for queued work and releases all that the device holds.

@@ -42,12 +42,14 @@ type api struct {
 	MemcpyHtoDAsync func(dst address, src *byte, n uintptr, stream handle) result   `cu:"cuMemcpyHtoDAsync_v2"`
 	MemcpyDtoHAsync func(dst *byte, src address, n uintptr, stream handle) result   `cu:"cuMemcpyDtoHAsync_v2"`
 	MemcpyDtoDAsync func(dst, src address, n uintptr, stream handle) result         `cu:"cuMemcpyDtoDAsync_v2"`
+	MemcpyAsync     func(dst, src address, n uintptr, stream handle) result         `cu:"cuMemcpyAsync"`
 	MemsetD8Async   func(dst address, value uint8, n uintptr, stream handle) result `cu:"cuMemsetD8Async"`
 
-	StreamCreate      func(stream *handle, flags uint32) result `cu:"cuStreamCreate"`
-	StreamQuery       func(stream handle) result                `cu:"cuStreamQuery"`
-	StreamSynchronize func(stream handle) result                `cu:"cuStreamSynchronize"`
-	StreamDestroy     func(stream handle) result                `cu:"cuStreamDestroy_v2"`
+	StreamCreate      func(stream *handle, flags uint32) result       `cu:"cuStreamCreate"`
+	StreamWaitEvent   func(stream, event handle, flags uint32) result `cu:"cuStreamWaitEvent"`
+	StreamQuery       func(stream handle) result                      `cu:"cuStreamQuery"`
+	StreamSynchronize func(stream handle) result                      `cu:"cuStreamSynchronize"`
+	StreamDestroy     func(stream handle) result                      `cu:"cuStreamDestroy_v2"`
 
 	EventCreate      func(event *handle, flags uint32) result    `cu:"cuEventCreate"`
 	EventRecord      func(event, stream handle) result           `cu:"cuEventRecord"`

@@ -19,7 +19,8 @@ const (
 	elementsPerSM   = 0.5e9
 )
 
-// A batcher cuts steps into batches: into one, unless there is a watchdog.
+// A batcher cuts steps into batches: into one, unless there is a watchdog or a
+// transfer.
 type batcher struct {
 	target   ptx.Target
 	watchdog bool
@@ -27,13 +28,14 @@ type batcher struct {
 	batches []batch
 	steps   int
 	seconds float64 // of the last batch
+	cut     bool    // whether the next step must start a batch
 }
 
 // add appends a step, which does at most the work of k.
 func (b *batcher) add(k *plan.Kernel) {
 	seconds := secondsOnOneSM(k) / float64(b.target.SMs)
-	if b.steps == 0 || b.watchdog && b.seconds+seconds > maxBatchSeconds {
-		b.batches, b.seconds = append(b.batches, batch{first: b.steps}), 0
+	if b.steps == 0 || b.cut || b.watchdog && b.seconds+seconds > maxBatchSeconds {
+		b.batches, b.seconds, b.cut = append(b.batches, batch{first: b.steps}), 0, false
 	}
 	b.steps, b.seconds = b.steps+1, b.seconds+seconds
 	b.batches[len(b.batches)-1].end = b.steps

@@ -34,8 +34,10 @@ type device struct {
 	pool      pool
 	staging   staging
 	workspace backend.Block
-	clocks    []event           // for profiling
-	replaying map[*program]bool // those that hold graphs
+	hostArena hostMemory
+	moved     map[address]hostMemory // the blocks in host memory
+	clocks    []event                // for profiling
+	replaying map[*program]bool      // those that hold graphs
 }
 
 // The size of a piece of an upload. A card's takes far longer to copy than to
@@ -103,6 +105,7 @@ func newDevice(name string, target ptx.Target, drv driver, chunk int, c backend.
 		kernels:   newKernels(target, drv),
 		pool:      pool{driver: drv, budget: c.Budget, exact: c.Checked, idle: map[int][]address{}},
 		staging:   staging{driver: drv, chunk: chunk},
+		moved:     map[address]hostMemory{},
 		replaying: map[*program]bool{},
 	}
 }
@@ -145,6 +148,10 @@ func (d *device) Free(b backend.Block) error {
 	if b.Size == 0 {
 		return nil
 	}
+	if m, ok := d.moved[b.Addr]; ok {
+		delete(d.moved, b.Addr)
+		return m.free()
+	}
 	return d.pool.free(b.Addr, b.Size)
 }
 
@@ -181,7 +188,7 @@ func (d *device) Close() error {
 	for p := range d.replaying {
 		err = cmp.Or(err, p.Close())
 	}
-	err = cmp.Or(err, d.Trim())
+	err = cmp.Or(err, d.Trim(), d.freeHostArena())
 	d.driverMu.Lock()
 	defer d.driverMu.Unlock()
 	err, d.driver = cmp.Or(err, d.driver.close()), nil

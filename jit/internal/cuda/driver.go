@@ -1,7 +1,8 @@
 // Package cuda runs plans on an NVIDIA card, or on a simulated one.
 //
 // All work goes through one stream, so memory can be handed on as soon as the
-// last work that uses it is queued. Only reads by the host go beside it.
+// last work that uses it is queued. Only reads by the host go beside it, and
+// transfers that end within their run.
 package cuda
 
 import (
@@ -19,6 +20,8 @@ type driver interface {
 	free(address) error
 	// pin returns host memory, for upload and download, that lasts until close.
 	pin(n int) []byte
+	// allocHost returns host memory that kernels can reach.
+	allocHost(n int) (hostMemory, error)
 	// read copies at once, whatever is queued.
 	read(dst []byte, src address) error
 
@@ -28,6 +31,10 @@ type driver interface {
 	copy(dst, src address, n int) error
 	fill(dst address, value byte, n int) error
 	launch(*launch) error
+	// copyAside copies between the card and the host after what is queued, but
+	// beside what follows, up to the next join.
+	copyAside(dst, src address, n int) error
+	join() error
 	// flush hands the card what is queued, as a batch of its own.
 	flush() error
 

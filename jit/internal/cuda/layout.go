@@ -112,8 +112,9 @@ func (l *layout) message(args []backend.Arg) (message []byte, offsets map[int]in
 	return message, offsets
 }
 
-// addresses returns where each region is, for a workspace at base.
-func (l *layout) addresses(base address, args []backend.Arg, hostOffsets map[int]int) []address {
+// addresses returns where each region is, for a workspace at base and the
+// host's arena at host.
+func (l *layout) addresses(base, host address, args []backend.Arg, hostOffsets map[int]int) []address {
 	at := func(offset int) address { return base + address(offset) }
 	all := make([]address, 0, len(l.plan.Buffers)+firstScratchRegion+len(l.scratches))
 	for _, a := range args {
@@ -126,7 +127,11 @@ func (l *layout) addresses(base address, args []backend.Arg, hostOffsets map[int
 		all[l.plan.Params+r.output] = at(r.offset)
 	}
 	for _, b := range backend.Temporaries(l.plan) {
-		all = append(all, at(b.Offset))
+		if b.OnHost {
+			all = append(all, host+address(b.Offset))
+		} else {
+			all = append(all, at(b.Offset))
+		}
 	}
 	all = append(all, at(l.fault), at(l.counters))
 	for range l.scratches {

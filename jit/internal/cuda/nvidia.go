@@ -22,6 +22,7 @@ type nvidia struct {
 	device         int32
 	context        handle
 	stream, reader handle
+	aside, turn    handle // the stream of transfers and the event that orders it, made at first use
 
 	mu    sync.Mutex
 	owned []func() result // releases what lasts until close

@@ -25,6 +25,9 @@ type program struct {
 	steps     []step
 	committed int     // the first step that must not be cancelled
 	batches   []batch // of steps
+	// transfers has the plan's Transfer and Join kernels, by the step that they
+	// come before.
+	transfers map[int][]*plan.Kernel
 
 	launches []*launch // for each step, once loaded
 	bound    []address // of each region, as launches have them; nil if in doubt
@@ -37,16 +40,21 @@ type step struct {
 	row     int   // in the tally
 }
 
-func (d *device) WholeRow() int { return gen.WholeRow }
+func (d *device) Planning() plan.Options {
+	return plan.Options{WholeRow: gen.WholeRow, HostMemory: true}
+}
 
 func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 	codes, err := d.kernels.generate(pl.Kernels)
 	if err != nil {
 		return nil, err
 	}
-	p := &program{device: d, plan: pl, layout: layout{plan: pl}}
+	p := &program{device: d, plan: pl, layout: layout{plan: pl}, transfers: map[int][]*plan.Kernel{}}
 	committed, batcher := backend.Committed(pl), batcher{target: d.target, watchdog: d.watchdog}
 	for i, k := range pl.Kernels {
+		if k.Kind == plan.Transfer || k.Kind == plan.Join {
+			p.transfers[len(p.steps)], batcher.cut = append(p.transfers[len(p.steps)], k), true
+		}
 		regionOf := p.layout.add(k, codes[k.Key])
 		for _, c := range codes[k.Key] {
 			s := step{code: c, row: p.Add(c.Launch, backend.Kernel{Name: c.Name, Ops: k.Ops, Path: c.Atom, Why: c.Why, PTX: c.PTX})}

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -23,7 +24,10 @@ func (p *program) Run(ctx context.Context, args []backend.Arg) (backend.Await, e
 		return nil, err
 	}
 	base := d.workspace.Addr
-	if err := p.bind(l.addresses(base, args, hostOffsets)); err != nil {
+	if err := d.reserveHost(p.plan.HostArena); err != nil {
+		return nil, err
+	}
+	if err := p.bind(l.addresses(base, d.hostArena.start, args, hostOffsets)); err != nil {
 		return nil, err
 	}
 	if p.hasRun && !d.Profile && len(p.steps) >= minReplayed {
@@ -66,8 +70,12 @@ func (p *program) buildGraphs() (err error) {
 	return err
 }
 
-func (p *program) launchAll(ctx context.Context) error {
+func (p *program) launchAll(ctx context.Context) (err error) {
 	d := p.device
+	if len(p.transfers) > 0 {
+		// However the run ends, later work must not overtake a transfer.
+		defer func() { err = cmp.Or(err, final(d.driver.join())) }()
+	}
 	if d.Profile {
 		return p.launchTimed(ctx)
 	}
@@ -78,7 +86,7 @@ func (p *program) launchAll(ctx context.Context) error {
 			}
 		}
 		if b.graph != nil {
-			if err := b.graph.replay(); err != nil {
+			if err := cmp.Or(p.transfer(b.first), b.graph.replay()); err != nil {
 				return final(err)
 			}
 			continue
@@ -96,7 +104,7 @@ func (p *program) launch(ctx context.Context, step int) error {
 	if err := ctx.Err(); err != nil && step <= p.committed {
 		return err
 	}
-	if err := p.device.driver.launch(p.launches[step]); err != nil {
+	if err := cmp.Or(p.transfer(step), p.device.driver.launch(p.launches[step])); err != nil {
 		return final(p.failed(step, err))
 	}
 	return nil

@@ -44,6 +44,14 @@ func (s *simulator) copy(dst, src address, n int) error {
 	return s.upload(dst, data)
 }
 
+func (s *simulator) copyAside(dst, src address, n int) error { return s.copy(dst, src, n) }
+func (s *simulator) join() error                             { return nil }
+
+func (s *simulator) allocHost(n int) (hostMemory, error) {
+	p, err := s.alloc(n)
+	return hostMemory{span{p, n}, func() error { return s.free(p) }}, err
+}
+
 func (s *simulator) fill(dst address, value byte, n int) error {
 	return s.upload(dst, bytes.Repeat([]byte{value}, n))
 }

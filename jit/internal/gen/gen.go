@@ -17,6 +17,8 @@ const WholeRow = 128
 func Generate(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
 	var family func(*plan.Kernel, ptx.Target) (*tile.Launch, error)
 	switch {
+	case k.Kind == plan.Transfer || k.Kind == plan.Join:
+		return nil, nil // the driver copies
 	case k.Attention != nil:
 		return attention(k, t)
 	case k.Kind == plan.MatMul && isMatVec(k):

@@ -83,3 +83,5 @@ func (d *device) Read(dst []byte, src backend.Block, offset int) error {
 }
 
 func (d *device) Close() error { return d.Trim() }
+
+func (d *device) MoveToHost(b backend.Block) (backend.Block, error) { return b, nil }

@@ -13,7 +13,7 @@ func (p *planner) isolate() {
 		if n.size() == 0 {
 			return n
 		}
-		if n = n.flat(); n.root || n.op == ir.OpLeaf || n.op == ir.OpBarrier || n.op == ir.OpConst {
+		if n = n.flat(); n.root || n.op == ir.OpLeaf || n.op == ir.OpBarrier || n.isTransfer() || n.op == ir.OpConst {
 			n = p.copyOf(n)
 		}
 		n.stored, n.root = true, true
@@ -30,7 +30,7 @@ func (p *planner) isolate() {
 		case n.isScatter():
 			n.in[0] = p.copyOf(n.in[0])
 			n.in[0].alone = true
-		case n.isAttention() || n.op == ir.OpBarrier:
+		case n.isAttention() || n.isTransfer() || n.op == ir.OpBarrier:
 			for i, in := range n.in {
 				if in = in.flat(); in.op == ir.OpConst {
 					n.in[i] = p.copyOf(n.in[i])

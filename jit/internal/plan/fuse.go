@@ -69,6 +69,11 @@ func (p *planner) fuse() {
 	p.groups = slices.DeleteFunc(p.groups, func(g *group) bool { return g.members == nil })
 }
 
+// wholeArrayKinds has the kernels whose slots are their inputs and results.
+var wholeArrayKinds = map[ir.Op]Kind{
+	ir.OpAttention: Attention, ir.OpAttentionGrad: AttentionGrad, ir.OpToHost: Transfer, ir.OpFromHost: Transfer,
+}
+
 // newGroup returns a group of n alone, and finds out what n reads and how.
 func newGroup(n *node) *group {
 	g := &group{members: []*node{n}, size: n.size()}
@@ -88,10 +93,8 @@ func newGroup(n *node) *group {
 		g.kind = Scatter
 		l.scatter(n)
 		l.loads = append(l.loads, load{node: n.in[0]})
-	case n.isAttention():
-		if g.kind = Attention; n.op == ir.OpAttentionGrad {
-			g.kind = AttentionGrad
-		}
+	case n.isAttention() || n.isTransfer():
+		g.kind = wholeArrayKinds[n.op]
 		for _, in := range n.in {
 			l.loads = append(l.loads, load{node: in.flat()})
 		}

@@ -40,6 +40,7 @@ func (n *node) isView() bool {
 
 func (n *node) isReduction() bool { return n.op == ir.OpReduceSum || n.op == ir.OpReduceMax }
 func (n *node) isScatter() bool   { return n.op == ir.OpScatter || n.op == ir.OpScatterAdd }
+func (n *node) isTransfer() bool  { return n.op == ir.OpToHost || n.op == ir.OpFromHost }
 func (n *node) isAttention() bool { return n.op == ir.OpAttention || n.op == ir.OpAttentionGrad }
 
 // flat returns the node whose elements are n's, in the same order.

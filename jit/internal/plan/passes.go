@@ -9,6 +9,8 @@ type Options struct {
 	// WholeRow is the widest result of a product that the back end holds whole
 	// rows of, so that reductions along them can fuse into the product.
 	WholeRow int
+	// HostMemory tells that the host has memory other than the device's.
+	HostMemory bool
 }
 
 // passes turn a graph into a plan. Those up to choose rewrite the graph; fuse
@@ -26,6 +28,7 @@ var passes = []struct {
 	{"buffers", (*planner).assignBuffers}, // after schedule, which decides what may be overwritten
 	{"emit", (*planner).emit},
 	{"batch", (*planner).batch}, // before place, which would tie independent kernels together
+	{"overlap", (*planner).overlap},
 	{"place", (*planner).place},
 }
 

@@ -36,11 +36,15 @@ func (p *planner) place() {
 			if other.Offset >= l.end() {
 				break
 			}
-			if other.first <= l.last && l.first <= other.last {
+			if other.OnHost == l.OnHost && other.first <= l.last && l.first <= other.last {
 				l.Offset = max(l.Offset, other.end())
 			}
 		}
 		at, _ := slices.BinarySearchFunc(placed, l, func(a, b lifetime) int { return cmp.Compare(a.Offset, b.Offset) })
-		placed, p.plan.Arena = slices.Insert(placed, at, l), max(p.plan.Arena, l.end())
+		if placed = slices.Insert(placed, at, l); l.OnHost {
+			p.plan.HostArena = max(p.plan.HostArena, l.end())
+		} else {
+			p.plan.Arena = max(p.plan.Arena, l.end())
+		}
 	}
 }

@@ -16,7 +16,8 @@ type Plan struct {
 	// No two share memory while both are in use. Updates are written in place.
 	Buffers         []Buffer
 	Params, Outputs int
-	Arena           int // bytes that the temporaries need
+	Arena           int // bytes that the temporaries need on the device
+	HostArena       int // and those that are OnHost
 }
 
 // A Buffer is a contiguous array. Only parameters and outputs may be empty or
@@ -24,7 +25,8 @@ type Plan struct {
 type Buffer struct {
 	DType  ir.DType
 	Size   int // elements
-	Offset int // of a temporary in the arena, in bytes
+	Offset int // of a temporary in its arena, in bytes
+	OnHost bool
 }
 
 // Bytes is the buffer's size in memory.
@@ -48,10 +50,15 @@ const (
 	Attention
 	// AttentionGrad has the slots q, k, v, lo, hi, dOut, lse, delta, dq, dk, dv.
 	AttentionGrad
+	// Transfer starts to copy slot 0 to slot 1, one of which is OnHost. It occurs
+	// only with Options.HostMemory.
+	Transfer
+	// Join waits for the last Transfer, and has its slots.
+	Join
 )
 
 func (k Kind) String() string {
-	return [...]string{"map", "matmul", "scatter", "attention", "attention-grad"}[k]
+	return [...]string{"map", "matmul", "scatter", "attention", "attention-grad", "transfer", "join"}[k]
 }
 
 // A Kernel is one pass over memory. None of its extents is 0.

@@ -30,7 +30,7 @@ func planOf(t testing.TB, roots ...val) *Plan {
 	}
 	g, _, err := ir.Capture(nodes)
 	require.NoError(t, err)
-	p := &planner{graph: g}
+	p := &planner{graph: g, Options: Options{HostMemory: true}}
 	for _, pass := range passes {
 		pass.run(p)
 		for i, n := range p.nodes {
@@ -55,9 +55,9 @@ func checkMemory(t testing.TB, p *Plan) {
 				continue
 			}
 			w := p.Buffers[b]
-			require.LessOrEqual(t, w.Offset+w.Bytes(), p.Arena)
+			require.LessOrEqual(t, w.Offset+w.Bytes(), map[bool]int{false: p.Arena, true: p.HostArena}[w.OnHost])
 			for other := range intact {
-				if o := p.Buffers[other]; o.Offset < w.Offset+w.Bytes() && w.Offset < o.Offset+o.Bytes() {
+				if o := p.Buffers[other]; o.OnHost == w.OnHost && o.Offset < w.Offset+w.Bytes() && w.Offset < o.Offset+o.Bytes() {
 					delete(intact, other)
 				}
 			}
@@ -175,7 +175,7 @@ func TestLossHoldsOneChunkOfLogits(t *testing.T) {
 }
 
 // trainingStep adds the gradients of LoRA blocks into Vars.
-func trainingStep(layers int, recompute bool) []val {
+func trainingStep(layers int, through func(func(val) val, val) val) []val {
 	const tokens, hidden, inner, rank = 1024, 512, 1536, 16
 	var adapters []val
 	linear := func(in, out int) func(val) val {
@@ -198,11 +198,7 @@ func trainingStep(layers int, recompute bool) []val {
 			n = x.RMSNorm(1e-5).Mul(w2)
 			return x.Add(down(gate(n).SiLU().Mul(up(n))))
 		}
-		if recompute {
-			x = autograd.Recompute(block, x)
-		} else {
-			x = block(x)
-		}
+		x = through(block, x)
 	}
 	var updates []val
 	for _, g := range pullBack(x, adapters...) {
@@ -213,7 +209,7 @@ func trainingStep(layers int, recompute bool) []val {
 }
 
 func TestLoRABlock(t *testing.T) {
-	one, two := planOf(t, trainingStep(2, false)...), planOf(t, trainingStep(3, false)...)
+	one, two := planOf(t, trainingStep(2, keep)...), planOf(t, trainingStep(3, keep)...)
 	t.Log(summary(one))
 	count := func(p *Plan, kind Kind) (n int) {
 		for _, k := range p.Kernels {
@@ -231,12 +227,31 @@ func TestLoRABlock(t *testing.T) {
 
 func TestRecomputeKeepsOneValueForEachBlock(t *testing.T) {
 	const value = 1024 * 512 * 2
-	growth := planOf(t, trainingStep(8, true)...).Arena - planOf(t, trainingStep(4, true)...).Arena
+	growth := planOf(t, trainingStep(8, autograd.Recompute)...).Arena - planOf(t, trainingStep(4, autograd.Recompute)...).Arena
 	assert.Less(t, growth, 4*value*3/2)
 }
 
+func keep(f func(val) val, x val) val { return f(x) }
+
+func TestOffloadKeepsNoneAndOverlapsItsCopies(t *testing.T) {
+	const value = 1024 * 512 * 2
+	p := planOf(t, trainingStep(8, autograd.Offload)...)
+	assert.Less(t, p.Arena-planOf(t, trainingStep(4, autograd.Offload)...).Arena, 2*value)
+	assert.Equal(t, 8*value, p.HostArena)
+	transfers, exposed := 0, 0
+	for i, k := range p.Kernels {
+		if k.Kind == Transfer {
+			if transfers++; p.Kernels[i+1].Kind == Join {
+				exposed++
+			}
+		}
+	}
+	assert.Equal(t, 16, transfers)
+	assert.Equal(t, 2, exposed, "no loss lies between the last to leave and the first to come back")
+}
+
 func BenchmarkPlan32Blocks(b *testing.B) {
-	g, _, err := ir.Capture([]*ir.Node{(*ir.Node)(tensor.Group(trainingStep(32, false)...))})
+	g, _, err := ir.Capture([]*ir.Node{(*ir.Node)(tensor.Group(trainingStep(32, keep)...))})
 	require.NoError(b, err)
 	for b.Loop() {
 		New(g, Options{})

@@ -18,6 +18,9 @@ func (p *planner) simplify() {
 		for _, in := range inst.In {
 			n.in = append(n.in, nodes[in])
 		}
+		if n.isTransfer() && !p.HostMemory {
+			n.op = ir.OpBarrier
+		}
 		if n.op != ir.OpLeaf {
 			nodes[i] = s.make(n)
 			continue
@@ -55,7 +58,7 @@ func (s simplifier) make(n node) *node {
 			return simpler
 		}
 	}
-	if n.op == ir.OpBarrier {
+	if n.op == ir.OpBarrier || n.isTransfer() {
 		return s.push(n)
 	}
 	inst := ir.Inst{Op: n.op, DType: n.dtype, Shape: n.shape, Attr: n.Attr}

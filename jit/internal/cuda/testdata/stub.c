@@ -98,9 +98,11 @@ CUresult cuMemFreeHost(void *p) { CURRENT; free(p); return 0; }
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr dst, const void *src, size_t n, CUstream s) { ON_STREAM; memcpy((void *)dst, src, n); return 0; }
 CUresult cuMemcpyDtoHAsync_v2(void *dst, CUdeviceptr src, size_t n, CUstream s) { ON_STREAM; memcpy(dst, (void *)src, n); return 0; }
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr dst, CUdeviceptr src, size_t n, CUstream s) { ON_STREAM; memcpy((void *)dst, (void *)src, n); return 0; }
+CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t n, CUstream s) { ON_STREAM; memcpy((void *)dst, (void *)src, n); return 0; }
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char v, size_t n, CUstream s) { ON_STREAM; memset((void *)dst, v, n); return 0; }
 
 CUresult cuStreamCreate(CUstream *s, unsigned flags) { CURRENT; *s = HANDLE(2); return flags != CU_STREAM_NON_BLOCKING; }
+CUresult cuStreamWaitEvent(CUstream s, CUevent e, unsigned flags) { ON_STREAM; return flags != 0; }
 CUresult cuStreamQuery(CUstream s) { ON_STREAM; return CUDA_ERROR_NOT_READY; }
 CUresult cuStreamSynchronize(CUstream s) { ON_STREAM; return 0; }
 CUresult cuStreamDestroy_v2(CUstream s) { ON_STREAM; return 0; }
