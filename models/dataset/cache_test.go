@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -94,14 +95,16 @@ func TestOldStoresArePruned(t *testing.T) {
 	assert.FileExists(t, foreign)
 }
 
-func TestMemoryDoesNotFollowTheData(t *testing.T) {
+func TestMemoryDoesNotFollowTheData(t *testing.T) { synctest.Test(t, checkMemory) }
+
+func checkMemory(t *testing.T) {
 	f := setUp(t, "llama3")
 	const rows, mark = 120_000, 20_000
 	live := map[int]int64{}
 	d := f.must(Collect(t.Context(), func(yield func(Example) bool) {
 		for i := 1; i <= rows && yield(Example{Text: fmt.Sprint("row ", i%100)}); i++ {
 			if i == mark || i == rows {
-				time.Sleep(50 * time.Millisecond) // for the batches under way
+				synctest.Wait() // for the batches under way
 				var stats runtime.MemStats
 				runtime.GC()
 				runtime.GC() // which empties the pools too

@@ -76,7 +76,7 @@ func TestCacheStaysBounded(t *testing.T) {
 	assert.LessOrEqual(t, len(cache.rest), maxRest)
 }
 
-// A quadratic pass over a megabyte takes minutes, so the bound can be loose enough for a busy machine.
+// A quadratic pass over a megabyte takes far longer than a minute, and a busy machine does not.
 func TestMegabyteWithNoSpaces(t *testing.T) {
 	const size = 1 << 20
 	texts := []string{letters(rand.New(rand.NewPCG(1, 2)), size), strings.Repeat("e\u0301\u0323", size/5)}
@@ -91,7 +91,7 @@ func TestMegabyteWithNoSpaces(t *testing.T) {
 			tokens, err := load(t, folder).Tokenize(text)
 			require.NoError(t, err)
 			assert.Equal(t, len(text), tokens[len(tokens)-1].End)
-			assert.Less(t, time.Since(start), 20*time.Second)
+			assert.Less(t, time.Since(start), time.Minute)
 		}
 	}
 }

@@ -32,7 +32,7 @@ def added(first, normalized):
     return {"added_tokens": [{**plain, **token, "id": first + i} for i, token in enumerate(tokens)]}
 
 
-CASES = {name: (name, {}) for name in ("llama3", "qwen3", "metaspace", "legacy", "smollm")}
+CASES: dict[str, tuple[str, dict]] = {name: (name, {}) for name in ("llama3", "qwen3", "metaspace", "legacy", "smollm")}
 CASES |= {
     "gpt2 with a prefix": ("smollm", {"pre_tokenizer": {**BYTES, "add_prefix_space": True, "use_regex": True}}),
     "numbers": ("smollm", before_bytes({"type": "Digits", "individual_digits": False})),
