@@ -189,7 +189,7 @@ func (a *Adapter) resolve(name string, base *weight) *weight {
 		return base
 	}
 	if v := a.copies[name]; v != nil {
-		return &weight{v, current(v, base.dtype)}
+		return &weight{Var: v, stored: current(v, base.dtype)}
 	}
 	return cmp.Or(a.frozen[base.Name()], base)
 }

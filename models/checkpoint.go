@@ -104,6 +104,15 @@ func (c *checkpoint) has(name string) bool {
 
 // take removes a tensor, which must hold floats of the given shape.
 func (c *checkpoint) take(name string, shape ...int) (stored, error) {
+	return c.takeIf(name, tensor.DType.IsFloat, "F32, BF16 or F16", shape)
+}
+
+// takeArray is take for a tensor of one dtype.
+func (c *checkpoint) takeArray(name string, dtype tensor.DType, shape ...int) (stored, error) {
+	return c.takeIf(name, func(d tensor.DType) bool { return d == dtype }, string(safetensors.DTypeOf(ir.DType(dtype))), shape)
+}
+
+func (c *checkpoint) takeIf(name string, fits func(tensor.DType) bool, wanted string, shape []int) (stored, error) {
 	t, ok := c.tensors[name]
 	delete(c.tensors, name)
 	element, _ := t.DType.IR()
@@ -111,8 +120,8 @@ func (c *checkpoint) take(name string, shape ...int) (stored, error) {
 	switch {
 	case !ok:
 		return stored{}, c.fault(c.file, fmt.Errorf("tensor %q is missing", name))
-	case !dtype.IsFloat():
-		return stored{}, c.fault(c.file, fmt.Errorf("tensor %q is %s, not F32, BF16 or F16", name, t.DType))
+	case !fits(dtype):
+		return stored{}, c.fault(c.file, fmt.Errorf("tensor %q is %s, not %s", name, t.DType, wanted))
 	case !slices.Equal(t.Shape, shape):
 		return stored{}, c.fault(c.file, fmt.Errorf("tensor %q has the shape %.100s, but this model needs %v", name, fmt.Sprint(t.Shape), shape))
 	}
@@ -121,6 +130,19 @@ func (c *checkpoint) take(name string, shape ...int) (stored, error) {
 		part := io.NewSectionReader(t.Data, int64(start)*rowBytes, int64(end-start)*rowBytes)
 		return tensor.FromReader(dtype, part, append([]int{end - start}, shape[1:]...)...)
 	}}, nil
+}
+
+// takeBytes removes a tensor of any dtype and shape, which must hold n bytes.
+func (c *checkpoint) takeBytes(name string, n int) (*io.SectionReader, error) {
+	t, ok := c.tensors[name]
+	delete(c.tensors, name)
+	switch {
+	case !ok:
+		return nil, c.fault(c.file, fmt.Errorf("tensor %q is missing", name))
+	case t.Data.Size() != int64(n):
+		return nil, c.fault(c.file, fmt.Errorf("tensor %q has %d bytes, but this model needs %d", name, t.Data.Size(), n))
+	}
+	return t.Data, nil
 }
 
 // takeIntoMemory is take for a tensor that must outlive its file.

@@ -64,11 +64,9 @@ type configFile struct {
 	RotaryShare     float64                    `json:"partial_rotary_factor"`
 	OriginalContext int                        `json:"original_max_position_embeddings"`
 
-	EOS          oneOrMany[int32] `json:"eos_token_id"`
-	InitRange    float64          `json:"initializer_range"`
-	Quantization *struct {
-		Method string `json:"quant_method"`
-	} `json:"quantization_config"`
+	EOS          oneOrMany[int32]  `json:"eos_token_id"`
+	InitRange    float64           `json:"initializer_range"`
+	Quantization *quantizationFile `json:"quantization_config"`
 }
 
 // An architecture is a config.json that has been checked, with its defaults
@@ -114,19 +112,17 @@ func parseArchitecture(text []byte) (*architecture, error) {
 		return nil, fmt.Errorf("model_type %.50q is not supported; these are: %s", modelType, names(families))
 	case err != nil:
 		return nil, err
-	case outer.Quantization != nil:
-		return nil, fmt.Errorf("quantization_config (%.50q) is not supported; use the model's 16-bit checkpoint", outer.Quantization.Method)
 	}
 	for _, layer := range [][]byte{[]byte(commonDefaults), []byte(a.defaults), a.text} {
 		if err := decodeJSON(layer, &a.file); err != nil {
 			return nil, err
 		}
 	}
-	a.file.ModelType = modelType
+	a.file.ModelType, a.file.Quantization = modelType, outer.Quantization
 	if a.nested {
 		a.file.EOS = append(a.file.EOS, outer.EOS...)
 	}
-	for _, resolve := range []func() error{a.resolveSizes, a.resolveOptions, a.resolveWindows, a.resolveRope} {
+	for _, resolve := range []func() error{a.resolveSizes, a.resolveOptions, a.resolveWindows, a.resolveRope, outer.Quantization.check} {
 		if err := resolve(); err != nil {
 			return nil, err
 		}

@@ -204,6 +204,8 @@ func (f *forward) logits(x *tensor.Tensor) *tensor.Tensor {
 
 // weight returns a module's weight as an operand. Every product gets its matrix
 // here, so this is the one place that knows how a weight is stored.
-func (f *forward) weight(mod *module) *tensor.Tensor { return f.value(f.adapter.weightOf(mod)) }
+func (f *forward) weight(mod *module) *tensor.Tensor {
+	return f.adapter.resolve(mod.path+".weight", mod.weight).elements().Cast(f.dtype)
+}
 
 func (f *forward) value(v *tensor.Var) *tensor.Tensor { return v.Value().Cast(f.dtype) }

@@ -16,7 +16,8 @@ import (
 type Options struct {
 	// DType is that of weights and activations: F32, BF16 or F16.
 	DType tensor.DType
-	// Quant names a way to quantise the weights on load. Only "none" exists.
+	// Quant says how the blocks' matrices are quantised on load: "none", "nf4",
+	// "int8", "int4" or "int2". Those that a checkpoint holds quantised stay as they are.
 	Quant string
 	// Tokenizer is a folder or Hub name that replaces the model's own.
 	Tokenizer string
@@ -85,8 +86,9 @@ func Load(ctx context.Context, name string, o Options) (*Model, error) {
 	if !o.DType.IsFloat() {
 		return nil, fmt.Errorf("a model's dtype must be f32, bf16 or f16, not %v", o.DType)
 	}
-	if cmp.Or(o.Quant, noQuant) != noQuant {
-		return nil, fmt.Errorf("the quantisation %q is not supported", o.Quant)
+	o.Quant = cmp.Or(o.Quant, noQuant)
+	if err := o.checkQuant(); err != nil {
+		return nil, err
 	}
 	s, random, err := openModel(ctx, name, o)
 	if err != nil {
@@ -99,7 +101,7 @@ func Load(ctx context.Context, name string, o Options) (*Model, error) {
 	if m.tokenizer, m.tokenizerSource, err = openTokenizer(ctx, s, random, o); err != nil {
 		return nil, err
 	}
-	m.origin = Origin{Model: s.name, Revision: s.revision, Quant: noQuant, ChatTemplate: o.ChatTemplate}
+	m.origin = Origin{Model: s.name, Revision: s.revision, Quant: o.Quant, ChatTemplate: o.ChatTemplate}
 	if o.Tokenizer != "" {
 		m.origin.Tokenizer = m.tokenizerSource.pinnedName()
 	}
@@ -170,12 +172,15 @@ func (m *Model) drawWeights() error {
 	m.file.Vocabulary = max(m.file.Vocabulary, m.tokenizer.Len()) // so that every token has an embedding
 	m.file.EOS = nil                                              // the ids of another tokenizer
 	m.layout = newLayout(m.architecture)
-	return m.bind(func(mod *module, name string, shape []int) (stored, error) {
-		return m.randomWeight(mod, name, shape, m.options), nil
+	return m.bind(func(mod *module, name string, shape []int) (*weight, error) {
+		return m.newWeight(mod, name, m.randomWeight(mod, name, shape, m.options)), nil
 	})
 }
 
 func (m *Model) openWeights() error {
+	if m.options.Trainable && m.file.Quantization != nil {
+		return fmt.Errorf("%s is quantised, so its weights cannot be trained; train an adapter", m.source.label)
+	}
 	c, err := openWeights(m.source)
 	if err != nil {
 		return err
@@ -189,7 +194,7 @@ func (m *Model) openWeights() error {
 		c.rename(strings.NewReplacer(head, embedding).Replace)
 	}
 	m.file.Tied = m.file.Tied && !c.has(head)
-	err = m.bind(func(_ *module, name string, shape []int) (stored, error) { return c.take(name, shape...) })
+	err = m.bind(func(mod *module, name string, shape []int) (*weight, error) { return m.takeWeight(c, mod, name, shape) })
 	if err != nil {
 		return err
 	}
@@ -197,13 +202,12 @@ func (m *Model) openWeights() error {
 }
 
 // bind gives each module the weights that find returns.
-func (m *Model) bind(find func(mod *module, name string, shape []int) (stored, error)) (err error) {
+func (m *Model) bind(find func(mod *module, name string, shape []int) (*weight, error)) (err error) {
 	newWeight := func(mod *module, suffix string, shape []int) (*weight, error) {
-		s, err := find(mod, mod.path+suffix, shape)
+		w, err := find(mod, mod.path+suffix, shape)
 		if err != nil {
 			return nil, err
 		}
-		w := &weight{tensor.NewVar(mod.path+suffix, s.whole().Cast(m.options.storage())), s}
 		m.weights = append(m.weights, w)
 		return w, nil
 	}
@@ -250,11 +254,12 @@ func (m *Model) Origin() Origin { return m.origin }
 // Tokenizer returns m's tokenizer.
 func (m *Model) Tokenizer() *tokenizer.Tokenizer { return m.tokenizer }
 
-// Vars returns m's weights in a fixed order, under transformers' names.
+// Vars returns m's weights in a fixed order, under transformers' names. A
+// quantised weight has several: its codes, and then its scales.
 func (m *Model) Vars() []*tensor.Var {
-	vars := make([]*tensor.Var, len(m.weights))
-	for i, w := range m.weights {
-		vars[i] = w.Var
+	var vars []*tensor.Var
+	for _, w := range m.weights {
+		vars = append(vars, w.vars()...)
 	}
 	return vars
 }

@@ -17,7 +17,7 @@ func TestConfigIsRefusedByName(t *testing.T) {
 		`"gpt2" is not supported`:      {"model_type": "gpt2", "hidden_size": "wide"},
 		`"spiral"`:                     {"rope_parameters": object{"rope_type": "spiral"}},
 		`"mish"`:                       {"hidden_act": "mish"},
-		`"gptq"`:                       {"quantization_config": object{"quant_method": "gptq"}},
+		`"aqlm"`:                       {"quantization_config": object{"quant_method": "aqlm"}},
 		`"chunked_attention"`:          {"layer_types": []string{"chunked_attention", "full_attention"}},
 		"layer_types has 1":            {"layer_types": []string{"full_attention"}},
 		"partial_rotary_factor":        {"partial_rotary_factor": 0.5},

@@ -3,8 +3,6 @@ package models
 import (
 	"fmt"
 	"strings"
-
-	"github.com/heddle-ml/heddle/tensor"
 )
 
 type moduleKind int
@@ -30,12 +28,6 @@ type module struct {
 
 // leaf returns the last part of m's path, such as q_proj.
 func (m *module) leaf() string { return m.path[strings.LastIndexByte(m.path, '.')+1:] }
-
-// A weight is one tensor of the base model.
-type weight struct {
-	*tensor.Var
-	stored
-}
 
 // A block is one layer of the decoder. Modules that its family lacks are nil.
 type block struct {

@@ -164,7 +164,7 @@ func (a *Adapter) takeFrozen(m *Model, c *checkpoint) error {
 			if err != nil {
 				return err
 			}
-			a.frozen[mod.weight.Name()] = &weight{tensor.NewVar(name, s.whole().Cast(m.options.DType)), s}
+			a.frozen[mod.weight.Name()] = plainWeight(name, s, m.options.DType)
 		}
 		delete(c.tensors, peftPrefix+mod.path+".modules_to_save.weight") // a second name for the copy
 	}

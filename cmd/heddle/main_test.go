@@ -121,7 +121,8 @@ func TestWrongUsage(t *testing.T) {
 		"finetune --steps 0":                      "--steps",
 		"finetune --dropout 1":                    "--dropout",
 		"finetune --schedule step":                "linear, cosine, constant",
-		"finetune --optimizer adamw8bit":          "adamw8bit",
+		"finetune --optimizer sgd":                "adamw8bit",
+		"eval --quant nf3":                        "nf4",
 		"finetune --init loftq":                   "loftq",
 		"finetune --max-memory 8":                 "8GiB",
 		"finetune --resume --overwrite":           "--overwrite",
@@ -140,7 +141,6 @@ func TestWrongUsage(t *testing.T) {
 }
 
 func TestFailures(t *testing.T) {
-	heddle(t, "eval --device cpu --quant nf4").requireFailure(t, exitFailed, "nf4")
 	heddle(t, "eval --device cpu --data missing.jsonl --model", llama).requireFailure(t, exitFailed, "missing.jsonl")
 	heddle(t, "finetune --device cpu --tokenizer tiny --model", llama, "--data", eightRows(t), "--out", t.TempDir()).
 		requireFailure(t, exitFailed, "step 1", "--tokenizer")

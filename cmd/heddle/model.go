@@ -49,7 +49,7 @@ func (f *modelFlags) add(set *pflag.FlagSet) {
 	set.StringVar(&f.device, "device", "auto", "auto, cpu, cuda, cuda:N, or sim for the PTX simulator")
 	set.StringVar(&f.jit.Target, "target", "", "the architecture to generate code for, sm_50 to sm_121 (default the card's)")
 	choiceVar(set, &f.dtype, "dtype", "the type of the model's weights and activations", "auto", "fp32", "bf16", "fp16")
-	set.StringVar(&f.quant, "quant", "none", "how to quantise the base model; only none is supported")
+	choiceVar(set, &f.quant, "quant", "how to quantise the base model on load", "none", "nf4", "int8", "int4", "int2")
 	set.Var(&f.maxMemory, "max-memory", "a budget such as 8GiB for all memory on the device (default what is free)")
 }
 

@@ -28,6 +28,7 @@ var layers = []string{
 	"internal/ir",
 	"internal/safetensors",
 	"tensor",
+	"internal/codebook",
 	"autograd",
 	"autograd/optim",
 	"jit/internal/plan",

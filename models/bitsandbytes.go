@@ -1,0 +1,135 @@
+package models
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// A blockFormat is bitsandbytes' 4-bit format, with the keys of its quant_state.
+// An element is table[code] times the scale of its block. Blocks run over the
+// flattened matrix, and so may cross rows. With double quantisation the scales,
+// less an offset, are in turn 8-bit codes in nested blocks.
+//
+// The arrays are the codes, the scales or their codes, and a vector of F32: the
+// table and, with double quantisation, the scales' table, the offset and the
+// scales of the nested blocks.
+type blockFormat struct {
+	Shape       []int   `json:"shape"`
+	Block       int     `json:"blocksize"`
+	NestedBlock int     `json:"nested_blocksize"` // or 0
+	Offset      float32 `json:"nested_offset"`
+	DType       string  `json:"dtype"` // that elements are rounded to, or ""
+}
+
+// The entries of the two tables.
+const (
+	tableSize       = 1 << 4
+	nestedTableSize = 1 << 8
+)
+
+func (f blockFormat) unpack(arrays []*tensor.Tensor) *tensor.Tensor {
+	n, floats := ir.Size(f.Shape), arrays[2]
+	next := func(count int) (part *tensor.Tensor) {
+		part, floats = floats.Slice(0, 0, count), floats.Slice(0, count, floats.Size())
+		return part
+	}
+	table, scales := next(tableSize), spread(arrays[1], f.Block, n)
+	if f.NestedBlock > 0 {
+		nestedTable, offset := next(nestedTableSize), next(1)
+		scales = nestedTable.Take(0, scales).Mul(spread(floats, f.Block*f.NestedBlock, n)).Add(offset)
+	}
+	x := table.Take(0, arrays[0].Unpack(4).Slice(0, 0, n)).Mul(scales)
+	return x.Cast(f.dtype()).Reshape(f.Shape...)
+}
+
+func (f blockFormat) dtype() tensor.DType {
+	for dtype, name := range torchDTypes {
+		if name == cmp.Or(f.DType, "float32") {
+			return dtype
+		}
+	}
+	return 0
+}
+
+// takeBitsAndBytes returns nil if the module's weight is not quantised.
+func (c *checkpoint) takeBitsAndBytes(mod *module, _ *quantizationFile) (*weight, error) {
+	name := mod.path + ".weight"
+	f, err := c.takeBlockFormat(name, mod.shape)
+	if f == nil {
+		return nil, err
+	}
+	n := ir.Size(f.Shape)
+	blocks := ceilDiv(n, f.Block)
+	codes, err := c.takeBytes(name, ceilDiv(n, 2)) // whatever bnb_4bit_quant_storage calls them
+	vector := func(suffix string, dtype tensor.DType, size int) func() *tensor.Tensor {
+		s, failure := c.takeArray(name+suffix, dtype, size)
+		err = cmp.Or(err, failure)
+		return s.whole
+	}
+	var scales, floats func() *tensor.Tensor
+	if table := vector(".quant_map", tensor.F32, tableSize); f.NestedBlock == 0 {
+		scales, floats = vector(".absmax", tensor.F32, blocks), table
+	} else {
+		scales = vector(".absmax", tensor.U8, blocks)
+		nestedTable := vector(".nested_quant_map", tensor.F32, nestedTableSize)
+		nested := vector(".nested_absmax", tensor.F32, ceilDiv(blocks, f.NestedBlock))
+		floats = func() *tensor.Tensor {
+			return tensor.Concat(0, table(), nestedTable(), tensor.FromSlice([]float32{f.Offset}), nested())
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	arrays := func() []*tensor.Tensor {
+		// The file has the first of each two codes in the high half of their byte.
+		words, low := tensor.FromReader(tensor.I32, zeroPadded{codes}, ceilDiv(n, 8)), i32(0x0f0f0f0f)
+		words = words.ShiftRight(i32(4)).And(low).Or(words.And(low).ShiftLeft(i32(4)))
+		return []*tensor.Tensor{words, scales(), floats()}
+	}
+	return packedWeight(name, packing{arrays, f.unpack}, f.dtype(), f.Shape), nil
+}
+
+// takeBlockFormat returns nil if the weight has no quant_state.
+func (c *checkpoint) takeBlockFormat(weight string, shape []int) (*blockFormat, error) {
+	const maxState = 1 << 16
+	name := weight + ".quant_state.bitsandbytes__nf4"
+	if !c.has(name) {
+		name = weight + ".quant_state.bitsandbytes__fp4"
+	}
+	t, ok := c.tensors[name]
+	if !ok {
+		return nil, nil //nolint:nilnil // as documented
+	}
+	delete(c.tensors, name)
+	f := &blockFormat{}
+	text, err := io.ReadAll(io.NewSectionReader(t.Data, 0, min(t.Data.Size(), maxState)))
+	switch err = cmp.Or(err, decodeJSON(text, f)); {
+	case err != nil:
+	case !slices.Equal(f.Shape, shape):
+		err = fmt.Errorf("the shape is %.100s, but this model needs %v", fmt.Sprint(f.Shape), shape)
+	case f.Block < 1 || f.Block > maxExtent || f.NestedBlock < 0 || f.NestedBlock > maxExtent/f.Block:
+		err = fmt.Errorf("blocksize %d and nested_blocksize %d are out of range", f.Block, f.NestedBlock)
+	case !f.dtype().IsFloat():
+		err = fmt.Errorf("the dtype %.50q is not supported", f.DType)
+	default:
+		return f, nil
+	}
+	return nil, c.fault(c.file, fmt.Errorf("tensor %q: %w", name, err))
+}
+
+// zeroPadded reads zeros beyond the end of its section.
+type zeroPadded struct{ section *io.SectionReader }
+
+func (z zeroPadded) ReadAt(p []byte, offset int64) (int, error) {
+	held := min(max(z.section.Size()-offset, 0), int64(len(p)))
+	clear(p[held:])
+	if n, err := z.section.ReadAt(p[:held], offset); n < int(held) {
+		return n, err
+	}
+	return len(p), nil
+}
