@@ -1,6 +1,10 @@
 package cpu
 
 import (
+	"math"
+	"math/bits"
+
+	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
 
@@ -13,18 +17,19 @@ type address struct {
 
 // A term is coef·(x/div%mod), where x is of, or else value, or else v.
 type term struct {
-	coef, div, mod int
-	of             *address
-	value          *step
-	v              plan.Var
-	varies         bool // along a row
+	coef     int
+	div, mod divisor
+	of       *address
+	value    *step
+	v        plan.Var
+	varies   bool // along a row
 }
 
 // address lowers x, and returns the steps whose values it reads.
 func (r *routine) address(x *plan.Index) (a *address, in []*step) {
 	a = &address{base: x.Const, outer: x.Along(r.outer), inner: x.Along(r.inner)}
 	for _, t := range x.Terms {
-		lowered := term{coef: t.Coef, div: t.Div, mod: t.Mod, v: t.Var, varies: t.Uses().Has(r.inner)}
+		lowered := term{coef: t.Coef, div: newDivisor(t.Div), mod: newDivisor(t.Mod), v: t.Var, varies: t.Uses().Has(r.inner)}
 		if t.Of != nil {
 			var more []*step
 			lowered.of, more = r.address(t.Of)
@@ -63,19 +68,17 @@ func (f *frame) source(t *term, i, j int) int {
 }
 
 func (t *term) apply(x int) int {
-	if t.div != 1 {
-		x /= t.div
-	}
-	if t.mod != 0 {
-		x %= t.mod
+	x = t.div.into(x)
+	if t.mod.n != 0 {
+		x -= t.mod.n * t.mod.into(x)
 	}
 	return t.coef * x
 }
 
-// locateAll computes a at the first n columns of row i, a term at a time. The
-// result lasts until the next call with the same level of nesting.
-func (f *frame) locateAll(a *address, i, n, level int) []int {
-	if level == len(f.offsets) {
+// locateAll computes a at n columns of row i, from j on and step apart, a term at
+// a time. The result lasts until the next call with the same level of nesting.
+func (f *frame) locateAll(a *address, i, j, step, n, level int) []int {
+	for level >= len(f.offsets) {
 		f.offsets = append(f.offsets, make([]int, tileWords))
 	}
 	out, base := f.offsets[level][:n], a.base
@@ -84,37 +87,38 @@ func (f *frame) locateAll(a *address, i, n, level int) []int {
 			base += t.apply(f.source(t, i, 0))
 		}
 	}
-	for j := range out {
-		out[j] = base
+	for k := range out {
+		out[k] = base
 	}
-	for k := range a.terms {
-		switch t := &a.terms[k]; {
+	for _, t := range a.terms {
+		switch {
 		case !t.varies:
 		case t.of != nil:
-			for j, x := range f.locateAll(t.of, i, n, level+1) {
-				out[j] += t.apply(x)
+			for k, x := range f.locateAll(t.of, i, j, step, n, level+1) {
+				out[k] += t.apply(x)
 			}
 		case t.value != nil:
-			value := f.values[t.value.id]
-			for j := range out {
-				out[j] += t.apply(value.Int(i, j))
+			value := simd.As[int32](f.values[t.value.id].From(i, j).Data)
+			for k := range out {
+				out[k] += t.apply(int(value[k*step]))
 			}
 		default:
-			t.count(out, f.origin[f.inner])
+			x := f.origin[f.inner] + j
+			for k := range out {
+				out[k] += t.apply(x + k*step)
+			}
 		}
 	}
 	return out
 }
 
-// count adds the term's values from x on to out, with counters for divisions.
-func (t *term) count(out []int, x int) {
-	value, left, end := t.apply(x), t.div-x%t.div, t.coef*t.mod
-	for j := range out {
-		out[j] += value
-		if left--; left == 0 {
-			if left, value = t.div, value+t.coef; value == end {
-				value = 0
-			}
+// eachRun cuts row i into the runs of a, and visits each with where it starts.
+func (f *frame) eachRun(a *address, i int, row []float32, visit func(run []float32, at int)) {
+	first, n := runLength(a.inner, f.origin[f.inner], len(row)), a.inner.Run
+	visit(row[:first], f.locate(a, i, 0))
+	if rest := row[first:]; len(rest) > 0 {
+		for k, at := range f.locateAll(a, i, first, n, ceilDiv(len(rest), n), 0) {
+			visit(rest[k*n:min(k*n+n, len(rest))], at)
 		}
 	}
 }
@@ -125,4 +129,25 @@ func runLength(w plan.Walk, x, n int) int {
 		return n
 	}
 	return min(n, w.Run-x%w.Run)
+}
+
+// A divisor divides by multiplying, which is exact below 2³² (Lemire, Kaser and
+// Kurz, "Faster remainder by direct computation", 2019).
+type divisor struct {
+	n          int
+	reciprocal uint64 // ⌈2⁶⁴/n⌉
+}
+
+func newDivisor(n int) divisor { return divisor{n, math.MaxUint64/uint64(max(n, 1)) + 1} }
+
+// into returns x/d.n, for an x that is not negative.
+func (d divisor) into(x int) int {
+	if d.n == 1 {
+		return x
+	}
+	if uint64(x|d.n) > math.MaxUint32 {
+		return x / d.n
+	}
+	quotient, _ := bits.Mul64(d.reciprocal, uint64(x))
+	return int(quotient)
 }

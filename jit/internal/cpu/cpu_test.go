@@ -142,13 +142,13 @@ func TestCancel(t *testing.T) {
 	assert.ErrorIs(t, Compile(p).Run(ctx, buffers), context.Canceled)
 }
 
-func block() val {
+func attentionBlock() val {
 	heads := f32(100, 64).RMSNorm(1e-5).MatMul(f32(128, 64).T()).Reshape(100, 4, 32)
 	return tensor.Attention(heads, heads, heads, tensor.AttentionOptions{Causal: true}).SiLU().Sum()
 }
 
 func TestRunsAtOnce(t *testing.T) {
-	p, start := build(t, block())
+	p, start := build(t, attentionBlock())
 	program, want := Compile(p), clone(start)
 	require.NoError(t, program.Run(t.Context(), want))
 	var runs sync.WaitGroup
@@ -163,7 +163,7 @@ func TestRunsAtOnce(t *testing.T) {
 }
 
 func TestKernelsDoNotAllocate(t *testing.T) {
-	p, buffers := build(t, block())
+	p, buffers := build(t, attentionBlock())
 	program, team := Compile(p), assemble(fastest)
 	defer team.dismiss()
 	team.threads = 1

@@ -111,7 +111,7 @@ func (f *frame) produce(s *step, out simd.Tile, rows, cols int) {
 		case stepLoad:
 			f.load(s, row, i)
 		case stepIndex:
-			f.index(s.address, simd.As[int32](row), i)
+			f.index(s.address, row, i)
 		case stepCheck:
 			f.check(s, simd.As[int32](row), i)
 		case stepTotal:

@@ -23,40 +23,42 @@ func (f *frame) view(s *step, rows, cols int) (simd.Tile, bool) {
 
 // load reads row i of the tile.
 func (f *frame) load(s *step, row []float32, i int) {
-	a, memory := s.address, f.slots[s.slot]
+	a, memory, size := s.address, f.slots[s.slot], s.dtype.Bytes()
 	if len(row) > 1 && (a.scattered() || a.inner.Stride > 1) {
-		gather(s.dtype, row, memory, f.locateAll(a, i, len(row), 0))
+		gather(s.dtype, row, memory, f.locateAll(a, i, 0, 1, len(row), 0))
 		return
 	}
-	for j := 0; j < len(row); {
-		run := row[j:][:runLength(a.inner, f.origin[f.inner]+j, len(row)-j)]
-		from := memory[f.locate(a, i, j)*s.dtype.Bytes():]
-		if a.inner.Stride == 1 {
-			f.path.Widen(s.dtype, run, from)
-		} else {
-			f.path.Widen(s.dtype, run[:1], from)
+	f.eachRun(a, i, row, func(run []float32, at int) {
+		switch {
+		case a.inner.Stride != 1:
+			f.path.Widen(s.dtype, run[:1], memory[at*size:])
 			f.path.Fill(run, run[0])
+		case size == 4:
+			copy(run, simd.As[float32](memory)[at:][:len(run)])
+		default:
+			f.path.Widen(s.dtype, run, memory[at*size:])
 		}
-		j += len(run)
-	}
+	})
 }
 
 // index computes row i of an OpIndex.
-func (f *frame) index(a *address, row []int32, i int) {
+func (f *frame) index(a *address, row []float32, i int) {
 	if a.scattered() {
-		for j, n := range f.locateAll(a, i, len(row), 0) {
-			row[j] = int32(n)
+		for j, n := range f.locateAll(a, i, 0, 1, len(row), 0) {
+			simd.As[int32](row)[j] = int32(n)
 		}
 		return
 	}
-	for j := 0; j < len(row); {
-		run := row[j:][:runLength(a.inner, f.origin[f.inner]+j, len(row)-j)]
-		n, stride := int32(f.locate(a, i, j)), int32(a.inner.Stride)
-		for k := range run {
-			run[k], n = n, n+stride
+	f.eachRun(a, i, row, func(run []float32, at int) {
+		out := simd.As[int32](run)
+		if out[0] = int32(at); a.inner.Stride == 0 {
+			f.path.Fill(run, run[0])
+			return
 		}
-		j += len(run)
-	}
+		for k := range out {
+			out[k] = int32(at + k*a.inner.Stride)
+		}
+	})
 }
 
 func gather(d ir.DType, row []float32, memory []byte, offsets []int) {

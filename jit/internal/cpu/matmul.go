@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
@@ -19,6 +21,9 @@ const (
 	stripRows = 8 * simd.StripRows
 	// taskTerms is the least number of multiplications for a task.
 	taskTerms = 1 << 19
+	// tasksPerThread are enough to even out the threads. Blocks beyond that go
+	// together, so that each can prefetch for the next.
+	tasksPerThread = 16
 	// fewRows is the most rows for which packing B costs more than it saves.
 	fewRows = 4
 )
@@ -30,14 +35,16 @@ type matMul struct {
 	batch, rows, cols int
 	height, width     int // of a block
 	group             int // blocks in a task
-	products          []product
+	partials          []partial
 	epilogue          []*pass
 	reductions        int
 }
 
-type product struct {
-	a, b        *operand
-	depth, step int
+// A partial is the part of a product that is summed in registers.
+type partial struct {
+	a, b   *operand
+	depth  span
+	byDots bool
 }
 
 func newMatMul(k *plan.Kernel, path *simd.Path, threads int) *matMul {
@@ -46,9 +53,16 @@ func newMatMul(k *plan.Kernel, path *simd.Path, threads int) *matMul {
 		m.reductions += len(p.folds)
 	}
 	depth := 0
-	for _, p := range k.Products {
+	// The longest product goes last, where it hides the fetching of the epilogue's inputs.
+	for _, p := range slices.SortedStableFunc(slices.Values(k.Products), func(p, q plan.Product) int { return p.Depth - q.Depth }) {
 		a, b := newOperand(p.A, plan.Row, path), newOperand(p.B, plan.Col, path)
-		m.products = append(m.products, product{a, b, p.Depth, evenly(p.Depth, maxDepth, path.Lanes)})
+		byDots, step := m.rows <= fewRows && b.alongDepth, evenly(p.Depth, maxDepth, path.Lanes)
+		if byDots {
+			step = evenly(p.Depth, tileWords, path.Lanes)
+		}
+		for first := 0; first < p.Depth; first += step {
+			m.partials = append(m.partials, partial{a, b, span{0, p.Depth}.part(first, step), byDots})
+		}
 		depth += p.Depth
 	}
 	m.cut(path, depth, threads)
@@ -68,7 +82,7 @@ func (m *matMul) cut(path *simd.Path, depth, threads int) {
 			h, w := min(height, m.rows), min(width, path.Pad(m.cols))
 			blocks := m.batch * ceilDiv(m.rows, h) * ceilDiv(m.cols, w)
 			cost := depth * (h*w + packing*w + reading*h)
-			group := min(blocks, ceilDiv(taskTerms, cost))
+			group := min(blocks, max(ceilDiv(taskTerms, cost), blocks/(tasksPerThread*threads)))
 			// Threads start and run unevenly, by about half a task.
 			if time := (2*ceilDiv(blocks, group*threads) + min(1, threads-1)) * group * cost; best == 0 || time < best {
 				best, m.height, m.width, m.group = time, h, w, group
@@ -81,82 +95,100 @@ func (m *matMul) blocks() int { return m.batch * ceilDiv(m.rows, m.height) * cei
 
 func (m *matMul) run(t *team) { t.each(ceilDiv(m.blocks(), m.group), m) }
 
-func (m *matMul) do(w *worker, task int) {
+// A block is the part of the result that is summed at once.
+type block struct {
+	batch      int
+	rows, cols span
+}
+
+func (m *matMul) block(n int) block {
 	down, across := ceilDiv(m.rows, m.height), ceilDiv(m.cols, m.width)
-	for n := task * m.group; n < min((task+1)*m.group, m.blocks()); n++ {
-		rows := span{0, m.rows}.part(n/across%down*m.height, m.height)
-		cols := span{0, m.cols}.part(n%across*m.width, m.width)
-		m.block(w, n/across/down, rows, cols)
+	return block{
+		batch: n / across / down,
+		rows:  span{0, m.rows}.part(n/across%down*m.height, m.height),
+		cols:  span{0, m.cols}.part(n%across*m.width, m.width),
 	}
 }
 
-func (m *matMul) block(w *worker, batch int, rows, cols span) {
-	origin := [plan.NumVars]int{plan.Batch: batch}
-	fa, fb := &w.frames[0], &w.frames[1]
-	width := w.path.Pad(cols.n)
-	sums := simd.Dense(w.scratch[2].words(rows.n*width), width)
+func (m *matMul) do(w *worker, task int) {
+	end := min((task+1)*m.group, m.blocks())
+	for n := task * m.group; n < end; n++ {
+		var next block
+		if n+1 < end {
+			next = m.block(n + 1)
+		}
+		m.sum(w, m.block(n), next)
+	}
+}
 
-	for n, p := range m.products {
-		fa.start(w, p.a.routine, w.slots, origin)
-		fb.start(w, p.b.routine, w.slots, origin)
-		if m.rows <= fewRows && p.b.alongDepth {
-			if n == 0 {
+// sum computes b. It prefetches the start of next, which may be empty.
+func (m *matMul) sum(w *worker, b, next block) {
+	fa, fb, width := &w.frames[0], &w.frames[1], w.path.Pad(b.cols.n)
+	sums := simd.Dense(w.scratch[2].words(b.rows.n*width), width)
+	for n, t := range m.partials {
+		first, last := n == 0, n == len(m.partials)-1
+		fa.start(w, t.a.routine, w.slots, [plan.NumVars]int{plan.Batch: b.batch})
+		fb.start(w, t.b.routine, w.slots, [plan.NumVars]int{plan.Batch: b.batch})
+		if t.byDots {
+			if first {
 				clear(sums.Data)
 			}
-			p.dots(w, sums, rows, cols)
-			if n == len(m.products)-1 {
-				m.finish(w, sums, batch, rows, cols)
+			t.dots(w, sums, b)
+			if last {
+				m.finish(w, sums, b)
 			}
 			continue
 		}
-		for k := 0; k < p.depth; k += p.step {
-			depth := span{0, p.depth}.part(k, p.step)
-			b := p.b.right(fb, cols, depth, rows.n)
-			for i := 0; i < rows.n; i += stripRows {
-				strip, c := rows.part(i, stripRows), sums.From(i, 0)
-				w.multiply(c, p.a.left(fa, strip, depth), b, strip.n, width, depth.n, n > 0 || k > 0)
-				if n == len(m.products)-1 && k+p.step >= p.depth {
-					m.finish(w, c, batch, strip, cols)
-				}
+
+		then, where := m.partials[(n+1)%len(m.partials)], b
+		if last {
+			where = next
+		}
+		right, share := t.b.right(fb, b.cols, t.depth, b.rows.n), ceilDiv(then.depth.n, ceilDiv(b.rows.n, stripRows))
+		for i := 0; i < b.rows.n; i += stripRows {
+			strip, c := block{b.batch, b.rows.part(i, stripRows), b.cols}, sums.From(i, 0)
+			t.a.expect(w, b.batch, b.rows.part(i+stripRows, stripRows), t.depth)
+			then.b.expect(w, where.batch, where.cols, then.depth.part(i/stripRows*share, share))
+			if last {
+				w.expect(m.epilogue[len(m.epilogue)-1].routine, b.batch, strip.rows, strip.cols)
+			}
+			w.multiply(c, t.a.left(fa, strip.rows, t.depth), right, strip.rows.n, width, t.depth.n, !first)
+			if last {
+				m.finish(w, c, strip)
 			}
 		}
 	}
 }
 
-// dots adds the product to sums, reading each column of B once and in order.
-func (p *product) dots(w *worker, sums simd.Tile, rows, cols span) {
-	fa, fb := &w.frames[0], &w.frames[1]
-	step := evenly(p.depth, tileWords, w.path.Lanes)
-	for k := 0; k < p.depth; k += step {
-		depth := span{0, p.depth}.part(k, step)
-		width := w.path.Pad(depth.n)
-		a := simd.Dense(w.scratch[0].words(rows.n*width), width)
-		clear(a.Data)
-		p.a.read(fa, a, true, rows, depth)
-		for j := 0; j < cols.n; j += tileWords / width {
-			some := cols.part(j, tileWords/width)
-			fb.eval(some.first, depth.first, some.n, depth.n)
-			b := fb.values[p.b.value.id]
-			for i := range some.n {
-				clear(b.Row(i, width)[depth.n:]) // 0·NaN would not be 0
-			}
-			for i := range rows.n {
-				w.args = simd.Args{Out: sums.From(i, j), X: b, Y: a.From(i, 0), Rows: some.n, Cols: width}
-				w.path.Dots(&w.args)
-			}
+// dots adds t to sums, reading each column of B once and in order.
+func (t partial) dots(w *worker, sums simd.Tile, b block) {
+	fa, fb, width := &w.frames[0], &w.frames[1], w.path.Pad(t.depth.n)
+	left := simd.Dense(w.scratch[0].words(b.rows.n*width), width)
+	clear(left.Data)
+	t.a.read(fa, left, true, b.rows, t.depth)
+	for j := 0; j < b.cols.n; j += tileWords / width {
+		cols := b.cols.part(j, tileWords/width)
+		fb.eval(cols.first, t.depth.first, cols.n, t.depth.n)
+		right := fb.values[t.b.value.id]
+		for i := range cols.n {
+			clear(right.Row(i, width)[t.depth.n:]) // 0·NaN would not be 0
+		}
+		for i := range b.rows.n {
+			w.args = simd.Args{Out: sums.From(i, j), X: right, Y: left.From(i, 0), Rows: cols.n, Cols: width}
+			w.path.Dots(&w.args)
 		}
 	}
 }
 
 // finish runs the epilogue on sums.
-func (m *matMul) finish(w *worker, sums simd.Tile, batch int, rows, cols span) {
+func (m *matMul) finish(w *worker, sums simd.Tile, b block) {
 	f, height := &w.frames[2], tileWords/sums.Stride
 	w.reserveTotals(m.reductions, height)
-	for i := 0; i < rows.n; i += height {
+	for i := 0; i < b.rows.n; i += height {
 		f.product = sums.From(i, 0)
 		for _, p := range m.epilogue {
-			p.begin(f, w, w.slots, batch)
-			p.eval(f, rows.part(i, height), cols)
+			p.begin(f, w, w.slots, b.batch)
+			p.eval(f, b.rows.part(i, height), b.cols)
 		}
 	}
 }

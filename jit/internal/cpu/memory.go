@@ -12,9 +12,13 @@ const cacheLine = 64
 // Alloc returns n zero bytes that start at a cache line.
 func Alloc(n int) []byte {
 	b := make([]byte, n+cacheLine)
-	skip := int(-uintptr(unsafe.Pointer(&b[0])) % cacheLine)
+	adviseHugePages(b)
+	skip := misalignment(b, cacheLine)
 	return b[skip : skip+n : skip+n]
 }
+
+// misalignment is the number of bytes before the first multiple of n in b.
+func misalignment(b []byte, n uintptr) int { return int(-uintptr(unsafe.Pointer(&b[0])) % n) }
 
 // scratch is memory that grows to the largest size asked of it.
 type scratch []float32

@@ -76,7 +76,7 @@ func (t *team) dismiss() {
 	t.job = nil
 	clear(t.slots[:cap(t.slots)])
 	for _, w := range t.workers {
-		w.args, w.product = simd.Args{}, simd.Product{}
+		w.args, w.product = simd.Args{}, simd.Product{Ahead: w.product.Ahead}
 		for i := range w.frames {
 			w.frames[i].release()
 		}
@@ -158,9 +158,11 @@ func (w *worker) apply(op simd.Op, out, x, y simd.Tile, rows, cols int) {
 	w.path.Do(op, a)
 }
 
-// copyTile copies a tile of any size.
+// copyTile copies a tile of any size. Long rows go to the runtime, whose string
+// moves write whole cache lines without reading them first.
 func (w *worker) copyTile(out, x simd.Tile, rows, cols int) {
-	if cols == w.path.Pad(cols) {
+	const longRow = 512
+	if cols < longRow && cols == w.path.Pad(cols) {
 		_, _ = out.Row(rows-1, cols), x.Row(rows-1, cols) // assembly checks no bounds
 		w.apply(simd.Copy, out, x, x, rows, cols)
 		return

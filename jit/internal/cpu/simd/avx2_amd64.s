@@ -2598,7 +2598,7 @@ columns:
 	RET
 
 // func avx2Multiply1x8(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply1x8(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2611,6 +2611,31 @@ TEXT ·avx2Multiply1x8(SB), NOSPLIT, $0-8
 	MOVQ         microArgs_a+0(AX), SI
 	VBROADCASTSS constants<>+4(SB), Y0
 	MOVQ         microArgs_depth+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           depth
+	SUBQ         R9, DI
+	SUBQ         R9, DI
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (DX), Y1
+	VBROADCASTSS (SI), Y2
+	VFMADD231PS  Y1, Y2, Y0
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y1
+	VBROADCASTSS (SI), Y2
+	VFMADD231PS  Y1, Y2, Y0
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	SUBQ         $0x01, R9
+	JG           fetching
+	TESTQ        DI, DI
+	JE           summed
 
 depth:
 	VMOVUPS      (DX), Y1
@@ -2620,12 +2645,14 @@ depth:
 	ADDQ         BX, DX
 	SUBQ         $0x01, DI
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), CX
-	VADDPS       (CX), Y0, Y0
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VADDPS (CX), Y0, Y0
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2634,7 +2661,7 @@ store:
 	RET
 
 // func avx2Multiply1x16(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply1x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2648,6 +2675,35 @@ TEXT ·avx2Multiply1x16(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Y0
 	VBROADCASTSS constants<>+4(SB), Y1
 	MOVQ         microArgs_depth+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           depth
+	SUBQ         R9, DI
+	SUBQ         R9, DI
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (DX), Y2
+	VMOVUPS      32(DX), Y3
+	VBROADCASTSS (SI), Y4
+	VFMADD231PS  Y2, Y4, Y0
+	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Y2
+	VMOVUPS      32(DX), Y3
+	VBROADCASTSS (SI), Y4
+	VFMADD231PS  Y2, Y4, Y0
+	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	SUBQ         $0x01, R9
+	JG           fetching
+	TESTQ        DI, DI
+	JE           summed
 
 depth:
 	VMOVUPS      (DX), Y2
@@ -2659,13 +2715,15 @@ depth:
 	ADDQ         BX, DX
 	SUBQ         $0x01, DI
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), CX
-	VADDPS       (CX), Y0, Y0
-	VADDPS       32(CX), Y1, Y1
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VADDPS (CX), Y0, Y0
+	VADDPS 32(CX), Y1, Y1
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2675,7 +2733,7 @@ store:
 	RET
 
 // func avx2Multiply2x8(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply2x8(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2689,6 +2747,35 @@ TEXT ·avx2Multiply2x8(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Y0
 	VBROADCASTSS constants<>+4(SB), Y1
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Y2
+	VBROADCASTSS (DI), Y3
+	VFMADD231PS  Y2, Y3, Y0
+	VBROADCASTSS (DI)(CX*1), Y3
+	VFMADD231PS  Y2, Y3, Y1
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y2
+	VBROADCASTSS (DI), Y3
+	VFMADD231PS  Y2, Y3, Y0
+	VBROADCASTSS (DI)(CX*1), Y3
+	VFMADD231PS  Y2, Y3, Y1
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Y2
@@ -2700,14 +2787,16 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Y0, Y0
-	ADDQ         CX, DX
-	VADDPS       (DX), Y1, Y1
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	ADDQ   CX, DX
+	VADDPS (DX), Y1, Y1
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2718,7 +2807,7 @@ store:
 	RET
 
 // func avx2Multiply2x16(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply2x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2734,6 +2823,41 @@ TEXT ·avx2Multiply2x16(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Y2
 	VBROADCASTSS constants<>+4(SB), Y3
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Y4
+	VMOVUPS      32(BX), Y5
+	VBROADCASTSS (DI), Y6
+	VFMADD231PS  Y4, Y6, Y0
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (DI)(CX*1), Y6
+	VFMADD231PS  Y4, Y6, Y2
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y4
+	VMOVUPS      32(BX), Y5
+	VBROADCASTSS (DI), Y6
+	VFMADD231PS  Y4, Y6, Y0
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (DI)(CX*1), Y6
+	VFMADD231PS  Y4, Y6, Y2
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Y4
@@ -2748,16 +2872,18 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Y0, Y0
-	VADDPS       32(DX), Y1, Y1
-	ADDQ         CX, DX
-	VADDPS       (DX), Y2, Y2
-	VADDPS       32(DX), Y3, Y3
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	VADDPS 32(DX), Y3, Y3
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2770,7 +2896,7 @@ store:
 	RET
 
 // func avx2Multiply3x8(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply3x8(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2785,6 +2911,39 @@ TEXT ·avx2Multiply3x8(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Y1
 	VBROADCASTSS constants<>+4(SB), Y2
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Y3
+	VBROADCASTSS (DI), Y4
+	VFMADD231PS  Y3, Y4, Y0
+	VBROADCASTSS (DI)(CX*1), Y4
+	VFMADD231PS  Y3, Y4, Y1
+	VBROADCASTSS (DI)(CX*2), Y4
+	VFMADD231PS  Y3, Y4, Y2
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y3
+	VBROADCASTSS (DI), Y4
+	VFMADD231PS  Y3, Y4, Y0
+	VBROADCASTSS (DI)(CX*1), Y4
+	VFMADD231PS  Y3, Y4, Y1
+	VBROADCASTSS (DI)(CX*2), Y4
+	VFMADD231PS  Y3, Y4, Y2
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Y3
@@ -2798,16 +2957,18 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Y0, Y0
-	ADDQ         CX, DX
-	VADDPS       (DX), Y1, Y1
-	ADDQ         CX, DX
-	VADDPS       (DX), Y2, Y2
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	ADDQ   CX, DX
+	VADDPS (DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2820,7 +2981,7 @@ store:
 	RET
 
 // func avx2Multiply3x16(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply3x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2838,6 +2999,47 @@ TEXT ·avx2Multiply3x16(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Y4
 	VBROADCASTSS constants<>+4(SB), Y5
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Y6
+	VMOVUPS      32(BX), Y7
+	VBROADCASTSS (DI), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VBROADCASTSS (DI)(CX*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VBROADCASTSS (DI)(CX*2), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y6
+	VMOVUPS      32(BX), Y7
+	VBROADCASTSS (DI), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VBROADCASTSS (DI)(CX*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VBROADCASTSS (DI)(CX*2), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Y6
@@ -2855,19 +3057,21 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Y0, Y0
-	VADDPS       32(DX), Y1, Y1
-	ADDQ         CX, DX
-	VADDPS       (DX), Y2, Y2
-	VADDPS       32(DX), Y3, Y3
-	ADDQ         CX, DX
-	VADDPS       (DX), Y4, Y4
-	VADDPS       32(DX), Y5, Y5
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	VADDPS 32(DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	VADDPS 32(DX), Y5, Y5
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2883,7 +3087,7 @@ store:
 	RET
 
 // func avx2Multiply4x8(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply4x8(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2901,6 +3105,45 @@ TEXT ·avx2Multiply4x8(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Y2
 	VBROADCASTSS constants<>+4(SB), Y3
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Y4
+	VBROADCASTSS (DI), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	VBROADCASTSS (DI)(CX*1), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	VBROADCASTSS (DI)(CX*2), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VBROADCASTSS (R8), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y4
+	VBROADCASTSS (DI), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	VBROADCASTSS (DI)(CX*1), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	VBROADCASTSS (DI)(CX*2), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VBROADCASTSS (R8), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Y4
@@ -2917,18 +3160,20 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Y0, Y0
-	ADDQ         CX, DX
-	VADDPS       (DX), Y1, Y1
-	ADDQ         CX, DX
-	VADDPS       (DX), Y2, Y2
-	ADDQ         CX, DX
-	VADDPS       (DX), Y3, Y3
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	ADDQ   CX, DX
+	VADDPS (DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	ADDQ   CX, DX
+	VADDPS (DX), Y3, Y3
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2943,7 +3188,7 @@ store:
 	RET
 
 // func avx2Multiply4x16(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply4x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2965,6 +3210,55 @@ TEXT ·avx2Multiply4x16(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Y6
 	VBROADCASTSS constants<>+4(SB), Y7
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Y8
+	VMOVUPS      32(BX), Y9
+	VBROADCASTSS (DI), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (DI)(CX*1), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (DI)(CX*2), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (R8), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y8
+	VMOVUPS      32(BX), Y9
+	VBROADCASTSS (DI), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (DI)(CX*1), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (DI)(CX*2), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (R8), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Y8
@@ -2986,22 +3280,24 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Y0, Y0
-	VADDPS       32(DX), Y1, Y1
-	ADDQ         CX, DX
-	VADDPS       (DX), Y2, Y2
-	VADDPS       32(DX), Y3, Y3
-	ADDQ         CX, DX
-	VADDPS       (DX), Y4, Y4
-	VADDPS       32(DX), Y5, Y5
-	ADDQ         CX, DX
-	VADDPS       (DX), Y6, Y6
-	VADDPS       32(DX), Y7, Y7
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	VADDPS 32(DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	VADDPS 32(DX), Y5, Y5
+	ADDQ   CX, DX
+	VADDPS (DX), Y6, Y6
+	VADDPS 32(DX), Y7, Y7
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3020,7 +3316,7 @@ store:
 	RET
 
 // func avx2Multiply5x8(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply5x8(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3039,6 +3335,49 @@ TEXT ·avx2Multiply5x8(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Y3
 	VBROADCASTSS constants<>+4(SB), Y4
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Y5
+	VBROADCASTSS (DI), Y6
+	VFMADD231PS  Y5, Y6, Y0
+	VBROADCASTSS (DI)(CX*1), Y6
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (DI)(CX*2), Y6
+	VFMADD231PS  Y5, Y6, Y2
+	VBROADCASTSS (R8), Y6
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS (R8)(CX*1), Y6
+	VFMADD231PS  Y5, Y6, Y4
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y5
+	VBROADCASTSS (DI), Y6
+	VFMADD231PS  Y5, Y6, Y0
+	VBROADCASTSS (DI)(CX*1), Y6
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (DI)(CX*2), Y6
+	VFMADD231PS  Y5, Y6, Y2
+	VBROADCASTSS (R8), Y6
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS (R8)(CX*1), Y6
+	VFMADD231PS  Y5, Y6, Y4
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Y5
@@ -3057,20 +3396,22 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Y0, Y0
-	ADDQ         CX, DX
-	VADDPS       (DX), Y1, Y1
-	ADDQ         CX, DX
-	VADDPS       (DX), Y2, Y2
-	ADDQ         CX, DX
-	VADDPS       (DX), Y3, Y3
-	ADDQ         CX, DX
-	VADDPS       (DX), Y4, Y4
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	ADDQ   CX, DX
+	VADDPS (DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	ADDQ   CX, DX
+	VADDPS (DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3087,7 +3428,7 @@ store:
 	RET
 
 // func avx2Multiply5x16(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply5x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3111,6 +3452,61 @@ TEXT ·avx2Multiply5x16(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Y8
 	VBROADCASTSS constants<>+4(SB), Y9
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Y10
+	VMOVUPS      32(BX), Y11
+	VBROADCASTSS (DI), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VBROADCASTSS (DI)(CX*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (DI)(CX*2), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VBROADCASTSS (R8), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VBROADCASTSS (R8)(CX*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y10
+	VMOVUPS      32(BX), Y11
+	VBROADCASTSS (DI), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VBROADCASTSS (DI)(CX*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (DI)(CX*2), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VBROADCASTSS (R8), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VBROADCASTSS (R8)(CX*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Y10
@@ -3135,25 +3531,27 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Y0, Y0
-	VADDPS       32(DX), Y1, Y1
-	ADDQ         CX, DX
-	VADDPS       (DX), Y2, Y2
-	VADDPS       32(DX), Y3, Y3
-	ADDQ         CX, DX
-	VADDPS       (DX), Y4, Y4
-	VADDPS       32(DX), Y5, Y5
-	ADDQ         CX, DX
-	VADDPS       (DX), Y6, Y6
-	VADDPS       32(DX), Y7, Y7
-	ADDQ         CX, DX
-	VADDPS       (DX), Y8, Y8
-	VADDPS       32(DX), Y9, Y9
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	VADDPS 32(DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	VADDPS 32(DX), Y5, Y5
+	ADDQ   CX, DX
+	VADDPS (DX), Y6, Y6
+	VADDPS 32(DX), Y7, Y7
+	ADDQ   CX, DX
+	VADDPS (DX), Y8, Y8
+	VADDPS 32(DX), Y9, Y9
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3175,7 +3573,7 @@ store:
 	RET
 
 // func avx2Multiply6x8(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply6x8(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3195,6 +3593,53 @@ TEXT ·avx2Multiply6x8(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Y4
 	VBROADCASTSS constants<>+4(SB), Y5
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Y6
+	VBROADCASTSS (DI), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (DI)(CX*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (DI)(CX*2), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (R8), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R8)(CX*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R8)(CX*2), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y6
+	VBROADCASTSS (DI), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (DI)(CX*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (DI)(CX*2), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (R8), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R8)(CX*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R8)(CX*2), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Y6
@@ -3215,22 +3660,24 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Y0, Y0
-	ADDQ         CX, DX
-	VADDPS       (DX), Y1, Y1
-	ADDQ         CX, DX
-	VADDPS       (DX), Y2, Y2
-	ADDQ         CX, DX
-	VADDPS       (DX), Y3, Y3
-	ADDQ         CX, DX
-	VADDPS       (DX), Y4, Y4
-	ADDQ         CX, DX
-	VADDPS       (DX), Y5, Y5
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	ADDQ   CX, DX
+	VADDPS (DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	ADDQ   CX, DX
+	VADDPS (DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	ADDQ   CX, DX
+	VADDPS (DX), Y5, Y5
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3249,7 +3696,7 @@ store:
 	RET
 
 // func avx2Multiply6x16(a *byte)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply6x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3275,6 +3722,67 @@ TEXT ·avx2Multiply6x16(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Y10
 	VBROADCASTSS constants<>+4(SB), Y11
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (DI), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (DI)(CX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (DI)(CX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R8), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R8)(CX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R8)(CX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (DI), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (DI)(CX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (DI)(CX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R8), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R8)(CX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R8)(CX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Y12
@@ -3302,28 +3810,30 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Y0, Y0
-	VADDPS       32(DX), Y1, Y1
-	ADDQ         CX, DX
-	VADDPS       (DX), Y2, Y2
-	VADDPS       32(DX), Y3, Y3
-	ADDQ         CX, DX
-	VADDPS       (DX), Y4, Y4
-	VADDPS       32(DX), Y5, Y5
-	ADDQ         CX, DX
-	VADDPS       (DX), Y6, Y6
-	VADDPS       32(DX), Y7, Y7
-	ADDQ         CX, DX
-	VADDPS       (DX), Y8, Y8
-	VADDPS       32(DX), Y9, Y9
-	ADDQ         CX, DX
-	VADDPS       (DX), Y10, Y10
-	VADDPS       32(DX), Y11, Y11
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VADDPS (DX), Y2, Y2
+	VADDPS 32(DX), Y3, Y3
+	ADDQ   CX, DX
+	VADDPS (DX), Y4, Y4
+	VADDPS 32(DX), Y5, Y5
+	ADDQ   CX, DX
+	VADDPS (DX), Y6, Y6
+	VADDPS 32(DX), Y7, Y7
+	ADDQ   CX, DX
+	VADDPS (DX), Y8, Y8
+	VADDPS 32(DX), Y9, Y9
+	ADDQ   CX, DX
+	VADDPS (DX), Y10, Y10
+	VADDPS 32(DX), Y11, Y11
 
 store:
 	MOVQ    microArgs_c+0(AX), AX

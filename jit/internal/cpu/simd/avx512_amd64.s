@@ -2615,7 +2615,7 @@ columns:
 	RET
 
 // func avx512Multiply1x16(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply1x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2628,6 +2628,31 @@ TEXT ·avx512Multiply1x16(SB), NOSPLIT, $0-8
 	MOVQ         microArgs_a+0(AX), SI
 	VBROADCASTSS constants<>+4(SB), Z0
 	MOVQ         microArgs_depth+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           depth
+	SUBQ         R9, DI
+	SUBQ         R9, DI
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (DX), Z1
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z0
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z1
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z0
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	SUBQ         $0x01, R9
+	JG           fetching
+	TESTQ        DI, DI
+	JE           summed
 
 depth:
 	VMOVUPS      (DX), Z1
@@ -2637,12 +2662,14 @@ depth:
 	ADDQ         BX, DX
 	SUBQ         $0x01, DI
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), CX
-	VADDPS       (CX), Z0, Z0
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VADDPS (CX), Z0, Z0
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2651,7 +2678,7 @@ store:
 	RET
 
 // func avx512Multiply1x32(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply1x32(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2665,6 +2692,35 @@ TEXT ·avx512Multiply1x32(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z0
 	VBROADCASTSS constants<>+4(SB), Z1
 	MOVQ         microArgs_depth+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           depth
+	SUBQ         R9, DI
+	SUBQ         R9, DI
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (DX), Z2
+	VMOVUPS      64(DX), Z3
+	VBROADCASTSS (SI), Z4
+	VFMADD231PS  Z2, Z4, Z0
+	VFMADD231PS  Z3, Z4, Z1
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z2
+	VMOVUPS      64(DX), Z3
+	VBROADCASTSS (SI), Z4
+	VFMADD231PS  Z2, Z4, Z0
+	VFMADD231PS  Z3, Z4, Z1
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	SUBQ         $0x01, R9
+	JG           fetching
+	TESTQ        DI, DI
+	JE           summed
 
 depth:
 	VMOVUPS      (DX), Z2
@@ -2676,13 +2732,15 @@ depth:
 	ADDQ         BX, DX
 	SUBQ         $0x01, DI
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), CX
-	VADDPS       (CX), Z0, Z0
-	VADDPS       64(CX), Z1, Z1
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2692,7 +2750,7 @@ store:
 	RET
 
 // func avx512Multiply1x48(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply1x48(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2707,6 +2765,39 @@ TEXT ·avx512Multiply1x48(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z1
 	VBROADCASTSS constants<>+4(SB), Z2
 	MOVQ         microArgs_depth+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           depth
+	SUBQ         R9, DI
+	SUBQ         R9, DI
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (DX), Z3
+	VMOVUPS      64(DX), Z4
+	VMOVUPS      128(DX), Z5
+	VBROADCASTSS (SI), Z6
+	VFMADD231PS  Z3, Z6, Z0
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z2
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z3
+	VMOVUPS      64(DX), Z4
+	VMOVUPS      128(DX), Z5
+	VBROADCASTSS (SI), Z6
+	VFMADD231PS  Z3, Z6, Z0
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z2
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	SUBQ         $0x01, R9
+	JG           fetching
+	TESTQ        DI, DI
+	JE           summed
 
 depth:
 	VMOVUPS      (DX), Z3
@@ -2720,14 +2811,16 @@ depth:
 	ADDQ         BX, DX
 	SUBQ         $0x01, DI
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), CX
-	VADDPS       (CX), Z0, Z0
-	VADDPS       64(CX), Z1, Z1
-	VADDPS       128(CX), Z2, Z2
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS 128(CX), Z2, Z2
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2738,7 +2831,7 @@ store:
 	RET
 
 // func avx512Multiply1x64(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply1x64(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2754,6 +2847,43 @@ TEXT ·avx512Multiply1x64(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z2
 	VBROADCASTSS constants<>+4(SB), Z3
 	MOVQ         microArgs_depth+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           depth
+	SUBQ         R9, DI
+	SUBQ         R9, DI
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (DX), Z4
+	VMOVUPS      64(DX), Z5
+	VMOVUPS      128(DX), Z6
+	VMOVUPS      192(DX), Z7
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z4, Z8, Z0
+	VFMADD231PS  Z5, Z8, Z1
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	VMOVUPS      (DX), Z4
+	VMOVUPS      64(DX), Z5
+	VMOVUPS      128(DX), Z6
+	VMOVUPS      192(DX), Z7
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z4, Z8, Z0
+	VFMADD231PS  Z5, Z8, Z1
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         CX, SI
+	ADDQ         BX, DX
+	SUBQ         $0x01, R9
+	JG           fetching
+	TESTQ        DI, DI
+	JE           summed
 
 depth:
 	VMOVUPS      (DX), Z4
@@ -2769,15 +2899,17 @@ depth:
 	ADDQ         BX, DX
 	SUBQ         $0x01, DI
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), CX
-	VADDPS       (CX), Z0, Z0
-	VADDPS       64(CX), Z1, Z1
-	VADDPS       128(CX), Z2, Z2
-	VADDPS       192(CX), Z3, Z3
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS 128(CX), Z2, Z2
+	VADDPS 192(CX), Z3, Z3
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2789,7 +2921,7 @@ store:
 	RET
 
 // func avx512Multiply2x16(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply2x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2803,6 +2935,35 @@ TEXT ·avx512Multiply2x16(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z0
 	VBROADCASTSS constants<>+4(SB), Z1
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Z2
+	VBROADCASTSS (DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS (DI)(CX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z2
+	VBROADCASTSS (DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS (DI)(CX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z2
@@ -2814,14 +2975,16 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	ADDQ         CX, DX
-	VADDPS       (DX), Z1, Z1
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	ADDQ   CX, DX
+	VADDPS (DX), Z1, Z1
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2832,7 +2995,7 @@ store:
 	RET
 
 // func avx512Multiply2x32(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply2x32(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2848,6 +3011,41 @@ TEXT ·avx512Multiply2x32(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z2
 	VBROADCASTSS constants<>+4(SB), Z3
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VBROADCASTSS (DI), Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (DI)(CX*1), Z6
+	VFMADD231PS  Z4, Z6, Z2
+	VFMADD231PS  Z5, Z6, Z3
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VBROADCASTSS (DI), Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (DI)(CX*1), Z6
+	VFMADD231PS  Z4, Z6, Z2
+	VFMADD231PS  Z5, Z6, Z3
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z4
@@ -2862,16 +3060,18 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	ADDQ         CX, DX
-	VADDPS       (DX), Z2, Z2
-	VADDPS       64(DX), Z3, Z3
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	ADDQ   CX, DX
+	VADDPS (DX), Z2, Z2
+	VADDPS 64(DX), Z3, Z3
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2884,7 +3084,7 @@ store:
 	RET
 
 // func avx512Multiply2x48(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply2x48(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2902,6 +3102,47 @@ TEXT ·avx512Multiply2x48(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z4
 	VBROADCASTSS constants<>+4(SB), Z5
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Z6
+	VMOVUPS      64(BX), Z7
+	VMOVUPS      128(BX), Z8
+	VBROADCASTSS (DI), Z9
+	VFMADD231PS  Z6, Z9, Z0
+	VFMADD231PS  Z7, Z9, Z1
+	VFMADD231PS  Z8, Z9, Z2
+	VBROADCASTSS (DI)(CX*1), Z9
+	VFMADD231PS  Z6, Z9, Z3
+	VFMADD231PS  Z7, Z9, Z4
+	VFMADD231PS  Z8, Z9, Z5
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z6
+	VMOVUPS      64(BX), Z7
+	VMOVUPS      128(BX), Z8
+	VBROADCASTSS (DI), Z9
+	VFMADD231PS  Z6, Z9, Z0
+	VFMADD231PS  Z7, Z9, Z1
+	VFMADD231PS  Z8, Z9, Z2
+	VBROADCASTSS (DI)(CX*1), Z9
+	VFMADD231PS  Z6, Z9, Z3
+	VFMADD231PS  Z7, Z9, Z4
+	VFMADD231PS  Z8, Z9, Z5
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z6
@@ -2919,18 +3160,20 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	VADDPS       128(DX), Z2, Z2
-	ADDQ         CX, DX
-	VADDPS       (DX), Z3, Z3
-	VADDPS       64(DX), Z4, Z4
-	VADDPS       128(DX), Z5, Z5
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	ADDQ   CX, DX
+	VADDPS (DX), Z3, Z3
+	VADDPS 64(DX), Z4, Z4
+	VADDPS 128(DX), Z5, Z5
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -2945,7 +3188,7 @@ store:
 	RET
 
 // func avx512Multiply2x64(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply2x64(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -2965,6 +3208,53 @@ TEXT ·avx512Multiply2x64(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z6
 	VBROADCASTSS constants<>+4(SB), Z7
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VMOVUPS      128(BX), Z10
+	VMOVUPS      192(BX), Z11
+	VBROADCASTSS (DI), Z12
+	VFMADD231PS  Z8, Z12, Z0
+	VFMADD231PS  Z9, Z12, Z1
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (DI)(CX*1), Z12
+	VFMADD231PS  Z8, Z12, Z4
+	VFMADD231PS  Z9, Z12, Z5
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VMOVUPS      128(BX), Z10
+	VMOVUPS      192(BX), Z11
+	VBROADCASTSS (DI), Z12
+	VFMADD231PS  Z8, Z12, Z0
+	VFMADD231PS  Z9, Z12, Z1
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (DI)(CX*1), Z12
+	VFMADD231PS  Z8, Z12, Z4
+	VFMADD231PS  Z9, Z12, Z5
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z8
@@ -2985,20 +3275,22 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	VADDPS       128(DX), Z2, Z2
-	VADDPS       192(DX), Z3, Z3
-	ADDQ         CX, DX
-	VADDPS       (DX), Z4, Z4
-	VADDPS       64(DX), Z5, Z5
-	VADDPS       128(DX), Z6, Z6
-	VADDPS       192(DX), Z7, Z7
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	VADDPS 128(DX), Z6, Z6
+	VADDPS 192(DX), Z7, Z7
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3015,7 +3307,7 @@ store:
 	RET
 
 // func avx512Multiply3x16(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply3x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3030,6 +3322,39 @@ TEXT ·avx512Multiply3x16(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z1
 	VBROADCASTSS constants<>+4(SB), Z2
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Z3
+	VBROADCASTSS (DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS (DI)(CX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS (DI)(CX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z3
+	VBROADCASTSS (DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS (DI)(CX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS (DI)(CX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z3
@@ -3043,16 +3368,18 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	ADDQ         CX, DX
-	VADDPS       (DX), Z1, Z1
-	ADDQ         CX, DX
-	VADDPS       (DX), Z2, Z2
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	ADDQ   CX, DX
+	VADDPS (DX), Z1, Z1
+	ADDQ   CX, DX
+	VADDPS (DX), Z2, Z2
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3065,7 +3392,7 @@ store:
 	RET
 
 // func avx512Multiply3x32(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply3x32(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3083,6 +3410,47 @@ TEXT ·avx512Multiply3x32(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z4
 	VBROADCASTSS constants<>+4(SB), Z5
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Z6
+	VMOVUPS      64(BX), Z7
+	VBROADCASTSS (DI), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS (DI)(CX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS (DI)(CX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z6
+	VMOVUPS      64(BX), Z7
+	VBROADCASTSS (DI), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS (DI)(CX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS (DI)(CX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z6
@@ -3100,19 +3468,21 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	ADDQ         CX, DX
-	VADDPS       (DX), Z2, Z2
-	VADDPS       64(DX), Z3, Z3
-	ADDQ         CX, DX
-	VADDPS       (DX), Z4, Z4
-	VADDPS       64(DX), Z5, Z5
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	ADDQ   CX, DX
+	VADDPS (DX), Z2, Z2
+	VADDPS 64(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3128,7 +3498,7 @@ store:
 	RET
 
 // func avx512Multiply3x48(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply3x48(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3149,6 +3519,55 @@ TEXT ·avx512Multiply3x48(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z7
 	VBROADCASTSS constants<>+4(SB), Z8
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Z9
+	VMOVUPS      64(BX), Z10
+	VMOVUPS      128(BX), Z11
+	VBROADCASTSS (DI), Z12
+	VFMADD231PS  Z9, Z12, Z0
+	VFMADD231PS  Z10, Z12, Z1
+	VFMADD231PS  Z11, Z12, Z2
+	VBROADCASTSS (DI)(CX*1), Z12
+	VFMADD231PS  Z9, Z12, Z3
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS (DI)(CX*2), Z12
+	VFMADD231PS  Z9, Z12, Z6
+	VFMADD231PS  Z10, Z12, Z7
+	VFMADD231PS  Z11, Z12, Z8
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z9
+	VMOVUPS      64(BX), Z10
+	VMOVUPS      128(BX), Z11
+	VBROADCASTSS (DI), Z12
+	VFMADD231PS  Z9, Z12, Z0
+	VFMADD231PS  Z10, Z12, Z1
+	VFMADD231PS  Z11, Z12, Z2
+	VBROADCASTSS (DI)(CX*1), Z12
+	VFMADD231PS  Z9, Z12, Z3
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS (DI)(CX*2), Z12
+	VFMADD231PS  Z9, Z12, Z6
+	VFMADD231PS  Z10, Z12, Z7
+	VFMADD231PS  Z11, Z12, Z8
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z9
@@ -3170,22 +3589,24 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	VADDPS       128(DX), Z2, Z2
-	ADDQ         CX, DX
-	VADDPS       (DX), Z3, Z3
-	VADDPS       64(DX), Z4, Z4
-	VADDPS       128(DX), Z5, Z5
-	ADDQ         CX, DX
-	VADDPS       (DX), Z6, Z6
-	VADDPS       64(DX), Z7, Z7
-	VADDPS       128(DX), Z8, Z8
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	ADDQ   CX, DX
+	VADDPS (DX), Z3, Z3
+	VADDPS 64(DX), Z4, Z4
+	VADDPS 128(DX), Z5, Z5
+	ADDQ   CX, DX
+	VADDPS (DX), Z6, Z6
+	VADDPS 64(DX), Z7, Z7
+	VADDPS 128(DX), Z8, Z8
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3204,7 +3625,7 @@ store:
 	RET
 
 // func avx512Multiply3x64(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply3x64(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3228,6 +3649,63 @@ TEXT ·avx512Multiply3x64(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z10
 	VBROADCASTSS constants<>+4(SB), Z11
 	MOVQ         microArgs_depth+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           depth
+	SUBQ         R10, R8
+	SUBQ         R10, R8
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (BX), Z12
+	VMOVUPS      64(BX), Z13
+	VMOVUPS      128(BX), Z14
+	VMOVUPS      192(BX), Z15
+	VBROADCASTSS (DI), Z16
+	VFMADD231PS  Z12, Z16, Z0
+	VFMADD231PS  Z13, Z16, Z1
+	VFMADD231PS  Z14, Z16, Z2
+	VFMADD231PS  Z15, Z16, Z3
+	VBROADCASTSS (DI)(CX*1), Z16
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	VBROADCASTSS (DI)(CX*2), Z16
+	VFMADD231PS  Z12, Z16, Z8
+	VFMADD231PS  Z13, Z16, Z9
+	VFMADD231PS  Z14, Z16, Z10
+	VFMADD231PS  Z15, Z16, Z11
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z12
+	VMOVUPS      64(BX), Z13
+	VMOVUPS      128(BX), Z14
+	VMOVUPS      192(BX), Z15
+	VBROADCASTSS (DI), Z16
+	VFMADD231PS  Z12, Z16, Z0
+	VFMADD231PS  Z13, Z16, Z1
+	VFMADD231PS  Z14, Z16, Z2
+	VFMADD231PS  Z15, Z16, Z3
+	VBROADCASTSS (DI)(CX*1), Z16
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	VBROADCASTSS (DI)(CX*2), Z16
+	VFMADD231PS  Z12, Z16, Z8
+	VFMADD231PS  Z13, Z16, Z9
+	VFMADD231PS  Z14, Z16, Z10
+	VFMADD231PS  Z15, Z16, Z11
+	ADDQ         DX, DI
+	ADDQ         SI, BX
+	SUBQ         $0x01, R10
+	JG           fetching
+	TESTQ        R8, R8
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z12
@@ -3253,25 +3731,27 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R8
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	VADDPS       128(DX), Z2, Z2
-	VADDPS       192(DX), Z3, Z3
-	ADDQ         CX, DX
-	VADDPS       (DX), Z4, Z4
-	VADDPS       64(DX), Z5, Z5
-	VADDPS       128(DX), Z6, Z6
-	VADDPS       192(DX), Z7, Z7
-	ADDQ         CX, DX
-	VADDPS       (DX), Z8, Z8
-	VADDPS       64(DX), Z9, Z9
-	VADDPS       128(DX), Z10, Z10
-	VADDPS       192(DX), Z11, Z11
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	VADDPS 128(DX), Z6, Z6
+	VADDPS 192(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	VADDPS 128(DX), Z10, Z10
+	VADDPS 192(DX), Z11, Z11
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3293,7 +3773,7 @@ store:
 	RET
 
 // func avx512Multiply4x16(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply4x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3311,6 +3791,45 @@ TEXT ·avx512Multiply4x16(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z2
 	VBROADCASTSS constants<>+4(SB), Z3
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z4
+	VBROADCASTSS (DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (DI)(CX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(CX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (R8), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z4
+	VBROADCASTSS (DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (DI)(CX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(CX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (R8), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z4
@@ -3327,18 +3846,20 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	ADDQ         CX, DX
-	VADDPS       (DX), Z1, Z1
-	ADDQ         CX, DX
-	VADDPS       (DX), Z2, Z2
-	ADDQ         CX, DX
-	VADDPS       (DX), Z3, Z3
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	ADDQ   CX, DX
+	VADDPS (DX), Z1, Z1
+	ADDQ   CX, DX
+	VADDPS (DX), Z2, Z2
+	ADDQ   CX, DX
+	VADDPS (DX), Z3, Z3
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3353,7 +3874,7 @@ store:
 	RET
 
 // func avx512Multiply4x32(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply4x32(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3375,6 +3896,55 @@ TEXT ·avx512Multiply4x32(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z6
 	VBROADCASTSS constants<>+4(SB), Z7
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VBROADCASTSS (DI), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS (DI)(CX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS (DI)(CX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (R8), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VBROADCASTSS (DI), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS (DI)(CX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS (DI)(CX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (R8), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z8
@@ -3396,22 +3966,24 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	ADDQ         CX, DX
-	VADDPS       (DX), Z2, Z2
-	VADDPS       64(DX), Z3, Z3
-	ADDQ         CX, DX
-	VADDPS       (DX), Z4, Z4
-	VADDPS       64(DX), Z5, Z5
-	ADDQ         CX, DX
-	VADDPS       (DX), Z6, Z6
-	VADDPS       64(DX), Z7, Z7
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	ADDQ   CX, DX
+	VADDPS (DX), Z2, Z2
+	VADDPS 64(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	ADDQ   CX, DX
+	VADDPS (DX), Z6, Z6
+	VADDPS 64(DX), Z7, Z7
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3430,7 +4002,7 @@ store:
 	RET
 
 // func avx512Multiply4x48(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply4x48(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3456,6 +4028,65 @@ TEXT ·avx512Multiply4x48(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z10
 	VBROADCASTSS constants<>+4(SB), Z11
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z12
+	VMOVUPS      64(BX), Z13
+	VMOVUPS      128(BX), Z14
+	VBROADCASTSS (DI), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	VBROADCASTSS (DI)(CX*1), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	VBROADCASTSS (DI)(CX*2), Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VBROADCASTSS (R8), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z12
+	VMOVUPS      64(BX), Z13
+	VMOVUPS      128(BX), Z14
+	VBROADCASTSS (DI), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	VBROADCASTSS (DI)(CX*1), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	VBROADCASTSS (DI)(CX*2), Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VBROADCASTSS (R8), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z12
@@ -3482,26 +4113,28 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	VADDPS       128(DX), Z2, Z2
-	ADDQ         CX, DX
-	VADDPS       (DX), Z3, Z3
-	VADDPS       64(DX), Z4, Z4
-	VADDPS       128(DX), Z5, Z5
-	ADDQ         CX, DX
-	VADDPS       (DX), Z6, Z6
-	VADDPS       64(DX), Z7, Z7
-	VADDPS       128(DX), Z8, Z8
-	ADDQ         CX, DX
-	VADDPS       (DX), Z9, Z9
-	VADDPS       64(DX), Z10, Z10
-	VADDPS       128(DX), Z11, Z11
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	ADDQ   CX, DX
+	VADDPS (DX), Z3, Z3
+	VADDPS 64(DX), Z4, Z4
+	VADDPS 128(DX), Z5, Z5
+	ADDQ   CX, DX
+	VADDPS (DX), Z6, Z6
+	VADDPS 64(DX), Z7, Z7
+	VADDPS 128(DX), Z8, Z8
+	ADDQ   CX, DX
+	VADDPS (DX), Z9, Z9
+	VADDPS 64(DX), Z10, Z10
+	VADDPS 128(DX), Z11, Z11
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3524,7 +4157,7 @@ store:
 	RET
 
 // func avx512Multiply4x64(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply4x64(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3554,6 +4187,75 @@ TEXT ·avx512Multiply4x64(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z14
 	VBROADCASTSS constants<>+4(SB), Z15
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z16
+	VMOVUPS      64(BX), Z17
+	VMOVUPS      128(BX), Z18
+	VMOVUPS      192(BX), Z19
+	VBROADCASTSS (DI), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	VBROADCASTSS (DI)(CX*1), Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	VBROADCASTSS (DI)(CX*2), Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VBROADCASTSS (R8), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z16
+	VMOVUPS      64(BX), Z17
+	VMOVUPS      128(BX), Z18
+	VMOVUPS      192(BX), Z19
+	VBROADCASTSS (DI), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	VBROADCASTSS (DI)(CX*1), Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	VBROADCASTSS (DI)(CX*2), Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VBROADCASTSS (R8), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z16
@@ -3585,30 +4287,32 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	VADDPS       128(DX), Z2, Z2
-	VADDPS       192(DX), Z3, Z3
-	ADDQ         CX, DX
-	VADDPS       (DX), Z4, Z4
-	VADDPS       64(DX), Z5, Z5
-	VADDPS       128(DX), Z6, Z6
-	VADDPS       192(DX), Z7, Z7
-	ADDQ         CX, DX
-	VADDPS       (DX), Z8, Z8
-	VADDPS       64(DX), Z9, Z9
-	VADDPS       128(DX), Z10, Z10
-	VADDPS       192(DX), Z11, Z11
-	ADDQ         CX, DX
-	VADDPS       (DX), Z12, Z12
-	VADDPS       64(DX), Z13, Z13
-	VADDPS       128(DX), Z14, Z14
-	VADDPS       192(DX), Z15, Z15
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	VADDPS 128(DX), Z6, Z6
+	VADDPS 192(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	VADDPS 128(DX), Z10, Z10
+	VADDPS 192(DX), Z11, Z11
+	ADDQ   CX, DX
+	VADDPS (DX), Z12, Z12
+	VADDPS 64(DX), Z13, Z13
+	VADDPS 128(DX), Z14, Z14
+	VADDPS 192(DX), Z15, Z15
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3635,7 +4339,7 @@ store:
 	RET
 
 // func avx512Multiply5x16(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply5x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3654,6 +4358,49 @@ TEXT ·avx512Multiply5x16(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z3
 	VBROADCASTSS constants<>+4(SB), Z4
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z5
+	VBROADCASTSS (DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS (DI)(CX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (DI)(CX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS (R8), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS (R8)(CX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z5
+	VBROADCASTSS (DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS (DI)(CX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (DI)(CX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS (R8), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS (R8)(CX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z5
@@ -3672,20 +4419,22 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	ADDQ         CX, DX
-	VADDPS       (DX), Z1, Z1
-	ADDQ         CX, DX
-	VADDPS       (DX), Z2, Z2
-	ADDQ         CX, DX
-	VADDPS       (DX), Z3, Z3
-	ADDQ         CX, DX
-	VADDPS       (DX), Z4, Z4
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	ADDQ   CX, DX
+	VADDPS (DX), Z1, Z1
+	ADDQ   CX, DX
+	VADDPS (DX), Z2, Z2
+	ADDQ   CX, DX
+	VADDPS (DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3702,7 +4451,7 @@ store:
 	RET
 
 // func avx512Multiply5x32(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply5x32(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3726,6 +4475,61 @@ TEXT ·avx512Multiply5x32(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z8
 	VBROADCASTSS constants<>+4(SB), Z9
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z10
+	VMOVUPS      64(BX), Z11
+	VBROADCASTSS (DI), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VBROADCASTSS (DI)(CX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (DI)(CX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS (R8), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VBROADCASTSS (R8)(CX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z10
+	VMOVUPS      64(BX), Z11
+	VBROADCASTSS (DI), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VBROADCASTSS (DI)(CX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (DI)(CX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS (R8), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VBROADCASTSS (R8)(CX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z10
@@ -3750,25 +4554,27 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	ADDQ         CX, DX
-	VADDPS       (DX), Z2, Z2
-	VADDPS       64(DX), Z3, Z3
-	ADDQ         CX, DX
-	VADDPS       (DX), Z4, Z4
-	VADDPS       64(DX), Z5, Z5
-	ADDQ         CX, DX
-	VADDPS       (DX), Z6, Z6
-	VADDPS       64(DX), Z7, Z7
-	ADDQ         CX, DX
-	VADDPS       (DX), Z8, Z8
-	VADDPS       64(DX), Z9, Z9
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	ADDQ   CX, DX
+	VADDPS (DX), Z2, Z2
+	VADDPS 64(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	ADDQ   CX, DX
+	VADDPS (DX), Z6, Z6
+	VADDPS 64(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3790,7 +4596,7 @@ store:
 	RET
 
 // func avx512Multiply5x48(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply5x48(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3819,6 +4625,73 @@ TEXT ·avx512Multiply5x48(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z13
 	VBROADCASTSS constants<>+4(SB), Z14
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z15
+	VMOVUPS      64(BX), Z16
+	VMOVUPS      128(BX), Z17
+	VBROADCASTSS (DI), Z18
+	VFMADD231PS  Z15, Z18, Z0
+	VFMADD231PS  Z16, Z18, Z1
+	VFMADD231PS  Z17, Z18, Z2
+	VBROADCASTSS (DI)(CX*1), Z18
+	VFMADD231PS  Z15, Z18, Z3
+	VFMADD231PS  Z16, Z18, Z4
+	VFMADD231PS  Z17, Z18, Z5
+	VBROADCASTSS (DI)(CX*2), Z18
+	VFMADD231PS  Z15, Z18, Z6
+	VFMADD231PS  Z16, Z18, Z7
+	VFMADD231PS  Z17, Z18, Z8
+	VBROADCASTSS (R8), Z18
+	VFMADD231PS  Z15, Z18, Z9
+	VFMADD231PS  Z16, Z18, Z10
+	VFMADD231PS  Z17, Z18, Z11
+	VBROADCASTSS (R8)(CX*1), Z18
+	VFMADD231PS  Z15, Z18, Z12
+	VFMADD231PS  Z16, Z18, Z13
+	VFMADD231PS  Z17, Z18, Z14
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z15
+	VMOVUPS      64(BX), Z16
+	VMOVUPS      128(BX), Z17
+	VBROADCASTSS (DI), Z18
+	VFMADD231PS  Z15, Z18, Z0
+	VFMADD231PS  Z16, Z18, Z1
+	VFMADD231PS  Z17, Z18, Z2
+	VBROADCASTSS (DI)(CX*1), Z18
+	VFMADD231PS  Z15, Z18, Z3
+	VFMADD231PS  Z16, Z18, Z4
+	VFMADD231PS  Z17, Z18, Z5
+	VBROADCASTSS (DI)(CX*2), Z18
+	VFMADD231PS  Z15, Z18, Z6
+	VFMADD231PS  Z16, Z18, Z7
+	VFMADD231PS  Z17, Z18, Z8
+	VBROADCASTSS (R8), Z18
+	VFMADD231PS  Z15, Z18, Z9
+	VFMADD231PS  Z16, Z18, Z10
+	VFMADD231PS  Z17, Z18, Z11
+	VBROADCASTSS (R8)(CX*1), Z18
+	VFMADD231PS  Z15, Z18, Z12
+	VFMADD231PS  Z16, Z18, Z13
+	VFMADD231PS  Z17, Z18, Z14
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z15
@@ -3849,30 +4722,32 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	VADDPS       128(DX), Z2, Z2
-	ADDQ         CX, DX
-	VADDPS       (DX), Z3, Z3
-	VADDPS       64(DX), Z4, Z4
-	VADDPS       128(DX), Z5, Z5
-	ADDQ         CX, DX
-	VADDPS       (DX), Z6, Z6
-	VADDPS       64(DX), Z7, Z7
-	VADDPS       128(DX), Z8, Z8
-	ADDQ         CX, DX
-	VADDPS       (DX), Z9, Z9
-	VADDPS       64(DX), Z10, Z10
-	VADDPS       128(DX), Z11, Z11
-	ADDQ         CX, DX
-	VADDPS       (DX), Z12, Z12
-	VADDPS       64(DX), Z13, Z13
-	VADDPS       128(DX), Z14, Z14
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	ADDQ   CX, DX
+	VADDPS (DX), Z3, Z3
+	VADDPS 64(DX), Z4, Z4
+	VADDPS 128(DX), Z5, Z5
+	ADDQ   CX, DX
+	VADDPS (DX), Z6, Z6
+	VADDPS 64(DX), Z7, Z7
+	VADDPS 128(DX), Z8, Z8
+	ADDQ   CX, DX
+	VADDPS (DX), Z9, Z9
+	VADDPS 64(DX), Z10, Z10
+	VADDPS 128(DX), Z11, Z11
+	ADDQ   CX, DX
+	VADDPS (DX), Z12, Z12
+	VADDPS 64(DX), Z13, Z13
+	VADDPS 128(DX), Z14, Z14
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -3899,7 +4774,7 @@ store:
 	RET
 
 // func avx512Multiply5x64(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply5x64(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -3933,6 +4808,85 @@ TEXT ·avx512Multiply5x64(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z18
 	VBROADCASTSS constants<>+4(SB), Z19
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z20
+	VMOVUPS      64(BX), Z21
+	VMOVUPS      128(BX), Z22
+	VMOVUPS      192(BX), Z23
+	VBROADCASTSS (DI), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS (DI)(CX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (DI)(CX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS (R8), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS (R8)(CX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z20
+	VMOVUPS      64(BX), Z21
+	VMOVUPS      128(BX), Z22
+	VMOVUPS      192(BX), Z23
+	VBROADCASTSS (DI), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS (DI)(CX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (DI)(CX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS (R8), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS (R8)(CX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z20
@@ -3969,35 +4923,37 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	VADDPS       128(DX), Z2, Z2
-	VADDPS       192(DX), Z3, Z3
-	ADDQ         CX, DX
-	VADDPS       (DX), Z4, Z4
-	VADDPS       64(DX), Z5, Z5
-	VADDPS       128(DX), Z6, Z6
-	VADDPS       192(DX), Z7, Z7
-	ADDQ         CX, DX
-	VADDPS       (DX), Z8, Z8
-	VADDPS       64(DX), Z9, Z9
-	VADDPS       128(DX), Z10, Z10
-	VADDPS       192(DX), Z11, Z11
-	ADDQ         CX, DX
-	VADDPS       (DX), Z12, Z12
-	VADDPS       64(DX), Z13, Z13
-	VADDPS       128(DX), Z14, Z14
-	VADDPS       192(DX), Z15, Z15
-	ADDQ         CX, DX
-	VADDPS       (DX), Z16, Z16
-	VADDPS       64(DX), Z17, Z17
-	VADDPS       128(DX), Z18, Z18
-	VADDPS       192(DX), Z19, Z19
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	VADDPS 128(DX), Z6, Z6
+	VADDPS 192(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	VADDPS 128(DX), Z10, Z10
+	VADDPS 192(DX), Z11, Z11
+	ADDQ   CX, DX
+	VADDPS (DX), Z12, Z12
+	VADDPS 64(DX), Z13, Z13
+	VADDPS 128(DX), Z14, Z14
+	VADDPS 192(DX), Z15, Z15
+	ADDQ   CX, DX
+	VADDPS (DX), Z16, Z16
+	VADDPS 64(DX), Z17, Z17
+	VADDPS 128(DX), Z18, Z18
+	VADDPS 192(DX), Z19, Z19
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -4029,7 +4985,7 @@ store:
 	RET
 
 // func avx512Multiply6x16(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply6x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -4049,6 +5005,53 @@ TEXT ·avx512Multiply6x16(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z4
 	VBROADCASTSS constants<>+4(SB), Z5
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z6
+	VBROADCASTSS (DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (DI)(CX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (DI)(CX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R8), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R8)(CX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R8)(CX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z6
+	VBROADCASTSS (DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (DI)(CX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (DI)(CX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R8), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R8)(CX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R8)(CX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z6
@@ -4069,22 +5072,24 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	ADDQ         CX, DX
-	VADDPS       (DX), Z1, Z1
-	ADDQ         CX, DX
-	VADDPS       (DX), Z2, Z2
-	ADDQ         CX, DX
-	VADDPS       (DX), Z3, Z3
-	ADDQ         CX, DX
-	VADDPS       (DX), Z4, Z4
-	ADDQ         CX, DX
-	VADDPS       (DX), Z5, Z5
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	ADDQ   CX, DX
+	VADDPS (DX), Z1, Z1
+	ADDQ   CX, DX
+	VADDPS (DX), Z2, Z2
+	ADDQ   CX, DX
+	VADDPS (DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	ADDQ   CX, DX
+	VADDPS (DX), Z5, Z5
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -4103,7 +5108,7 @@ store:
 	RET
 
 // func avx512Multiply6x32(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply6x32(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -4129,6 +5134,67 @@ TEXT ·avx512Multiply6x32(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z10
 	VBROADCASTSS constants<>+4(SB), Z11
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z12
+	VMOVUPS      64(BX), Z13
+	VBROADCASTSS (DI), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (DI)(CX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (DI)(CX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R8), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R8)(CX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R8)(CX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z12
+	VMOVUPS      64(BX), Z13
+	VBROADCASTSS (DI), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (DI)(CX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (DI)(CX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R8), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R8)(CX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R8)(CX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z12
@@ -4156,28 +5222,30 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	ADDQ         CX, DX
-	VADDPS       (DX), Z2, Z2
-	VADDPS       64(DX), Z3, Z3
-	ADDQ         CX, DX
-	VADDPS       (DX), Z4, Z4
-	VADDPS       64(DX), Z5, Z5
-	ADDQ         CX, DX
-	VADDPS       (DX), Z6, Z6
-	VADDPS       64(DX), Z7, Z7
-	ADDQ         CX, DX
-	VADDPS       (DX), Z8, Z8
-	VADDPS       64(DX), Z9, Z9
-	ADDQ         CX, DX
-	VADDPS       (DX), Z10, Z10
-	VADDPS       64(DX), Z11, Z11
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	ADDQ   CX, DX
+	VADDPS (DX), Z2, Z2
+	VADDPS 64(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	ADDQ   CX, DX
+	VADDPS (DX), Z6, Z6
+	VADDPS 64(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	ADDQ   CX, DX
+	VADDPS (DX), Z10, Z10
+	VADDPS 64(DX), Z11, Z11
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -4202,7 +5270,7 @@ store:
 	RET
 
 // func avx512Multiply6x48(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply6x48(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -4234,6 +5302,81 @@ TEXT ·avx512Multiply6x48(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z16
 	VBROADCASTSS constants<>+4(SB), Z17
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z18
+	VMOVUPS      64(BX), Z19
+	VMOVUPS      128(BX), Z20
+	VBROADCASTSS (DI), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VBROADCASTSS (DI)(CX*1), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VBROADCASTSS (DI)(CX*2), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VBROADCASTSS (R8), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (R8)(CX*1), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (R8)(CX*2), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z18
+	VMOVUPS      64(BX), Z19
+	VMOVUPS      128(BX), Z20
+	VBROADCASTSS (DI), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VBROADCASTSS (DI)(CX*1), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VBROADCASTSS (DI)(CX*2), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VBROADCASTSS (R8), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (R8)(CX*1), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (R8)(CX*2), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z18
@@ -4268,34 +5411,36 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	VADDPS       128(DX), Z2, Z2
-	ADDQ         CX, DX
-	VADDPS       (DX), Z3, Z3
-	VADDPS       64(DX), Z4, Z4
-	VADDPS       128(DX), Z5, Z5
-	ADDQ         CX, DX
-	VADDPS       (DX), Z6, Z6
-	VADDPS       64(DX), Z7, Z7
-	VADDPS       128(DX), Z8, Z8
-	ADDQ         CX, DX
-	VADDPS       (DX), Z9, Z9
-	VADDPS       64(DX), Z10, Z10
-	VADDPS       128(DX), Z11, Z11
-	ADDQ         CX, DX
-	VADDPS       (DX), Z12, Z12
-	VADDPS       64(DX), Z13, Z13
-	VADDPS       128(DX), Z14, Z14
-	ADDQ         CX, DX
-	VADDPS       (DX), Z15, Z15
-	VADDPS       64(DX), Z16, Z16
-	VADDPS       128(DX), Z17, Z17
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	ADDQ   CX, DX
+	VADDPS (DX), Z3, Z3
+	VADDPS 64(DX), Z4, Z4
+	VADDPS 128(DX), Z5, Z5
+	ADDQ   CX, DX
+	VADDPS (DX), Z6, Z6
+	VADDPS 64(DX), Z7, Z7
+	VADDPS 128(DX), Z8, Z8
+	ADDQ   CX, DX
+	VADDPS (DX), Z9, Z9
+	VADDPS 64(DX), Z10, Z10
+	VADDPS 128(DX), Z11, Z11
+	ADDQ   CX, DX
+	VADDPS (DX), Z12, Z12
+	VADDPS 64(DX), Z13, Z13
+	VADDPS 128(DX), Z14, Z14
+	ADDQ   CX, DX
+	VADDPS (DX), Z15, Z15
+	VADDPS 64(DX), Z16, Z16
+	VADDPS 128(DX), Z17, Z17
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -4326,7 +5471,7 @@ store:
 	RET
 
 // func avx512Multiply6x64(a *byte)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply6x64(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_aStride+0(AX), CX
@@ -4364,6 +5509,95 @@ TEXT ·avx512Multiply6x64(SB), NOSPLIT, $0-8
 	VBROADCASTSS constants<>+4(SB), Z22
 	VBROADCASTSS constants<>+4(SB), Z23
 	MOVQ         microArgs_depth+0(AX), R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           depth
+	SUBQ         R11, R9
+	SUBQ         R11, R9
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (BX), Z24
+	VMOVUPS      64(BX), Z25
+	VMOVUPS      128(BX), Z26
+	VMOVUPS      192(BX), Z27
+	VBROADCASTSS (DI), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (DI)(CX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (DI)(CX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R8), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R8)(CX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R8)(CX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z24
+	VMOVUPS      64(BX), Z25
+	VMOVUPS      128(BX), Z26
+	VMOVUPS      192(BX), Z27
+	VBROADCASTSS (DI), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (DI)(CX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (DI)(CX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R8), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R8)(CX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R8)(CX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         DX, DI
+	ADDQ         DX, R8
+	ADDQ         SI, BX
+	SUBQ         $0x01, R11
+	JG           fetching
+	TESTQ        R9, R9
+	JE           summed
 
 depth:
 	VMOVUPS      (BX), Z24
@@ -4405,40 +5639,42 @@ depth:
 	ADDQ         SI, BX
 	SUBQ         $0x01, R9
 	JG           depth
-	MOVQ         microArgs_cStride+0(AX), CX
-	SHLQ         $0x02, CX
-	CMPB         microArgs_add+0(AX), $0x00
-	JE           store
-	MOVQ         microArgs_c+0(AX), DX
-	VADDPS       (DX), Z0, Z0
-	VADDPS       64(DX), Z1, Z1
-	VADDPS       128(DX), Z2, Z2
-	VADDPS       192(DX), Z3, Z3
-	ADDQ         CX, DX
-	VADDPS       (DX), Z4, Z4
-	VADDPS       64(DX), Z5, Z5
-	VADDPS       128(DX), Z6, Z6
-	VADDPS       192(DX), Z7, Z7
-	ADDQ         CX, DX
-	VADDPS       (DX), Z8, Z8
-	VADDPS       64(DX), Z9, Z9
-	VADDPS       128(DX), Z10, Z10
-	VADDPS       192(DX), Z11, Z11
-	ADDQ         CX, DX
-	VADDPS       (DX), Z12, Z12
-	VADDPS       64(DX), Z13, Z13
-	VADDPS       128(DX), Z14, Z14
-	VADDPS       192(DX), Z15, Z15
-	ADDQ         CX, DX
-	VADDPS       (DX), Z16, Z16
-	VADDPS       64(DX), Z17, Z17
-	VADDPS       128(DX), Z18, Z18
-	VADDPS       192(DX), Z19, Z19
-	ADDQ         CX, DX
-	VADDPS       (DX), Z20, Z20
-	VADDPS       64(DX), Z21, Z21
-	VADDPS       128(DX), Z22, Z22
-	VADDPS       192(DX), Z23, Z23
+
+summed:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VADDPS (DX), Z0, Z0
+	VADDPS 64(DX), Z1, Z1
+	VADDPS 128(DX), Z2, Z2
+	VADDPS 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VADDPS (DX), Z4, Z4
+	VADDPS 64(DX), Z5, Z5
+	VADDPS 128(DX), Z6, Z6
+	VADDPS 192(DX), Z7, Z7
+	ADDQ   CX, DX
+	VADDPS (DX), Z8, Z8
+	VADDPS 64(DX), Z9, Z9
+	VADDPS 128(DX), Z10, Z10
+	VADDPS 192(DX), Z11, Z11
+	ADDQ   CX, DX
+	VADDPS (DX), Z12, Z12
+	VADDPS 64(DX), Z13, Z13
+	VADDPS 128(DX), Z14, Z14
+	VADDPS 192(DX), Z15, Z15
+	ADDQ   CX, DX
+	VADDPS (DX), Z16, Z16
+	VADDPS 64(DX), Z17, Z17
+	VADDPS 128(DX), Z18, Z18
+	VADDPS 192(DX), Z19, Z19
+	ADDQ   CX, DX
+	VADDPS (DX), Z20, Z20
+	VADDPS 64(DX), Z21, Z21
+	VADDPS 128(DX), Z22, Z22
+	VADDPS 192(DX), Z23, Z23
 
 store:
 	MOVQ    microArgs_c+0(AX), AX

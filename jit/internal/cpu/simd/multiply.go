@@ -26,6 +26,9 @@ type Product struct {
 	B                 Right
 	Rows, Cols, Depth int
 	Add               bool
+	// Ahead has the addresses of cache lines to fetch meanwhile, as far as time
+	// allows. Multiply empties it.
+	Ahead []uintptr
 
 	micro microArgs // here so that it need not be allocated
 }
@@ -36,6 +39,7 @@ type microArgs struct {
 	aStride, aDepth, bDepth, cStride int
 	depth                            int
 	add                              bool
+	ahead                            []uintptr // no more than one for every two steps of the depth
 }
 
 // Multiply computes x. Each element is summed from zero in the order of k, and
@@ -44,6 +48,11 @@ func (p *Path) Multiply(x *Product) {
 	m := &x.micro
 	m.aStride, m.aDepth, m.bDepth, m.cStride = x.A.Stride, x.A.DepthStride, x.B.DepthStride, x.C.Stride
 	m.depth, m.add = x.Depth, x.Add
+	ahead, share := x.Ahead, 0
+	if len(ahead) > 0 {
+		calls := (x.Cols + p.Panel - 1) / p.Panel * ((x.Rows + StripRows - 1) / StripRows)
+		x.Ahead, share = ahead[:0], min(x.Depth/2, len(ahead)/calls+1)
+	}
 	for j, panel := 0, 0; j < x.Cols; j, panel = j+p.Panel, panel+1 {
 		cols := min(p.Panel, x.Cols-j)
 		vectors := cols / p.Lanes
@@ -53,6 +62,8 @@ func (p *Path) Multiply(x *Product) {
 			last := min(StripRows, x.Rows-i) - 1
 			m.a = x.A.Data[i*m.aStride:][:last*m.aStride+(x.Depth-1)*m.aDepth+1]
 			m.c = x.C.Data[i*m.cStride+j:][:last*m.cStride+cols]
+			n := min(share, len(ahead))
+			m.ahead, ahead = ahead[:n], ahead[n:]
 			p.multiply[last][vectors-1](m)
 		}
 	}

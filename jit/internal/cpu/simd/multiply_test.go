@@ -18,7 +18,10 @@ func TestMultiply(t *testing.T) {
 				}
 				b, c := Dense(normal(2, depth*cols), cols), Dense(normal(3, rows*(cols+1)), cols+1)
 				before, add := normal(3, len(c.Data)), depth%2 == 0
-				p.Multiply(&Product{C: c, A: a, B: Right{b.Data, p.Panel, cols}, Rows: rows, Cols: cols, Depth: depth, Add: add})
+				p.Multiply(&Product{
+					C: c, A: a, B: Right{b.Data, p.Panel, cols}, Rows: rows, Cols: cols, Depth: depth, Add: add,
+					Ahead: make([]uintptr, rows%3*rows), // a prefetch cannot fault
+				})
 				for n, got := range c.Data {
 					i, j, want := n/c.Stride, n%c.Stride, 0.0
 					if add || j == cols {

@@ -33,7 +33,7 @@ func (x *x86) multiply(symbol string, rows, vectors int) {
 		sums[i] = x.bits(0)
 	}
 
-	x.loop("depth", x.quad(field("depth")), 1, func() {
+	step := func() {
 		var row []vec
 		for j := range vectors {
 			row = append(row, x.load(mem(b, j*x.bytes())))
@@ -52,7 +52,22 @@ func (x *x86) multiply(symbol string, rows, vectors int) {
 			x.ADDQ(aDepth, p)
 		}
 		x.ADDQ(bDepth, b)
+	}
+	depth, ahead, lines := x.quad(field("depth")), x.quad(field("ahead")), x.quad(field("ahead+8"))
+	x.TESTQ(lines, lines)
+	x.JE(operand.LabelRef("depth"))
+	x.SUBQ(lines, depth)
+	x.SUBQ(lines, depth)
+	x.loop("fetching", lines, 1, func() {
+		x.PREFETCHT1(mem(x.quad(mem(ahead, 0)), 0))
+		x.advance(ahead, 8)
+		step()
+		step()
 	})
+	x.TESTQ(depth, depth)
+	x.JE(operand.LabelRef("summed"))
+	x.loop("depth", depth, 1, step)
+	x.Label("summed")
 
 	cStride := x.words(field("cStride"))
 	eachSum := func(emit func(sum vec, c operand.Mem)) {

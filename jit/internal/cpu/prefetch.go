@@ -1,0 +1,53 @@
+package cpu
+
+import (
+	"unsafe"
+
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// A product reads its operands, and its epilogue its inputs, in pieces too short
+// for the processor to foresee. So it lists the cache lines that it will soon
+// need, and the micro-kernel fetches them while it multiplies.
+
+// minPrefetched is the size in bytes of the smallest buffer that is unlikely to be
+// in a near cache anyway.
+const minPrefetched = 256 << 10
+
+// expect lists the lines of a tile that r loads or stores as plain matrices.
+func (w *worker) expect(r *routine, batch int, outer, inner span) {
+	f := frame{routine: r, origin: [plan.NumVars]int{plan.Batch: batch}}
+	f.origin[r.outer], f.origin[r.inner] = outer.first, inner.first
+	list := func(slot, size int, a *address) {
+		memory := w.slots[slot]
+		if len(memory) < minPrefetched || a.inner.Stride != 1 || a.inner.Run != 0 || a.outer.Stride == 0 || a.outer.Run != 0 {
+			return
+		}
+		lines, row := w.product.Ahead, uintptr(unsafe.Pointer(&memory[f.locate(a, 0, 0)*size]))
+		for range outer.n {
+			for line := row &^ (cacheLine - 1); line < row+uintptr(inner.n*size); line += cacheLine {
+				lines = append(lines, line)
+			}
+			row += uintptr(a.outer.Stride * size)
+		}
+		w.product.Ahead = lines
+	}
+	for _, s := range r.each {
+		if s.kind == stepLoad && len(s.in) == 0 {
+			list(s.slot, s.dtype.Bytes(), s.address)
+		}
+	}
+	for _, s := range r.stores {
+		list(s.slot, s.dtype.Bytes(), s.at)
+	}
+}
+
+// expect lists the lines of part of x.
+func (x *operand) expect(w *worker, batch int, lines, depth span) {
+	if !x.alongDepth {
+		lines, depth = depth, lines
+	}
+	if lines.n > 0 && depth.n > 0 {
+		w.expect(x.routine, batch, lines, depth)
+	}
+}
