@@ -7,11 +7,12 @@ import (
 	"math"
 	"slices"
 
+	"github.com/heddle-ml/heddle/internal/codebook"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
 // AdamW is Adam with decoupled weight decay, as torch.optim.AdamW computes it.
-// Its state is fp32 whatever the weights' dtype. The fields may be changed
+// It computes in fp32 whatever the weights' dtype. The fields may be changed
 // between steps; only LR changes without compiling a kernel.
 type AdamW struct {
 	LR           float64
@@ -19,20 +20,28 @@ type AdamW struct {
 	Epsilon      float64
 	WeightDecay  float64
 
-	weights, means, squares []*tensor.Var
-	steps                   *tensor.Var
+	weights        []*tensor.Var
+	means, squares []moment
+	steps          *tensor.Var
+	coded          bool
 }
 
 // NewAdamW returns an optimiser of weights, with betas of 0.9 and 0.999, an
 // epsilon of 1e-8 and no weight decay.
-func NewAdamW(lr float64, weights ...*tensor.Var) *AdamW {
-	o := &AdamW{LR: lr, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8}
+func NewAdamW(lr float64, weights ...*tensor.Var) *AdamW { return newAdamW(lr, weights, false) }
+
+// NewAdamW8Bit is [NewAdamW] with a quarter of the state, and follows
+// bitsandbytes' AdamW8bit. Between steps, the moments of a weight of 4,096
+// elements or more are 8-bit codes with a scale for each 256. Weight decay comes
+// after the move, and not before.
+func NewAdamW8Bit(lr float64, weights ...*tensor.Var) *AdamW { return newAdamW(lr, weights, true) }
+
+func newAdamW(lr float64, weights []*tensor.Var, coded bool) *AdamW {
+	o := &AdamW{LR: lr, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, weights: slices.Clone(weights), coded: coded}
 	o.steps = tensor.NewVar("adamw.steps", tensor.Zeros(tensor.I32))
 	for _, w := range weights {
-		zeros := tensor.Zeros(tensor.F32, w.Value().Shape()...)
-		o.weights = append(o.weights, w)
-		o.means = append(o.means, tensor.NewVar(w.Name()+".mean", zeros))
-		o.squares = append(o.squares, tensor.NewVar(w.Name()+".square", zeros))
+		o.means = append(o.means, newMoment(w.Name()+".mean", w, coded))
+		o.squares = append(o.squares, newMoment(w.Name()+".square", w, coded))
 	}
 	return o
 }
@@ -40,7 +49,11 @@ func NewAdamW(lr float64, weights ...*tensor.Var) *AdamW {
 // State returns the Vars that a checkpoint must hold besides the weights, in a
 // fixed order.
 func (o *AdamW) State() []*tensor.Var {
-	return append(append([]*tensor.Var{o.steps}, o.means...), o.squares...)
+	state := []*tensor.Var{o.steps}
+	for _, m := range slices.Concat(o.means, o.squares) {
+		state = append(state, m.vars()...)
+	}
+	return state
 }
 
 // Step returns the update that moves each weight against its gradient. Nothing
@@ -65,13 +78,20 @@ func (o *AdamW) StepWith(grads []*tensor.Tensor, lr, apply *tensor.Tensor) *tens
 	rate := lr.Div(biasCorrection(o.Beta1, steps))
 	spread := biasCorrection(o.Beta2, steps).Rsqrt()
 	decay := lr.MulConst(-o.WeightDecay).AddConst(1)
+	var signed, unsigned codebook.Book
+	if o.coded {
+		signed, unsigned = codebook.Signed(), codebook.Unsigned()
+	}
 	for i, w := range o.weights {
 		g := grads[i].Cast(tensor.F32)
-		mean := o.means[i].Value().MulConst(o.Beta1).Add(g.MulConst(1 - o.Beta1))
-		square := o.squares[i].Value().MulConst(o.Beta2).Add(g.Mul(g).MulConst(1 - o.Beta2))
+		mean := o.means[i].load(signed, g).MulConst(o.Beta1).Add(g.MulConst(1 - o.Beta1))
+		square := o.squares[i].load(unsigned, g).MulConst(o.Beta2).Add(g.Mul(g).MulConst(1 - o.Beta2))
 		move := mean.Mul(rate).Div(square.Sqrt().Mul(spread).AddConst(o.Epsilon))
-		set(o.means[i], mean)
-		set(o.squares[i], square)
+		if o.coded {
+			move = move.Mul(decay)
+		}
+		o.means[i].store(signed, mean, set)
+		o.squares[i].store(unsigned, square, set)
 		set(w, w.Value().Cast(tensor.F32).Mul(decay).Sub(move).Cast(w.Value().DType()))
 	}
 	set(o.steps, steps)

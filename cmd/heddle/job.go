@@ -21,8 +21,8 @@ type jobFlags struct {
 	lora    models.AdapterOptions
 	options finetune.Options
 
-	batch, accum    int
-	init, optimizer string
+	batch, accum int
+	init         string
 
 	evalData, evalDataSplit string
 	evalShare               float64
@@ -56,7 +56,7 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	set.IntVar(&o.Warmup, "warmup", o.Warmup, "the `steps` over which the rate rises from 0")
 	set.Float64Var(&o.WeightDecay, "weight-decay", o.WeightDecay, "AdamW's weight decay")
 	set.Float64Var(&o.Clip, "clip", o.Clip, "the limit on the gradient's norm; 0 is none")
-	choiceVar(set, &f.optimizer, "optimizer", "the optimiser", "adamw")
+	choiceVar(set, &o.Optimizer, "optimizer", "the optimiser; adamw8bit keeps its moments in 8 bits", "adamw", "adamw8bit")
 	choiceVar(set, &o.Recompute, "recompute", "compute blocks again to save memory; auto does as few as it must", "auto", "on", "off")
 
 	set.StringVar(&f.evalData, "eval-data", "", "held-out data, named as for --data")

@@ -21,6 +21,8 @@ type Options struct {
 	Shuffle bool
 	Seed    uint64
 
+	// Optimizer is "adamw", or "adamw8bit" for moments of 8 bits.
+	Optimizer string
 	// LR is AdamW's peak rate, reached after Warmup steps. Schedule is what
 	// follows: "linear", "cosine" or "constant".
 	LR       float64
@@ -65,7 +67,7 @@ type Options struct {
 func DefaultOptions() Options {
 	return Options{
 		Batch: 8, Epochs: 1, Shuffle: true, Seed: 3407,
-		LR: 2e-4, Schedule: "linear", Clip: 1, Recompute: "auto",
+		Optimizer: "adamw", LR: 2e-4, Schedule: "linear", Clip: 1, Recompute: "auto",
 	}
 }
 
@@ -88,6 +90,7 @@ func (o Options) Validate() error {
 		{o.Batch >= 1 && o.Batch <= math.MaxInt32, "--batch × --accum", o.Batch, "from 1 to 2^31-1"},
 		{o.Epochs > 0 && o.Epochs <= 1e6, "--epochs", o.Epochs, "above 0 and at most a million"},
 		{o.Steps >= 0 && o.Steps <= math.MaxInt32, "--steps", o.Steps, "from 0 to 2^31-1"},
+		{optimizers[o.Optimizer] != nil, "--optimizer", o.Optimizer, "adamw or adamw8bit"},
 		{amount(o.LR), "--lr", o.LR, notNegative},
 		{o.Warmup >= 0, "--warmup", o.Warmup, notNegative},
 		{schedules[o.Schedule] != nil, "--schedule", o.Schedule, "linear, cosine or constant"},

@@ -42,6 +42,7 @@ func (j *Job) settings() []checkpoint.Setting {
 	add("--steps or --epochs, in steps", j.plan.Steps)
 	add("--shuffle", o.Shuffle)
 	add("--seed", o.Seed)
+	add("--optimizer", o.Optimizer)
 	add("--lr", o.LR)
 	add("--schedule", o.Schedule)
 	add("--warmup", o.Warmup)

@@ -22,11 +22,8 @@ type stepper struct {
 	adapter *models.Adapter
 
 	weights, grads []*tensor.Var
-	// The first decayed weights are matrices. The others are biases and norms,
-	// which have an optimiser without weight decay.
-	decayed           int
-	matrices, vectors *optim.AdamW
-	clip              float64
+	groups         []group // of the weights, in their order
+	clip           float64
 
 	recomputed int
 	passes     programs
@@ -35,17 +32,10 @@ type stepper struct {
 
 func newStepper(dev *jit.Device, model *models.Model, adapter *models.Adapter, o Options) *stepper {
 	s := &stepper{dev: dev, model: model, adapter: adapter, clip: o.Clip}
-	var vectors []*tensor.Var
-	for _, w := range adapter.Vars() {
-		if w.Value().Rank() > 1 {
-			s.weights = append(s.weights, w)
-		} else {
-			vectors = append(vectors, w)
-		}
+	s.groups = newGroups(adapter.Vars(), o)
+	for _, g := range s.groups {
+		s.weights = append(s.weights, g.weights...)
 	}
-	s.matrices, s.vectors = optim.NewAdamW(o.LR, s.weights...), optim.NewAdamW(o.LR, vectors...)
-	s.matrices.WeightDecay = o.WeightDecay
-	s.decayed, s.weights = len(s.weights), append(s.weights, vectors...)
 	for _, w := range s.weights {
 		s.grads = append(s.grads, tensor.NewVar(w.Name()+".grad", tensor.Zeros(tensor.F32, w.Value().Shape()...)))
 	}
@@ -76,8 +66,11 @@ func (s *stepper) compileUpdate() (*jit.Program, error) {
 	}
 	grads, norm := optim.ClipNorm(grads, s.clip)
 	finite := norm.LessEqual(tensor.Full(tensor.F32, math.MaxFloat32))
-	return s.dev.Compile([]*tensor.Tensor{lr, scale}, norm, tensor.Group(zeroed...),
-		s.matrices.StepWith(grads[:s.decayed], lr, finite), s.vectors.StepWith(grads[s.decayed:], lr, finite))
+	updates := zeroed
+	for _, g := range s.groups {
+		updates, grads = append(updates, g.StepWith(grads[:len(g.weights)], lr, finite)), grads[len(g.weights):]
+	}
+	return s.dev.Compile([]*tensor.Tensor{lr, scale}, norm, tensor.Group(updates...))
 }
 
 // apply queues the update, and returns the gradient's norm.
@@ -105,7 +98,12 @@ func (s *stepper) setRecomputed(blocks int) error {
 }
 
 // moments returns the optimisers' Vars.
-func (s *stepper) moments() []*tensor.Var { return append(s.matrices.State(), s.vectors.State()...) }
+func (s *stepper) moments() (vars []*tensor.Var) {
+	for _, g := range s.groups {
+		vars = append(vars, g.State()...)
+	}
+	return vars
+}
 
 // state returns the Vars that a checkpoint holds.
 func (s *stepper) state() []*tensor.Var { return slices.Concat(s.weights, s.moments()) }

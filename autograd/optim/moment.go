@@ -1,0 +1,62 @@
+package optim
+
+import (
+	"github.com/heddle-ml/heddle/internal/codebook"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// As in bitsandbytes.
+const (
+	codedBlock   = 256  // elements that share a scale
+	minCodedSize = 4096 // below which a moment stays in fp32
+)
+
+// A moment is a running average with an element for each of a weight's: in fp32,
+// or as 8-bit codes with a scale for each block.
+type moment struct {
+	elements *tensor.Var
+	scales   *tensor.Var // or nil
+}
+
+func newMoment(name string, w *tensor.Var, coded bool) moment {
+	shape, size := w.Value().Shape(), w.Value().Size()
+	if !coded || size < minCodedSize {
+		return moment{elements: tensor.NewVar(name, tensor.Zeros(tensor.F32, shape...))}
+	}
+	blocks := (size + codedBlock - 1) / codedBlock
+	return moment{
+		tensor.NewVar(name, tensor.Zeros(tensor.U8, blocks, codedBlock)),
+		tensor.NewVar(name+".scales", tensor.Zeros(tensor.F32, blocks)),
+	}
+}
+
+func (m moment) vars() []*tensor.Var {
+	if m.scales == nil {
+		return []*tensor.Var{m.elements}
+	}
+	return []*tensor.Var{m.elements, m.scales}
+}
+
+// load returns m as F32, in the shape of like.
+func (m moment) load(book codebook.Book, like *tensor.Tensor) *tensor.Tensor {
+	if m.scales == nil {
+		return m.elements.Value()
+	}
+	x := book.Values.Take(0, m.elements.Value()).Mul(m.scales.Value().Unsqueeze(1))
+	return x.Reshape(-1).Slice(0, 0, like.Size()).Reshape(like.Shape()...)
+}
+
+// store passes set the values of m's Vars that stand for x.
+func (m moment) store(book codebook.Book, x *tensor.Tensor, set func(*tensor.Var, *tensor.Tensor)) {
+	if m.scales == nil {
+		set(m.elements, x)
+		return
+	}
+	codes, scales := book.Encode(x, codedBlock)
+	if book.Zero > 0 { // bitsandbytes keeps the sign bit, so no negative number becomes 0
+		negative := codebook.Blocks(x, codedBlock).Less(tensor.Zeros(tensor.F32))
+		codes = tensor.Where(negative, codes.Minimum(tensor.Full(tensor.I32, float64(book.Zero-1))), codes)
+	}
+	set(m.elements, codes.Cast(tensor.U8))
+	set(m.scales, scales)
+}
