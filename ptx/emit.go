@@ -183,11 +183,8 @@ func (k *Kernel) value(x Operand, t Type) {
 	case bool:
 		if t != Pred {
 			k.Errorf("the constant %v stands where %s is needed", x, t)
-		} else if x {
-			k.print("1")
-		} else {
-			k.print("0")
 		}
+		k.print(either(x, "1", "0"))
 	default:
 		k.Errorf("%T is not an operand", x)
 	}

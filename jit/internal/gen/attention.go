@@ -97,7 +97,7 @@ func (a *attnKernel) keySide(slot int) tile.Matrix {
 // each emits the kernel: body runs for every item, with the steps that find gives.
 func (a *attnKernel) each(order func(ptx.Reg) attnItem, find func(attnItem) (from, to ptx.Reg), body func(it attnItem, from, to ptx.Reg)) (*tile.Launch, error) {
 	a.Run(func() {
-		a.inTurns(func() {
+		a.relay(func() {
 			a.queue.Each(
 				func(item ptx.Reg) (from, to ptx.Reg) { return find(order(item)) },
 				func(item, from, to ptx.Reg) { body(order(item), from, to) })
@@ -115,7 +115,7 @@ type attnItem struct{ batch, head, block, row ptx.Reg }
 // and go first so that the light blocks even out the end. That holds within
 // sections of a few heads, whose other side then stays in the L2 cache.
 func (a *attnKernel) order(length, heads int, lastFirst bool) func(item ptx.Reg) attnItem {
-	wavesInSection := 3 + attnTune["waves"]
+	const wavesInSection = 3
 	blocks, pairs := attnCeil(length, a.rows), a.batch*heads
 	sections := max(1, blocks*pairs/(wavesInSection*a.Target().SMs))
 	blocksArg, pairsArg, inSection := a.Int(blocks), a.Int(pairs), a.Int(attnCeil(pairs, sections))
@@ -183,13 +183,5 @@ func attnUpdate(f *tile.Frag, with func(i, j int, x ptx.Reg) ptx.Reg) {
 		for j, x := range row {
 			x.Set(with(i, j, x))
 		}
-	}
-}
-
-func (a *attnKernel) waitLast(n int) {
-	if attnTune["nopin"] > 0 {
-		a.mma.Wait(n)
-	} else {
-		a.mma.WaitLast(n)
 	}
 }

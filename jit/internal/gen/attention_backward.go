@@ -19,7 +19,7 @@ func attnBackward(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	}
 	launches := []*tile.Launch{first}
 	passes := []attnKeyPass{{"attention_dkdv", true, true}}
-	if s.paddedDim() > attnMaxDim/2 { // two totals would take all of a thread's registers
+	if width := s.paddedDim(); width > 128 || width > 96 && !s.aligned() { // no registers for two totals
 		passes = []attnKeyPass{{"attention_dk", true, false}, {"attention_dv", false, true}}
 	}
 	for _, pass := range passes {
@@ -75,7 +75,7 @@ func attnQueryGradient(s attnShape, t ptx.Target) (*tile.Launch, attnNotes, erro
 				rows.mask.apply(t.scores[0], t.index)
 				shifts := rows.shifts()
 				a.reweigh(t.scores[0], func(i, _ int) ptx.Reg { return shifts[i] })
-				a.waitLast(0)
+				a.mma.WaitLast(0)
 				return attnScoreGradient(t, func(i, _ int) ptx.Reg { return rows.delta[i] })
 			}}},
 		})

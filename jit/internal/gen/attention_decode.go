@@ -8,7 +8,7 @@ import (
 )
 
 // With few queries there are too few items to fill a card, and the time goes to
-// reading the cache. So the keys are split among blocks of one warp, each of
+// reading the cache. So the keys are split among small blocks, each of
 // which leaves an out and an lse in the workspace, and a second kernel merges them.
 
 const (
@@ -32,7 +32,9 @@ func (s attnShape) fold() attnShape {
 
 func attnDecode(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	s = s.fold()
-	tilings := []attnTiling{{warps: 1, rows: 16, step: 32}, {warps: 1, rows: 16, step: 32, slice: 32}, {warps: 1, rows: 16, step: 32, slice: attnThinSlice}}
+	tilings := []attnTiling{
+		{warps: 1, rows: 16, step: 32}, {warps: 1, rows: 16, step: 32, slice: 32}, {warps: 2, rows: 32, step: 32, slice: attnThinSlice},
+	}
 	unit := min(s.unitOn(t), ptx.M16N8K16)
 	if unit == ptx.FMA {
 		tilings = tilings[1:]

@@ -102,7 +102,7 @@ func (a *attnKernel) keySums(pass attnKeyPass, first ptx.Reg) (sums []attnSum) {
 			if !pass.dv {
 				weigh(t)
 			}
-			a.waitLast(running)
+			a.mma.WaitLast(running)
 			return attnScoreGradient(t, byColumn(t, attnNoteDelta))
 		}})
 	}

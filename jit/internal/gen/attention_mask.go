@@ -112,7 +112,7 @@ func (m attnRowMask) apply(scores *tile.Frag, turn ptx.Reg) {
 func (a *attnKernel) maskColumns(scores *tile.Frag, first ptx.Reg, notes tile.Shared) {
 	partial := a.Const(ptx.Pred, false)
 	for query := 0; query < a.step; query += 32 {
-		at := a.Lane().Add(query)
+		at := a.Lane().Add(query).And(a.step - 1)
 		lo, hi := a.Load(ptx.S32, notes.At(attnNoteLo, at)), a.Load(ptx.S32, notes.At(attnNoteHi, at))
 		partial = partial.Or(lo.Gt(first)).Or(hi.Lt(first.Add(a.rows)))
 	}

@@ -57,11 +57,11 @@ func (a *attnKernel) sweep(s attnSweep) {
 			},
 			Use: func(turn, _ ptx.Reg, other []tile.Shared) {
 				t := &attnTurn{index: turn, notes: other[len(other)-1]}
-				a.awaitTurn()
+				a.awaitBaton()
 				for n := range own {
 					t.scores = append(t.scores, a.mma.Mul(own[n], other[n]))
 				}
-				a.passTurn()
+				a.passBaton()
 				for n, sum := range s.sums {
 					a.weights[n].Set(sum.weigh(t))
 					a.mma.Add(sum.total, a.weights[n], other[sum.other].T())
@@ -90,7 +90,7 @@ func (a *attnKernel) slices(s attnSweep) (steps []tile.Step) {
 			Load: func(turn, slice ptx.Reg) []tile.Window {
 				other, row := s.other(turn)
 				col := slice.Mul(a.slice)
-				return []tile.Window{own.Window(s.row, col, a.rows, a.slice), other[n].Window(row, col, a.step, a.slice)}
+				return []tile.Window{own.Window(s.row, col, a.rows, a.slice), other[n].Window(row, col, a.step, a.slice).AsOperand()}
 			},
 			Use: func(_, _ ptx.Reg, tiles []tile.Shared) { a.mma.Add(t.scores[n], tiles[0], tiles[1]) },
 		})

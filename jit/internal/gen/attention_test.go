@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -114,7 +115,7 @@ func attnCheck(t *testing.T, s attnShape, target ptx.Target, mask attnMask, run 
 
 	launches, err := attnForward(s, target)
 	require.NoError(t, err)
-	forward := append(buffers[:attnOut:attnOut], tiletest.Blank(s.elem, queries), tiletest.Blank(ptx.F32, queries/s.dim))
+	forward := slices.Concat(buffers[:attnOut], [][]byte{tiletest.Blank(s.elem, queries), tiletest.Blank(ptx.F32, queries/s.dim)})
 	run(forward, launches)
 	attnNear(t, "out", tiletest.Floats(s.elem, forward[attnOut]), out, tol)
 	lseTol := fp32
@@ -195,7 +196,7 @@ func attnBoth(t *testing.T, s attnShape, target ptx.Target) []*tile.Launch {
 
 func TestAttentionAssembles(t *testing.T) {
 	for _, path := range attnPaths {
-		for _, dim := range []int{64, 96, 128, 256} {
+		for _, dim := range []int{37, 64, 96, 128, 256} {
 			for _, softCap := range []float32{0, 50} {
 				t.Run(fmt.Sprintf("%s %s dim %d cap %v", path.target, path.elem, dim, softCap), func(t *testing.T) {
 					attnSkipSlow(t, dim != 128 || softCap > 0 || path.target != "sm_90" || path.elem != ptx.BF16)

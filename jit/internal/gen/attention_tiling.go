@@ -40,7 +40,7 @@ func attnTilings(unit ptx.Unit) []attnTiling {
 	}
 	return append([]attnTiling{
 		{warps: 4, rows: 128, step: 64}, {warps: 8, rows: 128, step: 64}, {warps: 8, rows: 128, step: 32},
-		{warps: 4, rows: 64, step: 64}, {warps: 4, rows: 64, step: 32},
+		{warps: 4, rows: 64, step: 64}, {warps: 4, rows: 64, step: 32}, {warps: 4, rows: 64, step: 16},
 	}, streamed...)
 }
 
@@ -68,23 +68,18 @@ func (s attnShape) unitOn(t ptx.Target) ptx.Unit {
 // attnStart starts a kernel with the first of the tilings that fits the target's
 // registers and shared memory. items gives the number of blocks' worth of work.
 func attnStart(name string, s attnShape, t ptx.Target, unit ptx.Unit, tilings []attnTiling, n attnNeeds, items func(rows int) int) (*attnKernel, error) {
-	if w := attnTune["warps"]; w > 0 {
-		tilings = []attnTiling{{warps: w, rows: max(attnTune["rows"], 16*w), step: attnTune["step"], slice: attnTune["slice"]}}
-	}
 	for _, tl := range tilings {
 		tl.unit, tl.width = unit, s.paddedDim()
 		most, least := 2, 2
-		if n.overlapped {
-			most, least = 4, 4
-		} else if unit == ptx.WGMMA {
+		if unit == ptx.WGMMA {
 			most = 4
 		}
-		if attnTune["stages"] > 0 {
-			most = attnTune["stages"]
+		if n.overlapped {
+			least *= 2
 		}
 		for tl.stages = most; tl.stages >= least; tl.stages-- {
 			a := &attnKernel{Kernel: tile.NewKernel(name, t), attnShape: s, attnTiling: tl}
-			if stage := a.reserve(n, items(tl.rows)); a.Fits() && (a.fitsRegisters(n, stage) || attnTune["warps"] > 0) {
+			if stage := a.reserve(n, items(tl.rows)); a.Fits() && a.fitsRegisters(n, stage) {
 				return a, nil
 			}
 		}
@@ -94,7 +89,7 @@ func attnStart(name string, s attnShape, t ptx.Target, unit ptx.Unit, tilings []
 
 // reserve lays out shared memory, and returns the size of a stage.
 func (a *attnKernel) reserve(n attnNeeds, items int) (stage int) {
-	a.Resident = 1
+	a.LeanProducer = true
 	a.mma = a.NewMMA(a.unit, a.elem, a.rows, a.step, a.warps, 1)
 	if a.slice == attnThinSlice {
 		a.mma.Unroll = 128
@@ -105,7 +100,7 @@ func (a *attnKernel) reserve(n attnNeeds, items int) (stage int) {
 	case a.streamed():
 		how = "streamed"
 		stage = max(size(a.rows, a.slice)+size(a.step, a.slice), size(a.step, 2*a.slice))
-	case a.unit == ptx.WGMMA && (own <= 32<<10 || attnTune["held"] == 2) && attnTune["held"] != 1: // with room for the next item's
+	case a.unit == ptx.WGMMA && own <= 32<<10: // with room for the next item's
 		a.held, stage = a.NewRing(2, own), 2*size(a.step, a.width)
 	default:
 		a.held, stage = a.NewRing(1, own), 2*size(a.step, a.width)
@@ -135,14 +130,17 @@ func (a *attnKernel) fitsRegisters(n attnNeeds, stage int) bool {
 		if n.overlapped || a.softCap > 0 {
 			tiles += a.rows * a.step / 2 / a.Threads // weights and scores are live together
 		}
-		return tiles <= 192 && (n.sums < 2 || a.step <= 64)
+		return tiles <= 192 && (n.sums < 2 || a.step <= 64) // each column has notes, too
 	}
-	if !a.Target().Has(ptx.CopyAsync, 0) || !a.aligned() {
-		tiles += stage / 4 / a.Threads // the next stage waits in registers
+	switch words := stage / 4 / a.Threads; { // the next stage may wait in registers
+	case !a.aligned():
+		tiles += 2 * words // in narrow pieces, each with its mask
+	case !a.Target().Has(ptx.CopyAsync, 0):
+		tiles += words
 	}
 	if a.unit == ptx.FMA {
 		tiles += 16 // its operands are fp32, and a thread has four rows to keep track of
-	} else if a.streamed() && a.step == 32 {
+	} else if a.step == 16 || a.streamed() && a.step == 32 && a.aligned() {
 		tiles -= 12 // few operands are live at once
 	}
 	return tiles <= 160 || a.slice == attnThinSlice

@@ -8,7 +8,7 @@ type copier struct {
 	k       *Kernel
 	thread  ptx.Reg // the index in the group
 	threads int
-	async   bool    // whether cp.async may write the tiles straight away
+	free    bool    // whether the tiles may be written before land
 	live    ptx.Reg // if valid and false, the tiles fill with zeros
 	limit   int     // chunks that may wait in registers; 0 for all of them
 
@@ -23,9 +23,12 @@ const chunksInFlight = 8
 func (c *copier) start(dst Shared, w Window) {
 	k, m := c.k, w.m
 	elems := chunk / dst.elem.Size()
-	across := dst.span / chunk
+	across := w.lanesAcross()
 	row, col := c.thread.Shr(log2(across)), c.thread.And(across-1).Mul(elems)
 	to := dst.cursor(row, col)
+	if w.turned {
+		to = dst.cursor(col, row)
+	}
 	srcRow, srcCol := w.row.Add(row), w.col.Add(col)
 	inside := m.bounds(srcRow, srcCol, c.live)
 	var from func(coord) ptx.Addr
@@ -34,16 +37,16 @@ func (c *copier) start(dst Shared, w Window) {
 	}
 
 	down := c.threads / across
-	for r := 0; r < dst.rows; r += down {
+	for r := 0; r < w.rows; r += down {
 		var mine ptx.Reg
-		if r+down > dst.rows {
-			mine = row.Lt(dst.rows - r)
+		if r+down > w.rows {
+			mine = row.Lt(w.rows - r)
 		}
-		for at := (coord{row: r}); at.col < dst.cols; at.col += across * elems {
+		for at := (coord{row: r}); at.col < w.cols; at.col += across * elems {
 			var words []ptx.Reg
 			k.When(mine, func() {
 				switch {
-				case c.async && m.direct() && m.elem == dst.elem:
+				case c.free && k.async() && m.direct() && m.elem == dst.elem && !w.turned:
 					k.Do(ptx.CopyAsync, to(at), from(at), inside(at).Select(k.Const(ptx.S32, chunk), 0))
 				case m.memory != nil:
 					words = c.load(m, elems, at, from, inside)
@@ -52,13 +55,7 @@ func (c *copier) start(dst Shared, w Window) {
 				}
 			})
 			if words != nil {
-				addr := to(at)
-				c.pending = append(c.pending, func() {
-					if m.elem != dst.elem { // widening any sooner would wait for the load
-						words = k.Unpack(m.elem, words...)
-					}
-					k.When(mine, func() { k.Store(addr, words...) })
-				})
+				c.pending = append(c.pending, func() { k.When(mine, func() { c.store(dst, w, to, at, words) }) })
 			}
 			if len(c.pending) == c.limit {
 				c.land()
@@ -73,6 +70,20 @@ func (c *copier) land() {
 		store()
 	}
 	c.pending = nil
+}
+
+// store writes the words that came from a place in w.
+func (c *copier) store(dst Shared, w Window, to func(coord) ptx.Addr, at coord, words []ptx.Reg) {
+	if w.m.elem != dst.elem { // widening any sooner would wait for the load
+		words = c.k.Unpack(w.m.elem, words...)
+	}
+	if !w.turned {
+		c.k.Store(to(at), words...)
+		return
+	}
+	for i, word := range words {
+		c.k.Store(to(coord{at.col + i, at.row}), word)
+	}
 }
 
 // load returns some consecutive elements of memory as words.

@@ -69,6 +69,17 @@ func (f *Frag) LoadRow(s Shared, row int) (values []ptx.Reg) {
 	return values
 }
 
+// unbind moves f to new registers, by an addition that ptxas cannot drop. A vector
+// store needs its registers in a row, which would put each accumulator in the
+// same bank as the operand that it is multiplied with.
+func (f *Frag) unbind() {
+	for _, row := range f.V {
+		for j, x := range row {
+			row[j] = f.k.Var(ptx.F32, x.Add(0))
+		}
+	}
+}
+
 // atom returns the registers of the atom at a place in the team's part.
 func (f *Frag) atom(l layout, at coord) (regs []ptx.Reg) {
 	for _, c := range l.elem.all() {

@@ -11,6 +11,10 @@ type Kernel struct {
 	Resident int    // blocks that must fit a multiprocessor's registers; 0 for no demand
 	Why      string // for Launch.Why
 
+	// LeanProducer says that a producer's code fits the least registers it can have,
+	// which leaves the consumers eight more.
+	LeanProducer bool
+
 	launch Launch
 	mma    *MMA
 	roles

@@ -37,7 +37,7 @@ const (
 	ArgFault                    // the address of a 32-bit word, set non-zero by an index out of range
 )
 
-// ScratchSlot, as the Slot of an ArgTensorMap, stands for the workspace.
+// ScratchSlot stands for the workspace, as the Slot of an ArgTensorMap.
 const ScratchSlot = -1
 
 // An Arg is one kernel parameter. Buffers start at multiples of 256 bytes.

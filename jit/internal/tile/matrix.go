@@ -111,22 +111,45 @@ type Window struct {
 	m          Matrix
 	row, col   ptx.Reg // as stored
 	rows, cols int
+	turned     bool // whether the copy transposes what is stored
 }
 
 // Window returns rows×cols elements of m, starting at (row, col). The start must
 // be a multiple of 16 bytes along the axis that has stride 1.
 func (m Matrix) Window(row, col ptx.Reg, rows, cols int) Window {
 	if m.trans {
-		return Window{m, col, row, cols, rows}
+		return Window{m: m, row: col, col: row, rows: cols, cols: rows}
 	}
-	return Window{m, row, col, rows, cols}
+	return Window{m: m, row: row, col: col, rows: rows, cols: cols}
+}
+
+// AsOperand returns w for use as it stands as an operand of a product, so that the
+// copy may choose the order in which it is stored.
+//
+// The FMA unit wants neighbours along M or N. Four that are neighbours along K
+// arrive in registers of different banks, and whichever bank an accumulator is in,
+// some of its multiply-adds then wait for a second read from it.
+func (w Window) AsOperand() Window {
+	w.turned = w.m.k.mma.unit == ptx.FMA && !w.m.trans
+	return w
 }
 
 // format returns the tile that w is copied to, without an address.
 func (w Window) format() Shared {
+	if w.turned {
+		// A warp writes every fourth stored row at once, each in its own banks.
+		s, rows := w.m.k.sharedFor(w.m.elem, w.cols, w.rows), w.lanesAcross()
+		s.shift, s.mask = log2(rows)-1, line/chunk-line/chunk/rows
+		return s.T()
+	}
 	s := w.m.k.sharedFor(w.m.elem, w.rows, w.cols)
 	s.trans = w.m.trans
 	return s
+}
+
+// lanesAcross returns the number of threads that copy one row of w together.
+func (w Window) lanesAcross() int {
+	return w.m.k.sharedFor(w.m.elem, w.rows, w.cols).span / chunk
 }
 
 // cursor returns a function that addresses stored places at constant distances

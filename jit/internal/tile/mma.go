@@ -38,6 +38,7 @@ func (k *Kernel) NewMMA(unit ptx.Unit, elem ptx.Type, rows, cols, warpsM, warpsN
 	m := &MMA{Unroll: 1024, atom: &atoms[i], kern: k, elem: elem}
 	m.teams = coord{warpsM * warp / m.team(), warpsN}
 	k.mma, k.Threads = m, warpsM*warpsN*warp
+	k.Resident = max(1, k.Resident) // left to itself, ptxas spills to fit more blocks, and ignores setmaxnreg
 	if m.warp = k.Thread().Shr(log2(warp)); k.specialised() {
 		m.warp = k.uniform(m.warp)
 	}
@@ -140,37 +141,38 @@ func (m *MMA) sweep(acc *Frag, a Operand, b Shared, from ptx.Reg, depth int) {
 		lb, p.TransB = m.bT, true
 	}
 	readA, readB := a.reader(la, acc.teamRow, from), b.reader(lb, acc.teamCol, from)
+	if m.unit == ptx.FMA {
+		outerProducts(acc, readA, readB, depth)
+		return
+	}
 	for d := 0; d < depth; d += m.k {
 		for col := 0; col < acc.share.col; col += m.n {
 			for row := 0; row < acc.share.row; row += m.m {
-				x, y := m.registers(readA, la, coord{row, d}), m.registers(readB, lb, coord{col, d})
-				if c := acc.atom(m.c, coord{row, col}); m.unit == ptx.FMA {
-					multiplySquares(c, x, y)
-				} else {
-					m.kern.MMA(p, c, x, y)
-				}
+				x, y := registers(readA, la, coord{row, d}), registers(readB, lb, coord{col, d})
+				m.kern.MMA(p, acc.atom(m.c, coord{row, col}), x, y)
 			}
 		}
 	}
 }
 
 // registers returns one atom's worth of an operand.
-func (m *MMA) registers(read reader, l layout, at coord) (regs []ptx.Reg) {
-	elem := l.elem
-	if m.unit != ptx.FMA {
-		elem = elem[1:] // two elements to a register
-	}
-	for _, c := range elem.all() {
+func registers(read reader, l layout, at coord) (regs []ptx.Reg) {
+	for _, c := range l.elem[1:].all() { // two elements to a register
 		regs = append(regs, read(at.plus(c)))
 	}
 	return regs
 }
 
-// multiplySquares adds a·bᵀ to c, for 4×4 matrices in one thread's registers.
-func multiplySquares(c, a, b []ptx.Reg) {
-	for d := range 4 {
-		for i, sum := range c {
-			sum.Assign(ptx.MulAdd, a[i/4*4+d], b[i%4*4+d], sum)
+// outerProducts is sweep for the FMA unit, which takes one column at a time.
+func outerProducts(acc *Frag, a, b reader, depth int) {
+	for d := range depth {
+		for i, row := range acc.V {
+			for j := range row {
+				if i%2 == 1 { // back and forth, so that each reuses an operand of the last
+					j = len(row) - 1 - j
+				}
+				row[j].Assign(ptx.MulAdd, a(coord{acc.RowAt[i], d}), b(coord{acc.ColAt[j], d}), row[j])
+			}
 		}
 	}
 }

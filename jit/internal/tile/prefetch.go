@@ -19,7 +19,7 @@ func (p *prefetcher) ahead() int { return max(1, p.stages-1) }
 
 func (p *prefetcher) loop(from ptx.Reg) {
 	k := p.k
-	p.copier = copier{k: k, thread: k.Thread(), threads: k.Threads, async: p.stages > 1 && k.async()}
+	p.copier = copier{k: k, thread: k.Thread(), threads: k.Threads, free: p.stages > 1}
 	p.read, p.write = k.Var(ptx.S32, 0), k.Var(ptx.S32, 0)
 	zero := k.Const(ptx.S32, 0)
 

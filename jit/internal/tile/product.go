@@ -72,7 +72,8 @@ func (p *Product) Tile(row, col ptx.Reg, terms []Term, finish func(sum *Frag)) {
 		depth := cmp.Or(t.K, p.K)
 		step := Step{
 			Load: func(i, _ ptx.Reg) []Window {
-				return []Window{t.A.Window(row, i.Mul(depth), p.M, depth), t.B.Window(col, i.Mul(depth), p.N, depth)}
+				a, b := t.A.Window(row, i.Mul(depth), p.M, depth), t.B.Window(col, i.Mul(depth), p.N, depth)
+				return []Window{a.AsOperand(), b.AsOperand()}
 			},
 			Use: func(_, _ ptx.Reg, tiles []Shared) { p.mma.Add(sum, tiles[0], tiles[1]) },
 		}
@@ -86,6 +87,9 @@ func (p *Product) Tile(row, col ptx.Reg, terms []Term, finish func(sum *Frag)) {
 		if k.specialised() {
 			p.mma.Wait(0)
 			k.When(holding, p.ring.Release)
+		}
+		if p.Unit == ptx.FMA {
+			sum.unbind()
 		}
 		finish(sum)
 	})

@@ -61,7 +61,8 @@ func (c matmul) build(target ptx.Target) (*tile.Launch, error) {
 			row, col := t.Rem(tilesDown).Mul(c.M), t.Div(tilesDown).Mul(c.N)
 			terms := []tile.Term{{A: a.Batch(batch), B: w.Batch(batch), From: zero, To: steps}}
 			if c.rank > 0 {
-				terms = append(terms, tile.Term{A: u.Batch(batch), B: v.Batch(batch), From: zero, To: k.Int((c.rank + 15) / 16), K: 16})
+				depth := min(16, c.K)
+				terms = append(terms, tile.Term{A: u.Batch(batch), B: v.Batch(batch), From: zero, To: k.Int((c.rank + depth - 1) / depth), K: depth})
 			}
 			p.Tile(row, col, terms, func(sum *tile.Frag) {
 				if !c.fused {
@@ -125,7 +126,7 @@ var tilings = []struct {
 	target string
 	list   []tile.Tiling
 }{
-	{"sm_61", []tile.Tiling{tiling(ptx.FMA, ptx.F32, 128, 128, 16, 4, 2, 2), tiling(ptx.FMA, ptx.F16, 128, 16, 16, 4, 1, 1), tiling(ptx.FMA, ptx.BF16, 32, 64, 32, 1, 2, 2)}},
+	{"sm_61", []tile.Tiling{tiling(ptx.FMA, ptx.F32, 128, 128, 16, 4, 2, 2), tiling(ptx.FMA, ptx.F16, 128, 16, 16, 4, 1, 1), tiling(ptx.FMA, ptx.BF16, 32, 64, 32, 1, 2, 2), tiling(ptx.FMA, ptx.F32, 64, 16, 8, 1, 1, 2)}},
 	{"sm_70", []tile.Tiling{tiling(ptx.M8N8K4, ptx.F16, 128, 128, 32, 2, 4, 2), tiling(ptx.M8N8K4, ptx.F16, 64, 16, 64, 4, 1, 2)}},
 	{"sm_75", []tile.Tiling{tiling(ptx.M16N8K8, ptx.F16, 128, 128, 32, 2, 4, 2), tiling(ptx.M16N8K8, ptx.F16, 64, 16, 64, 4, 1, 2)}},
 	{"sm_80", []tile.Tiling{tiling(ptx.M16N8K16, ptx.BF16, 128, 128, 32, 2, 2, 4), tiling(ptx.M16N8K16, ptx.F16, 64, 96, 64, 4, 1, 2), tiling(ptx.FMA, ptx.F32, 64, 64, 16, 2, 2, 3)}},

@@ -107,7 +107,7 @@ func (r *Ring) Hold(windows []Window, body func(tiles []Shared)) {
 		r.Release()
 		return
 	}
-	c := copier{k: k, thread: k.Thread(), threads: k.Threads, async: k.async(), limit: chunksInFlight}
+	c := copier{k: k, thread: k.Thread(), threads: k.Threads, free: true, limit: chunksInFlight}
 	tiles := r.tiles(k.Const(ptx.S32, 0), windows)
 	k.Do(ptx.SyncBlock)
 	for i, tile := range tiles {

@@ -29,7 +29,6 @@ func (k *Kernel) Run(body func()) {
 		body()
 		return
 	}
-	k.Resident = max(1, k.Resident) // setmaxnreg needs a known register count
 	if k.copiers = warp; k.byHand {
 		k.copiers = warpgroup
 	}
@@ -81,8 +80,10 @@ func (k *Kernel) registerSplit() (producer, consumer int) {
 		producer = 88
 	case groups > 2:
 		producer = 32
-	default:
+	case k.LeanProducer:
 		producer = 24
+	default:
+		producer = 40
 	}
 	consumer = min(most, (even*(groups+1)-producer)/groups&^7)
 	if even >= most || consumer <= even {
