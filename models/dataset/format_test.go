@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"io"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -104,6 +105,23 @@ func TestParquetHeadersCannotAskForMemory(t *testing.T) {
 	copy(data[4:], "\x15\x00\x15"+huge+"\x15\x02\x00") // a page's type and sizes
 	_, err = f.read("d.parquet", string(data))
 	assert.ErrorContains(t, err, "a page of 1 bytes claims to hold 0 values in 1073741823")
+}
+
+func TestDamagedParquet(t *testing.T) {
+	if os.Getenv("HEDDLE_SLOW") == "" {
+		t.Skip("reads the file once for each of its bytes; set HEDDLE_SLOW=1")
+	}
+	data, err := os.ReadFile("testdata/tools.parquet")
+	require.NoError(t, err)
+	for i := range data {
+		damaged := bytes.Clone(data)
+		copy(damaged[i:], "\xfe\xff\xff\xff\x03") // a large size, however it is read
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_ = readParquet("d", io.NewSectionReader(bytes.NewReader(damaged), 0, int64(len(data))), sink{record: discard})
+		runtime.ReadMemStats(&after)
+		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(2*maxRow), "at byte %d", i)
+	}
 }
 
 func TestFaultsNameTheLineAndTheCause(t *testing.T) {

@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"math"
 	"os"
 	"strings"
 	"testing"
@@ -97,6 +98,35 @@ func TestBudgetGrowsWithTheInput(t *testing.T) {
 	out, err := render("{% for _ in range(20) %}{% set t = s | trim %}{% endfor %}{{ s }}", pyjson.NewObject("s", text))
 	require.NoError(t, err)
 	assert.Len(t, out.Text, len(text))
+}
+
+// Any operation on values of any types gives a text or an error, and never a panic.
+func TestEveryOperationOnEveryValue(t *testing.T) {
+	forms := strings.Fields("a[b] a[b:] a[:b] a[::b] a(b) -a range(a,b) range(0,a,b) dict(a) strftime_now(a) a|tojson(a,b,b) a|map(attribute=b)|list")
+	for op := range strings.FieldsSeq("+ - * / // % ** ~ == < in") {
+		forms = append(forms, "a "+op+" b")
+	}
+	for name := range strings.FieldsSeq("trim title indent e safe format length default int float abs items dictsort reverse " +
+		"list first last join sum sort max unique map select rejectattr") {
+		forms = append(forms, "a|"+name, "a|"+name+"(b)", "a|"+name+"(b, b, b)")
+	}
+	for name := range stringMethods {
+		forms = append(forms, "'{0} é'."+name+"(a)", "'{0} é'."+name+"(a, b)")
+	}
+	forms = append(forms, "a is sameas b", "a is divisibleby b", "a.get(b)")
+	values := []any{
+		nil, undefined("u"), true, 0, -2, math.MaxInt, math.MinInt, math.NaN(), pyjson.BigInt("99"), "", "é %s {", markup("<"),
+		[]any{}, []any{"a", 1, nil}, tuple{tuple{"k", 1}}, generator{}, pyjson.NewObject("k", 1), globals["dict"], new(namespace), new(loop),
+	}
+	for _, form := range forms {
+		template, err := Parse("{{ " + form + " }}")
+		require.NoError(t, err, form)
+		for _, a := range values {
+			for _, b := range values {
+				require.NotPanics(t, func() { _, _ = template.Render(pyjson.NewObject("a", a, "b", b)) }, "%s with %v and %v", form, a, b)
+			}
+		}
+	}
 }
 
 func FuzzRender(f *testing.F) {

@@ -3,10 +3,12 @@ package dataset
 import (
 	"bufio"
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 
+	"github.com/klauspost/compress/zstd"
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
@@ -59,11 +61,30 @@ func checkPages(file *io.SectionReader, column *format.ColumnMetaData) error {
 		}
 		packed := int64(h.CompressedPageSize)
 		values := max(h.DataPageHeader.V.NumValues, h.DataPageHeaderV2.V.NumValues, h.DictionaryPageHeader.V.NumValues)
-		if at += size + packed; packed < 0 || at > end || values > maxPageValues || int64(h.UncompressedPageSize) > max(maxRow, maxPageRatio*packed) {
-			return fmt.Errorf("a page of %d bytes claims to hold %d values in %d", packed, values, h.UncompressedPageSize)
+		unpacked := max(uint64(h.UncompressedPageSize), codecSize(io.NewSectionReader(file, at+size, packed), &h, column.Codec))
+		if at += size + packed; packed < 0 || at > end || values > maxPageValues || unpacked > uint64(max(maxRow, maxPageRatio*packed)) {
+			return fmt.Errorf("a page of %d bytes claims to hold %d values in %d", packed, values, unpacked)
 		}
 	}
 	return nil
+}
+
+// codecSize returns the size that a page's compressed data gives for itself, or 0.
+func codecSize(page io.ReaderAt, h *format.PageHeader, codec format.CompressionCodec) uint64 {
+	v2 := h.DataPageHeaderV2.V
+	if v2.IsCompressed.Valid && !v2.IsCompressed.V {
+		return 0
+	}
+	var start [zstd.HeaderMaxSize]byte
+	_, _ = page.ReadAt(start[:], int64(v2.RepetitionLevelsByteLength)+int64(v2.DefinitionLevelsByteLength)) // it may be shorter
+	var frame zstd.Header
+	if codec == format.Snappy {
+		size, _ := binary.Uvarint(start[:])
+		return size
+	} else if codec == format.Zstd && frame.Decode(start[:]) == nil {
+		return frame.FrameContentSize
+	}
+	return 0
 }
 
 var compact = new(thrift.CompactProtocol)
