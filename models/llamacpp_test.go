@@ -42,7 +42,7 @@ func startLlamaServer(t *testing.T, args ...string) func(path string, request ob
 		body, err := json.Marshal(request)
 		require.NoError(t, err)
 		require.Eventually(t, func() bool { // it is still loading at first
-			response, err := client.Post("http://localhost"+path, "application/json", bytes.NewReader(body)) //nolint:noctx // Eventually ends it
+			response, err := client.Post("http://localhost"+path, "application/json", bytes.NewReader(body))
 			if err != nil {
 				return false
 			}
