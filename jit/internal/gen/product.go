@@ -35,6 +35,8 @@ func product(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		m.depths = append(m.depths, p.Depth)
 		m.byHand = m.byHand || !copiesInBulk(p.A, pk.Rows, p.Depth) || !copiesInBulk(p.B, pk.Cols, p.Depth)
 	}
+	const fewOps = 12
+	m.busy = len(m.afterProduct()) > fewOps
 	m.tiling, m.Why = chooseTiling(m.productShape, m.elem, t)
 	m.Resident = m.resident
 	m.rows, m.cols = m.Int(m.m), m.Int(m.n)

@@ -14,6 +14,7 @@ type productShape struct {
 	depths      []int
 	byHand      bool // some operand passes through registers
 	wholeRows   bool // the epilogue reduces rows, which must lie in one warp
+	busy        bool // the epilogue needs many registers
 }
 
 // A tiling is a tile.Tiling with its place on the card.
@@ -37,11 +38,11 @@ var units = [...]struct {
 		3, 128, 16,
 	},
 	ptx.M8N8K4: {
-		[]tileSize{{128, 128, 32, 2, 2, 2}, {64, 64, 32, 2, 2, 4}, {64, 16, 64, 4, 1, 4}},
+		[]tileSize{{128, 128, 32, 2, 2, 2}, {128, 128, 32, 2, 4, 1}, {64, 64, 32, 2, 2, 4}, {64, 16, 64, 4, 1, 4}},
 		2, 512, 24,
 	},
 	ptx.M16N8K8: {
-		[]tileSize{{128, 128, 32, 2, 2, 2}, {64, 64, 32, 2, 2, 4}, {64, 16, 64, 4, 1, 3}},
+		[]tileSize{{128, 128, 32, 2, 2, 2}, {128, 128, 32, 2, 4, 1}, {64, 64, 32, 2, 2, 4}, {64, 16, 64, 4, 1, 3}},
 		2, 512, 24,
 	},
 	ptx.M16N8K16: {
@@ -72,7 +73,7 @@ func chooseTiling(s productShape, elem ptx.Type, t ptx.Target) (best tiling, why
 		}
 		const mostSplits = 32
 		for c.splits = 1; c.splits <= min(mostSplits, ceilDiv(s.depths[0], c.K)); c.splits++ {
-			if cycles := c.cycles(s, t); cycles < least {
+			if cycles := c.cycles(s, t); cycles < least && !c.crowded(s, t) {
 				best, least = c, cycles
 			}
 		}
@@ -111,6 +112,14 @@ func fit(size tileSize, unit ptx.Unit, elem ptx.Type, byHand bool, t ptx.Target)
 		c.resident--
 	}
 	return c, c.SharedBytes() <= room()
+}
+
+// crowded reports whether the tiling would spill. A thread that holds 128 sums and
+// also the next stage has no registers left for anything more.
+func (c tiling) crowded(s productShape, t ptx.Target) bool {
+	sums := c.M * c.N / (c.WarpsM * c.WarpsN * warpSize)
+	prefetches := c.Unit == ptx.FMA || s.byHand || !t.Has(ptx.CopyAsync, 0)
+	return c.Unit != ptx.WGMMA && sums >= 128 && prefetches && (s.busy || s.byHand || c.splits > 1)
 }
 
 // cycles estimates the time of the multiprocessor with the most items.
