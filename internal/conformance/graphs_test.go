@@ -58,7 +58,8 @@ type graph struct {
 	kept   []*twin.Value // inputs in Vars that are not updated
 }
 
-// mostElements bounds a graph's tensors, though one axis may have them all.
+// mostElements bounds a graph's tensors, within a small factor. One axis may have
+// them all.
 const mostElements = 20011
 
 func drawGraph(t *rapid.T) *graph {
@@ -66,7 +67,7 @@ func drawGraph(t *rapid.T) *graph {
 	g.data = &rig{rand: rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "data"), 0))}
 	var shape []int
 	for range g.upTo(4) {
-		shape = append(shape, g.extent(size(shape)))
+		shape = append(shape, g.extent(bulk(shape)))
 	}
 	g.input(pick(g, twin.Floats), shape...)
 	for range 3 + g.upTo(14) {
@@ -86,13 +87,18 @@ func pick[T any](g *graph, from []T) T     { return from[g.upTo(len(from)-1)] }
 func (g *graph) axis(x *twin.Value) int    { return g.upTo(len(x.Shape()) - 1) }
 func (g *graph) name(x *twin.Value) string { return fmt.Sprint("v", slices.Index(g.values, x)) }
 
-// extent draws the size of an axis that joins others of the given size.
+// bulk is the size of a shape without its empty axes, which a sum may remove.
+func bulk(shape []int) int {
+	return size(slices.DeleteFunc(slices.Clone(shape), func(n int) bool { return n == 0 }))
+}
+
+// extent draws the size of an axis that joins others of the given bulk.
 func (g *graph) extent(others int) int {
 	if g.oneIn(40) {
 		return 0
 	}
 	extents := []int{2, 1, 1, 3, 4, 5, 7, 8, 8, 16, 16, 17, 24, 32, 33, 64, 130, 1025, 4096, mostElements}
-	return pick(g, slices.DeleteFunc(extents, func(n int) bool { return n > 1 && n*max(others, 1) > mostElements }))
+	return pick(g, slices.DeleteFunc(extents, func(n int) bool { return n > 1 && n*others > mostElements }))
 }
 
 // add lists x, and returns it.

@@ -97,7 +97,7 @@ func (g *graph) slice(x *twin.Value) {
 func (g *graph) expand(x *twin.Value) {
 	if len(x.Shape()) < 4 {
 		axis := g.upTo(len(x.Shape()))
-		g.add(x.Unsqueeze(axis).Expand(slices.Insert(x.Shape(), axis, g.extent(size(x.Shape())))...), "Expand", x, axis)
+		g.add(x.Unsqueeze(axis).Expand(slices.Insert(x.Shape(), axis, g.extent(bulk(x.Shape())))...), "Expand", x, axis)
 	}
 }
 
@@ -106,18 +106,13 @@ func (g *graph) along(x *twin.Value) (axis int, shape []int) {
 	axis, shape = g.axis(x), x.Shape()
 	if g.oneIn(2) {
 		shape[axis] = 1
-		for i, n := range shape { // an empty axis must not make room for the others
-			shape[i] = max(n, 1)
-		}
-		extent := g.extent(size(shape))
-		shape = x.Shape()
-		shape[axis] = extent
+		shape[axis] = g.extent(bulk(shape))
 	}
 	return axis, shape
 }
 
 func (g *graph) concat(x *twin.Value) {
-	if len(x.Shape()) == 0 || size(x.Shape()) > mostElements {
+	if len(x.Shape()) == 0 || bulk(x.Shape()) > mostElements {
 		return
 	}
 	axis, shape := g.along(x)
@@ -130,7 +125,7 @@ func (g *graph) concat(x *twin.Value) {
 }
 
 func (g *graph) pad(x *twin.Value) {
-	if len(x.Shape()) > 0 && size(x.Shape()) <= mostElements/4 {
+	if len(x.Shape()) > 0 && bulk(x.Shape()) <= mostElements/4 {
 		axis, before, after := g.axis(x), g.upTo(2), g.upTo(3)
 		g.add(x.Pad(axis, before, after), "Pad", x, axis, before, after)
 	}
@@ -212,15 +207,11 @@ func (g *graph) normalize(x *twin.Value) {
 
 func (g *graph) product(x *twin.Value) {
 	shape := x.Shape()
-	if len(shape) < 2 || !x.DType().IsFloat() || size(shape) > mostElements {
+	if len(shape) < 2 || !x.DType().IsFloat() || bulk(shape) > mostElements {
 		return
 	}
-	last, others := len(shape)-1, 1
-	for _, n := range shape {
-		others *= max(n, 1)
-	}
-	m, k := max(shape[last-1], 1), max(shape[last], 1)
-	n := min(g.extent(others/min(m, k)), 130)
+	last := len(shape) - 1
+	n := min(g.extent(bulk(shape)/max(min(shape[last-1], shape[last]), 1)), 130)
 	batch := shape[:(last-1)*g.upTo(1)]
 	u := g.shaped(x.DType(), slices.Concat(batch, []int{shape[last], n})...)
 	if g.oneIn(2) {
