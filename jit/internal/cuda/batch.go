@@ -1,7 +1,10 @@
 package cuda
 
 import (
+	"math"
+
 	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
 )
 
@@ -31,9 +34,20 @@ type batcher struct {
 	cut     bool    // whether the next step must start a batch
 }
 
-// add appends a step, which does at most the work of k.
-func (b *batcher) add(k *plan.Kernel) {
-	seconds := secondsOnOneSM(k) / float64(b.target.SMs)
+// add appends the steps of a launch that does at most the work of k, and returns
+// them: more than one if it would be too long even for a batch of its own.
+func (b *batcher) add(k *plan.Kernel, l *tile.Launch) []*tile.Launch {
+	seconds, parts := secondsOnOneSM(k)/float64(b.target.SMs), []*tile.Launch{l}
+	if b.watchdog {
+		parts = l.Parts(int(math.Ceil(seconds / maxBatchSeconds)))
+	}
+	for range parts {
+		b.step(seconds / float64(len(parts)))
+	}
+	return parts
+}
+
+func (b *batcher) step(seconds float64) {
 	if b.steps == 0 || b.cut || b.watchdog && b.seconds+seconds > maxBatchSeconds {
 		b.batches, b.seconds, b.cut = append(b.batches, batch{first: b.steps}), 0, false
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/heddle-ml/heddle/jit/internal/plan"
+	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
 )
 
@@ -15,7 +16,7 @@ func TestWatchdogCutsLongWorkIntoBatches(t *testing.T) {
 	cut := func(watchdog bool) []batch {
 		b := batcher{target: ptx.Target{SMs: 13}, watchdog: watchdog}
 		for range 5 {
-			b.add(product)
+			b.add(product, &tile.Launch{})
 		}
 		return b.batches
 	}

@@ -61,8 +61,9 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 			for _, a := range c.Args {
 				s.regions = append(s.regions, regionOf(a))
 			}
-			p.steps = append(p.steps, s)
-			batcher.add(k)
+			for _, s.Launch = range batcher.add(k, c.Launch) {
+				p.steps = append(p.steps, s)
+			}
 		}
 		if i < committed {
 			p.committed = len(p.steps)

@@ -1,6 +1,7 @@
 package gen
 
 import (
+	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,6 +11,7 @@ import (
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
+	"github.com/heddle-ml/heddle/jit/internal/tile/tiletest"
 	"github.com/heddle-ml/heddle/ptx"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -90,4 +92,18 @@ func TestAccessesAreWide(t *testing.T) {
 			assert.NotRegexp(t, `ld\.global(\.nc)?\.(v2|b)`, l.PTX, name)
 		}
 	}
+}
+
+func TestPartsDoTheWorkOfTheWhole(t *testing.T) {
+	const m, n, k = 200, 16, 512
+	l := launchesOf(t, "sm_61", tensor.Placeholder(tensor.F32, m, k).MatMul(tensor.Placeholder(tensor.F32, k, n)))[0]
+	require.Positive(t, l.Counters, "the depth is split, so parts must meet in the workspace")
+	parts := l.Parts(3)
+	require.Len(t, parts, 3)
+	random := rand.New(rand.NewPCG(1, 2))
+	a, b := tiletest.Bytes(ptx.F32, tiletest.Random(random, m*k)), tiletest.Bytes(ptx.F32, tiletest.Random(random, k*n))
+	whole, parted := [][]byte{a, b, tiletest.Blank(ptx.F32, m*n)}, [][]byte{a, b, make([]byte, 4*m*n)}
+	tiletest.Simulate(t, tiletest.Target(t, "sm_61"), whole, l)
+	tiletest.Simulate(t, tiletest.Target(t, "sm_61"), parted, parts...)
+	assert.Equal(t, whole[2], parted[2])
 }

@@ -56,7 +56,7 @@ func product(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		})
 	}
 	if m.Unit != ptx.WGMMA {
-		m.Run(func() { work(m.Block(0)) })
+		m.Run(func() { work(m.Item()) })
 		return m.Finish(items)
 	}
 	// Blocks stay, so that the producer fetches the next tile during an epilogue.

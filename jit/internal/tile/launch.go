@@ -20,6 +20,8 @@ type Launch struct {
 
 	Atom string // "fma", "m8n8k4", "m16n8k8", "m16n8k16" or "wgmma"; empty if it multiplies no tiles
 	Why  string // the path and tiling chosen, and the reason, for Explain
+
+	firstItem int // the argument, counted from 1, that Kernel.Item adds; 0 if none
 }
 
 // ArgKind tells how a driver fills a kernel parameter.

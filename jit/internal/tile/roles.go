@@ -131,8 +131,9 @@ func (q *Queue) Blocks() int {
 func (q *Queue) Each(find func(item ptx.Reg) (from, to ptx.Reg), body func(item, from, to ptx.Reg)) {
 	k := q.k
 	if q.mailbox == nil {
-		from, to := find(k.Block(0))
-		body(k.Block(0), from, to)
+		item := k.Item()
+		from, to := find(item)
+		body(item, from, to)
 		return
 	}
 	if k.copiers != warp {

@@ -54,9 +54,9 @@ func Simulate(tb testing.TB, target ptx.Target, buffers [][]byte, launches ...*t
 			params = append(params, encode(tb, a, slots, countsAt))
 		}
 		require.NoError(tb, m.Launch(module, l.Grid, [3]int{l.Threads, 1, 1}, l.Shared, params), l.Name)
-		require.NoError(tb, m.Read(countsAt, counts))
-		require.Equal(tb, make([]byte, len(counts)), counts, "%s left a counter set", l.Name)
 	}
+	require.NoError(tb, m.Read(countsAt, counts))
+	require.Equal(tb, make([]byte, len(counts)), counts, "a counter was left set")
 	for i, b := range buffers {
 		require.NoError(tb, m.Read(slots[i], b))
 	}
