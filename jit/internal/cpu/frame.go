@@ -72,6 +72,10 @@ func (f *frame) run(steps []*step) {
 		switch s.kind {
 		case stepOp:
 			f.compute(s, out, rows, width)
+		case stepInner:
+			f.count(out, width)
+		case stepGather:
+			f.w.apply(simd.Gather, out, f.values[s.in[0].id], simd.Dense(simd.As[float32](f.slots[s.slot]), 0), rows, width)
 		case stepProduct:
 			out = f.product
 		case stepLoad:

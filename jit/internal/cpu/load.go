@@ -3,12 +3,13 @@ package cpu
 import (
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
 
 // minRun is the shortest run that is worth locating and copying as a whole.
-const minRun = 8
+const minRun = 16
 
-func (a *address) scattered() bool { return a.inner.Run != 0 && a.inner.Run < minRun }
+func scattered(w plan.Walk) bool { return w.Run != 0 && w.Run < minRun }
 
 // view returns the memory that s loads, if that is a tile as it lies.
 func (f *frame) view(s *step, rows, cols int) (simd.Tile, bool) {
@@ -24,7 +25,7 @@ func (f *frame) view(s *step, rows, cols int) (simd.Tile, bool) {
 // load reads row i of the tile.
 func (f *frame) load(s *step, row []float32, i int) {
 	a, memory, size := s.address, f.slots[s.slot], s.dtype.Bytes()
-	if len(row) > 1 && (a.scattered() || a.inner.Stride > 1) {
+	if len(row) > 1 && (scattered(a.inner) || a.inner.Stride > 1) {
 		gather(s.dtype, row, memory, f.locateAll(a, i, 0, 1, len(row), 0))
 		return
 	}
@@ -43,7 +44,7 @@ func (f *frame) load(s *step, row []float32, i int) {
 
 // index computes row i of an OpIndex.
 func (f *frame) index(a *address, row []float32, i int) {
-	if a.scattered() {
+	if scattered(a.inner) {
 		for j, n := range f.locateAll(a, i, 0, 1, len(row), 0) {
 			simd.As[int32](row)[j] = int32(n)
 		}

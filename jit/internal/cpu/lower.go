@@ -37,7 +37,6 @@ func (r *routine) lower(e *plan.Expr) *step {
 }
 
 func (r *routine) lowerNew(e *plan.Expr) *step {
-	shape := r.shapeOf(e.Uses)
 	switch e.Op {
 	case ir.OpConst:
 		if e.DType == ir.F32 {
@@ -45,15 +44,19 @@ func (r *routine) lowerNew(e *plan.Expr) *step {
 		}
 		return r.int(int32(e.DType.Round(e.Value)))
 	case plan.OpLoad:
-		at, in := r.address(e.Index)
-		return r.add(step{kind: stepLoad, shape: shape, in: in, address: at, slot: e.Slot, dtype: e.DType})
+		if w := e.Index.Along(r.inner); (scattered(w) || w.Stride > 1) && e.DType.Bytes() == 4 && r.fits(e.Index) {
+			return r.add(step{kind: stepGather, in: []*step{r.offsets(e.Index)}, slot: e.Slot})
+		}
+		return r.located(step{kind: stepLoad, slot: e.Slot, dtype: e.DType}, e.Index)
 	case plan.OpIndex:
-		at, in := r.address(e.Index)
-		return r.add(step{kind: stepIndex, shape: shape, in: in, address: at})
+		if w := e.Index.Along(r.inner); (scattered(w) || w.Run == 0) && r.fits(e.Index) {
+			return r.offsets(e.Index)
+		}
+		return r.located(step{kind: stepIndex}, e.Index)
 	case plan.OpProduct:
 		return r.add(step{kind: stepProduct, shape: byOuter | byInner})
 	case ir.OpReduceSum, ir.OpReduceMax:
-		return r.add(step{kind: stepTotal, shape: shape, slot: slices.Index(r.known, e), dtype: e.DType})
+		return r.add(step{kind: stepTotal, shape: r.shapeOf(e.Uses), slot: slices.Index(r.known, e), dtype: e.DType})
 	}
 
 	in := make([]*step, len(e.In))
@@ -62,6 +65,8 @@ func (r *routine) lowerNew(e *plan.Expr) *step {
 	}
 	class := e.In[0].DType.Class()
 	switch {
+	case e.Op == plan.OpCheck && maskedBelow(e.In[0], e.Value):
+		return in[0]
 	case e.Op == plan.OpCheck:
 		return r.add(step{kind: stepCheck, in: in, limit: int(e.Value)})
 	case e.Op == ir.OpCast:
@@ -72,6 +77,21 @@ func (r *routine) lowerNew(e *plan.Expr) *step {
 		return r.floatOp(e.Op, in)
 	}
 	return r.intOp(e.Op, class, in)
+}
+
+// located adds a step that has the address x.
+func (r *routine) located(s step, x *plan.Index) *step {
+	s.address, s.in = r.address(x)
+	s.shape = r.shapeOf(x.Uses)
+	return r.add(s)
+}
+
+// maskedBelow reports whether e is masked to the range from 0 up to limit, as a
+// packed code is.
+func maskedBelow(e *plan.Expr, limit float64) bool {
+	return e.Op == ir.OpAnd && slices.ContainsFunc(e.In, func(mask *plan.Expr) bool {
+		return mask.Op == ir.OpConst && 0 <= mask.Value && mask.Value < limit
+	})
 }
 
 func (r *routine) floatOp(op ir.Op, in []*step) *step {

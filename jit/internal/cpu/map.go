@@ -47,7 +47,8 @@ func runsAcross(k *plan.Kernel, path *simd.Path) bool {
 	if k.Rows == 1 || storesColumns(k) {
 		return false
 	}
-	return k.Cols < min(k.Rows, path.Lanes/2) || contiguous(k.Exprs, plan.Row, plan.Col) > contiguous(k.Exprs, plan.Col, plan.Row)
+	return k.Cols <= min(k.Rows, path.Lanes/2) ||
+		contiguous(k.Exprs, plan.Row, plan.Col) > contiguous(k.Exprs, plan.Col, plan.Row)
 }
 
 // contiguous counts the loads that move by single elements along v, and also

@@ -31,6 +31,7 @@ func TestMap(t *testing.T) {
 		"concatenated": {tensor.Concat(0, f32(3000).Exp(), f32(5000), f32(1).Neg(), f32(4000).Tanh()).MulConst(2)},
 		"rows taken":   {f32(20, 48).Take(0, indices(20, 50)), input(tensor.U8, 20, 5).Take(0, indices(20, 50))},
 		"table":        {f32(16).Take(0, indices(16, 9, 70)).Mul(f32(9, 1))},
+		"narrow table": {input(tensor.BF16, 16).Take(0, indices(16, 9, 70)), input(tensor.I8, 30, 2).T().Neg()},
 		"dropout":      {x.Dropout(0.3, input(tensor.I32))},
 		"swap":         {a.Set(b.Value()), b.Set(a.Value())},
 		"copies":       copies,
@@ -47,6 +48,7 @@ func TestReduce(t *testing.T) {
 		"long sum":           {f32(150001).AddConst(100).Sum()},
 		"columns":            {f32(300, 150).Sum(0), input(tensor.BF16, 5, 40, 33).Max(1)},
 		"integers":           {input(tensor.I32, 9, 50).Sum(-1), input(tensor.I32, 9, 50).Neg().Max(0), f32(7, 90).ArgMax(-1)},
+		"packing":            {input(tensor.I32, 50, 24).And(tensor.Full(tensor.I32, 7)).Pack(4)},
 		"of a constant row":  {f32(6, 1).Expand(6, 50).Sum(-1)},
 		"row value in place": {x.Mul(scale.Value()), scale.Set(x.Max(-1).Unsqueeze(-1).Add(scale.Value()))},
 	})

@@ -55,7 +55,7 @@ func newMatMul(k *plan.Kernel, path *simd.Path, threads int) *matMul {
 	depth := 0
 	// The longest product goes last, where it hides the fetching of the epilogue's inputs.
 	for _, p := range slices.SortedStableFunc(slices.Values(k.Products), func(p, q plan.Product) int { return p.Depth - q.Depth }) {
-		a, b := newOperand(p.A, plan.Row, path), newOperand(p.B, plan.Col, path)
+		a, b := newOperand(k, p.A, plan.Row, path), newOperand(k, p.B, plan.Col, path)
 		byDots, step := m.rows <= fewRows && b.alongDepth, evenly(p.Depth, maxDepth, path.Lanes)
 		if byDots {
 			step = evenly(p.Depth, tileWords, path.Lanes)

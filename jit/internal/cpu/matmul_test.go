@@ -23,6 +23,7 @@ func TestMatMulLayouts(t *testing.T) {
 func TestMatMul(t *testing.T) {
 	x, sum := f32(20, 40), tensor.NewVar("sum", f32(20, 70))
 	decoded := f32(16).Take(0, indices(16, 30, 40)).Mul(f32(30, 1)).T()
+	packed := tensor.Quantized{Bits: 4, Codes: input(tensor.I32, 30, 5).MulConst(21212121), Scale: f32(30, 2), Table: f32(16)}
 	checkAll(t, map[string][]val{
 		"many blocks":       {f32(600, 3).MatMul(f32(3, 200))},
 		"batched":           {f32(3, 9, 4, 20).Transpose(1, 2).MatMul(f32(3, 1, 20, 18))},
@@ -31,6 +32,7 @@ func TestMatMul(t *testing.T) {
 		"two products":      {x.MatMul(f32(70, 40).T()).Add(f32(20, 16).MatMul(f32(70, 16).T()))},
 		"two, of one row":   {f32(1, 40).MatMul(f32(70, 40).T()).Add(f32(1, 16).MatMul(f32(16, 70)))},
 		"computed operands": {x.Dropout(0.5, input(tensor.I32)).MatMul(decoded), f32(1, 40).MatMul(decoded)},
+		"packed operand":    {x.MatMul(packed.Dequantize(tensor.F32).T()), f32(1, 30).MatMul(packed.Dequantize(tensor.F32))},
 		"repeated operand":  {f32(20, 1).Expand(20, 40).MatMul(f32(1, 33).Expand(40, 33))},
 		"epilogue":          {x.MatMul(f32(40, 70)).Add(f32(70)).SiLU().Mul(f32(20, 1))},
 		"in place":          {sum.Set(sum.Value().Add(x.MatMul(f32(40, 70))))},

@@ -19,12 +19,12 @@ type operand struct {
 }
 
 // newOperand lowers o, whose variables are Depth and v.
-func newOperand(o plan.Operand, v plan.Var, path *simd.Path) *operand {
+func newOperand(k *plan.Kernel, o plan.Operand, v plan.Var, path *simd.Path) *operand {
 	exprs := plan.Reachable(o.Value)
 	x := &operand{alongDepth: contiguous(exprs, plan.Depth, v) > contiguous(exprs, v, plan.Depth) || !o.Value.Uses.Has(v)}
-	r := newRoutine(path, plan.Depth, v)
+	r := newRoutine(k, path, plan.Depth, v)
 	if x.alongDepth {
-		r = newRoutine(path, v, plan.Depth)
+		r = newRoutine(k, path, v, plan.Depth)
 	}
 	value := r.lower(o.Value)
 	if o.Value.DType != o.DType {

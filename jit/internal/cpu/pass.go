@@ -20,7 +20,7 @@ type pass struct {
 func newPasses(k *plan.Kernel, path *simd.Path, across, split bool) (passes []*pass) {
 	var known []*plan.Expr
 	next := func() *pass {
-		p := &pass{routine: newRoutine(path, plan.Row, plan.Col)}
+		p := &pass{routine: newRoutine(k, path, plan.Row, plan.Col)}
 		if across {
 			p.outer, p.inner = plan.Col, plan.Row
 		}

@@ -17,6 +17,7 @@ const tileWords = 2048
 type routine struct {
 	path         *simd.Path
 	outer, inner plan.Var
+	shortLoops   bool
 	steps        []*step
 	once, each   []*step // those that are the same in every tile, and the rest
 	stores       []store
@@ -41,6 +42,8 @@ const (
 	stepConstant                 // value
 	stepLoad                     // slot, of dtype, at address
 	stepIndex                    // address as an integer
+	stepInner                    // the inner variable
+	stepGather                   // slot at in[0]
 	stepCheck                    // in[0], if below limit
 	stepTotal                    // the reduction whose number is slot
 	stepProduct                  // the frame's product
@@ -72,8 +75,8 @@ type store struct {
 	shape shape
 }
 
-func newRoutine(path *simd.Path, outer, inner plan.Var) *routine {
-	return &routine{path: path, outer: outer, inner: inner, lowered: map[*plan.Expr]*step{}}
+func newRoutine(k *plan.Kernel, path *simd.Path, outer, inner plan.Var) *routine {
+	return &routine{path: path, outer: outer, inner: inner, shortLoops: shortLoops(k), lowered: map[*plan.Expr]*step{}}
 }
 
 func (r *routine) shapeOf(uses plan.Vars) (s shape) {

@@ -45,8 +45,13 @@ func avx2() *Path {
 	p.ops[Shr] = avx2Shr
 	p.ops[Select] = avx2Select
 	p.ops[Philox] = avx2Philox
+	p.ops[Gather] = avx2Gather
 	p.ops[SumAlong] = avx2SumAlong
 	p.ops[MaxAlong] = avx2MaxAlong
+	p.ops[IntSumAlong] = avx2IntSumAlong
+	p.ops[IntMaxAlong] = avx2IntMaxAlong
+	p.ops[IntSumDown] = avx2IntSumDown
+	p.ops[IntMaxDown] = avx2IntMaxDown
 	p.ops[SumDown] = avx2SumDown
 	p.ops[MaxDown] = avx2MaxDown
 	p.widen[ir.BF16] = avx2WidenBF16
@@ -192,10 +197,25 @@ func avx2Select(a *Args)
 func avx2Philox(a *Args)
 
 //go:noescape
+func avx2Gather(a *Args)
+
+//go:noescape
 func avx2SumAlong(a *Args)
 
 //go:noescape
 func avx2MaxAlong(a *Args)
+
+//go:noescape
+func avx2IntSumAlong(a *Args)
+
+//go:noescape
+func avx2IntMaxAlong(a *Args)
+
+//go:noescape
+func avx2IntSumDown(a *Args)
+
+//go:noescape
+func avx2IntMaxDown(a *Args)
 
 //go:noescape
 func avx2SumDown(a *Args)

@@ -2164,6 +2164,54 @@ vector:
 	VZEROUPPER
 	RET
 
+// func avx2Gather(a *byte)
+// Requires: AVX, AVX2, CMOV
+TEXT ·avx2Gather(SB), NOSPLIT, $8-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Args_Y+Tile_Data+0(AX), CX
+	MOVQ         Args_Y+Tile_Data+8+0(AX), DX
+	DECQ         DX
+	MOVQ         $0x7fffffff, BX
+	CMPQ         DX, BX
+	CMOVQGT      BX, DX
+	VMOVQ        DX, X0
+	VPBROADCASTD X0, Y0
+	MOVQ         Args_Out+Tile_Data+0(AX), DX
+	MOVQ         Args_Out+Tile_Stride+0(AX), BX
+	SUBQ         Args_Cols+0(AX), BX
+	MOVQ         Args_X+Tile_Data+0(AX), SI
+	MOVQ         Args_X+Tile_Step+0(AX), DI
+	MOVQ         Args_X+Tile_Stride+0(AX), R8
+	MOVQ         Args_Cols+0(AX), R9
+	IMULQ        DI, R9
+	SUBQ         R9, R8
+	SHLQ         $0x02, R8
+	SHLQ         $0x05, DI
+	MOVQ         Args_Rows+0(AX), R9
+	MOVQ         Args_Cols+0(AX), AX
+	MOVQ         AX, (SP)
+
+row:
+	MOVQ (SP), AX
+
+vector:
+	VMOVUPS      (SI), Y1
+	ADDQ         DI, SI
+	VPMINUD      Y0, Y1, Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	VPCMPEQD     Y0, Y0, Y3
+	VGATHERDPS   Y3, (CX)(Y1*4), Y2
+	VMOVUPS      Y2, (DX)
+	ADDQ         $0x20, DX
+	SUBQ         $0x08, AX
+	JG           vector
+	ADDQ         R8, SI
+	LEAQ         (DX)(BX*4), DX
+	SUBQ         $0x01, R9
+	JG           row
+	VZEROUPPER
+	RET
+
 // func avx2SumAlong(a *byte)
 // Requires: AVX
 TEXT ·avx2SumAlong(SB), NOSPLIT, $0-8
@@ -2249,6 +2297,146 @@ vector:
 	ADDQ       SI, DX
 	SUBQ       $0x01, DI
 	JG         row
+	VZEROUPPER
+	RET
+
+// func avx2IntSumAlong(a *byte)
+// Requires: AVX, AVX2
+TEXT ·avx2IntSumAlong(SB), NOSPLIT, $0-8
+	MOVQ  a+0(FP), AX
+	MOVQ  Args_Out+Tile_Data+0(AX), CX
+	MOVQ  Args_X+Tile_Data+0(AX), DX
+	MOVQ  Args_X+Tile_Step+0(AX), BX
+	MOVQ  Args_X+Tile_Stride+0(AX), SI
+	MOVQ  Args_Cols+0(AX), DI
+	IMULQ BX, DI
+	SUBQ  DI, SI
+	SHLQ  $0x02, SI
+	SHLQ  $0x05, BX
+	MOVQ  Args_Rows+0(AX), DI
+
+row:
+	VBROADCASTSS constants<>+4(SB), Y0
+	MOVQ         Args_Cols+0(AX), R8
+
+vector:
+	VMOVUPS    (DX), Y1
+	VPADDD     Y1, Y0, Y0
+	VMOVAPS    Y0, Y0
+	ADDQ       BX, DX
+	SUBQ       $0x08, R8
+	JG         vector
+	VPERMILPS  $0x4e, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VMOVSS     X0, (CX)
+	ADDQ       $0x04, CX
+	ADDQ       SI, DX
+	SUBQ       $0x01, DI
+	JG         row
+	VZEROUPPER
+	RET
+
+// func avx2IntMaxAlong(a *byte)
+// Requires: AVX, AVX2
+TEXT ·avx2IntMaxAlong(SB), NOSPLIT, $0-8
+	MOVQ  a+0(FP), AX
+	MOVQ  Args_Out+Tile_Data+0(AX), CX
+	MOVQ  Args_X+Tile_Data+0(AX), DX
+	MOVQ  Args_X+Tile_Step+0(AX), BX
+	MOVQ  Args_X+Tile_Stride+0(AX), SI
+	MOVQ  Args_Cols+0(AX), DI
+	IMULQ BX, DI
+	SUBQ  DI, SI
+	SHLQ  $0x02, SI
+	SHLQ  $0x05, BX
+	MOVQ  Args_Rows+0(AX), DI
+
+row:
+	VBROADCASTSS constants<>+172(SB), Y0
+	MOVQ         Args_Cols+0(AX), R8
+
+vector:
+	VMOVUPS    (DX), Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVAPS    Y0, Y0
+	ADDQ       BX, DX
+	SUBQ       $0x08, R8
+	JG         vector
+	VPERMILPS  $0x4e, Y0, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVSS     X0, (CX)
+	ADDQ       $0x04, CX
+	ADDQ       SI, DX
+	SUBQ       $0x01, DI
+	JG         row
+	VZEROUPPER
+	RET
+
+// func avx2IntSumDown(a *byte)
+// Requires: AVX, AVX2
+TEXT ·avx2IntSumDown(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ Args_Out+Tile_Data+0(AX), CX
+	MOVQ Args_X+Tile_Data+0(AX), DX
+	MOVQ Args_X+Tile_Stride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Args_Cols+0(AX), SI
+
+vector:
+	VBROADCASTSS constants<>+4(SB), Y0
+	MOVQ         DX, DI
+	MOVQ         Args_Rows+0(AX), R8
+
+row:
+	VMOVUPS (DI), Y1
+	VPADDD  Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    BX, DI
+	SUBQ    $0x01, R8
+	JG      row
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	SUBQ    $0x08, SI
+	JG      vector
+	VZEROUPPER
+	RET
+
+// func avx2IntMaxDown(a *byte)
+// Requires: AVX, AVX2
+TEXT ·avx2IntMaxDown(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ Args_Out+Tile_Data+0(AX), CX
+	MOVQ Args_X+Tile_Data+0(AX), DX
+	MOVQ Args_X+Tile_Stride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Args_Cols+0(AX), SI
+
+vector:
+	VBROADCASTSS constants<>+172(SB), Y0
+	MOVQ         DX, DI
+	MOVQ         Args_Rows+0(AX), R8
+
+row:
+	VMOVUPS (DI), Y1
+	VPMAXSD Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    BX, DI
+	SUBQ    $0x01, R8
+	JG      row
+	VMOVUPS Y0, (CX)
+	ADDQ    $0x20, CX
+	ADDQ    $0x20, DX
+	SUBQ    $0x08, SI
+	JG      vector
 	VZEROUPPER
 	RET
 

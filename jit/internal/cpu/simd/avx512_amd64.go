@@ -45,8 +45,13 @@ func avx512() *Path {
 	p.ops[Shr] = avx512Shr
 	p.ops[Select] = avx512Select
 	p.ops[Philox] = avx512Philox
+	p.ops[Gather] = avx512Gather
 	p.ops[SumAlong] = avx512SumAlong
 	p.ops[MaxAlong] = avx512MaxAlong
+	p.ops[IntSumAlong] = avx512IntSumAlong
+	p.ops[IntMaxAlong] = avx512IntMaxAlong
+	p.ops[IntSumDown] = avx512IntSumDown
+	p.ops[IntMaxDown] = avx512IntMaxDown
 	p.ops[SumDown] = avx512SumDown
 	p.ops[MaxDown] = avx512MaxDown
 	p.widen[ir.BF16] = avx512WidenBF16
@@ -204,10 +209,25 @@ func avx512Select(a *Args)
 func avx512Philox(a *Args)
 
 //go:noescape
+func avx512Gather(a *Args)
+
+//go:noescape
 func avx512SumAlong(a *Args)
 
 //go:noescape
 func avx512MaxAlong(a *Args)
+
+//go:noescape
+func avx512IntSumAlong(a *Args)
+
+//go:noescape
+func avx512IntMaxAlong(a *Args)
+
+//go:noescape
+func avx512IntSumDown(a *Args)
+
+//go:noescape
+func avx512IntMaxDown(a *Args)
 
 //go:noescape
 func avx512SumDown(a *Args)

@@ -2174,6 +2174,54 @@ vector:
 	VZEROUPPER
 	RET
 
+// func avx512Gather(a *byte)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·avx512Gather(SB), NOSPLIT, $8-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Args_Y+Tile_Data+0(AX), CX
+	MOVQ         Args_Y+Tile_Data+8+0(AX), DX
+	DECQ         DX
+	MOVQ         $0x7fffffff, BX
+	CMPQ         DX, BX
+	CMOVQGT      BX, DX
+	VMOVQ        DX, X0
+	VPBROADCASTD X0, Z0
+	MOVQ         Args_Out+Tile_Data+0(AX), DX
+	MOVQ         Args_Out+Tile_Stride+0(AX), BX
+	SUBQ         Args_Cols+0(AX), BX
+	MOVQ         Args_X+Tile_Data+0(AX), SI
+	MOVQ         Args_X+Tile_Step+0(AX), DI
+	MOVQ         Args_X+Tile_Stride+0(AX), R8
+	MOVQ         Args_Cols+0(AX), R9
+	IMULQ        DI, R9
+	SUBQ         R9, R8
+	SHLQ         $0x02, R8
+	SHLQ         $0x06, DI
+	MOVQ         Args_Rows+0(AX), R9
+	MOVQ         Args_Cols+0(AX), AX
+	MOVQ         AX, (SP)
+
+row:
+	MOVQ (SP), AX
+
+vector:
+	VMOVUPS      (SI), Z1
+	ADDQ         DI, SI
+	VPMINUD      Z0, Z1, Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VPCMPEQD     Z0, Z0, K1
+	VGATHERDPS   (CX)(Z1*4), K1, Z2
+	VMOVUPS      Z2, (DX)
+	ADDQ         $0x40, DX
+	SUBQ         $0x10, AX
+	JG           vector
+	ADDQ         R8, SI
+	LEAQ         (DX)(BX*4), DX
+	SUBQ         $0x01, R9
+	JG           row
+	VZEROUPPER
+	RET
+
 // func avx512SumAlong(a *byte)
 // Requires: AVX, AVX512F
 TEXT ·avx512SumAlong(SB), NOSPLIT, $0-8
@@ -2265,6 +2313,150 @@ vector:
 	ADDQ       SI, DX
 	SUBQ       $0x01, DI
 	JG         row
+	VZEROUPPER
+	RET
+
+// func avx512IntSumAlong(a *byte)
+// Requires: AVX, AVX512F
+TEXT ·avx512IntSumAlong(SB), NOSPLIT, $0-8
+	MOVQ  a+0(FP), AX
+	MOVQ  Args_Out+Tile_Data+0(AX), CX
+	MOVQ  Args_X+Tile_Data+0(AX), DX
+	MOVQ  Args_X+Tile_Step+0(AX), BX
+	MOVQ  Args_X+Tile_Stride+0(AX), SI
+	MOVQ  Args_Cols+0(AX), DI
+	IMULQ BX, DI
+	SUBQ  DI, SI
+	SHLQ  $0x02, SI
+	SHLQ  $0x06, BX
+	MOVQ  Args_Rows+0(AX), DI
+
+row:
+	VBROADCASTSS constants<>+4(SB), Z0
+	MOVQ         Args_Cols+0(AX), R8
+
+vector:
+	VMOVUPS    (DX), Z1
+	VPADDD     Z1, Z0, Z0
+	VMOVAPS    Z0, Z0
+	ADDQ       BX, DX
+	SUBQ       $0x10, R8
+	JG         vector
+	VPERMILPS  $0x4e, Z0, Z1
+	VPADDD     Z1, Z0, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VPADDD     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VPADDD     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VPADDD     Z1, Z0, Z0
+	VMOVSS     X0, (CX)
+	ADDQ       $0x04, CX
+	ADDQ       SI, DX
+	SUBQ       $0x01, DI
+	JG         row
+	VZEROUPPER
+	RET
+
+// func avx512IntMaxAlong(a *byte)
+// Requires: AVX, AVX512F
+TEXT ·avx512IntMaxAlong(SB), NOSPLIT, $0-8
+	MOVQ  a+0(FP), AX
+	MOVQ  Args_Out+Tile_Data+0(AX), CX
+	MOVQ  Args_X+Tile_Data+0(AX), DX
+	MOVQ  Args_X+Tile_Step+0(AX), BX
+	MOVQ  Args_X+Tile_Stride+0(AX), SI
+	MOVQ  Args_Cols+0(AX), DI
+	IMULQ BX, DI
+	SUBQ  DI, SI
+	SHLQ  $0x02, SI
+	SHLQ  $0x06, BX
+	MOVQ  Args_Rows+0(AX), DI
+
+row:
+	VBROADCASTSS constants<>+172(SB), Z0
+	MOVQ         Args_Cols+0(AX), R8
+
+vector:
+	VMOVUPS    (DX), Z1
+	VPMAXSD    Z1, Z0, Z0
+	VMOVAPS    Z0, Z0
+	ADDQ       BX, DX
+	SUBQ       $0x10, R8
+	JG         vector
+	VPERMILPS  $0x4e, Z0, Z1
+	VPMAXSD    Z1, Z0, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VPMAXSD    Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VPMAXSD    Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VPMAXSD    Z1, Z0, Z0
+	VMOVSS     X0, (CX)
+	ADDQ       $0x04, CX
+	ADDQ       SI, DX
+	SUBQ       $0x01, DI
+	JG         row
+	VZEROUPPER
+	RET
+
+// func avx512IntSumDown(a *byte)
+// Requires: AVX, AVX512F
+TEXT ·avx512IntSumDown(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ Args_Out+Tile_Data+0(AX), CX
+	MOVQ Args_X+Tile_Data+0(AX), DX
+	MOVQ Args_X+Tile_Stride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Args_Cols+0(AX), SI
+
+vector:
+	VBROADCASTSS constants<>+4(SB), Z0
+	MOVQ         DX, DI
+	MOVQ         Args_Rows+0(AX), R8
+
+row:
+	VMOVUPS (DI), Z1
+	VPADDD  Z1, Z0, Z0
+	VMOVAPS Z0, Z0
+	ADDQ    BX, DI
+	SUBQ    $0x01, R8
+	JG      row
+	VMOVUPS Z0, (CX)
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	SUBQ    $0x10, SI
+	JG      vector
+	VZEROUPPER
+	RET
+
+// func avx512IntMaxDown(a *byte)
+// Requires: AVX, AVX512F
+TEXT ·avx512IntMaxDown(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ Args_Out+Tile_Data+0(AX), CX
+	MOVQ Args_X+Tile_Data+0(AX), DX
+	MOVQ Args_X+Tile_Stride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Args_Cols+0(AX), SI
+
+vector:
+	VBROADCASTSS constants<>+172(SB), Z0
+	MOVQ         DX, DI
+	MOVQ         Args_Rows+0(AX), R8
+
+row:
+	VMOVUPS (DI), Z1
+	VPMAXSD Z1, Z0, Z0
+	VMOVAPS Z0, Z0
+	ADDQ    BX, DI
+	SUBQ    $0x01, R8
+	JG      row
+	VMOVUPS Z0, (CX)
+	ADDQ    $0x40, CX
+	ADDQ    $0x40, DX
+	SUBQ    $0x10, SI
+	JG      vector
 	VZEROUPPER
 	RET
 

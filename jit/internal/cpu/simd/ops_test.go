@@ -186,6 +186,23 @@ func TestIntegerResults(t *testing.T) {
 	})
 }
 
+func TestGather(t *testing.T) {
+	memory, offsets := normal(1, 21), make([]int32, 32)
+	for i := range offsets {
+		offsets[i] = int32(25 - i)
+	}
+	eachPath(t, func(t *testing.T, p *Path) {
+		got := make([]float32, len(offsets))
+		p.Do(Gather, &Args{Out: Dense(got, 16), X: Dense(As[float32](offsets), 16), Y: Dense(memory, 0), Rows: 2, Cols: 16})
+		for i, at := range offsets {
+			if at < 0 || at > 20 {
+				at = 20
+			}
+			require.Equal(t, memory[at], got[i], "offset %d", offsets[i])
+		}
+	})
+}
+
 func TestFolds(t *testing.T) {
 	const size = 48
 	x := Dense(normal(1, size*(size+3)), size+3)

@@ -62,6 +62,7 @@ var portableOps = [numOps]func(*Args){
 	Shr:    binary(func(x, y int32) int32 { return x >> (y & 31) }),
 	Select: ternary(choose),
 	Philox: ternary(ir.Philox),
+	Gather: gather,
 
 	SumAlong:    along(add[float32]),
 	MaxAlong:    along(larger[float32]),
@@ -147,6 +148,16 @@ func ternary(f func(x, y, z uint32) uint32) func(*Args) {
 			for j := range out {
 				out[j] = f(x[j*a.X.Step], y[j*a.Y.Step], z[j*a.Z.Step])
 			}
+		}
+	}
+}
+
+func gather(a *Args) {
+	memory := a.Y.Data
+	for i := range a.Rows {
+		out, x := a.Out.Row(i, a.Cols), row[uint32](&a.X, i)
+		for j := range out {
+			out[j] = memory[min(uint(x[j*a.X.Step]), uint(len(memory)-1))]
 		}
 	}
 }

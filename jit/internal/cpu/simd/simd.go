@@ -114,6 +114,9 @@ const (
 	Shr
 	Select
 	Philox
+	// Gather reads the word of Y.Data at each offset in X, or the last word where
+	// the offset is out of range, as in a row's padding it may be.
+	Gather
 
 	// These fold each row of X into a word of Out's first row.
 	SumAlong

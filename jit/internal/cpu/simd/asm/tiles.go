@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math"
 	"math/bits"
 
 	"github.com/mmcloughlin/avo/operand"
@@ -57,6 +58,30 @@ func (x *x86) elementwise() {
 	binary("Shr", func(a, n vec) vec { return x.op2(x.VPSRAVD, a, x.and(n, x.bits(31))) })
 	ternary("Select", func(c, a, b vec) vec { return x.choose(x.intEqual(c, x.bits(0)), b, a) })
 	ternary("Philox", x.philox)
+	x.gather()
+}
+
+func (x *x86) gather() {
+	args := x.op("Gather")
+	memory, size, most := x.quad(at(args, "Args_Y+Tile_Data")), x.GP64(), x.GP64()
+	x.MOVQ(at(args, "Args_Y+Tile_Data+8"), size)
+	x.DECQ(size)
+	x.MOVQ(operand.U32(math.MaxInt32), most) // the instruction takes offsets as signed
+	x.CMPQ(size, most)
+	x.CMOVQGT(most, size)
+	last := x.vec()
+	x.VMOVQ(size, last.AsX())
+	x.VPBROADCASTD(last.AsX(), last)
+	x.eachVector(args, 1, func(in []vec) vec {
+		offsets := x.op2(x.VPMINUD, in[0], last)
+		out, all := x.bits(0), x.intEqual(last, last)
+		if from := (operand.Mem{Base: memory, Index: offsets, Scale: 4}); x.wide() {
+			x.VGATHERDPS(from, all, out)
+		} else {
+			x.VGATHERDPS(all, from, out)
+		}
+		return out
+	})
 }
 
 // op starts the loop of a simd.Op.
@@ -80,7 +105,10 @@ func (x *x86) cursor(args reg.Register, tile string) cursor {
 
 // tileLoop emits an op that sets each vector of Out to f of the inputs' vectors.
 func (x *x86) tileLoop(name string, inputs int, f func([]vec) vec) {
-	args := x.op(name)
+	x.eachVector(x.op(name), inputs, f)
+}
+
+func (x *x86) eachVector(args reg.Register, inputs int, f func([]vec) vec) {
 	out, outStride := x.quad(at(args, "Args_Out+Tile_Data")), x.quad(at(args, "Args_Out+Tile_Stride"))
 	x.SUBQ(at(args, "Args_Cols"), outStride)
 	var in []cursor
@@ -111,11 +139,16 @@ func (x *x86) tileLoop(name string, inputs int, f func([]vec) vec) {
 	x.end()
 }
 
-// folds emits the reductions of floats.
+// folds emits the reductions.
 func (x *x86) folds() {
 	const zero, minusInf = 0, 0xff800000
 	x.foldAlong("SumAlong", zero, x.add)
 	x.foldAlong("MaxAlong", minusInf, x.max)
+	intMax := func(a, b vec) vec { return x.op2(x.VPMAXSD, a, b) }
+	x.foldAlong("IntSumAlong", zero, x.intAdd)
+	x.foldAlong("IntMaxAlong", signBit, intMax)
+	x.foldDown("IntSumDown", zero, x.intAdd)
+	x.foldDown("IntMaxDown", signBit, intMax)
 	x.foldDown("SumDown", zero, x.add)
 	x.foldDown("MaxDown", minusInf, x.max)
 }
