@@ -47,6 +47,10 @@ type Stats struct {
 	// Bytes is the memory that the device holds, some of it only for reuse, and
 	// PeakBytes the most that it has held.
 	Bytes, PeakBytes int
+	// DriverBytes is a card's own count of that peak: its free memory when it was
+	// opened, less the least since. So it includes the kernels' code, and whatever
+	// other processes have taken. It is 0 on other devices.
+	DriverBytes int
 	// Compiled counts the kernels that were compiled, not read from the cache.
 	Compiled int
 }
@@ -54,5 +58,5 @@ type Stats struct {
 // Stats returns d's counts.
 func (d *Device) Stats() Stats {
 	held, peak := d.budget.Held()
-	return Stats{Bytes: held, PeakBytes: peak, Compiled: d.backend.Compiled()}
+	return Stats{Bytes: held, PeakBytes: peak, DriverBytes: d.backend.Info().Taken, Compiled: d.backend.Compiled()}
 }

@@ -236,26 +236,38 @@ func (d *Device) initialise(ctx context.Context, init *ir.Node) (*buffer, error)
 		return nil, err
 	}
 	c := call{device: d, initial: true}
-	def := init.Def()
-	if _, resident := def.Data.(*buffer); def.Data != nil && !resident {
-		return c.upload(ctx, def.Data, init.Bytes())
+	if onHost(init) {
+		return c.upload(ctx, init.Def().Data, init.Bytes())
 	}
-	// Behind a marker, even a leaf or a Var is an output, and so gets copied.
-	marked := ir.New(init.DType(), init.Shape(), ir.Def{Op: ir.OpStopGradient, In: []*ir.Node{init}})
-	g, nodes, err := ir.Capture([]*ir.Node{marked})
+	e, params, err := d.initialiser(init)
 	if err != nil {
 		return nil, err
 	}
-	if len(g.Updates) > 0 {
-		return nil, errors.New("its initial value depends on an update that has not been run")
-	}
-	e, err := d.compileCached(g)
-	if err != nil {
-		return nil, err
-	}
-	outputs, err := c.run(ctx, e, nodes.Params)
+	outputs, err := c.run(ctx, e, params)
 	if err != nil {
 		return nil, err
 	}
 	return outputs[0], nil
+}
+
+// initialiser returns what computes a copy of init, and its parameters.
+func (d *Device) initialiser(init *ir.Node) (*executable, []*ir.Node, error) {
+	// Behind a marker, even a leaf or a Var is an output, and so gets copied.
+	marked := ir.New(init.DType(), init.Shape(), ir.Def{Op: ir.OpStopGradient, In: []*ir.Node{init}})
+	g, nodes, err := ir.Capture([]*ir.Node{marked})
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(g.Updates) > 0 {
+		return nil, nil, errors.New("its initial value depends on an update that has not been run")
+	}
+	e, err := d.compileCached(g)
+	return e, nodes.Params, err
+}
+
+// onHost reports whether n holds a value that only needs uploading.
+func onHost(n *ir.Node) bool {
+	data := n.Def().Data
+	_, resident := data.(*buffer)
+	return data != nil && !resident
 }

@@ -17,16 +17,19 @@ type Bucket struct{ Tokens, Targets int }
 
 // BucketFor returns the smallest bucket for rows with so many tokens and targets
 // in all. Its tokens are one of 64, 128, 192, 256, 384, 512, 768, 1024 and so
-// on, and its targets one to four quarters of them.
+// on, in finer steps from 8192, and its targets one to four quarters of them.
 func BucketFor(tokens, targets int) Bucket {
 	tokens = roundSize(max(tokens, targets))
 	return Bucket{tokens, roundUp(max(targets, 1), tokens/4)}
 }
 
-// roundSize rounds n up to a power of two or to halfway between two.
+// roundSize rounds n up to a power of two or to halfway between two. Padding a
+// long pass costs more than compiling another, so those have up to eight sizes
+// from one power to the next.
 func roundSize(n int) int {
 	n = max(n, minBucket)
-	return roundUp(n, max(1<<bits.Len(uint(n-1))/4, minBucket)) //nolint:gosec // n is positive
+	power := 1 << bits.Len(uint(n-1)) //nolint:gosec // n is positive
+	return roundUp(n, max(minBucket, min(power/4, 2048), power/16))
 }
 
 func roundUp(n, step int) int { return (n + step - 1) / step * step }

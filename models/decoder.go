@@ -18,6 +18,12 @@ type Pass struct {
 	// Recompute is how many blocks, from the first, keep nothing but their input
 	// for the backward pass, which computes them again.
 	Recompute int
+	// Offload is how many of those, from the first, keep even that input in the
+	// host's memory; see [autograd.Offload].
+	Offload int
+	// MLPTokens, if not 0, is the most tokens that go through an MLP at a time. The
+	// backward pass computes each such chunk again.
+	MLPTokens int
 	// LossRows is [tensor.LossOptions.ChunkRows].
 	LossRows int
 }
@@ -30,13 +36,23 @@ func (m *Model) Losses(b *Batch, p Pass) *tensor.Tensor {
 	if p.DropoutKey != nil {
 		f.dropoutKeys = p.DropoutKey.Mix(b.numbers).Mix(b.positions)
 	}
-	x := f.decode(b.ids, p.Recompute)
+	x := f.decode(b.ids, p)
 	if !b.bucket.dense() {
 		x = x.Take(0, b.predictors)
 	}
 	x, head := f.headOperands(f.norm(m.norm, x), b)
 	losses := x.LinearCrossEntropy(head, b.labels, tensor.LossOptions{SoftCap: m.logitCap, ChunkRows: p.LossRows})
 	return losses.Mul(b.weights)
+}
+
+// Lookup returns the embedding table if passes with the given adapter, which may
+// be nil, only read rows of it, and so it suits [tensor.Var.Offload]. It returns
+// nil if the table is also the head, or if the adapter trains a copy of it.
+func (m *Model) Lookup(a *Adapter) *tensor.Var {
+	if table := m.embedding.weight; table != m.head.weight && a.weightOf(m.embedding) == table.Var {
+		return table.Var
+	}
+	return nil
 }
 
 // forward builds the graph of one pass over some tokens. Activations are
@@ -77,23 +93,47 @@ func (m *Model) newForward(a *Adapter, positions, lengths, start, end *tensor.Te
 }
 
 // decode returns the last block's output.
-func (f *forward) decode(ids *tensor.Tensor, recompute int) *tensor.Tensor {
+func (f *forward) decode(ids *tensor.Tensor, p Pass) *tensor.Tensor {
 	x := f.embed(ids)
 	for layer := range f.model.blocks {
-		run := func(x *tensor.Tensor) *tensor.Tensor { return f.block(layer, x) }
-		if layer < recompute {
-			x = autograd.Recompute(run, x)
-		} else {
+		run := func(x *tensor.Tensor) *tensor.Tensor { return f.block(layer, x, p.MLPTokens) }
+		switch {
+		case layer >= p.Recompute:
 			x = run(x)
+		case layer >= p.Offload:
+			x = autograd.Recompute(run, x)
+		default:
+			x = autograd.Offload(run, x)
 		}
 	}
 	return x
 }
 
-func (f *forward) block(layer int, x *tensor.Tensor) *tensor.Tensor {
+func (f *forward) block(layer int, x *tensor.Tensor, mlpTokens int) *tensor.Tensor {
 	b := &f.model.blocks[layer]
 	x = x.Add(f.norm(b.attentionOutNorm, f.attention(layer, f.norm(b.attentionNorm, x))))
-	return x.Add(f.norm(b.mlpOutNorm, f.mlp(b, f.norm(b.mlpNorm, x))))
+	return f.inChunks(x, mlpTokens, func(f *forward, x *tensor.Tensor) *tensor.Tensor {
+		return x.Add(f.norm(b.mlpOutNorm, f.mlp(b, f.norm(b.mlpNorm, x))))
+	})
+}
+
+// inChunks applies run, which treats each token by itself, to at most size tokens
+// at a time, in the backward pass too. A size of 0 is no limit.
+func (f *forward) inChunks(x *tensor.Tensor, size int, run func(*forward, *tensor.Tensor) *tensor.Tensor) *tensor.Tensor {
+	tokens := x.Dim(0)
+	if size <= 0 || tokens <= size {
+		return run(f, x)
+	}
+	var results []*tensor.Tensor
+	for start := 0; start < tokens; start += size {
+		chunk, end := *f, min(start+size, tokens)
+		if f.dropoutKeys != nil {
+			chunk.dropoutKeys = f.dropoutKeys.Slice(0, start, end)
+		}
+		onChunk := func(x *tensor.Tensor) *tensor.Tensor { return run(&chunk, x) }
+		results = append(results, autograd.Recompute(onChunk, x.Slice(0, start, end)))
+	}
+	return tensor.Concat(0, results...)
 }
 
 func (f *forward) attention(layer int, x *tensor.Tensor) *tensor.Tensor {

@@ -60,7 +60,7 @@ func (s *sequence) extend(ids, positions, length *tensor.Tensor) (f *forward, x 
 		updates = append(updates, keys, values)
 		return keys, values
 	}
-	x = f.decode(ids, 0)
+	x = f.decode(ids, Pass{})
 	return f, x, updates
 }
 

@@ -94,7 +94,9 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 		"device": t.dev.Info().ID, "target": t.dev.Info().Target, "dtype": t.dtype,
 		"trainable": p.Trainable, "parameters": config.Parameters,
 		"rows": t.rows.Len(), "steps": p.Steps, "resumed_steps": p.Done, "tokens": p.Tokens,
-		"pass_tokens": p.PassTokens, "recomputed_blocks": p.Recomputed, "bytes": p.Bytes, "budget_bytes": p.Budget,
+		"pass_tokens": p.PassTokens, "recomputed_blocks": p.Recomputed, "mlp_tokens": p.MLPTokens,
+		"offloaded_blocks": p.Offloaded, "offloaded_embedding": p.OffloadedEmbedding,
+		"bytes": p.Bytes, "budget_bytes": p.Budget, "host_bytes": p.HostBytes,
 	})
 	say := c.noticef
 	if f.dryRun && !c.json {
@@ -107,6 +109,18 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 		memory += " of " + bytesize.Format(p.Budget)
 	}
 	say("memory: at most %s, with passes of up to %d tokens and %d of %d blocks recomputed", memory, p.PassTokens, p.Recomputed, config.Layers)
+	if p.MLPTokens > 0 {
+		say("the MLPs take %d tokens at a time", p.MLPTokens)
+	}
+	if p.HostBytes > 0 {
+		what := "the inputs of " + count(p.Offloaded, "block")
+		if p.Offloaded == 0 {
+			what = "the embedding table"
+		} else if p.OffloadedEmbedding {
+			what = "the embedding table and " + what
+		}
+		say("host memory: %s, for %s", bytesize.Format(p.HostBytes), what)
+	}
 	if p.Done > 0 {
 		say("resuming after step %d", p.Done)
 	}
@@ -128,7 +142,7 @@ func (f *finetuneFlags) train(ctx context.Context, c *console, t *training) erro
 		printProfile(c, t.job.Kernels(), p.Steps-p.Done)
 	}
 	stats := t.dev.Stats()
-	c.event("done", fields{"out": f.options.Out, "peak_bytes": stats.PeakBytes, "compiled": stats.Compiled})
+	c.event("done", fields{"out": f.options.Out, "peak_bytes": stats.PeakBytes, "driver_bytes": stats.DriverBytes, "compiled": stats.Compiled})
 	c.printf("saved the adapter; try it with: heddle generate --adapter %s\n", shellWord(f.options.Out))
 	return nil
 }

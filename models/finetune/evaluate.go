@@ -13,6 +13,9 @@ import (
 // evalTokens is enough for a pass without gradients to keep a device busy.
 const evalTokens = 2048
 
+// evalChunk bounds an MLP's tokens. Without a backward pass that costs next to nothing.
+const evalChunk = 4 * evalTokens
+
 // Evaluate returns the loss on data of model with adapter, which may be nil.
 // Unless onRow is nil, it gets the loss of each row, in order.
 func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter *models.Adapter,
@@ -26,13 +29,18 @@ func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter
 	return result, errors.Join(err, e.passes.close())
 }
 
-type evaluator struct{ passes programs }
+type evaluator struct {
+	pass   models.Pass
+	passes programs
+}
 
 func newEvaluator(dev *jit.Device, model *models.Model, adapter *models.Adapter) *evaluator {
-	return &evaluator{programs{compile: func(b models.Bucket) (*jit.Program, error) {
+	e := &evaluator{pass: models.Pass{Adapter: adapter, MLPTokens: evalChunk}}
+	e.passes.compile = func(b models.Bucket) (*jit.Program, error) {
 		batch := b.Placeholders()
-		return dev.Compile(batch.Tensors(), model.Losses(batch, models.Pass{Adapter: adapter}))
-	}}}
+		return dev.Compile(batch.Tensors(), model.Losses(batch, e.pass))
+	}
+	return e
 }
 
 // largestEvaluation returns the bucket that holds any pass of run.

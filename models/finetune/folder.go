@@ -114,7 +114,9 @@ func (f *folder) writeSettings(data string, s *checkpoint.State) error {
 		settings[setting.Name] = setting.Value
 	}
 	text, err := json.MarshalIndent(map[string]any{
-		"data": data, "device": s.Device, "pass_tokens": s.PassTokens, "recomputed_blocks": s.Recomputed, "settings": settings,
+		"data": data, "device": s.Device, "settings": settings,
+		"pass_tokens": s.PassTokens, "recomputed_blocks": s.Recomputed, "mlp_tokens": s.MLPTokens,
+		"offloaded_blocks": s.Offloaded, "offloaded_embedding": s.OffloadedEmbedding,
 	}, "", "  ")
 	if err != nil {
 		return err

@@ -57,9 +57,15 @@ type Plan struct {
 	// PassTokens is the most that go through the model at a time, and Recomputed
 	// the number of blocks that the backward pass computes again.
 	PassTokens, Recomputed int
+	// MLPTokens is the most that go through an MLP at a time, or 0 for a whole pass.
+	MLPTokens int
+	// Offloaded counts the recomputed blocks whose inputs wait in the host's
+	// memory, and OffloadedEmbedding tells whether the embedding table lies there.
+	Offloaded          int
+	OffloadedEmbedding bool
 	// Bytes bounds the device memory that the job needs. Budget is what the
-	// device has for it, or 0 if that is not known.
-	Bytes, Budget int
+	// device has for it, or 0 if that is not known. HostBytes is what is offloaded.
+	Bytes, Budget, HostBytes int
 }
 
 // New plans to train adapter, which belongs to model, on data. It reads none of

@@ -26,7 +26,7 @@ func rowsOf(tokens int) *trial {
 // Each budget is one byte less than the last plan needed.
 func TestBudgetTakesTheCheapestStepsFirst(t *testing.T) {
 	tr := rowsOf(256)
-	var taken []choice
+	var taken [][2]int
 	var first Step
 	for {
 		r, err := tr.plan(t)
@@ -36,7 +36,7 @@ func TestBudgetTakesTheCheapestStepsFirst(t *testing.T) {
 		}
 		require.NoError(t, r.Run(t.Context()), "a job that starts has room")
 		require.LessOrEqual(t, r.stepper.dev.Stats().PeakBytes, r.plan.Bytes)
-		if taken = append(taken, choice{r.plan.PassTokens, r.plan.Recomputed}); len(taken) == 1 {
+		if taken = append(taken, [2]int{r.plan.PassTokens, r.plan.Recomputed}); len(taken) == 1 {
 			first = r.steps[0]
 		}
 		require.InEpsilon(t, first.Loss, r.steps[0].Loss, 1e-6)
@@ -44,7 +44,7 @@ func TestBudgetTakesTheCheapestStepsFirst(t *testing.T) {
 		tr.device.MaxMemory = r.plan.Bytes - 1
 	}
 	require.GreaterOrEqual(t, len(taken), 6)
-	require.Equal(t, []choice{{1024, 0}, {768, 0}, {512, 0}, {384, 0}, {256, 0}, {256, 1}}, taken[:6])
+	require.Equal(t, [][2]int{{1024, 0}, {768, 0}, {512, 0}, {384, 0}, {256, 0}, {256, 1}}, taken[:6])
 }
 
 func TestCPUKeepsItsPassesSmall(t *testing.T) {

@@ -32,13 +32,17 @@ func (ps *programs) get(b models.Bucket) (*jit.Program, error) {
 	return p, nil
 }
 
-// run queues the program of b on batch and more inputs, and returns its first output.
+// run queues the program of b on batch and more inputs, and returns its first
+// output. It uses the batch up.
 func (ps *programs) run(ctx context.Context, b models.Bucket, batch *models.Batch, more ...*tensor.Tensor) (*tensor.Tensor, error) {
 	p, err := ps.get(b)
 	if err != nil {
 		return nil, err
 	}
 	outputs, err := p.Run(ctx, append(batch.Tensors(), more...)...)
+	for _, t := range batch.Tensors() {
+		t.Free() // a long one has been given device memory, which no plan lets pile up
+	}
 	if err != nil {
 		return nil, err
 	}

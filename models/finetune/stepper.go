@@ -25,9 +25,9 @@ type stepper struct {
 	groups         []group // of the weights, in their order
 	clip           float64
 
-	recomputed int
-	passes     programs
-	update     *jit.Program
+	savings models.Pass // with neither an adapter nor a key
+	passes  programs
+	update  *jit.Program
 }
 
 func newStepper(dev *jit.Device, model *models.Model, adapter *models.Adapter, o Options) *stepper {
@@ -47,7 +47,9 @@ func newStepper(dev *jit.Device, model *models.Model, adapter *models.Adapter, o
 // target in the gradient to the batch's summed loss.
 func (s *stepper) compilePass(b models.Bucket) (*jit.Program, error) {
 	batch, key, weight := b.Placeholders(), tensor.Placeholder(tensor.I32), tensor.Placeholder(tensor.F32)
-	loss := s.model.Losses(batch, models.Pass{Adapter: s.adapter, DropoutKey: key, Recompute: s.recomputed}).Sum()
+	pass := s.savings
+	pass.Adapter, pass.DropoutKey = s.adapter, key
+	loss := s.model.Losses(batch, pass).Sum()
 	grads := autograd.Grad(loss.Mul(weight), values(s.weights)...)
 	for i, sum := range s.grads {
 		grads[i] = sum.Set(sum.Value().Add(grads[i]))
@@ -89,12 +91,6 @@ func (s *stepper) discard(ctx context.Context) error {
 		_, err = take(norm)
 	}
 	return err
-}
-
-// setRecomputed changes how many blocks the passes compute again.
-func (s *stepper) setRecomputed(blocks int) error {
-	s.recomputed = blocks
-	return s.passes.close()
 }
 
 // moments returns the optimisers' Vars.

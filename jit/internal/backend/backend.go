@@ -53,6 +53,10 @@ type Device interface {
 	Planning() plan.Options
 	// Compile allocates nothing.
 	Compile(*plan.Plan) (Program, error)
+	// Footprint returns what the device takes from the system to hold blocks of the
+	// given sizes, allocated in that order, and programs of so many launches in all.
+	// It may be called at any time.
+	Footprint(blocks []int, launches int) int
 	// Close waits for queued work and releases all that the device holds.
 	Close() error
 }
@@ -62,6 +66,7 @@ type Info struct {
 	Name, Target, MMA string
 	Emulated          []ir.DType // stored as they are, but multiplied as fp32
 	Total, Free       int        // bytes; 0 if unknown
+	Taken             int        // the most by which a card's Free has fallen since it was opened
 }
 
 // A Block is memory of a device, aligned to plan.Alignment: Host on the CPU and

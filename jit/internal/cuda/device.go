@@ -22,9 +22,10 @@ type Config struct {
 
 type device struct {
 	backend.Config
-	name     string
-	target   ptx.Target
-	watchdog bool
+	name      string
+	target    ptx.Target
+	watchdog  bool
+	simulated bool
 
 	// driverMu keeps Info from a driver that is being closed.
 	driverMu sync.RWMutex
@@ -69,6 +70,7 @@ func (s *system) open(ordinal int, c Config) (backend.Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cuda:%d, the %s: %w", ordinal, card.name, err)
 	}
+	_, _, _, _ = drv.memory() // the count starts here; see Info for the error
 	d := newDevice(card.name, target, drv, cardChunk, c.Config)
 	d.watchdog = card.watchdog
 	d.kernels.disk = diskCache{c.CacheDir, fmt.Sprintf("CUDA %d for sm_%d", s.version, card.own.SM)}
@@ -82,7 +84,9 @@ func OpenSimulator(c Config) (backend.Device, error) {
 		return nil, err
 	}
 	c.Checked = true
-	return newDevice("PTX simulator", target, newSimulator(target), simulatorChunk, c.Config), nil
+	d := newDevice("PTX simulator", target, newSimulator(target), simulatorChunk, c.Config)
+	d.simulated = true
+	return d, nil
 }
 
 // OpenCompiler returns a device that compiles for a target and cannot run.
@@ -103,7 +107,7 @@ func newDevice(name string, target ptx.Target, drv driver, chunk int, c backend.
 	return &device{
 		Config: c, name: name, target: target, driver: drv,
 		kernels:   newKernels(target, drv),
-		pool:      pool{driver: drv, budget: c.Budget, exact: c.Checked, idle: map[int][]address{}},
+		pool:      pool{driver: drv, budget: c.Budget, slab: slabFor(c.Budget.Limit), exact: c.Checked, idle: map[int][]address{}},
 		staging:   staging{driver: drv, chunk: chunk},
 		moved:     map[address]hostMemory{},
 		replaying: map[*program]bool{},
@@ -121,7 +125,7 @@ func (d *device) Info() backend.Info {
 	d.driverMu.RLock()
 	defer d.driverMu.RUnlock()
 	if d.driver != nil {
-		info.Free, info.Total, _ = d.driver.memory() // left unknown; the next run reports a broken card
+		info.Free, info.Total, info.Taken, _ = d.driver.memory() // left unknown; the next run reports a broken card
 	}
 	return info
 }

@@ -14,7 +14,8 @@ import (
 
 // A driver is a card with one stream of work. It is safe for concurrent use.
 type driver interface {
-	memory() (free, total int, err error)
+	// memory also returns the most by which free has fallen since the start.
+	memory() (free, total, taken int, err error)
 	alloc(n int) (address, error)
 	// free waits for queued work first.
 	free(address) error

@@ -18,6 +18,8 @@ import (
 // nvidia is the driver of a real card. It works in the card's primary context,
 // which it shares with the process's other users of CUDA.
 type nvidia struct {
+	gauge gauge
+
 	cu             *api
 	device         int32
 	context        handle
@@ -93,16 +95,19 @@ func (n *nvidia) flush() error {
 	})
 }
 
-func (n *nvidia) memory() (free, total int, err error) {
+func (n *nvidia) memory() (free, total, taken int, err error) {
 	var f, t uintptr
 	err = n.call("asking for the free memory", func() result { return n.cu.MemGetInfo(&f, &t) })
-	return int(f), int(t), err
+	if err != nil {
+		return 0, 0, 0, err
+	}
+	return int(f), int(t), n.gauge.note(int(f)), nil
 }
 
 func (n *nvidia) alloc(size int) (p address, err error) {
 	err = n.call("allocating "+backend.Bytes(size), func() result { return n.cu.MemAlloc(&p, uintptr(size)) })
 	if errors.Is(err, backend.ErrOutOfMemory) {
-		if free, total, unknown := n.memory(); unknown == nil {
+		if free, total, _, unknown := n.memory(); unknown == nil {
 			err = fmt.Errorf("%w, with %s of %s free", err, backend.Bytes(free), backend.Bytes(total))
 		}
 	}
@@ -111,6 +116,7 @@ func (n *nvidia) alloc(size int) (p address, err error) {
 
 func (n *nvidia) free(p address) error {
 	waited := n.sync()
+	_, _, _, _ = n.memory() // for the gauge, since a peak ends here
 	if err := n.call("freeing memory", func() result { return n.cu.MemFree(p) }); waited == nil {
 		return err
 	}

@@ -21,7 +21,8 @@ func (d *device) MoveToHost(b backend.Block) (backend.Block, error) {
 	if err != nil {
 		return b, nil //nolint:nilerr // the card's own memory serves
 	}
-	if err := cmp.Or(d.driver.copyAside(m.start, b.Addr, b.Size), d.driver.join()); err != nil {
+	// Reads wait for the run that wrote the block, and would not for this copy.
+	if err := cmp.Or(d.driver.copyAside(m.start, b.Addr, b.Size), d.driver.join(), d.staging.wait()); err != nil {
 		return b, cmp.Or(err, m.free())
 	}
 	d.moved[m.start] = m

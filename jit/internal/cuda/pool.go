@@ -17,14 +17,30 @@ const (
 	largeSize = 8 << 20
 )
 
+// An allocator is the part of a driver that a pool needs.
+type allocator interface {
+	alloc(n int) (address, error)
+	free(address) error
+}
+
 // A pool hands out device memory.
 type pool struct {
-	driver driver
+	driver allocator
 	budget *backend.Budget
+	slab   int  // the size of one
 	exact  bool // whether every block is an allocation of its own, to the byte
 
 	slabs []*slab
 	idle  map[int][]address // large blocks, by their size in whole pages
+}
+
+// slabFor returns the size of a slab. Under a small budget, its unused end must
+// not be what exhausts that.
+func slabFor(limit int) int {
+	if limit == 0 {
+		return slabSize
+	}
+	return min(slabSize, backend.Align(limit/64, plan.Alignment))
 }
 
 type span struct {
@@ -58,10 +74,9 @@ func (p *pool) alloc(n int) (address, error) {
 			return start, nil
 		}
 	}
-	// Under a small budget, the unused end of a slab must not be what exhausts it.
-	size := slabSize
-	if p.budget.Limit > 0 {
-		size = min(size, max(n, backend.Align(p.budget.Limit/64, plan.Alignment)))
+	size := max(n, p.slab)
+	if size > pageSize {
+		size = backend.Align(size, pageSize)
 	}
 	start, err := p.obtain(size)
 	if errors.Is(err, backend.ErrOutOfMemory) && size > n {

@@ -11,23 +11,10 @@ import (
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
 
-// addressSpace is a driver that only numbers memory.
-type addressSpace struct {
-	driver
-	next address
-}
-
-func (s *addressSpace) free(address) error { return nil }
-
-func (s *addressSpace) alloc(n int) (address, error) {
-	s.next += address(n)
-	return s.next - address(n), nil
-}
-
 func TestPoolKeepsBlocksApartAndGivesAllBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		budget := &backend.Budget{Limit: rapid.SampledFrom([]int{0, 40 << 20}).Draw(t, "limit")}
-		p := pool{driver: &addressSpace{next: pageSize}, budget: budget, idle: map[int][]address{}}
+		p := pool{driver: &addressSpace{end: pageSize}, budget: budget, slab: slabFor(budget.Limit), idle: map[int][]address{}}
 		var live []span
 		t.Repeat(map[string]func(*rapid.T){
 			"alloc": func(t *rapid.T) {

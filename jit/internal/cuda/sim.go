@@ -24,17 +24,17 @@ func newSimulator(t ptx.Target) *simulator {
 	return &simulator{machine: ptxsim.New(ptxsim.Config{MaxShared: t.SharedPerBlock})}
 }
 
-func (s *simulator) memory() (free, total int, err error)   { return 0, 0, nil }
-func (s *simulator) alloc(n int) (address, error)           { return s.machine.Alloc(n) }
-func (s *simulator) free(p address) error                   { return s.machine.Free(p) }
-func (s *simulator) pin(n int) []byte                       { return make([]byte, n) }
-func (s *simulator) read(dst []byte, src address) error     { return s.machine.Read(src, dst) }
-func (s *simulator) upload(dst address, src []byte) error   { return s.machine.Write(dst, src) }
-func (s *simulator) download(dst []byte, src address) error { return s.machine.Read(src, dst) }
-func (s *simulator) flush() error                           { return nil }
-func (s *simulator) compile(ptx string) ([]byte, error)     { return []byte(ptx), nil }
-func (s *simulator) allowShared(function, int) error        { return nil }
-func (s *simulator) close() error                           { return nil }
+func (s *simulator) memory() (free, total, taken int, err error) { return 0, 0, 0, nil }
+func (s *simulator) alloc(n int) (address, error)                { return s.machine.Alloc(n) }
+func (s *simulator) free(p address) error                        { return s.machine.Free(p) }
+func (s *simulator) pin(n int) []byte                            { return make([]byte, n) }
+func (s *simulator) read(dst []byte, src address) error          { return s.machine.Read(src, dst) }
+func (s *simulator) upload(dst address, src []byte) error        { return s.machine.Write(dst, src) }
+func (s *simulator) download(dst []byte, src address) error      { return s.machine.Read(src, dst) }
+func (s *simulator) flush() error                                { return nil }
+func (s *simulator) compile(ptx string) ([]byte, error)          { return []byte(ptx), nil }
+func (s *simulator) allowShared(function, int) error             { return nil }
+func (s *simulator) close() error                                { return nil }
 
 func (s *simulator) copy(dst, src address, n int) error {
 	data := make([]byte, n)

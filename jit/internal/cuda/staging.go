@@ -107,11 +107,19 @@ func (s *staging) download(dst []byte, src address) error {
 	if len(dst) == 0 {
 		return nil
 	}
+	if err := s.wait(); err != nil {
+		return err
+	}
+	return s.driver.read(dst, src)
+}
+
+// wait returns once queued work is done.
+func (s *staging) wait() error {
 	slot, err := s.take()
 	if err != nil {
 		return err
 	}
-	await, err := slot.seal(func() (map[int][]byte, error) { return nil, s.driver.read(dst, src) })
+	await, err := slot.seal(backend.Done(nil))
 	if err == nil {
 		_, err = await()
 	}

@@ -34,6 +34,13 @@ func (d *device) Info() backend.Info {
 
 func (d *device) Compiled() int { return 0 }
 
+func (d *device) Footprint(blocks []int, _ int) (bytes int) {
+	for _, n := range blocks {
+		bytes += n
+	}
+	return bytes
+}
+
 func (d *device) Alloc(n int) (backend.Block, error) {
 	// Go ends the process when the system refuses it memory.
 	if held, _ := d.Budget.Held(); d.total > 0 && n > d.total-held {

@@ -10,11 +10,14 @@ type State struct {
 	// Settings decide the result. A run may only continue with the same ones.
 	Settings []Setting `msg:"settings"`
 
-	// Device, PassTokens and Recomputed decide the order of sums, and so the
+	// The device and the memory plan decide the order of sums, and so the
 	// last bits of the result.
-	Device     string `msg:"device"`
-	PassTokens int    `msg:"pass_tokens"`
-	Recomputed int    `msg:"recomputed"`
+	Device             string `msg:"device"`
+	PassTokens         int    `msg:"pass_tokens"`
+	Recomputed         int    `msg:"recomputed"`
+	MLPTokens          int    `msg:"mlp_tokens"`
+	Offloaded          int    `msg:"offloaded"`
+	OffloadedEmbedding bool   `msg:"offloaded_embedding"`
 
 	// LossScale has been the factor on fp16 gradients since step ScaledSince.
 	LossScale   float64 `msg:"loss_scale"`

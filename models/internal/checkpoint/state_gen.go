@@ -124,9 +124,9 @@ func (z Setting) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 10
+	// map header, size 13
 	// string "step"
-	o = append(o, 0x8a, 0xa4, 0x73, 0x74, 0x65, 0x70)
+	o = append(o, 0x8d, 0xa4, 0x73, 0x74, 0x65, 0x70)
 	o = msgp.AppendInt(o, z.Step)
 	// string "settings"
 	o = append(o, 0xa8, 0x73, 0x65, 0x74, 0x74, 0x69, 0x6e, 0x67, 0x73)
@@ -149,6 +149,15 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "recomputed"
 	o = append(o, 0xaa, 0x72, 0x65, 0x63, 0x6f, 0x6d, 0x70, 0x75, 0x74, 0x65, 0x64)
 	o = msgp.AppendInt(o, z.Recomputed)
+	// string "mlp_tokens"
+	o = append(o, 0xaa, 0x6d, 0x6c, 0x70, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
+	o = msgp.AppendInt(o, z.MLPTokens)
+	// string "offloaded"
+	o = append(o, 0xa9, 0x6f, 0x66, 0x66, 0x6c, 0x6f, 0x61, 0x64, 0x65, 0x64)
+	o = msgp.AppendInt(o, z.Offloaded)
+	// string "offloaded_embedding"
+	o = append(o, 0xb3, 0x6f, 0x66, 0x66, 0x6c, 0x6f, 0x61, 0x64, 0x65, 0x64, 0x5f, 0x65, 0x6d, 0x62, 0x65, 0x64, 0x64, 0x69, 0x6e, 0x67)
+	o = msgp.AppendBool(o, z.OffloadedEmbedding)
 	// string "loss_scale"
 	o = append(o, 0xaa, 0x6c, 0x6f, 0x73, 0x73, 0x5f, 0x73, 0x63, 0x61, 0x6c, 0x65)
 	o = msgp.AppendFloat64(o, z.LossScale)
@@ -280,6 +289,24 @@ func (z *State) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Recomputed")
 				return
 			}
+		case "mlp_tokens":
+			z.MLPTokens, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "MLPTokens")
+				return
+			}
+		case "offloaded":
+			z.Offloaded, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Offloaded")
+				return
+			}
+		case "offloaded_embedding":
+			z.OffloadedEmbedding, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "OffloadedEmbedding")
+				return
+			}
 		case "loss_scale":
 			z.LossScale, bts, err = msgp.ReadFloat64Bytes(bts)
 			if err != nil {
@@ -396,7 +423,7 @@ func (z *State) Msgsize() (s int) {
 	for za0001 := range z.Settings {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Settings[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Settings[za0001].Value)
 	}
-	s += 7 + msgp.StringPrefixSize + len(z.Device) + 12 + msgp.IntSize + 11 + msgp.IntSize + 11 + msgp.Float64Size + 13 + msgp.IntSize + 6 + msgp.ArrayHeaderSize
+	s += 7 + msgp.StringPrefixSize + len(z.Device) + 12 + msgp.IntSize + 11 + msgp.IntSize + 11 + msgp.IntSize + 10 + msgp.IntSize + 20 + msgp.BoolSize + 11 + msgp.Float64Size + 13 + msgp.IntSize + 6 + msgp.ArrayHeaderSize
 	for za0002 := range z.Steps {
 		s += z.Steps[za0002].Msgsize()
 	}
