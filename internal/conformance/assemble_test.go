@@ -40,7 +40,7 @@ func (r *rig) queue(p *jit.Program, outputs []*tensor.Tensor) error {
 		return nil
 	}
 	devices, err := compilers()
-	if err != nil || r.unfused { // whose kernels are parts of the fused ones
+	if err != nil {
 		return err
 	}
 	type use struct {

@@ -45,7 +45,9 @@ func (c blockSizes) check(r *rig, d tensor.DType) {
 func TestBlock(t *testing.T) {
 	t.Parallel()
 	for _, d := range []tensor.DType{tensor.BF16, tensor.F16} {
-		each(t, d.String(), func(r *rig) { blockSizes{96, 2, 1, 64, 192}.check(r, d) })
+		for _, m := range []mode{checked, unchecked} {
+			m.each(t, d.String(), func(r *rig) { blockSizes{96, 2, 1, 64, 192}.check(r, d) })
+		}
 	}
 }
 

@@ -35,11 +35,19 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// A device is an entry of -on, fusing or not.
+// A device is an entry of -on, in one of the modes.
 type device struct {
 	kind, target string
-	unfused      bool
+	mode         mode
 }
+
+type mode string
+
+const (
+	checked   mode = ""           // each buffer on its own, and full of NaN at first
+	unfused   mode = ",unfused"   // that, and a kernel for each op
+	unchecked mode = ",unchecked" // as users run: buffers share an arena, and a card replays graphs
+)
 
 func devices() (all []device) {
 	for name := range strings.SplitSeq(*on, ",") {
@@ -52,13 +60,7 @@ func devices() (all []device) {
 	return all
 }
 
-func (d device) String() string {
-	name := strings.TrimSuffix(d.kind+":"+d.target, ":")
-	if d.unfused {
-		return name + ",unfused"
-	}
-	return name
-}
+func (d device) String() string { return strings.TrimSuffix(d.kind+":"+d.target, ":") + string(d.mode) }
 
 func (d device) isCard() bool { return strings.HasPrefix(d.kind, "cuda") }
 
@@ -76,7 +78,7 @@ func (d device) open(t *testing.T) *jit.Device {
 		}
 		d.kind, d.target = "none", cmp.Or(d.target, "sm_80")
 	}
-	dev, err := jit.Open(d.kind, jit.Options{Target: d.target, Checked: true, Unfused: d.unfused})
+	dev, err := jit.Open(d.kind, jit.Options{Target: d.target, Checked: d.mode != unchecked, Unfused: d.mode == unfused})
 	require.NoError(t, err)
 	return dev
 }
@@ -115,18 +117,14 @@ type rig struct {
 }
 
 // each runs a case on every device.
-func each(t *testing.T, name string, f func(r *rig)) {
-	for _, d := range devices() {
-		d.test(t, name, f)
-	}
-}
+func each(t *testing.T, name string, f func(r *rig)) { checked.each(t, name, f) }
 
-// bothWays runs a case on every device, fused and unfused.
-func bothWays(t *testing.T, name string, f func(r *rig)) {
+// each runs a case on every device in mode m.
+func (m mode) each(t *testing.T, name string, f func(r *rig)) {
 	for _, d := range devices() {
-		d.test(t, name, f)
-		d.unfused = true
-		d.test(t, name, f)
+		if d.mode = m; d.kind != "ptxas" || m == checked { // other modes add no kind of kernel
+			d.test(t, name, f)
+		}
 	}
 }
 

@@ -60,10 +60,9 @@ func TestUnary(t *testing.T) {
 // bothWaysIn runs a case for the dtype d, and unfused too if that is the chosen
 // one: unfused graphs have many kernels, which differ little between dtypes.
 func bothWaysIn(t *testing.T, d, chosen tensor.DType, name string, f func(r *rig)) {
+	each(t, name+"/"+d.String(), f)
 	if d == chosen {
-		bothWays(t, name+"/"+d.String(), f)
-	} else {
-		each(t, name+"/"+d.String(), f)
+		unfused.each(t, name+"/"+d.String(), f)
 	}
 }
 

@@ -22,13 +22,14 @@ import (
 var room = semaphore.NewWeighted(40)
 
 // fullSize runs a case that needs some GiB on each card, if -full asks for it.
-// The assembler takes such a case as it does any other.
+// It runs unchecked, as a model does. The assembler takes it as any other case.
 func fullSize(t *testing.T, name string, gib int64, f func(r *rig)) {
 	each(t, name, func(r *rig) {
 		if r.kind != "ptxas" && (!*full || !r.isCard()) {
 			r.Skip("full sizes need a card and -full")
 		}
 		require.NoError(r, room.Acquire(r.Context(), gib))
+		r.mode = unchecked
 		r.dev = r.open(r.T)
 		defer room.Release(gib)
 		defer r.dev.Close()
@@ -62,8 +63,8 @@ func (r *rig) results(storage, arithmetic tensor.DType, f func(source[*tensor.Te
 func (r *rig) againstF32(d tensor.DType, f func(source[*tensor.Tensor]) *tensor.Tensor, compare func(name string, shape []int, got, want []float32)) {
 	got := r.results(d, d, f)
 	oracle := *r
-	if oracle.unfused = true; r.kind == "sim" {
-		oracle.device = device{kind: "cpu"} // many times faster
+	if oracle.mode = unfused; r.kind == "sim" {
+		oracle.kind, oracle.target = "cpu", "" // many times faster
 	}
 	oracle.dev = oracle.open(r.T)
 	defer oracle.dev.Close()

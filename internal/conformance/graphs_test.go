@@ -20,11 +20,10 @@ import (
 // take a fixed set of graphs side by side.
 func TestRandomGraphs(t *testing.T) {
 	t.Parallel()
-	const fused, unfused = 64, 8
 	graphs := rapid.Custom(drawGraph)
 	for _, d := range devices() {
-		for _, count := range []int{fused, unfused} {
-			if d.unfused = count == unfused; d.kind == "cpu" {
+		for m, count := range map[mode]int{checked: 64, unchecked: 64, unfused: 8} {
+			if d.mode = m; d.kind == "cpu" {
 				d.test(t, "search", func(r *rig) {
 					rapid.Check(r.T, func(t *rapid.T) {
 						if err := drawGraph(t).verify(r); err != nil {
@@ -32,6 +31,9 @@ func TestRandomGraphs(t *testing.T) {
 						}
 					})
 				})
+				continue
+			}
+			if m != checked && d.kind == "ptxas" || m == unchecked && d.kind == "sim" { // they would only repeat themselves
 				continue
 			}
 			for seed := range count {

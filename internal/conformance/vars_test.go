@@ -136,7 +136,7 @@ func exactly(x *twin.Value) (values []float64) {
 // in which blocks finish.
 func TestRepeatable(t *testing.T) {
 	t.Parallel()
-	each(t, "sums", func(r *rig) {
+	unchecked.each(t, "sums", func(r *rig) {
 		x, wide := r.gaussian(tensor.F32, 3000, 24), r.gaussian(tensor.F16, 16, 4096)
 		claims := slices.Concat(
 			[]claim{
@@ -150,9 +150,13 @@ func TestRepeatable(t *testing.T) {
 		for _, c := range claims {
 			outputs = append(outputs, c.Tensor)
 		}
-		first := r.run(outputs...)
-		for range 2 {
-			for i, again := range r.run(outputs...) {
+		first := r.check(claims...)
+		p, err := r.dev.Compile(nil, outputs...)
+		require.NoError(r, err)
+		for range 3 {
+			results, err := p.Run(r.Context())
+			require.NoError(r, err)
+			for i, again := range results {
 				a, err := first[i].Bytes()
 				require.NoError(r, err)
 				b, err := again.Bytes()
