@@ -53,11 +53,12 @@ func (r *routine) offsets(x *plan.Index) *step {
 	}
 	rest := &plan.Index{Const: x.Const} // what is the same all along a row
 	for _, t := range x.Terms {
-		if !t.Uses().Has(r.inner) {
+		switch {
+		case !t.Uses().Has(r.inner):
 			rest.Terms, rest.Uses = append(rest.Terms, t), rest.Uses|t.Uses()
-		} else if t.Coef == 1 {
+		case t.Coef == 1:
 			add(r.digit(t.Digit))
-		} else {
+		default:
 			add(r.op(simd.IntMul, r.digit(t.Digit), r.int(int32(t.Coef))))
 		}
 	}
