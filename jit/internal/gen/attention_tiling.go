@@ -133,6 +133,8 @@ func (a *attnKernel) fitsRegisters(n attnNeeds, stage int) bool {
 		return tiles <= 192 && (n.sums < 2 || a.step <= 64) // each column has notes, too
 	}
 	switch words := stage / 4 / a.Threads; { // the next stage may wait in registers
+	case !a.aligned() && a.unit == ptx.FMA: // with an unrolled product too, even small heads spill
+		return a.slice == attnThinSlice
 	case !a.aligned():
 		tiles += 2 * words // in narrow pieces, each with its mask
 	case !a.Target().Has(ptx.CopyAsync, 0):
