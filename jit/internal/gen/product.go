@@ -124,7 +124,7 @@ func (m *multiplier) terms() func(workItem) []tile.Term {
 			if m.splits > 1 {
 				each := m.Int(ceilDiv(ceilDiv(p.Depth, depth), m.splits))
 				t.From = at.split.Mul(each).Min(steps)
-				t.To = t.From.Add(each).Min(steps)
+				t.To = t.From.Add(each).Min(steps).Max(t.From.Add(1)) // a stage of zeros, if none is left
 			}
 			return t
 		})

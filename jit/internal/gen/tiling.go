@@ -65,7 +65,7 @@ func chooseTiling(s productShape, elem ptx.Type, t ptx.Target) (best tiling, why
 	for _, size := range units[unit].sizes {
 		if s.wholeRows {
 			size.n, size.warpsM, size.warpsN = max(powerOfTwo(s.n), 32), size.m/16, 1
-			size.resident = min(size.resident, 16/size.warpsM)
+			size.resident = min(size.resident, max(8/size.warpsM, 1)) // all the registers that a thread can have
 		}
 		c, ok := fit(size, unit, elem, s.byHand, t)
 		if !ok {

@@ -54,7 +54,7 @@ func (k *Kernel) NewProduct(t Tiling) *Product {
 // A Term is A·Bᵀ, for A of M×K and B of N×K, over some stages' worth of K.
 type Term struct {
 	A, B     Matrix
-	From, To ptx.Reg // the range of K, in stages; what lies past a matrix's edge is zero
+	From, To ptx.Reg // the range of K, in stages, never empty; what lies past a matrix's edge is zero
 	K        int     // the depth of a stage, if less than the Tiling's
 }
 
@@ -98,10 +98,15 @@ func (p *Product) Tile(row, col ptx.Reg, terms []Term, finish func(sum *Frag)) {
 // overlap is a consumer's Loop that starts each product before it waits for the
 // last, so the tensor cores never drain. holding says that there is a last.
 func (p *Product) overlap(t Term, step Step, holding ptx.Reg) {
-	p.k.For(t.From, t.To, 1, func(i ptx.Reg) {
+	// With a way around the loop, ptxas may move the sums while a product is in
+	// flight, and then serialises all of them.
+	i := p.k.Var(ptx.S32, t.From)
+	p.k.Repeat(func() ptx.Reg {
 		step.Use(i, ptx.Reg{}, p.ring.Next(step.Load(i, ptx.Reg{})...))
 		p.mma.Wait(1)
 		p.k.When(holding, p.ring.Release)
 		holding.Set(true)
+		i.Assign(ptx.Add, i, 1)
+		return i.Lt(t.To)
 	})
 }
