@@ -2,6 +2,7 @@ package models
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -22,6 +23,9 @@ type AdapterOptions struct {
 	Modules []string
 	// ModulesToSave are copied into the adapter and trained in full.
 	ModulesToSave []string
+	// LoftQ starts each pair as the nearest that its rank allows to what
+	// Options.Quant took from its weight, and not as zero.
+	LoftQ bool
 	// Seed chooses the first values.
 	Seed uint64
 }
@@ -37,6 +41,8 @@ type Adapter struct {
 	config adapterFile
 	origin Origin
 	vars   []*tensor.Var
+	// trainedQuant is the Quant that the adapter's files record, or "".
+	trainedQuant string
 
 	loras map[string]*lora // by the module's path
 	// copies replace one module's weight or bias, whose name is the key, and are
@@ -53,18 +59,17 @@ type lora struct {
 }
 
 // NewAdapter returns an adapter, initialised as PEFT does, that leaves m's
-// results unchanged until it is trained.
+// results unchanged until it is trained, unless o.LoftQ is set.
 func (m *Model) NewAdapter(o AdapterOptions) (*Adapter, error) {
 	config, err := m.newAdapterFile(o)
 	if err != nil {
 		return nil, err
 	}
-	a, err := m.newAdapter(config, func(p part) (*tensor.Tensor, error) { return p.initial(o.Seed), nil })
-	if err != nil {
-		return nil, err
+	if o.LoftQ && m.options.Quant == noQuant {
+		return nil, errors.New("LoftQ compares weights before and after quantising them, so it needs a checkpoint of floats and --quant")
 	}
-	a.config.seed = o.Seed
-	return a, nil
+	config.seed, config.loftQ = o.Seed, o.LoftQ
+	return m.newAdapter(config, func(p part) (*tensor.Tensor, error) { return p.initial(o.Seed), nil })
 }
 
 // A part is one trained tensor of an adapter.
@@ -101,6 +106,9 @@ func (m *Model) newAdapter(config adapterFile, find func(part) (*tensor.Tensor, 
 			}
 		case choice.rank > 0:
 			down, up := loraParts(mod, choice.rank)
+			if config.loftQ && mod.weight.unquantized != nil {
+				down, up = m.withLoftQ(mod, down, up, choice.scale, config.seed)
+			}
 			a.loras[mod.path] = &lora{newVar(down), newVar(up), choice.scale}
 		}
 	}
@@ -151,7 +159,7 @@ func (m *Model) moduleNames() string {
 func (a *Adapter) Options() AdapterOptions {
 	c := &a.config
 	return AdapterOptions{
-		Rank: c.Rank, Alpha: c.Alpha, Dropout: c.Dropout, RSLoRA: c.RSLoRA, Seed: c.seed,
+		Rank: c.Rank, Alpha: c.Alpha, Dropout: c.Dropout, RSLoRA: c.RSLoRA, LoftQ: c.loftQ, Seed: c.seed,
 		Modules: slices.Clone(c.Targets.names), ModulesToSave: slices.Clone(c.ModulesToSave),
 	}
 }
@@ -212,7 +220,7 @@ func (m *Model) Untrained(a *Adapter, ids []int32) ([]int32, error) {
 			continue
 		}
 		for _, mod := range []*module{m.embedding, m.head} {
-			if a.loraOf(mod) != nil || a.weightOf(mod) != mod.weight.Var {
+			if a.loraOf(mod) != nil || a.weightOf(mod) != mod.weight.Var || mod.weight.packed() {
 				continue
 			}
 			row, err := tensor.ToSlice[float32](mod.weight.rows(int(id), int(id)+1))

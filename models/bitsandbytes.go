@@ -2,6 +2,7 @@ package models
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -56,6 +57,13 @@ func (f blockFormat) dtype() tensor.DType {
 	return 0
 }
 
+func checkBitsAndBytes(q *quantizationFile) error {
+	if q.EightBits {
+		return errors.New("load_in_8bit is not supported; use the model's 16-bit checkpoint with --quant int8")
+	}
+	return nil
+}
+
 // takeBitsAndBytes returns nil if the module's weight is not quantised.
 func (c *checkpoint) takeBitsAndBytes(mod *module, _ *quantizationFile) (*weight, error) {
 	name := mod.path + ".weight"
@@ -103,7 +111,7 @@ func (c *checkpoint) takeBlockFormat(weight string, shape []int) (*blockFormat, 
 	}
 	t, ok := c.tensors[name]
 	if !ok {
-		return nil, nil //nolint:nilnil // as documented
+		return nil, nil
 	}
 	delete(c.tensors, name)
 	f := &blockFormat{}

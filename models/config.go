@@ -64,9 +64,9 @@ type configFile struct {
 	RotaryShare     float64                    `json:"partial_rotary_factor"`
 	OriginalContext int                        `json:"original_max_position_embeddings"`
 
-	EOS          oneOrMany[int32]  `json:"eos_token_id"`
-	InitRange    float64           `json:"initializer_range"`
-	Quantization *quantizationFile `json:"quantization_config"`
+	EOS          oneOrMany[int32] `json:"eos_token_id"`
+	InitRange    float64          `json:"initializer_range"`
+	Quantization json.RawMessage  `json:"quantization_config"`
 }
 
 // An architecture is a config.json that has been checked, with its defaults
@@ -76,7 +76,8 @@ type architecture struct {
 	file configFile
 	text json.RawMessage // the decoder's part of the file
 	// nested is set if the decoder is the text model of a multimodal checkpoint.
-	nested bool
+	nested       bool
+	quantization *quantizationFile // or nil
 
 	kvHeads, headSize  int
 	activation         string
@@ -118,11 +119,14 @@ func parseArchitecture(text []byte) (*architecture, error) {
 			return nil, err
 		}
 	}
-	a.file.ModelType, a.file.Quantization = modelType, outer.Quantization
+	a.file.ModelType = modelType
+	if a.quantization, err = parseQuantization(outer.Quantization); err != nil {
+		return nil, err
+	}
 	if a.nested {
 		a.file.EOS = append(a.file.EOS, outer.EOS...)
 	}
-	for _, resolve := range []func() error{a.resolveSizes, a.resolveOptions, a.resolveWindows, a.resolveRope, outer.Quantization.check} {
+	for _, resolve := range []func() error{a.resolveSizes, a.resolveOptions, a.resolveWindows, a.resolveRope} {
 		if err := resolve(); err != nil {
 			return nil, err
 		}

@@ -1,8 +1,10 @@
 package models
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit"
@@ -41,17 +43,20 @@ var exportFormats = map[string]func(*exporter) ([]outputFile, error){
 
 // Export writes m, under an adapter, into a folder. It computes a part of one
 // tensor at a time, on dev, from the checkpoint's own values, so it needs little
-// memory and the dtype that m was loaded with does not matter. If it fails, the
-// folder keeps the files that it had.
+// memory and the dtype that m was loaded with does not matter. Quantised weights
+// are exported as the floats that their codes stand for, since those are what an
+// adapter was trained on. If it fails, the folder keeps the files that it had.
 func (m *Model) Export(ctx context.Context, dev *jit.Device, dir string, o ExportOptions) error {
 	plan := exportFormats[o.Format]
 	if plan == nil {
 		return fmt.Errorf("there is no export format %q; these exist: %s", o.Format, names(exportFormats))
 	}
-	files, err := plan(&exporter{Model: m, ExportOptions: o, ctx: ctx, dev: dev, dir: dir})
+	e := &exporter{Model: m, ExportOptions: o, ctx: ctx, dev: dev, dir: dir}
+	files, err := plan(e)
 	if err != nil {
 		return err
 	}
+	e.noticeQuantization()
 	return writeFiles(dir, files...)
 }
 
@@ -72,6 +77,26 @@ type exporter struct {
 func (e *exporter) notice(format string, args ...any) {
 	if e.Notice != nil {
 		e.Notice(fmt.Sprintf(format, args...))
+	}
+}
+
+// noticeQuantization says where the export's base is not the one that the adapter
+// has learned to correct.
+func (e *exporter) noticeQuantization() {
+	packed := slices.ContainsFunc(e.weights, (*weight).packed)
+	if a := e.Adapter; a != nil && e.Format != "gguf-lora" && cmp.Or(a.trainedQuant, e.options.Quant) != e.options.Quant {
+		base := "the original weights"
+		if packed {
+			base = "weights that are quantised otherwise"
+		}
+		e.notice("the adapter was trained with --quant %.20q, but is merged into %s, so results will differ", a.trainedQuant, base)
+	}
+	switch kind, _ := e.ggufType(); {
+	case !packed:
+	case e.Format == "gguf-lora":
+		e.notice("the base is quantised, so the adapter gives its trained results only on a GGUF that heddle exports from that base")
+	case e.Format == "gguf" && kind.requantizes():
+		e.notice("the quantised base is dequantised and then requantised as %s, which rounds the adapter's change; F16 keeps more of it", e.Type)
 	}
 }
 

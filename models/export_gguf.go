@@ -30,6 +30,8 @@ var ggufTypes = map[string]ggufType{
 	"Q4_K_M": {15, gguf.Q4K, gguf.Q6K},
 }
 
+func (t ggufType) requantizes() bool { return t.usual == gguf.Q8 || t.usual == gguf.Q4K }
+
 func (e *exporter) ggufType() (ggufType, error) {
 	t, ok := ggufTypes[strings.ToUpper(e.Type)]
 	if !ok {

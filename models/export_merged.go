@@ -123,6 +123,7 @@ func (e *exporter) configFiles(dtype tensor.DType) ([]outputFile, error) {
 	if err := decodeJSON(e.text, &config); err != nil {
 		return nil, err
 	}
+	delete(config, "quantization_config")
 	config.set("dtype", torchDTypes[dtype])
 	config.set("torch_dtype", torchDTypes[dtype])
 	config.set("tie_word_embeddings", e.tied())

@@ -17,7 +17,7 @@ type Options struct {
 	// DType is that of weights and activations: F32, BF16 or F16.
 	DType tensor.DType
 	// Quant says how the blocks' matrices are quantised on load: "none", "nf4",
-	// "int8", "int4" or "int2". Those that a checkpoint holds quantised stay as they are.
+	// "int8", "int4" or "int2". It has no effect on a quantised checkpoint.
 	Quant string
 	// Tokenizer is a folder or Hub name that replaces the model's own.
 	Tokenizer string
@@ -80,7 +80,7 @@ type Model struct {
 //   - "random:X", seeded random weights with tiny's tokenizer, where X is
 //     smollm2-135m, llama3-1b, llama3-8b, llama3-70b or a folder with a config.json.
 //
-// Load checks every tensor's name and shape, but reads none: each goes from its
+// Load checks every tensor's name and shape, but reads no matrix: each goes from its
 // file to the device when a run first needs it.
 func Load(ctx context.Context, name string, o Options) (*Model, error) {
 	if !o.DType.IsFloat() {
@@ -178,15 +178,15 @@ func (m *Model) drawWeights() error {
 }
 
 func (m *Model) openWeights() error {
-	if m.options.Trainable && m.file.Quantization != nil {
-		return fmt.Errorf("%s is quantised, so its weights cannot be trained; train an adapter", m.source.label)
-	}
 	c, err := openWeights(m.source)
 	if err != nil {
 		return err
 	}
 	m.files, m.layout = c.files, newLayout(m.architecture)
 	c.rename(m.currentName)
+	if err := m.adoptQuantization(c); err != nil {
+		return err
+	}
 	// A stored head is used, as in transformers, whatever the config says. Some
 	// tools keep the head of a tied pair and drop the embedding.
 	embedding, head := m.embedding.path+".weight", m.head.path+".weight"

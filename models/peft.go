@@ -47,7 +47,8 @@ type adapterFile struct {
 	Ranks         overrides      `json:"rank_pattern"`
 	Alphas        overrides      `json:"alpha_pattern"`
 
-	seed uint64
+	seed  uint64
+	loftQ bool
 }
 
 // peftValues lists the keys of adapter_config.json that may be set, with the
@@ -147,6 +148,7 @@ func (m *Model) LoadAdapter(ctx context.Context, name string) (a *Adapter, err e
 	if err != nil {
 		return nil, fmt.Errorf("the adapter %s does not fit %s: %w", name, m.source.label, err)
 	}
+	a.trainedQuant = c.metadata[quantKey]
 	return a, nil
 }
 

@@ -39,7 +39,9 @@ func (m *Model) newWeight(mod *module, name string, s stored) *weight {
 		return plainWeight(name, s, m.options.storage())
 	}
 	matrix := func() *tensor.Tensor { return s.whole().Cast(tensor.F32) }
-	return packedWeight(name, quantize(matrix, s.shape), s.dtype, s.shape)
+	w := packedWeight(name, quantize(matrix, s.shape), s.dtype, s.shape)
+	w.unquantized = matrix
+	return w
 }
 
 // quantizeNF4 does what bitsandbytes does with double quantisation.

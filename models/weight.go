@@ -14,6 +14,8 @@ type weight struct {
 	// A packed weight has more arrays, and a function of them all.
 	scales []*tensor.Var
 	unpack func(arrays []*tensor.Tensor) *tensor.Tensor
+	// unquantized returns the F32 matrix that was quantised on load, or is nil.
+	unquantized func() *tensor.Tensor
 }
 
 // A packing is a matrix in the form of small codes.
@@ -44,12 +46,14 @@ func packedWeight(name string, p packing, dtype tensor.DType, shape []int) *weig
 	return w
 }
 
+func (w *weight) packed() bool { return w.unpack != nil }
+
 // vars returns all that w holds on the device.
 func (w *weight) vars() []*tensor.Var { return append([]*tensor.Var{w.Var}, w.scales...) }
 
 // elements returns w as floats.
 func (w *weight) elements() *tensor.Tensor {
-	if w.unpack == nil {
+	if !w.packed() {
 		return w.Value()
 	}
 	var arrays []*tensor.Tensor

@@ -29,7 +29,7 @@ type jobFlags struct {
 }
 
 // loraFlags are those that an existing adapter has decided.
-var loraFlags = []string{"rank", "alpha", "dropout", "rslora", "modules", "modules-to-save"}
+var loraFlags = []string{"rank", "alpha", "dropout", "rslora", "modules", "modules-to-save", "init"}
 
 func (f *jobFlags) add(set *pflag.FlagSet) {
 	f.model.add(set)
@@ -43,7 +43,7 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	set.BoolVar(&l.RSLoRA, "rslora", l.RSLoRA, "scale by alpha/√rank instead")
 	set.StringSliceVar(&l.Modules, "modules", l.Modules, "the layers to adapt, such as q_proj,v_proj or all-linear,lm_head")
 	set.StringSliceVar(&l.ModulesToSave, "modules-to-save", l.ModulesToSave, "the layers to train whole, such as embed_tokens,lm_head")
-	choiceVar(set, &f.init, "init", "how a new adapter starts", "default")
+	choiceVar(set, &f.init, "init", "how a new adapter starts; loftq makes up for some of what --quant loses", "default", "loftq")
 
 	o := &f.options
 	set.IntVar(&f.batch, "batch", 2, "a step takes batch × accum rows, in as few passes as fit")
@@ -117,7 +117,7 @@ func (f *jobFlags) plan(ctx context.Context, c *console) (*training, error) {
 
 func (f *jobFlags) makeAdapter(c *console, s *session) (err error) {
 	if s.adapter == nil {
-		f.lora.Seed = f.model.seed
+		f.lora.Seed, f.lora.LoftQ = f.model.seed, f.init == "loftq"
 		s.adapter, err = s.model.NewAdapter(f.lora)
 		return err
 	}

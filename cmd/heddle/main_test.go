@@ -123,7 +123,7 @@ func TestWrongUsage(t *testing.T) {
 		"finetune --schedule step":                "linear, cosine, constant",
 		"finetune --optimizer sgd":                "adamw8bit",
 		"eval --quant nf3":                        "nf4",
-		"finetune --init loftq":                   "loftq",
+		"finetune --init pissa":                   "loftq",
 		"finetune --max-memory 8":                 "8GiB",
 		"finetune --resume --overwrite":           "--overwrite",
 		"finetune --data x --eval-every 5":        "--eval-split",

@@ -129,10 +129,15 @@ func (s *session) load(ctx context.Context, c *console, model, adapter string, o
 		c.noticef("no GPU: %s", info.Note)
 	}
 	c.noticef("device: %s, %s (%s, %s); dtype: %s%s", info.ID, info.Name, info.Target, info.MMA, s.dtype, why)
-	if s.model, err = models.Load(ctx, model, o); err != nil || adapter == "" {
+	if s.model, err = models.Load(ctx, model, o); err != nil {
 		return err
 	}
-	s.adapter, err = s.model.LoadAdapter(ctx, adapter)
+	if s.model.Origin().Quant != o.Quant {
+		c.noticef("--quant has no effect: the checkpoint is quantised already")
+	}
+	if adapter != "" {
+		s.adapter, err = s.model.LoadAdapter(ctx, adapter)
+	}
 	return err
 }
 

@@ -35,6 +35,7 @@ func (j *Job) settings() []checkpoint.Setting {
 	add("--rank", lora.Rank)
 	add("--alpha", lora.Alpha)
 	add("--rslora", lora.RSLoRA)
+	add("--init loftq", lora.LoftQ)
 	add("--dropout", lora.Dropout)
 	add("--modules", strings.Join(lora.Modules, ","))
 	add("--modules-to-save", cmp.Or(strings.Join(lora.ModulesToSave, ","), "none"))
