@@ -37,7 +37,8 @@ type Fake struct {
 	objects map[handle]any
 	last    handle
 	blocks  map[address]int
-	pinned  map[*byte]bool
+	pinned  map[*byte][]byte
+	aside   fakeAside
 	current int // contexts pushed
 	queue   []func() error
 	done    int // of queue
@@ -45,8 +46,11 @@ type Fake struct {
 }
 
 type (
-	fakeEvent struct{ place int } // in the queue
-	fakeLink  struct {
+	fakeEvent struct {
+		place  int            // in the queue
+		copies []func() error // that it follows, if it was recorded aside
+	}
+	fakeLink struct {
 		values *linkValues
 		image  []byte
 	}
@@ -67,7 +71,7 @@ func NewFake(t *testing.T) *Fake {
 	f := &Fake{
 		Name: "Fake A100", SM: 80, CUDA: 12040, Memory: 1 << 30, Fail: map[string]result{},
 		t: t, machine: ptxsim.New(ptxsim.Config{MaxShared: 227 << 10}),
-		calls: map[string]int{}, objects: map[handle]any{}, blocks: map[address]int{}, pinned: map[*byte]bool{},
+		calls: map[string]int{}, objects: map[handle]any{}, blocks: map[address]int{}, pinned: map[*byte][]byte{},
 	}
 	before := installed
 	installed = func() (*system, error) { return start(f.api(), nil) }
@@ -155,7 +159,9 @@ func (f *Fake) kernel(p *nodeParams) func() error {
 	}
 	ints := func(a [3]uint32) [3]int { return [3]int{int(a[0]), int(a[1]), int(a[2])} }
 	grid, block, shared := ints(p.grid), ints(p.block), int(p.shared)
-	return func() error { return f.machine.Launch(m.code, grid, block, shared, params) }
+	return func() error {
+		return f.mapPinned(params, func(params [][]byte) error { return f.machine.Launch(m.code, grid, block, shared, params) })
+	}
 }
 
 var paramPattern = regexp.MustCompile(`\.param (?:\.align \d+ )?\.b(\d+) \w+(?:\[(\d+)\])?`)
@@ -249,8 +255,8 @@ func (f *Fake) api() *api {
 			if f.NoPinned {
 				return errNoMemory
 			}
-			*p = &make([]byte, n)[0]
-			f.pinned[*p] = true
+			memory := make([]byte, n)
+			*p, f.pinned[&memory[0]] = &memory[0], memory
 			return success
 		},
 		MemFreeHost: func(p *byte) result { delete(f.pinned, p); return success },
@@ -259,7 +265,7 @@ func (f *Fake) api() *api {
 			return f.hostCopy(func() error { return f.machine.Write(dst, unsafe.Slice(src, n)) })
 		},
 		MemcpyDtoHAsync: func(dst *byte, src address, n uintptr, stream handle) result {
-			work := func() error { return f.machine.Read(src, unsafe.Slice(dst, n)) }
+			work := func() error { return f.read(src, unsafe.Slice(dst, n)) }
 			if f.objects[stream] != reader {
 				return f.hostCopy(work)
 			}
@@ -269,6 +275,7 @@ func (f *Fake) api() *api {
 		MemcpyDtoDAsync: func(dst, src address, n uintptr, _ handle) result {
 			return f.enqueue(func() error { return (&simulator{machine: f.machine}).copy(dst, src, int(n)) })
 		},
+		MemcpyAsync: f.copyAside,
 		MemsetD8Async: func(dst address, value uint8, n uintptr, _ handle) result {
 			return f.enqueue(func() error { return f.machine.Write(dst, bytes.Repeat([]byte{value}, int(n))) })
 		},
@@ -284,10 +291,11 @@ func (f *Fake) api() *api {
 			}
 			return f.advance(len(f.queue))
 		},
-		StreamDestroy: f.destroy,
+		StreamWaitEvent: f.waitEvent,
+		StreamDestroy:   f.destroy,
 
 		EventCreate:      func(e *handle, _ uint32) result { return f.make(e, &fakeEvent{}) },
-		EventRecord:      func(e, _ handle) result { f.objects[e].(*fakeEvent).place = len(f.queue); return f.broken },
+		EventRecord:      f.record,
 		EventSynchronize: func(e handle) result { return f.advance(f.objects[e].(*fakeEvent).place) },
 		EventElapsedTime: func(ms *float32, start, end handle) result { // 1 for each piece of work
 			*ms = float32(f.objects[end].(*fakeEvent).place - f.objects[start].(*fakeEvent).place)

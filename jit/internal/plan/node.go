@@ -78,7 +78,7 @@ func (p *planner) rewrite(f func(*node)) {
 	p.nodes = make([]*node, 0, len(old))
 	for _, n := range old {
 		f(n)
-		p.nodes = append(p.nodes, n)
+		n.id, p.nodes = len(p.nodes), append(p.nodes, n)
 	}
 	p.prune()
 }

@@ -231,6 +231,20 @@ func TestRecomputeKeepsOneValueForEachBlock(t *testing.T) {
 	assert.Less(t, growth, 4*value*3/2)
 }
 
+func TestChunksOfOneWeightsGradientAreNotAliveTogether(t *testing.T) {
+	const rows, width, inner = 512, 32, 2048
+	arena := func(chunks int) int {
+		x, up, down := f32(chunks*rows, width), f32(width, inner), f32(inner, width)
+		mlp := func(x val) val { return x.MatMul(up).Tanh().MatMul(down) }
+		var results []val
+		for i := range chunks {
+			results = append(results, autograd.Recompute(mlp, x.Slice(0, i*rows, (i+1)*rows)))
+		}
+		return planOf(t, pullBack(tensor.Concat(0, results...), up, down)...).Arena
+	}
+	assert.Less(t, arena(6)-arena(2), rows*inner*4, "four more chunks take less than one's activation")
+}
+
 func keep(f func(val) val, x val) val { return f(x) }
 
 func TestOffloadKeepsNoneAndOverlapsItsCopies(t *testing.T) {

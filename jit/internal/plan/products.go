@@ -17,20 +17,25 @@ func (p *planner) mergeProducts() {
 	if p.Unfused {
 		return
 	}
+	barrier := 0 // where the latest is
 	p.rewrite(func(n *node) {
 		switch n.op {
+		case ir.OpBarrier, ir.OpFromHost:
+			barrier = len(p.nodes)
 		case ir.OpAdd:
-			p.sumProducts(n)
+			p.sumProducts(n, barrier)
 		case ir.OpPermute:
 			p.transposeProduct(n)
 		}
 	})
 }
 
-func (p *planner) sumProducts(n *node) {
+// sumProducts leaves a product from before the barrier alone. It is a chunk's
+// share of a weight's gradient, and merging would keep all chunks alive at once.
+func (p *planner) sumProducts(n *node, barrier int) {
 	a, restA := splitSum(n.in[0])
 	b, restB := splitSum(n.in[1])
-	if a == nil || b == nil || !slices.Equal(a.shape, b.shape) || len(a.in)+len(b.in) > 2*maxProducts {
+	if a == nil || b == nil || min(a.id, b.id) < barrier || !slices.Equal(a.shape, b.shape) || len(a.in)+len(b.in) > 2*maxProducts {
 		return
 	}
 	push := func(op ir.Op, shape []int, in ...*node) *node {
