@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/heddle-ml/heddle/autograd"
 	"github.com/heddle-ml/heddle/internal/conformance/twin"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -63,7 +64,7 @@ func TestDropoutMask(t *testing.T) {
 				}
 				y := layer(x)
 				if recompute {
-					y = x.Recompute(layer)
+					y = x.Through(autograd.Recompute, layer)
 				}
 				r.check(r.withGradients("layer", y, x, a, b)...)
 			})

@@ -3,6 +3,7 @@ package conformance
 import (
 	"slices"
 
+	"github.com/heddle-ml/heddle/autograd"
 	"github.com/heddle-ml/heddle/internal/conformance/twin"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -241,5 +242,9 @@ func (g *graph) recompute(x *twin.Value) {
 		return
 	}
 	u := g.partner(x.DType(), x)
-	g.add(x.Recompute(func(x *twin.Value) *twin.Value { return x.Mul(u).Map(twin.Tanh) }), "Recompute of Tanh of Mul", x, u)
+	wrap, name := autograd.Recompute, "Recompute"
+	if g.oneIn(2) {
+		wrap, name = autograd.Offload, "Offload"
+	}
+	g.add(x.Through(wrap, func(x *twin.Value) *twin.Value { return x.Mul(u).Map(twin.Tanh) }), name+" of Tanh of Mul", x, u)
 }

@@ -199,9 +199,13 @@ func (x *Value) StopGradient() *Value {
 	return pair(autograd.StopGradient(x.Tensor), x.dtype, x.shape, x.spans)
 }
 
-// Recompute is the twin of [autograd.Recompute].
-func (x *Value) Recompute(f func(x *Value) *Value) *Value {
-	return f(x).As(autograd.Recompute(func(t *tensor.Tensor) *tensor.Tensor { return f(x.As(t)).Tensor }, x.Tensor))
+// A Wrapper changes how a function is differentiated, but not the result, as
+// [autograd.Recompute] and [autograd.Offload] do.
+type Wrapper func(f func(*tensor.Tensor) *tensor.Tensor, x *tensor.Tensor) *tensor.Tensor
+
+// Through returns f(x), whose tensor wrap makes.
+func (x *Value) Through(wrap Wrapper, f func(x *Value) *Value) *Value {
+	return f(x).As(wrap(func(t *tensor.Tensor) *tensor.Tensor { return f(x.As(t)).Tensor }, x.Tensor))
 }
 
 // Tensors returns the tensor of each value.
