@@ -14,6 +14,9 @@ func TestBucketFor(t *testing.T) {
 	require.Equal(t, Bucket{192, 96}, BucketFor(129, 49))
 	require.Equal(t, Bucket{4096, 4096}, BucketFor(4096, 4094))
 	require.Equal(t, Bucket{6144, 1536}, BucketFor(4097, 1))
+	for n := 16384; n < 1<<20; n += n / 7 {
+		require.LessOrEqual(t, BucketFor(n, n).Tokens, n+n/8, "a long row is padded by little")
+	}
 
 	sizes := map[int]bool{}
 	for n := 1; n <= 4096; n++ {

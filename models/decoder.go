@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/heddle-ml/heddle/autograd"
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -47,12 +48,17 @@ func (m *Model) Losses(b *Batch, p Pass) *tensor.Tensor {
 
 // Lookup returns the embedding table if passes with the given adapter, which may
 // be nil, only read rows of it, and so it suits [tensor.Var.Offload]. It returns
-// nil if the table is also the head, or if the adapter trains a copy of it.
+// nil if the table is also the head, if the adapter trains a copy of it, or if it
+// is on a device already.
 func (m *Model) Lookup(a *Adapter) *tensor.Var {
-	if table := m.embedding.weight; table != m.head.weight && a.weightOf(m.embedding) == table.Var {
-		return table.Var
+	table := m.embedding.weight
+	if table == m.head.weight || a.weightOf(m.embedding) != table.Var {
+		return nil
 	}
-	return nil
+	if resident, _ := (*ir.Var)(table.Var).Storage(); resident != nil && !(*ir.Var)(table.Var).OnHost.Load() {
+		return nil
+	}
+	return table.Var
 }
 
 // forward builds the graph of one pass over some tokens. Activations are

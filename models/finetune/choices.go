@@ -18,8 +18,9 @@ const (
 	// busyTokens is the size of a chunk whose products dwarf reading, or
 	// unpacking, their weights.
 	busyTokens = 2048
-	// With this many chunks an MLP takes less memory than attention does.
-	mostChunks = 8
+	// With this many chunks, an MLP takes less memory than the rest of its block.
+	// More would gain little, and each adds to the time that planning takes.
+	mostChunks = 4
 	// The fewest rows that fill a matrix unit.
 	leastChunk = 64
 )

@@ -1,6 +1,7 @@
 package finetune
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -21,6 +22,7 @@ const llama = "testdata/llama"
 // and an alpha that is not its rank, so that faults of scale show.
 type trial struct {
 	Options
+	on       string // the device, if not the CPU
 	device   jit.Options
 	model    string
 	dtype    tensor.DType
@@ -51,7 +53,7 @@ type outcome struct {
 // plan returns the job, which is closed when the test ends.
 func (tr *trial) plan(t *testing.T) (*outcome, error) {
 	t.Helper()
-	dev, err := jit.Open("cpu", tr.device)
+	dev, err := jit.Open(cmp.Or(tr.on, "cpu"), tr.device)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, dev.Close()) })
 	load := models.DefaultOptions()

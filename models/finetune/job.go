@@ -25,6 +25,7 @@ type Job struct {
 	data    *dataset.Dataset
 	order   order
 	plan    Plan
+	needs   map[choice]int // the bytes of those that have been tried
 
 	stepper   *stepper
 	evaluator *evaluator
@@ -80,6 +81,7 @@ func New(dev *jit.Device, model *models.Model, adapter *models.Adapter, data *da
 	}
 	j := &Job{
 		options: o, data: data, order: order{data.Len(), o.Batch, o.Shuffle, o.Seed},
+		needs:     map[choice]int{},
 		stepper:   newStepper(dev, model, adapter, o),
 		evaluator: newEvaluator(dev, model, adapter),
 		scale:     firstLossScale(model.DType()),

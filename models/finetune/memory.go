@@ -1,18 +1,15 @@
 package finetune
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"sort"
-	"strings"
 
-	"github.com/heddle-ml/heddle/internal/bytesize"
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
-	"github.com/heddle-ml/heddle/tensor"
 )
 
 // planMemory takes the fastest choice that fits the device.
@@ -49,19 +46,20 @@ func (j *Job) planMemory() (err error) {
 		j.options.noticef("the run began on %s with passes of %d tokens and %d blocks recomputed, and goes on otherwise, so its rounding will differ from an unbroken run's",
 			state.Device, saved.passTokens, saved.recomputed)
 	}
-	j.adopt(c)
 	state.Device = device
-	return nil
+	return j.adopt(c)
 }
 
-// adopt records a choice that the job has been set up for.
-func (j *Job) adopt(c choice) {
+// adopt makes c the job's plan.
+func (j *Job) adopt(c choice) error {
 	p, s := &j.plan, j.state
 	p.PassTokens, p.Recomputed, p.MLPTokens, p.Offloaded, p.OffloadedEmbedding = c.passTokens, c.recomputed, c.mlpTokens, c.offloaded, c.embedding
 	s.PassTokens, s.Recomputed, s.MLPTokens, s.Offloaded, s.OffloadedEmbedding = c.passTokens, c.recomputed, c.mlpTokens, c.offloaded, c.embedding
 	if p.HostBytes = j.hostBytes(c); c.embedding {
 		j.lookup().Offload()
 	}
+	_, err := j.setUp(c)
+	return err
 }
 
 // hostBudget returns the bytes that a device may offload to the host.
@@ -104,36 +102,47 @@ func (j *Job) firstFit(choices []choice) (c choice, found bool, err error) {
 	return choices[1+sort.Search(last-1, func(i int) bool { return fits(choices[i+1]) })], true, err
 }
 
-// need returns the bytes of the device that the job takes under c, and sets it up for c.
-func (j *Job) need(c choice) (int, error) {
-	programs, err := j.largestPrograms(c)
+// need returns the bytes of the device that the job takes under c.
+func (j *Job) need(c choice) (need int, err error) {
+	if need, known := j.needs[c]; known {
+		return need, nil
+	}
+	programs, err := j.setUp(c)
 	if err != nil {
 		return 0, err
 	}
-	need, err := j.stepper.dev.Need(programs...)
+	if b, ok := sparseBucket(j.data, c.passTokens); ok {
+		var sparse *jit.Program
+		if sparse, err = j.stepper.compilePass(b); err != nil {
+			return 0, err
+		}
+		defer func() { err = errors.Join(err, sparse.Close()) }()
+		programs = append(programs, sparse)
+	}
+	if need, err = j.stepper.dev.Need(programs...); err != nil {
+		return 0, err
+	}
 	if c.embedding {
 		need -= bytesOf(j.lookup())
 	}
 	// Two steps may be under way, and each of their passes leaves a loss.
 	const lossBytes = 256 // with its alignment
-	return need + 2*min(j.options.Batch, j.data.Len())*lossBytes, err
+	j.needs[c] = need + 2*min(j.options.Batch, j.data.Len())*lossBytes
+	return j.needs[c], nil
 }
 
-// largestPrograms returns the programs that decide the peak under c, in the order
-// of their first runs.
-func (j *Job) largestPrograms(c choice) ([]*jit.Program, error) {
+// setUp makes passes follow c. It returns the largest program of each kind, in
+// the order of their first runs.
+func (j *Job) setUp(c choice) (programs []*jit.Program, err error) {
 	s, e := j.stepper, j.evaluator
-	savings, buckets := c.pass(s.model.Config()), largestBuckets(j.data, c.passTokens)
-	if savings != s.savings || s.passes.byBucket[buckets[0]] == nil {
-		s.savings, e.pass.MLPTokens, e.pass.LossRows = savings, evalChunk, savings.LossRows
-		if c.mlpTokens > 0 {
-			e.pass.MLPTokens = min(c.mlpTokens, evalChunk)
-		}
+	savings, bucket := c.pass(s.model.Config()), largestBucket(j.data, c.passTokens)
+	if savings != s.savings || s.passes.byBucket[bucket] == nil {
+		s.savings = savings
+		e.pass.MLPTokens, e.pass.LossRows = min(cmp.Or(c.mlpTokens, evalChunk), evalChunk), savings.LossRows
 		if err := errors.Join(s.passes.close(), e.passes.close()); err != nil {
 			return nil, err
 		}
 	}
-	var programs []*jit.Program
 	if eval := j.options.Eval; eval != nil {
 		p, err := e.passes.get(largestEvaluation(eval, c.passTokens))
 		if err != nil {
@@ -141,14 +150,8 @@ func (j *Job) largestPrograms(c choice) ([]*jit.Program, error) {
 		}
 		programs = append(programs, p)
 	}
-	for _, b := range buckets {
-		p, err := s.passes.get(b)
-		if err != nil {
-			return nil, err
-		}
-		programs = append(programs, p)
-	}
-	return append(programs, s.update), nil
+	pass, err := s.passes.get(bucket)
+	return append(programs, pass, s.update), err
 }
 
 // largestBucket holds any pass over data of at most so many tokens.
@@ -157,64 +160,9 @@ func largestBucket(data *dataset.Dataset, tokens int) models.Bucket {
 	return models.BucketFor(int(min(int64(tokens), s.Tokens)), int(min(int64(tokens), s.Targets)))
 }
 
-// largestBuckets adds the next bucket down in targets if data has prompts: picking
-// the targets out may take more memory than having fewer saves.
-func largestBuckets(data *dataset.Dataset, tokens int) []models.Bucket {
+// sparseBucket returns the next below the largest in targets, if data has prompts.
+// Picking the targets out may take more memory than having fewer saves.
+func sparseBucket(data *dataset.Dataset, tokens int) (models.Bucket, bool) {
 	b, s := largestBucket(data, tokens), data.Stats()
-	if b.Targets < b.Tokens || s.Targets+int64(data.Len()) >= s.Tokens {
-		return []models.Bucket{b}
-	}
-	return []models.Bucket{b, models.BucketFor(b.Tokens, b.Tokens*3/4)}
-}
-
-// refuse explains that even the smallest choice is too large, and names flags
-// with which the job would fit.
-func (j *Job) refuse(smallest choice, host int) error {
-	var ways []string
-	if j.options.Recompute == "off" {
-		_, fits, err := j.firstFit([]choice{j.leanest(smallest.passTokens, "auto", host)})
-		if err != nil {
-			return err
-		}
-		if fits {
-			ways = append(ways, "--recompute auto")
-		}
-	}
-	var shorter []choice
-	for _, size := range passSizes(1, smallest.passTokens)[1:] {
-		shorter = append(shorter, j.leanest(size, j.options.Recompute, host))
-	}
-	if len(shorter) > 0 {
-		c, fits, err := j.firstFit(shorter)
-		if err != nil {
-			return err
-		}
-		if fits {
-			ways = append(ways, fmt.Sprintf("--max-length %d", c.passTokens))
-		}
-	}
-	if total := j.stepper.dev.Info().TotalMemory; total == 0 || j.plan.Bytes <= total {
-		ways = append(ways, fmt.Sprintf("--max-memory %s, if that much is free", bytesize.Format(j.plan.Bytes)))
-	}
-
-	weights := 0
-	for _, v := range j.stepper.model.Vars() {
-		weights += bytesOf(v)
-	}
-	advice := "it would fit with " + strings.Join(ways, ", or with ")
-	if len(ways) == 0 {
-		advice = "it takes a smaller model or a larger device"
-	}
-	if smallest.recomputed > smallest.offloaded && host > 0 {
-		advice += fmt.Sprintf("; the host has only %s free to offload to", bytesize.Format(host))
-	}
-	if j.stepper.model.Origin().Quant == "none" && weights > j.plan.Budget/2 {
-		advice += "; --quant nf4 shrinks weights that are not quantised yet"
-	}
-	if j.stepper.model.DType() == tensor.F32 {
-		advice += "; --dtype bf16 halves the weights"
-	}
-	return fmt.Errorf("%w: with rows of %d tokens the job needs %s, of which the model's weights are %s, and there is %s; %s",
-		jit.ErrOutOfMemory, j.data.Stats().Longest, bytesize.Format(j.plan.Bytes),
-		bytesize.Format(weights), bytesize.Format(j.plan.Budget), advice)
+	return models.BucketFor(b.Tokens, b.Tokens*3/4), b.Targets == b.Tokens && s.Targets+int64(data.Len()) < s.Tokens
 }
