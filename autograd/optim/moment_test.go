@@ -1,0 +1,75 @@
+package optim_test
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/autograd/optim"
+	"github.com/heddle-ml/heddle/internal/codebook"
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// recode rounds x in place as bitsandbytes does, by searching the whole table.
+func recode(x []float64, table []float32) {
+	for block := range slices.Chunk(x, 256) {
+		scale := max(slices.Max(block), -slices.Min(block))
+		for i, v := range block {
+			code := 0
+			for c, entry := range table {
+				if math.Abs(float64(entry)*scale-v) < math.Abs(float64(table[code])*scale-v) {
+					code = c
+				}
+			}
+			if v < 0 && table[code] >= 0 {
+				code--
+			}
+			block[i] = float64(table[code]) * scale
+		}
+	}
+}
+
+func TestAdamW8Bit(t *testing.T) {
+	dev, err := jit.Open("cpu")
+	require.NoError(t, err)
+	defer dev.Close()
+	read := func(x *tensor.Tensor) []float32 {
+		values, err := tensor.ToSlice[float32](x)
+		require.NoError(t, err)
+		return values
+	}
+	const lr, decay = 0.1, 0.5
+	for _, cols := range []int{1365, 1400} { // just too small for codes, and a partly filled last block
+		n, r := 3*cols, rand.New(rand.NewPCG(1, 2))
+		w := tensor.NewVar("w", tensor.Full(tensor.F32, 1, 3, cols))
+		opt := optim.NewAdamW8Bit(lr, w)
+		opt.WeightDecay = decay
+		want, mean, square := slices.Repeat([]float64{1}, n), make([]float64, n), make([]float64, n)
+		for step := 1.0; step <= 3; step++ {
+			g := make([]float32, n)
+			for i := range g {
+				if i >= 256 { // the first block has no gradient, and the others' span eight decades
+					g[i] = float32(r.NormFloat64() * math.Pow10(-i%9))
+				}
+				mean[i], square[i] = 0.9*mean[i]+0.1*float64(g[i]), 0.999*square[i]+0.001*float64(g[i])*float64(g[i])
+				move := mean[i] / (1 - math.Pow(0.9, step)) / (math.Sqrt(square[i]/(1-math.Pow(0.999, step))) + 1e-8)
+				want[i] = (want[i] - lr*move) * (1 - lr*decay)
+			}
+			if n >= 4096 {
+				recode(mean, read(codebook.Signed().Values))
+				recode(square, read(codebook.Unsigned().Values))
+			}
+			grads := []*tensor.Tensor{tensor.FromSlice(g, 3, cols)}
+			require.NoError(t, dev.Run(t.Context(), opt.StepWith(grads, tensor.Scalar[float32](lr), tensor.Scalar(false))))
+			require.NoError(t, dev.Run(t.Context(), opt.Step(grads)))
+		}
+		for i, got := range read(w.Value()) {
+			require.InDelta(t, want[i], got, 1e-5*max(1, math.Abs(want[i])), "element %d of %d", i, n)
+		}
+		require.Equal(t, n >= 4096, opt.State()[1].Value().DType() == tensor.U8)
+	}
+}
