@@ -120,8 +120,9 @@ func broadcastShapes(a, b []int) ([]int, bool) {
 
 // broadcast expands the operands, in place, to their common shape.
 func broadcast(op string, operands []*Tensor) []int {
-	shape, ok := operands[0].shape(), true
+	shape := operands[0].shape()
 	for _, t := range operands[1:] {
+		var ok bool
 		if shape, ok = broadcastShapes(shape, t.shape()); !ok {
 			panic(misuse(op, "the shapes do not broadcast", operands...))
 		}

@@ -37,7 +37,7 @@ func (t *Tensor) Bytes() ([]byte, error) {
 		return nil, err
 	}
 	raw := make([]byte, t.node().Bytes())
-	if n, err := data.ReadAt(raw, 0); err != nil && (err != io.EOF || n < len(raw)) { //nolint:errorlint // as io.ReaderAt specifies
+	if n, err := data.ReadAt(raw, 0); err != nil && (err != io.EOF || n < len(raw)) {
 		return nil, fmt.Errorf("tensor: reading %v: %w", t.node(), err)
 	}
 	return raw, nil

@@ -22,8 +22,8 @@ func positions(shape []int) iter.Seq2[int, []int] {
 			if !yield(i, at) {
 				return
 			}
-			for axis := len(at) - 1; axis >= 0; axis-- {
-				if at[axis]++; at[axis] < shape[axis] {
+			for axis, extent := range slices.Backward(shape) {
+				if at[axis]++; at[axis] < extent {
 					break
 				}
 				at[axis] = 0

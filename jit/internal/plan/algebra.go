@@ -146,9 +146,9 @@ func (b *builder) split(x *Index, shape ...int) []*Index {
 // which makes that axis broadcast.
 func (b *builder) join(coords []*Index, shape ...int) *Index {
 	x, stride := b.sum(0, nil), 1
-	for axis := len(shape) - 1; axis >= 0; axis-- {
-		if shape[axis] > 1 {
-			x, stride = b.add(x, coords[axis], stride), stride*shape[axis]
+	for axis, n := range slices.Backward(shape) {
+		if n > 1 {
+			x, stride = b.add(x, coords[axis], stride), stride*n
 		}
 	}
 	return x
