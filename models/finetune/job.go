@@ -21,11 +21,12 @@ import (
 // A Job is one run of training. It is not safe for concurrent use, but several
 // jobs may share a device and a model.
 type Job struct {
-	options Options
-	data    *dataset.Dataset
-	order   order
-	plan    Plan
-	needs   map[choice]int // the bytes of those that have been tried
+	options  Options
+	data     *dataset.Dataset
+	order    order
+	plan     Plan
+	needs    map[choice]int // the bytes of those that have been tried
+	unpinned bool           // whether the embedding table has turned out not to leave the device
 
 	stepper   *stepper
 	evaluator *evaluator

@@ -2,14 +2,17 @@ package finetune
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"math"
 	"slices"
 	"sort"
+	"strings"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/tensor"
 )
 
 // planMemory takes the fastest choice that fits the device.
@@ -32,6 +35,12 @@ func (j *Job) planMemory() (err error) {
 		choices = slices.Insert(choices, 0, saved)
 	}
 	c, fits, err := j.firstFit(choices)
+	if err == nil && fits && c.embedding && strings.HasPrefix(info.ID, "cuda") && !canOffload(dev, bytesOf(j.lookup())) {
+		j.options.noticef("the host cannot pin memory for the embedding table, so it stays on the device")
+		j.unpinned = true
+		clear(j.needs)
+		c, fits, err = j.firstFit(choices)
+	}
 	if err != nil {
 		return err
 	}
@@ -60,6 +69,16 @@ func (j *Job) adopt(c choice) error {
 	}
 	_, err := j.setUp(c)
 	return err
+}
+
+// canOffload tries whether a Var of so many bytes leaves the device, as it does
+// unless the system limits pinned memory.
+func canOffload(dev *jit.Device, bytes int) bool {
+	v := tensor.NewVar("trial", tensor.Zeros(tensor.U8, bytes))
+	defer v.Free()
+	v.Offload()
+	before := dev.Stats().Bytes
+	return dev.Run(context.Background(), v.Value()) == nil && dev.Stats().Bytes-before < bytes
 }
 
 // hostBudget returns the bytes that a device may offload to the host.
@@ -122,7 +141,7 @@ func (j *Job) need(c choice) (need int, err error) {
 	if need, err = j.stepper.dev.Need(programs...); err != nil {
 		return 0, err
 	}
-	if c.embedding {
+	if c.embedding && !j.unpinned {
 		need -= bytesOf(j.lookup())
 	}
 	// Two steps may be under way, and each of their passes leaves a loss.

@@ -9,8 +9,8 @@ import (
 // What a card's driver takes besides the memory that it is asked for. These are
 // allowances, since it documents neither.
 const (
-	codeBytes   = 16 << 20 // for the modules, and the pages that they and the graphs leave part used
-	launchBytes = 4 << 10  // for a node of a graph
+	codeBytes   = 64 << 20 // for the modules, and the pages that they and the graphs leave part used
+	launchBytes = 12 << 10 // for a node of a graph
 )
 
 // Footprint plays the allocations through a pool like the device's own.
