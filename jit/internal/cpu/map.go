@@ -51,11 +51,10 @@ func runsAcross(k *plan.Kernel, path *simd.Path) bool {
 		contiguous(k.Exprs, plan.Row, plan.Col) > contiguous(k.Exprs, plan.Col, plan.Row)
 }
 
-// contiguous counts the loads that move by single elements along v, and also
-// depend on other.
+// contiguous counts the loads that run along v, and also depend on other.
 func contiguous(exprs []*plan.Expr, v, other plan.Var) (n int) {
 	for _, e := range exprs {
-		if e.Op == plan.OpLoad && e.Uses.Has(other) && e.Index.Along(v).Stride == 1 {
+		if e.Uses.Has(other) && e.RunsAlong(v) {
 			n++
 		}
 	}

@@ -112,9 +112,9 @@ func runsAlong(exprs []*plan.Expr, v, other plan.Var) bool {
 		if e.Op != plan.OpLoad || !e.Uses.Has(v) || !e.Uses.Has(other) {
 			continue
 		}
-		if e.Index.Along(other).Stride == 1 {
+		if e.RunsAlong(other) {
 			votes--
-		} else if e.Index.Along(v).Stride == 1 {
+		} else if e.RunsAlong(v) {
 			votes++
 		}
 	}

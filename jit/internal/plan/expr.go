@@ -66,6 +66,17 @@ func (e *Expr) steady(v Var, known map[*Expr]int) int {
 	return n
 }
 
+// RunsAlong reports whether e is a load that goes through memory in order as v
+// grows: an element at each step, or a word of packed codes at every few.
+func (e *Expr) RunsAlong(v Var) bool {
+	const mostCodes = 16
+	if e.Op != OpLoad {
+		return false
+	}
+	n := e.Steady(v)
+	return 0 < n && n <= mostCodes && e.Index.Every(n, v).Stride == 1
+}
+
 // A builder makes the expressions and indices of one kernel, each once.
 type builder struct {
 	byKey   map[exprKey]*Expr
