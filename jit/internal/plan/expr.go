@@ -2,6 +2,7 @@ package plan
 
 import (
 	"math"
+	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 )
@@ -147,7 +148,7 @@ func (b *builder) indexValue(x *Index) *Expr {
 
 // Inputs returns all that e is computed from: In, and the values in its Index.
 func (e *Expr) Inputs() []*Expr {
-	in := e.In[:len(e.In):len(e.In)]
+	in := slices.Clip(e.In)
 	if e.Index != nil {
 		for _, t := range e.Index.Terms {
 			in = t.checks(in)
