@@ -70,7 +70,7 @@ func (f *benchFlags) run(ctx context.Context, c *console, suites []string) error
 			if err != nil {
 				return err
 			}
-			defer data.Close() //nolint:errcheck // it was only read
+			defer data.Close()
 			return b.Step(ctx, s.model, data, f.rows)
 		},
 	}

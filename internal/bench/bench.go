@@ -121,7 +121,7 @@ func (b *Bench) time(ctx context.Context, w workload) (Result, error) {
 	}
 	p, err := b.Device.Compile(nil, tensor.Group(updates...))
 	if err == nil {
-		defer p.Close() //nolint:errcheck // its runs have been waited for
+		defer p.Close()
 		w.Time, err = b.median(ctx, p)
 	}
 	if err != nil {

@@ -33,7 +33,7 @@ func (b *Bench) Step(ctx context.Context, model *models.Model, data *dataset.Dat
 	if err != nil {
 		return err
 	}
-	defer job.Close() //nolint:errcheck // it writes nothing
+	defer job.Close()
 	if err := job.Run(ctx); err != nil {
 		return err
 	}

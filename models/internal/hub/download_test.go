@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -83,7 +84,7 @@ func TestResumesInALaterRun(t *testing.T) {
 }
 
 func TestBadPartialFileIsReplaced(t *testing.T) {
-	for name, partial := range map[string][]byte{"wrong": []byte("junk"), "too long": append(weights[:len(weights):len(weights)], 0)} {
+	for name, partial := range map[string][]byte{"wrong": []byte("junk"), "too long": append(slices.Clip(weights), 0)} {
 		t.Run(name, func(t *testing.T) {
 			m := newMock(t)
 			require.NoError(t, os.MkdirAll(filepath.Dir(m.blobPath()), 0o700))
