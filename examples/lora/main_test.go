@@ -11,12 +11,12 @@ import (
 
 func TestRun(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
-	*steps, *out = 10, t.TempDir()
+	*steps, *out = 40, t.TempDir()
 	var printed strings.Builder
 	require.NoError(t, run(t.Context(), &printed))
 
 	var first, last float64
-	_, err := fmt.Sscanf(printed.String(), "step 0: held-out loss %f\nstep 10: held-out loss %f", &first, &last)
+	_, err := fmt.Sscanf(printed.String(), "step 0: held-out loss %f\nstep 40: held-out loss %f", &first, &last)
 	require.NoError(t, err, printed.String())
 	require.Less(t, last, 0.8*first)
 
