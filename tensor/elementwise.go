@@ -60,7 +60,8 @@ func (t *Tensor) Sqrt() *Tensor { return t.unary("Sqrt", ir.OpSqrt, floats) }
 // Rsqrt returns 1/sqrt(t).
 func (t *Tensor) Rsqrt() *Tensor { return t.unary("Rsqrt", ir.OpRsqrt, floats) }
 
-// Sin returns the sine of t, in radians.
+// Sin returns the sine of t, in radians. On a GPU its error, and that of Cos,
+// grows in proportion to t beyond 1e7.
 func (t *Tensor) Sin() *Tensor { return t.unary("Sin", ir.OpSin, floats) }
 
 // Cos returns the cosine of t, in radians.
