@@ -81,5 +81,5 @@ func TestNeedIsWhatTheDriverCounts(t *testing.T) {
 	stats := d.Stats()
 	assert.Greater(t, stats.PeakBytes, p.Memory().Total()*9/8)
 	assert.Equal(t, stats.PeakBytes, stats.DriverBytes, "the fake's kernels take no memory")
-	assert.InDelta(t, 16<<20, need-stats.DriverBytes, 1<<20, "what is left is the allowance for them")
+	assert.InDelta(t, 64<<20, need-stats.DriverBytes, 1<<20, "what is left is the allowance for them")
 }
