@@ -41,7 +41,7 @@ func attnTilings(unit ptx.Unit) []attnTiling {
 	return append([]attnTiling{
 		{warps: 4, rows: 128, step: 64}, {warps: 8, rows: 128, step: 64}, {warps: 8, rows: 128, step: 32},
 		{warps: 4, rows: 64, step: 64}, {warps: 4, rows: 64, step: 32}, {warps: 4, rows: 64, step: 16},
-	}, streamed...)
+	}, append(streamed, attnTiling{warps: 4, rows: 64, step: 16, slice: attnThinSlice})...)
 }
 
 // attnNeeds counts what a kernel keeps at once. Each tile of scores comes from
@@ -135,6 +135,8 @@ func (a *attnKernel) fitsRegisters(n attnNeeds, stage int) bool {
 	switch words := stage / 4 / a.Threads; { // the next stage may wait in registers
 	case !a.aligned() && a.unit == ptx.FMA: // with an unrolled product too, even small heads spill
 		return a.slice == attnThinSlice
+	case !a.aligned() && a.unit == ptx.M16N8K16 && n.sums*a.width > 224: // the sums alone take half the registers
+		return a.slice == attnThinSlice && a.step == 16
 	case !a.aligned():
 		tiles += 2 * words // in narrow pieces, each with its mask
 	case !a.Target().Has(ptx.CopyAsync, 0):

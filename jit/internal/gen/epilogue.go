@@ -95,22 +95,27 @@ func (m *multiplier) reduceRows(at workItem, f *tile.Frag, lanes int) {
 		for j := 0; j < len(sums); j += lanes {
 			points = append(points, m.sumsAt(at, f.Row.Add(f.RowAt[i]), f.Col.Add(f.ColAt[j]), sums[j:j+lanes]))
 		}
-		for _, e := range slices.Concat(m.plan.Reductions...) {
-			total := m.Var(registerTypes[e.DType], m.neutral(e))
-			for _, p := range points {
-				m.When(p.inside, func() { total.Set(fold(e, total, foldAll(e, p.all(e.In[0])))) })
-			}
-			total = f.FoldRow(total, func(a, b ptx.Reg) ptx.Reg { return fold(e, a, b) })
-			for _, p := range points {
-				p.bind(e, 0, total)
-			}
-		}
-		first := points[0]
-		var writeRow func()
-		m.When(first.inside, func() { writeRow = first.evaluate(true) })
-		points.store()
-		m.When(first.inside.And(f.Col.Eq(0)), writeRow)
+		// The branch keeps ptxas from starting on all rows at once, and spilling.
+		m.If(m.Do(ptx.VoteAny, points[0].inside), func() { m.reduceRow(f, points) })
 	}
+}
+
+func (m *multiplier) reduceRow(f *tile.Frag, points strip) {
+	for _, e := range slices.Concat(m.plan.Reductions...) {
+		total := m.Var(registerTypes[e.DType], m.neutral(e))
+		for _, p := range points {
+			m.When(p.inside, func() { total.Set(fold(e, total, foldAll(e, p.all(e.In[0])))) })
+		}
+		total = f.FoldRow(total, func(a, b ptx.Reg) ptx.Reg { return fold(e, a, b) })
+		for _, p := range points {
+			p.bind(e, 0, total)
+		}
+	}
+	first := points[0]
+	var writeRow func()
+	m.When(first.inside, func() { writeRow = first.evaluate(true) })
+	points.store()
+	m.When(first.inside.And(f.Col.Eq(0)), writeRow)
 }
 
 func (m *multiplier) batchAxis() []tile.Axis {

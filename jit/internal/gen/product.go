@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
@@ -37,6 +38,7 @@ func product(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	}
 	const fewOps = 12
 	m.busy = len(m.afterProduct()) > fewOps
+	m.draws = slices.ContainsFunc(m.afterProduct(), func(e *plan.Expr) bool { return e.Op == ir.OpRandom })
 	m.tiling, m.Why = chooseTiling(m.productShape, m.elem, t)
 	m.Resident = m.resident
 	m.rows, m.cols = m.Int(m.m), m.Int(m.n)

@@ -15,6 +15,7 @@ type productShape struct {
 	byHand      bool // some operand passes through registers
 	wholeRows   bool // the epilogue reduces rows, which must lie in one warp
 	busy        bool // the epilogue needs many registers
+	draws       bool // random numbers, which ptxas computes early and must then keep
 }
 
 // A tiling is a tile.Tiling with its place on the card.
@@ -65,7 +66,9 @@ func chooseTiling(s productShape, elem ptx.Type, t ptx.Target) (best tiling, why
 	for _, size := range units[unit].sizes {
 		if s.wholeRows {
 			size.n, size.warpsM, size.warpsN = max(powerOfTwo(s.n), 32), size.m/16, 1
-			size.resident = min(size.resident, max(8/size.warpsM, 1)) // all the registers that a thread can have
+		}
+		if s.wholeRows || s.busy && s.byHand { // all the registers that a thread can have
+			size.resident = min(size.resident, max(8/(size.warpsM*size.warpsN), 1))
 		}
 		c, ok := fit(size, unit, elem, s.byHand, t)
 		if !ok {
@@ -119,7 +122,13 @@ func fit(size tileSize, unit ptx.Unit, elem ptx.Type, byHand bool, t ptx.Target)
 func (c tiling) crowded(s productShape, t ptx.Target) bool {
 	sums := c.M * c.N / (c.WarpsM * c.WarpsN * warpSize)
 	prefetches := c.Unit == ptx.FMA || s.byHand || !t.Has(ptx.CopyAsync, 0)
-	return c.Unit != ptx.WGMMA && sums >= 128 && prefetches && (s.busy || s.byHand || c.splits > 1)
+	switch {
+	case c.Unit == ptx.WGMMA:
+		return sums > 64 && s.draws
+	case c.Unit == ptx.FMA && s.busy && s.byHand && !s.wholeRows:
+		return sums > 32
+	}
+	return sums >= 128 && prefetches && (s.busy || s.byHand || c.splits > 1)
 }
 
 // cycles estimates the time of the multiprocessor with the most items.

@@ -77,7 +77,7 @@ func (k *Kernel) registerSplit() (producer, consumer int) {
 	even := file / k.Resident / (k.Threads + warpgroup) &^ 7
 	switch {
 	case k.byHand:
-		producer = 88
+		producer = 120
 	case groups > 2:
 		producer = 32
 	case k.LeanProducer:
