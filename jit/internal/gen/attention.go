@@ -116,9 +116,9 @@ type attnItem struct{ batch, head, block, row ptx.Reg }
 // sections of a few heads, whose other side then stays in the L2 cache.
 func (a *attnKernel) order(length, heads int, lastFirst bool) func(item ptx.Reg) attnItem {
 	const wavesInSection = 3
-	blocks, pairs := attnCeil(length, a.rows), a.batch*heads
+	blocks, pairs := ceilDiv(length, a.rows), a.batch*heads
 	sections := max(1, blocks*pairs/(wavesInSection*a.Target().SMs))
-	blocksArg, pairsArg, inSection := a.Int(blocks), a.Int(pairs), a.Int(attnCeil(pairs, sections))
+	blocksArg, pairsArg, inSection := a.Int(blocks), a.Int(pairs), a.Int(ceilDiv(pairs, sections))
 	return func(item ptx.Reg) attnItem {
 		section, rest := attnDivMod(item, inSection.Mul(blocksArg))
 		first := section.Mul(inSection)
@@ -144,8 +144,6 @@ func attnDivMod(x ptx.Reg, y ptx.Operand) (quotient, remainder ptx.Reg) {
 	}
 	return quotient, x.Sub(quotient.Mul(y))
 }
-
-func attnCeil(x, y int) int { return (x + y - 1) / y }
 
 // Exponentials are taken in base 2, which the hardware has. A logit is
 // a.factor() times what cap leaves in a score.

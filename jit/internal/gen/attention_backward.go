@@ -55,7 +55,7 @@ func attnQueryGradient(s attnShape, t ptx.Target) (*tile.Launch, attnNotes, erro
 	if err != nil {
 		return nil, attnNotes{}, err
 	}
-	notes := attnNotes{rows: a.rows, blocks: attnCeil(s.queries, a.rows)}
+	notes := attnNotes{rows: a.rows, blocks: ceilDiv(s.queries, a.rows)}
 	notes.spansAt = 4 * s.batch * s.heads * attnNoteRows * notes.length()
 	notes.bytes = notes.spansAt + 8*s.batch*notes.blocks
 

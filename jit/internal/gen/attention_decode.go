@@ -44,7 +44,7 @@ func attnDecode(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 		return nil, err
 	}
 	const warpsWanted = 8 // on each multiprocessor
-	splits := min(attnMaxSplits, attnCeil(warpsWanted*t.SMs, a.queue.Blocks()), attnCeil(s.keys, a.step))
+	splits := min(attnMaxSplits, ceilDiv(warpsWanted*t.SMs, a.queue.Blocks()), ceilDiv(s.keys, a.step))
 	rows := s.batch * s.queries * s.heads
 	lseAt := 4 * splits * rows * s.dim
 	bytes := lseAt + 4*splits*rows

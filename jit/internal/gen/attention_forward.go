@@ -32,7 +32,7 @@ func attnForward(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	return []*tile.Launch{launch}, err
 }
 
-func (s attnShape) queryItems(rows int) int { return s.batch * s.heads * attnCeil(s.queries, rows) }
+func (s attnShape) queryItems(rows int) int { return s.batch * s.heads * ceilDiv(s.queries, rows) }
 
 // keysOf returns the other side for an item of queries.
 func (a *attnKernel) keysOf(it attnItem, k, v tile.Matrix) func(ptx.Reg) ([2]tile.Matrix, ptx.Reg) {

@@ -20,7 +20,7 @@ func attnKeyGradients(s attnShape, t ptx.Target, pass attnKeyPass, n attnNotes) 
 		needs.sums++
 	}
 	unit := s.unitOn(t)
-	a, err := attnStart(pass.name, s, t, unit, attnTilings(unit), needs, func(rows int) int { return s.batch * s.kvHeads * attnCeil(s.keys, rows) })
+	a, err := attnStart(pass.name, s, t, unit, attnTilings(unit), needs, func(rows int) int { return s.batch * s.kvHeads * ceilDiv(s.keys, rows) })
 	if err != nil {
 		return nil, err
 	}
@@ -29,7 +29,7 @@ func attnKeyGradients(s attnShape, t ptx.Target, pass attnKeyPass, n attnNotes) 
 	notes := a.Matrix(tile.Place{Slot: tile.ScratchSlot}, ptx.F32,
 		tile.Axis{Size: attnNoteRows, Stride: n.length()}, tile.Axis{Size: n.length(), Stride: 1},
 		tile.Axis{Size: s.batch * s.heads, Stride: attnNoteRows * n.length()})
-	order, steps := a.order(s.keys, s.kvHeads, false), a.Int(attnCeil(s.queries, a.step))
+	order, steps := a.order(s.keys, s.kvHeads, false), a.Int(ceilDiv(s.queries, a.step))
 
 	// Turns go through the heads of a group, and through the queries backwards:
 	// under a causal mask, all blocks of a head then read the same rows together.

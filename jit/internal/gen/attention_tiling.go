@@ -52,7 +52,7 @@ type attnNeeds struct {
 	overlapped   bool // whether the two matrices of the other side take a stage each
 }
 
-func (s attnShape) paddedDim() int { return attnCeil(s.dim, 32) * 32 }
+func (s attnShape) paddedDim() int { return ceilDiv(s.dim, 32) * 32 }
 
 // aligned reports whether the rows of all heads start at multiples of 16 bytes.
 func (s attnShape) aligned() bool { return s.dim*s.elem.Size()%16 == 0 }

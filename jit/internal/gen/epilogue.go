@@ -12,7 +12,7 @@ import (
 // sums.
 func (m *multiplier) epilogue() func(workItem, *tile.Frag) {
 	tilesRead := 0
-	for _, e := range m.afterProduct() {
+	for _, e := range m.after {
 		if e.Op == plan.OpLoad && e.Uses.Has(plan.Row) && e.Uses.Has(plan.Col) {
 			tilesRead++
 		}

@@ -105,7 +105,7 @@ func (p *point) value(e *plan.Expr, lane int) ptx.Reg {
 		p.bind(e, lane, p.position(e.Index, lane).To(ptx.S32))
 	case e.Op == plan.OpBranch && p.sharedBy(e.In[0]) == p.lanes:
 		p.branch(e)
-	case e.Op == ir.OpCast && e.DType.Bytes() == 2 && e.In[0].DType.Class() == ir.F32 && shared < p.lanes && shared == 1:
+	case e.Op == ir.OpCast && e.DType.Bytes() == 2 && e.In[0].DType.Class() == ir.F32 && shared == 1 && p.lanes > 1:
 		// Rounding a pair takes one instruction, which a store of the pair shares.
 		t, even := memoryTypes[e.DType], lane&^1
 		p.bind(e, even, p.Unpack(t, p.Pack(t, p.value(e.In[0], even), p.value(e.In[0], even+1))...)...)

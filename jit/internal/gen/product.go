@@ -16,7 +16,8 @@ type multiplier struct {
 	*kernel
 	productShape
 	tiling
-	elem ptx.Type
+	elem  ptx.Type
+	after []*plan.Expr // the epilogue's expressions
 
 	// down and across are the plan's variables for a tile's rows and columns. They
 	// are swapped for a product of few rows, as matrix units are tall.
@@ -36,9 +37,10 @@ func product(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		m.depths = append(m.depths, p.Depth)
 		m.byHand = m.byHand || !copiesInBulk(p.A, pk.Rows, p.Depth) || !copiesInBulk(p.B, pk.Cols, p.Depth)
 	}
+	m.after = m.afterProduct()
 	const fewOps = 12
-	m.busy = len(m.afterProduct()) > fewOps
-	m.draws = slices.ContainsFunc(m.afterProduct(), func(e *plan.Expr) bool { return e.Op == ir.OpRandom })
+	m.busy = len(m.after) > fewOps
+	m.draws = slices.ContainsFunc(m.after, func(e *plan.Expr) bool { return e.Op == ir.OpRandom })
 	m.tiling, m.Why = chooseTiling(m.productShape, m.elem, t)
 	m.Resident = m.resident
 	m.rows, m.cols = m.Int(m.m), m.Int(m.n)
