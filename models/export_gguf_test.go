@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 	"github.com/heddle-ml/heddle/models/tokenizer"
 )
 
@@ -136,7 +137,7 @@ func TestGGUFHasTheTokenizer(t *testing.T) {
 	dir, _ := export(t, openCPU(t), m, ExportOptions{Format: "gguf", Type: "F32"})
 	keys := readGGUF(t, filepath.Join(dir, ggufModelName)).keys
 	require.Equal(t, []any{"<|endoftext|>", "<|im_start|>", "<|im_end|>", "[PAD2048]", "[PAD2049]"}, keys["tokenizer.ggml.tokens"].([]any)[2045:])
-	require.Len(t, keys["tokenizer.ggml.merges"], len(m.Tokenizer().Vocabulary().Merges))
+	require.Len(t, keys["tokenizer.ggml.merges"], len(vocab.Of(m.Tokenizer()).Merges))
 	require.Equal(t, "qwen2", keys["tokenizer.ggml.pre"])
 	require.Equal(t, 2045, keys["tokenizer.ggml.eos_token_id"])
 	require.Equal(t, 2047, keys["tokenizer.ggml.eot_token_id"])

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"path/filepath"
 	"regexp"
 	"slices"
 
 	"github.com/heddle-ml/heddle/models/internal/gguf"
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 	"github.com/heddle-ml/heddle/models/tokenizer"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -156,10 +156,10 @@ func (e *exporter) unspokenScale(b *block) float64 {
 
 func (e *exporter) describeTokenizer(f *gguf.File) error {
 	const prefix = "tokenizer.ggml."
-	v, size := e.tokenizer.Vocabulary(), e.file.Vocabulary
+	v, size := vocab.Of(e.tokenizer), e.file.Vocabulary
 	tokens, kinds := make([]string, size), make([]int32, size)
 	for id := range size {
-		tokens[id], kinds[id] = fmt.Sprintf("[PAD%d]", id), int32(tokenizer.Unused)
+		tokens[id], kinds[id] = fmt.Sprintf("[PAD%d]", id), int32(vocab.Unused)
 		if id < len(v.Tokens) && v.Tokens[id] != "" {
 			tokens[id], kinds[id] = v.Tokens[id], int32(v.Kinds[id])
 		}
@@ -230,9 +230,9 @@ type specialToken struct {
 }
 
 // specialTokens gives tokens llama.cpp's roles, three of which stop generation.
-func (e *exporter) specialTokens(v tokenizer.Vocabulary) []specialToken {
+func (e *exporter) specialTokens(v *vocab.Vocabulary) []specialToken {
 	var roles []specialToken
-	named := maps.Clone(e.tokenizer.Named())
+	named := e.tokenizer.Named()
 	if len(v.Prefix) > 0 {
 		roles = append(roles, specialToken{"bos", v.Prefix[0]})
 		delete(named, "bos_token")

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 	"github.com/heddle-ml/heddle/models/tokenizer"
 )
 
@@ -41,7 +42,7 @@ func goTemplate(t *tokenizer.Tokenizer) (string, error) {
 		return "", err
 	}
 	start, answer, nextQuestion, lastAnswer := turns[0], turns[1], turns[2], turns[3]
-	bos := t.Decode(t.Vocabulary().Prefix) // Ollama adds it
+	bos := t.Decode(vocab.Of(t).Prefix) // Ollama adds it
 	opening := literal(strings.TrimPrefix(start, bos))
 	if system, err := textAround(t, "system", "user"); err == nil {
 		opening = fmt.Sprintf("{{ if .System }}%s{{ .System }}%s{{ else }}%s{{ end }}",

@@ -9,6 +9,7 @@ import (
 
 	"github.com/heddle-ml/heddle/models/internal/chat"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 	"github.com/heddle-ml/heddle/models/tokenizer"
 )
 
@@ -45,7 +46,7 @@ func newEncoder(tok *tokenizer.Tokenizer, opts *Options) (*encoder, error) {
 	if err != nil {
 		return nil, err
 	}
-	vocabulary, named := tok.Vocabulary(), tok.Named()
+	vocabulary, named := vocab.Of(tok), tok.Named()
 	e := &encoder{tok: tok, opts: opts, layouts: layouts, prefix: vocabulary.Prefix, suffix: vocabulary.Suffix, eos: -1}
 	if eos, ok := named["eos_token"]; ok {
 		e.eos = eos

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 	"github.com/heddle-ml/heddle/models/tokenizer"
 )
 
@@ -105,7 +106,7 @@ func load(ctx context.Context, name string, tok *tokenizer.Tokenizer, opts *Opti
 	}()
 
 	// The key follows the contents, for a file can change and keep its size and time.
-	key, total := digest(storeVersion, tok.Fingerprint(), opts.MaxLength, opts.TrainOnAll, e.layouts), int64(0)
+	key, total := digest(storeVersion, vocab.Of(tok).Digest, tok.Template(), opts.MaxLength, opts.TrainOnAll, e.layouts), int64(0)
 	for _, f := range files {
 		err := f.read(ctx, new(atomic.Int64), func(r *io.SectionReader) error {
 			h := sha256.New()

@@ -3,6 +3,8 @@ package tokenizer
 import (
 	"fmt"
 	"unicode/utf8"
+
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
 
 const (
@@ -26,7 +28,7 @@ type bpe struct {
 	ascii     asciiTable
 }
 
-func newBPE(spec *modelSpec, v *Vocabulary) (*bpe, error) {
+func newBPE(spec *modelSpec, v *vocab.Vocabulary) (*bpe, error) {
 	if len(v.Tokens) > maxField || len(v.Merges) >= maxField {
 		return nil, fmt.Errorf("the vocabulary passes the limit of %d tokens or merges", maxField)
 	}
@@ -60,7 +62,7 @@ func newBPE(spec *modelSpec, v *Vocabulary) (*bpe, error) {
 			m.bytes[b] = spec.id(string(alphabet[b]))
 		case spec.ByteFallback:
 			if id := spec.id(fmt.Sprintf("<0x%02X>", b)); id != noToken {
-				m.bytes[b], m.widths[id], v.Kinds[id] = id, 1, Byte
+				m.bytes[b], m.widths[id], v.Kinds[id] = id, 1, vocab.Byte
 			}
 		}
 	}

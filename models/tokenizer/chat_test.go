@@ -36,8 +36,8 @@ func TestWithTemplate(t *testing.T) {
 	text, err := other.Render(greeting)
 	require.NoError(t, err)
 	assert.Equal(t, "<s>[INST] Hi[/INST]", text)
-	assert.NotEqual(t, tok.Fingerprint(), other.Fingerprint())
-	assert.Equal(t, load(t, "legacy").Fingerprint(), tok.Fingerprint(), "the original is unchanged")
+	assert.NotEqual(t, tok.Template(), other.Template())
+	assert.Equal(t, load(t, "legacy").Template(), tok.Template(), "the original is unchanged")
 
 	for template, want := range map[string]string{
 		"chatml":          "--chat-template gemma fits",

@@ -1,6 +1,10 @@
 package tokenizer
 
-import "unicode/utf8"
+import (
+	"unicode/utf8"
+
+	"github.com/heddle-ml/heddle/models/internal/vocab"
+)
 
 // cutUnjoined fills bounds with from, and then with the places in s after it
 // that no merge reaches across, the end being one. It returns as many as fit.
@@ -24,7 +28,7 @@ func (m *bpe) cutUnjoined(s string, from int, bounds []int) []int {
 // any other two characters, it gives the same ids from parts that the cache
 // knows. That holds only if every character has tokens of its own, and
 // those that stand for bytes never merge.
-func (m *bpe) findJoins(v *Vocabulary) pairFilter {
+func (m *bpe) findJoins(v *vocab.Vocabulary) pairFilter {
 	if m.byteLevel || m.whole != nil {
 		return nil
 	}
@@ -53,7 +57,7 @@ type seams [64]uint64
 // maxSeams is what a few thousand words of one ideographic script exceed. Then most cuts fail.
 const maxSeams = 256
 
-func (m *bpe) findSeams(v *Vocabulary) *seams {
+func (m *bpe) findSeams(v *vocab.Vocabulary) *seams {
 	if !m.byteLevel || m.whole != nil {
 		return nil
 	}

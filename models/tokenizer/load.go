@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
 
 // maxFile is several times the largest published tokenizer.json.
@@ -102,25 +103,25 @@ func newCodec(data []byte, config *pyjson.Object) (*codec, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	digest := sha256.Sum256(data)
-	c := &codec{digest: digest[:]}
+	c := new(codec)
 	if c.named, err = spec.name(config); err != nil {
 		return nil, err
 	}
 	if c.vocab, err = spec.vocabulary(); err != nil {
 		return nil, err
 	}
+	c.vocab.Digest = fmt.Sprintf("%x %v", sha256.Sum256(data), c.named)
 	if c.steps, err = newSteps(&spec, &c.vocab); err != nil {
 		return nil, err
 	}
-	if err = spec.PostProcessor.each(c.vocab.postProcess); err != nil {
+	if err = spec.PostProcessor.each(func(p *part) error { return p.postProcess(&c.vocab) }); err != nil {
 		return nil, err
 	}
 	if c.model, err = newBPE(&spec.Model, &c.vocab); err != nil {
 		return nil, err
 	}
 	if id := c.model.unknown; id != noToken && c.vocab.Tokens[id] != tokenText(config.Get("eos_token")) {
-		c.vocab.Kinds[id] = Unknown
+		c.vocab.Kinds[id] = vocab.Unknown
 	}
 	c.decoder, err = newDecoder(&spec, c.vocab.Tokens)
 	return c, err

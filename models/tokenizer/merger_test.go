@@ -11,10 +11,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
 
 // plainBPE merges the lowest rank, leftmost first, by looking at every pair each time.
-func plainBPE(v Vocabulary, word string) (ids []int32) {
+func plainBPE(v vocab.Vocabulary, word string) (ids []int32) {
 	parts := strings.Split(word, "")
 	for merged := true; merged; {
 		merged = slices.ContainsFunc(v.Merges, func(pair [2]string) bool {
@@ -46,13 +48,13 @@ func letters(random *rand.Rand, n int) string {
 // The words are more than a batch, and more than the merger holds.
 func TestWordsMergeTogetherAsAlone(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	vocab := load(t, "qwen3").vocab
+	v := load(t, "qwen3").vocab
 	var text strings.Builder
 	var want []int32
 	for range batchSize + 10 {
 		word := letters(random, 1+random.IntN(4*block))
 		text.WriteString(" " + word)
-		want = append(want, plainBPE(vocab, "Ġ"+word)...)
+		want = append(want, plainBPE(v, "Ġ"+word)...)
 	}
 	require.Equal(t, want, encode(t, load(t, "qwen3"), text.String()))
 }
@@ -74,9 +76,9 @@ func TestWordsOfEveryLength(t *testing.T) {
 // byteModel returns a byte-level tokenizer whose merges are drawn from the neighbours
 // in texts, within characters and across them. If shuffled, a token may be used before it is made.
 func byteModel(t *testing.T, random *rand.Rand, texts []string, shuffled bool) *Tokenizer {
-	vocab, v := map[string]int{}, Vocabulary{}
+	known, v := map[string]int{}, vocab.Vocabulary{}
 	for _, c := range alphabet {
-		vocab[string(c)], v.Tokens = len(vocab), append(v.Tokens, string(c))
+		known[string(c)], v.Tokens = len(known), append(v.Tokens, string(c))
 	}
 	for range 1 + random.IntN(40) {
 		ids := plainBPE(v, inAlphabet(texts[random.IntN(len(texts))]))
@@ -86,14 +88,14 @@ func byteModel(t *testing.T, random *rand.Rand, texts []string, shuffled bool) *
 		i := random.IntN(len(ids) - 1)
 		left, right := v.Tokens[ids[i]], v.Tokens[ids[i+1]]
 		if v.Merges = append(v.Merges, [2]string{left, right}); !slices.Contains(v.Tokens, left+right) {
-			vocab[left+right], v.Tokens = len(vocab), append(v.Tokens, left+right)
+			known[left+right], v.Tokens = len(known), append(v.Tokens, left+right)
 		}
 	}
 	if shuffled {
 		random.Shuffle(len(v.Merges), func(i, j int) { v.Merges[i], v.Merges[j] = v.Merges[j], v.Merges[i] })
 	}
 	tok, err := Load(patched(t, "smollm", object{
-		"model": object{"vocab": vocab, "merges": v.Merges}, "added_tokens": nil,
+		"model": object{"vocab": known, "merges": v.Merges}, "added_tokens": nil,
 		"pre_tokenizer": object{"type": "ByteLevel", "use_regex": false},
 	}))
 	require.NoError(t, err)

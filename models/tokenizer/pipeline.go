@@ -10,6 +10,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/heddle-ml/heddle/models/internal/dfa"
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
 
 // maxGrowth bounds how many times longer the steps together can make a text.
@@ -17,14 +18,14 @@ const maxGrowth = 256
 
 // pipeline builds the steps of a tokenizer, and notes in vocab what they imply.
 type pipeline struct {
-	vocab       *Vocabulary
+	vocab       *vocab.Vocabulary
 	steps       []step
 	normalizers []rewriter
 	growth      int
 	splits      []string // the parts of the pre-tokenizer, to know it by
 }
 
-func newSteps(spec *fileSpec, v *Vocabulary) ([]step, error) {
+func newSteps(spec *fileSpec, v *vocab.Vocabulary) ([]step, error) {
 	p := pipeline{vocab: v, growth: 1}
 	p.addTokens(spec.AddedTokens, false)
 	if err := spec.Normalizer.each(p.addNormalizer); err != nil {

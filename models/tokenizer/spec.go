@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
 
 // fileSpec is tokenizer.json. Its truncation and padding are ignored, as transformers does.
@@ -135,31 +137,31 @@ func (p *part) scheme() string {
 }
 
 // vocabulary lists the tokens by id.
-func (f *fileSpec) vocabulary() (Vocabulary, error) {
-	v := Vocabulary{Merges: f.Model.Merges}
+func (f *fileSpec) vocabulary() (vocab.Vocabulary, error) {
+	v := vocab.Vocabulary{Merges: f.Model.Merges}
 	limit := 2*(len(f.Model.Vocab)+len(f.AddedTokens)) + 1<<16 // so that an id cannot ask for memory
-	put := func(token string, id int32, kind Kind) error {
+	put := func(token string, id int32, kind vocab.Kind) error {
 		if id < 0 || int(id) >= limit {
 			return fmt.Errorf("the token %.40q has the id %d, far outside the vocabulary", token, id)
 		}
 		for len(v.Tokens) <= int(id) {
-			v.Tokens, v.Kinds = append(v.Tokens, ""), append(v.Kinds, Unused)
+			v.Tokens, v.Kinds = append(v.Tokens, ""), append(v.Kinds, vocab.Unused)
 		}
-		if kind == Normal && v.Kinds[id] == Normal {
+		if kind == vocab.Normal && v.Kinds[id] == vocab.Normal {
 			return fmt.Errorf("two tokens have the id %d", id)
 		}
 		v.Tokens[id], v.Kinds[id] = token, kind
 		return nil
 	}
 	for token, id := range f.Model.Vocab {
-		if err := put(token, id, Normal); err != nil {
+		if err := put(token, id, vocab.Normal); err != nil {
 			return v, err
 		}
 	}
 	for _, token := range f.AddedTokens {
-		kind := UserDefined
+		kind := vocab.UserDefined
 		if token.Special {
-			kind = Control
+			kind = vocab.Control
 		}
 		if err := put(token.Content, token.ID, kind); err != nil {
 			return v, err
@@ -169,7 +171,7 @@ func (f *fileSpec) vocabulary() (Vocabulary, error) {
 }
 
 // postProcess notes in v the tokens that p puts around a text.
-func (v *Vocabulary) postProcess(p *part) error {
+func (p *part) postProcess(v *vocab.Vocabulary) error {
 	var before, after []int32
 	switch p.Type {
 	case "ByteLevel": // only trims offsets

@@ -6,16 +6,14 @@
 package tokenizer
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"unicode/utf8"
 
 	"github.com/heddle-ml/heddle/models/internal/chat"
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
 
 // Tokenizer is immutable and safe for concurrent use.
@@ -27,13 +25,16 @@ type Tokenizer struct {
 
 // codec is what tokenizers that differ only in their template share.
 type codec struct {
-	vocab    Vocabulary
+	vocab    vocab.Vocabulary
 	named    map[string]int32
 	steps    []step
 	model    *bpe
 	decoder  *decoder
-	digest   []byte
 	encoders sync.Pool
+}
+
+func init() {
+	vocab.Of = func(t any) *vocab.Vocabulary { return &t.(*Tokenizer).vocab }
 }
 
 // Token is an id and the bytes text[Start:End] that it stands for. Those may
@@ -96,12 +97,5 @@ func (t *Tokenizer) Named() map[string]int32 { return maps.Clone(t.named) }
 
 // Special reports whether id is a control token, such as EOS or the mark of a turn.
 func (t *Tokenizer) Special(id int32) bool {
-	return uint(id) < uint(t.Len()) && t.vocab.Kinds[id] == Control
-}
-
-// Fingerprint identifies the tokenizer with its template. Two with the same
-// fingerprint give the same ids.
-func (t *Tokenizer) Fingerprint() string {
-	sum := sha256.Sum256(fmt.Append(nil, t.digest, t.named, t.source))
-	return hex.EncodeToString(sum[:])
+	return uint(id) < uint(t.Len()) && t.vocab.Kinds[id] == vocab.Control
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
 
 type object = map[string]any
@@ -113,8 +115,8 @@ func TestMergesInBothSpellings(t *testing.T) {
 	require.NoError(t, err)
 	paired, text := load(t, "llama3"), "the weaver weighed threads"
 	assert.Equal(t, encode(t, paired, text), encode(t, joined, text))
-	assert.Len(t, paired.Vocabulary().Merges, len(lines))
-	assert.Equal(t, paired.Vocabulary().Merges, joined.Vocabulary().Merges)
+	assert.Len(t, paired.vocab.Merges, len(lines))
+	assert.Equal(t, paired.vocab.Merges, joined.vocab.Merges)
 }
 
 func TestOffsetsAreInTheTextAsGiven(t *testing.T) {
@@ -152,20 +154,19 @@ func TestStream(t *testing.T) {
 
 func TestVocabulary(t *testing.T) {
 	for folder, splitter := range map[string]string{"llama3": "llama-bpe", "qwen3": "qwen2", "smollm": "smollm"} {
-		v := load(t, folder).Vocabulary()
+		v := load(t, folder).vocab
 		assert.True(t, v.ByteLevel)
 		assert.Equal(t, splitter, v.Splitter)
 	}
-	assert.Equal(t, []Kind{Normal, Control, Control, UserDefined}, load(t, "qwen3").Vocabulary().Kinds[399:403])
+	assert.Equal(t, []vocab.Kind{vocab.Normal, vocab.Control, vocab.Control, vocab.UserDefined}, load(t, "qwen3").vocab.Kinds[399:403])
 
 	tok := load(t, "legacy")
-	v := tok.Vocabulary()
-	assert.Equal(t, []Kind{Unknown, Control, Control, Control, Control, Byte}, v.Kinds[:6])
+	v := tok.vocab
+	assert.Equal(t, []vocab.Kind{vocab.Unknown, vocab.Control, vocab.Control, vocab.Control, vocab.Control, vocab.Byte}, v.Kinds[:6])
 	assert.True(t, v.SpacePrefix && !v.ByteLevel)
 	assert.Equal(t, []int32{1}, v.Prefix)
 	assert.Equal(t, map[string]int32{"unk_token": 0, "bos_token": 1, "eos_token": 2}, tok.Named())
-	v.Prefix[0] = 9
-	assert.Equal(t, []int32{1}, encode(t, tok, ""), "the vocabulary is a copy")
+	assert.Same(t, &tok.vocab, vocab.Of(tok))
 }
 
 func TestConcurrentUse(t *testing.T) {
