@@ -16,6 +16,14 @@ import (
 
 const sampleName = "the built-in sample"
 
+// rowsHelp is part of the help of the commands that read data.
+const rowsHelp = `--data is JSON Lines, JSON, CSV, Parquet or text, with rows of any of these kinds:
+
+  {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}
+  {"prompt": "...", "completion": "..."}
+  {"instruction": "...", "input": "...", "output": "..."}
+  {"text": "..."}`
+
 // dataFlags say which rows a command takes.
 type dataFlags struct {
 	source, trainOn string

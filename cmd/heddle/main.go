@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/heddle-ml/heddle/jit/dist"
 )
 
 // The exit statuses, besides 0.
@@ -30,26 +32,11 @@ func main() {
 
 // run carries out a command line and returns the exit status.
 func run(ctx context.Context, c *console, args []string) int {
-	root := &cobra.Command{
-		Use:  "heddle",
-		Long: rootHelp,
-		Example: `  heddle finetune        # a demo that needs no network and no GPU
-  heddle finetune --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl
-  heddle generate --adapter out
-  source <(heddle completion bash)`,
-		Version:       version(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
-	root.PersistentFlags().BoolVar(&c.json, "json", false, "print results as JSON Lines")
-	finetune := finetuneCommand(c)
-	root.AddCommand(
-		finetune, evalCommand(c), dataCommand(c), generateCommand(c), exportCommand(c),
-		devicesCommand(c), kernelsCommand(c), benchCommand(c), versionCommand(c),
-	)
-	complete(root)
-	root.SetArgs(append([]string{}, args...))          // cobra takes nil for os.Args
-	if cmd, _, _ := root.Find(args); cmd == finetune { // before its flags, so that one rank objects to them
+	root := rootCommand(c)
+	root.SetArgs(append([]string{}, args...)) // cobra takes nil for os.Args
+	stderr := c.err
+	// The ranks join before their flags are read, so that only one objects to them.
+	if cmd, _, _ := root.Find(args); cmd.Name() == "finetune" {
 		if err := c.join(); err != nil {
 			return c.report(ctx, cmd, failure{err})
 		}
@@ -59,7 +46,11 @@ func run(ctx context.Context, c *console, args []string) int {
 
 	cmd, err := root.ExecuteContextC(ctx)
 	status := c.report(ctx, cmd, err) // first, since a launcher kills all ranks once one has exited
-	if late := c.world.Close(err); err == nil && late != nil {
+	switch late := c.world.Close(err); {
+	case errors.Is(late, dist.ErrNoAnswer): // so rank 0 will not speak for this one, whose exit ends them all
+		c.err = stderr
+		return c.report(ctx, cmd, failure{late})
+	case err == nil && late != nil:
 		return c.report(ctx, cmd, failure{late})
 	}
 	return status

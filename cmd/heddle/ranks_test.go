@@ -192,6 +192,18 @@ func TestRanksFailTogether(t *testing.T) {
 	})
 }
 
+// Rank 0 never gets past opening a pipe, so rank 1 waits out its 30 seconds.
+func TestRanksEndWithOneStuck(t *testing.T) {
+	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
+		t.Parallel()
+		shell := fmt.Sprintf(`if [ $rank = 0 ]; then mkfifo %[1]s; set -- "$@" --chat-template %[1]s; else set -- "$@" --adapter ./missing; fi`,
+			shellWord(filepath.Join(t.TempDir(), "pipe")))
+		r := finish(t, ranks(t, l, 2, shell, append(smallRun(t, 1), "--out", t.TempDir())...), nil)
+		require.NotZero(t, r.status)
+		require.Regexp(t, `heddle: rank 1 on \S+ gives up, since the other ranks did not answer within 30s: .*missing`, r.err)
+	})
+}
+
 func TestRanksFailInAStep(t *testing.T) {
 	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
 		// The model lacks this tokenizer's EOS. Rank 0 takes the long row, which is cut before it.

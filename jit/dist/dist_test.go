@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -206,13 +207,20 @@ func TestRanksThatNeverAnswer(t *testing.T) {
 		if patience = 100 * time.Millisecond; w.Rank() == 0 {
 			time.Sleep(time.Hour) // as if for a card that waits for the other's
 		}
-		t.Fatal("Close has returned", w.Close(errors.New("the loom broke")))
+		cause := errors.New("the loom broke")
+		err := w.Close(cause)
+		require.ErrorIs(t, err, ErrNoAnswer)
+		require.ErrorIs(t, err, cause)
+		require.NoError(t, w.Close(nil), "it makes no further call of MPI")
+		runtime.GC() // the buffers that MPI still has must outlive the World
+		time.Sleep(50 * time.Millisecond)
+		t.Fatal("returned: ", err) // this rank's exit must end the other
 	}
 	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
 		out, err := launch(t, l, 2)
 		require.Error(t, err)
-		require.Regexp(t, `rank 1 on \S+ ends all ranks, since .*: the loom broke`, out)
-		require.NotContains(t, out, "Close has returned")
+		require.Regexp(t, `returned: +rank 1 on \S+ gives up, since .*: the loom broke`, out)
+		require.Equal(t, 1, strings.Count(out, "the loom broke"), "the library prints nothing")
 	})
 }
 

@@ -1,11 +1,8 @@
 package dist
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
-	"encoding/gob"
-	"errors"
 	"fmt"
 	"hash/fnv"
 	"slices"
@@ -14,6 +11,8 @@ import (
 // Every call on a World starts with a round, in which each rank says what it is
 // about to do. Rounds all look alike to MPI, so one in which a rank says that it
 // is leaving meets whichever call the others have come to.
+
+// A header is what a rank says in a round.
 type header struct {
 	Intent intent
 	Terms  uint64 // a hash of what the ranks must agree on
@@ -34,6 +33,7 @@ const (
 var intents = [...]string{"gathers values", "sums tensors", "has ended", "was interrupted", "failed"}
 
 // round returns the message of every rank, or the error that ends the world.
+// failure is that of a rank that is leaving, and bounds its wait.
 func (w *World) round(intent intent, terms any, message []byte, failure error) ([][]byte, error) {
 	if w.ended != nil {
 		return nil, w.ended
@@ -44,8 +44,12 @@ func (w *World) round(intent intent, terms any, message []byte, failure error) (
 	hash := fnv.New64a()
 	fmt.Fprint(hash, terms)
 	mine, _ := binary.Append(nil, binary.LittleEndian, header{intent, hash.Sum64(), uint64(len(message))})
+	all, err := w.allGather(mine, failure)
+	if err != nil {
+		return nil, err
+	}
 	headers, messages := make([]header, w.Size()), make([][]byte, w.Size())
-	_, _ = binary.Decode(w.allGather(mine, failure), binary.LittleEndian, headers) // their size is fixed
+	_, _ = binary.Decode(all, binary.LittleEndian, headers) // their size is fixed
 	for rank, h := range headers {
 		if messages[rank] = message; rank != w.Rank() {
 			messages[rank] = make([]byte, h.Bytes)
@@ -94,50 +98,10 @@ func (e *rankError) Error() string { return e.text }
 // Is lets a signal to one rank stop them all as if each had got it.
 func (e *rankError) Is(target error) bool { return e.interrupted && target == context.Canceled }
 
-// leave takes this rank's last round.
-func (w *World) leave(cause error) {
-	intent, message := done, ""
-	if cause != nil {
-		if intent, message = failed, cause.Error(); errors.Is(cause, context.Canceled) {
-			intent = interrupted
-		}
-	}
-	_, _ = w.round(intent, nil, []byte(message), cause) // which sets w.ended
-}
-
 // abortCards frees the cards from any sum that a rank has failed to queue.
 func (w *World) abortCards() {
 	for dev, c := range w.cards {
 		_ = c.Abort() // w.ended says more
 		delete(w.cards, dev)
 	}
-}
-
-// Gather returns the value of every rank, in their order, once all have called it.
-// Values travel as package gob encodes them. ctx is heeded only before waiting.
-func Gather[T any](ctx context.Context, w *World, value T) ([]T, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	if w.Size() == 1 {
-		return []T{value}, nil
-	}
-	type box struct{ Value T } // in which gob takes a nil pointer too
-	var message bytes.Buffer
-	if err := gob.NewEncoder(&message).Encode(box{value}); err != nil {
-		return nil, fmt.Errorf("dist: %w", err)
-	}
-	messages, err := w.round(gathering, fmt.Sprintf("%T", value), message.Bytes(), nil)
-	if err != nil {
-		return nil, err
-	}
-	values := make([]T, len(messages))
-	for rank, m := range messages {
-		var b box
-		if err := gob.NewDecoder(bytes.NewReader(m)).Decode(&b); err != nil {
-			return nil, fmt.Errorf("dist: the value of %s: %w", w.name(rank), err)
-		}
-		values[rank] = b.Value
-	}
-	return values, nil
 }

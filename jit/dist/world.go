@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"time"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/jit/internal/cuda"
@@ -100,59 +99,6 @@ func count(n int, noun string) string {
 		noun += "s"
 	}
 	return fmt.Sprint(n, " ", noun)
-}
-
-// patience is how long a rank that has failed waits for the others.
-var patience = 30 * time.Second
-
-var errClosed = errors.New("dist: the world is closed")
-
-// Close ends this rank's part, and waits for the others to end theirs. cause is
-// the error that has stopped it, or nil. Close returns that, or else the error of
-// another rank.
-//
-// If a rank has failed and the others have not come within 30 seconds, as when
-// their cards wait for its card, Close prints the error and ends every process.
-func (w *World) Close(cause error) error {
-	if w == nil || errors.Is(w.ended, errClosed) {
-		return cause
-	}
-	if w.ended == nil {
-		w.leave(cause)
-	}
-	if cause == nil {
-		cause = w.ended
-	}
-	// A launcher kills the ranks once one exits with a failure, so none does before
-	// all have come here, with their messages printed and their checkpoints saved.
-	if w.comm != nil {
-		w.allGather([]byte{0}, cause)
-	}
-	for _, c := range w.cards {
-		if err := c.Close(); cause == nil {
-			cause = err
-		}
-	}
-	if w.comm != nil {
-		w.comm.Finalize()
-	}
-	w.ended, w.cards, w.staged = errClosed, nil, nil
-	return cause
-}
-
-// allGather waits for as long as it takes, unless this rank knows of a failure.
-func (w *World) allGather(mine []byte, failure error) []byte {
-	limit := patience
-	if failure == nil || errors.Is(failure, context.Canceled) {
-		limit = 0
-	}
-	all, err := w.comm.AllGather(mine, limit)
-	if err != nil {
-		fmt.Fprintf(os.Stderr, "%s ends all ranks, since %v within %v: %v\n", w.name(w.Rank()), err, limit, failure)
-		w.comm.Abort(1)
-		os.Exit(1)
-	}
-	return all
 }
 
 // name returns what messages call a rank.

@@ -6,7 +6,6 @@
 package mpi
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -21,9 +20,12 @@ type Comm struct {
 	Name       string // of the implementation
 
 	*library
-	calls  chan func()
-	pinned runtime.Pinner // the buffers of a request that is under way
+	calls chan func()
 }
+
+// pinned holds the buffers of a request that is under way. One that was given up
+// stays so for good, and a Pinner that is collected before Unpin panics.
+var pinned runtime.Pinner
 
 // Init loads MPI and connects the ranks. A process can do so once.
 func (l Launch) Init() (*Comm, error) {
@@ -67,37 +69,35 @@ func (c *Comm) do(f func()) {
 	<-done
 }
 
-// ErrTimeout leaves a Comm good for nothing but Abort.
-var ErrTimeout = errors.New("the other ranks did not answer")
-
 // nap is how long a rank that has waited for as long sleeps between polls. MPI's
 // own waits spin, on a core that the rank they wait for may need.
 const nap = time.Millisecond
 
 // AllGather returns every rank's bytes, which are equally many, in the order of
-// the ranks. It waits for no longer than patience, unless that is 0.
-func (c *Comm) AllGather(mine []byte, patience time.Duration) (all []byte, err error) {
+// the ranks. It waits for no longer than patience, unless that is 0. A Comm whose
+// ranks have not answered takes no further call.
+func (c *Comm) AllGather(mine []byte, patience time.Duration) (all []byte, answered bool) {
 	mine, all = slices.Clone(mine), make([]byte, c.Size*len(mine))
 	c.do(func() {
-		c.pinned.Pin(&mine[0])
-		c.pinned.Pin(&all[0])
+		pinned.Pin(&mine[0])
+		pinned.Pin(&all[0])
 		var request handle
 		c.iallgather(&mine[0], int32(len(mine)), c.byte, &all[0], int32(len(mine)), c.byte, c.world, &request)
 		for began := time.Now(); ; {
 			var done int32
 			switch c.test(&request, &done, c.statusIgnore); {
 			case done != 0:
-				c.pinned.Unpin()
+				pinned.Unpin()
+				answered = true
 				return
 			case patience > 0 && time.Since(began) > patience:
-				all, err = nil, ErrTimeout
 				return
 			case time.Since(began) > nap:
 				time.Sleep(nap)
 			}
 		}
 	})
-	return all, err
+	return all, answered
 }
 
 // pieceBytes keeps counts within a C int, and MPI's own buffers small.
@@ -129,6 +129,3 @@ func (c *Comm) Finalize() {
 		c.unload()
 	})
 }
-
-// Abort ends the process of every rank with the given status.
-func (c *Comm) Abort(status int) { c.do(func() { c.abort(c.world, int32(status)) }) }

@@ -1,0 +1,38 @@
+package main
+
+import "github.com/spf13/cobra"
+
+const rootHelp = `Heddle fine-tunes language models with LoRA, on an NVIDIA card or the CPU.
+
+Check your rows with data, train an adapter with finetune, judge it with eval and
+generate, and hand it to other programs with export.
+
+Results go to standard output, and progress to standard error. The exit status is
+0 when done, 1 after a failure, 2 for wrong usage and 130 after Ctrl-C.
+
+Environment:
+  HF_TOKEN        a token for gated and private repositories of the Hub
+  HF_HOME         where downloads are kept, shared with Hugging Face's tools
+  HF_HUB_OFFLINE  1 uses only what has been downloaded
+  HF_ENDPOINT     a mirror of the Hub`
+
+func rootCommand(c *console) *cobra.Command {
+	root := &cobra.Command{
+		Use:  "heddle",
+		Long: rootHelp,
+		Example: `  heddle finetune        # a demo that needs no network and no GPU
+  heddle finetune --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl
+  heddle generate --adapter out
+  source <(heddle completion bash)`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().BoolVar(&c.json, "json", false, "print results as JSON Lines")
+	root.AddCommand(
+		finetuneCommand(c), evalCommand(c), dataCommand(c), generateCommand(c), exportCommand(c),
+		devicesCommand(c), kernelsCommand(c), benchCommand(c), versionCommand(c),
+	)
+	complete(root)
+	return root
+}

@@ -1,0 +1,78 @@
+package dist
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// ErrNoAnswer is in the error of [World.Close] when a rank has failed and the others
+// have not come to hear of it within 30 seconds, as when their cards wait for its
+// card. No other rank will report the failure. The caller must print it and exit
+// with a status other than 0, upon which the launcher ends the others.
+var ErrNoAnswer = errors.New("the other ranks did not answer")
+
+// patience is how long a rank that knows of a failure waits for the others.
+var patience = 30 * time.Second
+
+var errClosed = errors.New("dist: the world is closed")
+
+// Close ends this rank's part, and waits for the others to end theirs. cause is
+// the error that has stopped it, or nil. Close returns that, or else the error of
+// another rank. If it gives up waiting, the error is also an [ErrNoAnswer].
+func (w *World) Close(cause error) error {
+	if w == nil || errors.Is(w.ended, errClosed) {
+		return cause
+	}
+	defer func() { w.ended, w.cards, w.staged = errClosed, nil, nil }()
+	if w.ended == nil {
+		if err := w.leave(cause); errors.Is(err, ErrNoAnswer) {
+			return err
+		}
+	}
+	if cause == nil {
+		cause = w.ended
+	}
+	// A launcher kills the ranks once one exits with a failure, so none does before
+	// all have come here, with their messages printed and their checkpoints saved.
+	if w.comm != nil {
+		if _, err := w.allGather([]byte{0}, cause); err != nil {
+			return err
+		}
+	}
+	for _, c := range w.cards {
+		if err := c.Close(); cause == nil {
+			cause = err
+		}
+	}
+	if w.comm != nil {
+		w.comm.Finalize()
+	}
+	return cause
+}
+
+// leave takes this rank's last round.
+func (w *World) leave(cause error) error {
+	intent, message := done, ""
+	if cause != nil {
+		if intent, message = failed, cause.Error(); errors.Is(cause, context.Canceled) {
+			intent = interrupted
+		}
+	}
+	_, err := w.round(intent, nil, []byte(message), cause)
+	return err
+}
+
+// allGather waits for as long as it takes, unless this rank knows of a failure.
+func (w *World) allGather(mine []byte, failure error) ([]byte, error) {
+	limit := patience
+	if failure == nil || errors.Is(failure, context.Canceled) {
+		limit = 0
+	}
+	all, answered := w.comm.AllGather(mine, limit)
+	if !answered {
+		return nil, fmt.Errorf("%s gives up, since %w within %v: %w", w.name(w.Rank()), ErrNoAnswer, limit, failure)
+	}
+	return all, nil
+}

@@ -1,0 +1,37 @@
+package dist
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"fmt"
+)
+
+// Gather returns the value of every rank, in their order, once all have called it.
+// Values travel as package gob encodes them. ctx is heeded only before waiting.
+func Gather[T any](ctx context.Context, w *World, value T) ([]T, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if w.Size() == 1 {
+		return []T{value}, nil
+	}
+	type box struct{ Value T } // in which gob takes a nil pointer too
+	var message bytes.Buffer
+	if err := gob.NewEncoder(&message).Encode(box{value}); err != nil {
+		return nil, fmt.Errorf("dist: %w", err)
+	}
+	messages, err := w.round(gathering, fmt.Sprintf("%T", value), message.Bytes(), nil)
+	if err != nil {
+		return nil, err
+	}
+	values := make([]T, len(messages))
+	for rank, m := range messages {
+		var b box
+		if err := gob.NewDecoder(bytes.NewReader(m)).Decode(&b); err != nil {
+			return nil, fmt.Errorf("dist: the value of %s: %w", w.name(rank), err)
+		}
+		values[rank] = b.Value
+	}
+	return values, nil
+}
