@@ -6,11 +6,12 @@ PYTHON ?= python3
 MODULES = $(dir $(shell find . -name go.mod -not -path './.*'))
 PLATFORMS := linux-amd64 linux-arm64 windows-amd64 darwin-amd64 darwin-arm64
 VERSION = $(shell git describe --tags --always --dirty)
+STAMP = -X main.described=$(VERSION)
 
 .PHONY: build dist test test-slow test-sim test-assembly test-ranks test-gpu bench fuzz lint cross
 
 build: ## the heddle command
-	go build -o heddle ./cmd/heddle
+	go build -ldflags '$(STAMP)' -o heddle ./cmd/heddle
 
 dist: $(PLATFORMS:%=dist-%) ## an archive for each platform, in dist/; dist-linux-amd64 builds one
 
@@ -19,7 +20,7 @@ dist-%: export GOOS = $(word 1,$(subst -, ,$*))
 dist-%: export GOARCH = $(word 2,$(subst -, ,$*))
 dist-%:
 	rm -rf dist/$*
-	go build -trimpath -ldflags '-s -w' -o dist/$*/ ./cmd/heddle
+	go build -trimpath -ldflags '-s -w $(STAMP)' -o dist/$*/ ./cmd/heddle
 	go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/heddle | sort -u | \
 		while read -r module dir; do printf '\n== %s\n\n' $$module; cat "$$dir"/LICENSE* || exit; done >dist/$*/THIRD_PARTY_LICENSES
 	git archive --prefix heddle-$(VERSION)/ $$(printf ' --add-file %s' dist/$*/*) \

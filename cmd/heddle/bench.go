@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -14,7 +15,10 @@ import (
 	"github.com/heddle-ml/heddle/jit"
 )
 
-var kernelSuites = []string{"matmul", "attention", "fused", "dequant"}
+// kernelSuites are those that need no model.
+var kernelSuites = map[string]func(*bench.Bench, context.Context) error{
+	"matmul": (*bench.Bench).MatMul, "attention": (*bench.Bench).Attention, "fused": (*bench.Bench).Fused, "dequant": (*bench.Bench).Dequant,
+}
 
 type benchFlags struct {
 	model    modelFlags
@@ -28,23 +32,32 @@ type benchFlags struct {
 func benchCommand(c *console) *cobra.Command {
 	var f benchFlags
 	var suites []string
+	defaults := slices.Sorted(maps.Keys(kernelSuites))
 	cmd := &cobra.Command{
 		Use:   "bench [step|matmul|attention|fused|dequant|decode]...",
 		Short: "Time kernels, training steps and decoding",
 		Long: `Bench gives the median time of each workload beside its floor: what its arithmetic or
 its memory traffic alone would take, at the rates of a large product and a large copy,
-which are measured first. Step and decode run --model; the default is the other four.`,
+which are measured first. With no suite named, it runs the last four of these:
+
+  step       a LoRA training step of --model on --data
+  decode     one token of generation by --model
+  attention  causal attention, forward and backward
+  dequant    products with quantised operands
+  fused      norms, softmax and gating, forward and backward
+  matmul     the products of Llama-3-8B and of its adapter`,
 		Example:   "  heddle bench step --model random:llama3-8b --data random:2048",
-		ValidArgs: append([]string{"step", "decode"}, kernelSuites...),
+		ValidArgs: append([]string{"step", "decode"}, defaults...),
 		Args:      cobra.OnlyValidArgs,
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if suites = args; len(suites) == 0 {
-				suites = kernelSuites
+				suites = defaults
 			}
 			return cmp.Or(
 				f.data.check(),
 				mustBe(f.rows > 0 && f.rows <= math.MaxInt16, "batch", "from 1 to 32767"),
 				mustBe(f.steps > 0 && f.steps <= math.MaxInt16, "steps", "from 1 to 32767"),
+				mustBe(f.duration >= 0, "duration", "0 or more"),
 			)
 		},
 		RunE: c.action(func(ctx context.Context) error { return f.run(ctx, c, suites) }),
@@ -55,6 +68,7 @@ which are measured first. Step and decode run --model; the default is the other 
 	cmd.Flags().IntVar(&f.steps, "steps", 8, "the steps to time, after as many to warm up")
 	cmd.Flags().StringVar(&f.only, "only", "", "skip the kernels whose names do not contain this")
 	cmd.Flags().DurationVar(&f.duration, "duration", 500*time.Millisecond, "how long to time a kernel that arithmetic bounds; others take a third")
+	heading(cmd.Flags(), "Timing")
 	return cmd
 }
 
@@ -75,9 +89,6 @@ func (f *benchFlags) run(ctx context.Context, c *console, suites []string) error
 		c.event("bench", line)
 		c.printf("%-36s %10.4f ms %8.3g TFLOP/s %6.0f GB/s %4.0f%% of the floor's speed\n", r.Name, ms, tflops, gbs, 100*share)
 	}
-	run := map[string]func(*bench.Bench, context.Context) error{
-		"matmul": (*bench.Bench).MatMul, "attention": (*bench.Bench).Attention, "fused": (*bench.Bench).Fused, "dequant": (*bench.Bench).Dequant,
-	}
 	if err := apart(ctx, b, f.model.jit, (*bench.Bench).Calibrate); err != nil {
 		return err
 	}
@@ -88,7 +99,7 @@ func (f *benchFlags) run(ctx context.Context, c *console, suites []string) error
 		case "decode":
 			err = b.Decode(ctx, s.model)
 		default:
-			err = apart(ctx, b, f.model.jit, run[suite])
+			err = apart(ctx, b, f.model.jit, kernelSuites[suite])
 		}
 		if err != nil {
 			return err
@@ -97,7 +108,7 @@ func (f *benchFlags) run(ctx context.Context, c *console, suites []string) error
 	return nil
 }
 
-func (f *benchFlags) step(ctx context.Context, c *console, s *session, b *bench.Bench) error {
+func (f *benchFlags) step(ctx context.Context, c *console, s *setup, b *bench.Bench) error {
 	f.data.options.RandomRows = f.rows * f.steps
 	data, err := f.data.open(ctx, c, s.model.Tokenizer(), f.model.seed)
 	if err != nil {

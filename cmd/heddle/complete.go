@@ -25,10 +25,8 @@ const (
 
 // offers has the flags, of any command, that take a path or have usual values.
 var offers = map[string]offer{
-	"model": {[]string{
-		builtinModel, "random:smollm2-135m", "random:llama3-1b", "random:llama3-8b", "random:llama3-70b", "random:mamba-130m",
-	}, folders},
-	"chat-template": {[]string{"chatml", "llama3", "mistral", "gemma", "phi3"}, files},
+	"model":         {append([]string{builtinModel}, randomModels...), folders},
+	"chat-template": {templates, files},
 	"device":        {[]string{"auto", "cpu", "cuda", "sim"}, nothing},
 	"target":        {targetNames(), nothing},
 	"adapter":       {nil, folders},

@@ -22,7 +22,9 @@ const rowsHelp = `--data is JSON Lines, JSON, CSV, Parquet or text, with rows of
   {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}
   {"prompt": "...", "completion": "..."}
   {"instruction": "...", "input": "...", "output": "..."}
-  {"text": "..."}`
+  {"text": "..."}
+
+Columns with other names need --text-field and its like.`
 
 // dataFlags say which rows a command takes.
 type dataFlags struct {
@@ -33,15 +35,16 @@ type dataFlags struct {
 func (f *dataFlags) add(set *pflag.FlagSet) {
 	f.options = dataset.DefaultOptions()
 	o := &f.options
-	set.StringVar(&f.source, "data", "", "a file, a folder, a URL, - for standard input, a Hub data set, or random:N (default "+sampleName+")")
+	set.StringVar(&f.source, "data", "", "a file, a folder, a URL, - for standard input, a Hub data set (ORG/NAME), or random:N for rows of N random tokens (default "+sampleName+")")
 	set.StringVar(&o.Subset, "subset", o.Subset, "the subset of a Hub data set")
 	set.StringVar(&o.Split, "split", o.Split, "the split of a Hub data set")
 	set.IntVar(&o.MaxLength, "max-length", o.MaxLength, "keep the first `N` tokens of a row")
-	choiceVar(set, &f.trainOn, "train-on", "which tokens are targets", "responses", "all")
+	choiceVar(set, &f.trainOn, "train-on", "the targets, which are the tokens that the loss counts; in plain text they are all", "responses", "all")
 	set.StringVar(&o.TextField, "text-field", "", "the `column` with plain text")
 	set.StringVar(&o.PromptField, "prompt-field", "", "the `column` with prompts")
 	set.StringVar(&o.CompletionField, "completion-field", "", "the `column` with completions")
 	set.StringVar(&o.MessagesField, "messages-field", "", "the `column` with chats")
+	heading(set, "The data")
 }
 
 func (f *dataFlags) check() error { return mustBe(f.options.MaxLength >= 2, "max-length", "2 or more") }
@@ -75,7 +78,8 @@ func dataCommand(c *console) *cobra.Command {
 		Use:   "data",
 		Short: "Show the rows as the model will see them",
 		Long: `Data prints each row as the model will see it, with the tokens that it learns
-to predict between ⟦ and ⟧, and ends with the counts. It reads no weights.
+to predict between ⟦ and ⟧, and ends with the counts. It reads no weights. With
+--json, each row is its token ids and a mask that is 1 for those targets.
 
 ` + rowsHelp,
 		Example: "  heddle data --model Qwen/Qwen3-0.6B --data chats.jsonl | less",
@@ -117,9 +121,9 @@ func showData(ctx context.Context, c *console, model *modelFlags, data *dataFlag
 
 func showRow(c *console, tok *tokenizer.Tokenizer, i int, row dataset.Row) {
 	mask, targets := make([]int, len(row.Targets)), 0
-	for i, target := range row.Targets {
+	for at, target := range row.Targets {
 		if target {
-			mask[i], targets = 1, targets+1
+			mask[at], targets = 1, targets+1
 		}
 	}
 	if c.json {
@@ -142,7 +146,8 @@ func marked(tok *tokenizer.Tokenizer, row dataset.Row) string {
 		inside = row.Targets[i]
 		text.WriteString(stream.Next(id))
 	}
-	if text.WriteString(stream.Flush()); inside {
+	text.WriteString(stream.Flush())
+	if inside {
 		text.WriteString("⟧")
 	}
 	return text.String()

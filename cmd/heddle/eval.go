@@ -30,6 +30,7 @@ func evalCommand(c *console) *cobra.Command {
 	f.model.add(cmd.Flags())
 	f.data.add(cmd.Flags())
 	cmd.Flags().BoolVar(&f.rows, "rows", false, "print each row's loss too")
+	heading(cmd.Flags(), "Output")
 	return cmd
 }
 
@@ -45,16 +46,13 @@ func (f *evalFlags) run(ctx context.Context, c *console) error {
 	}
 	defer data.Close()
 
-	done, began := 0, c.now()
+	done, progress := 0, c.meter()
 	e, err := finetune.Evaluate(ctx, s.dev, s.model, s.adapter, data, func(row finetune.Evaluation) {
 		if done++; f.rows {
 			c.event("row", fields{"loss": row.Loss, "targets": row.Targets})
 			c.printf("row %d: loss %.4f on %s\n", done, row.Loss, count(row.Targets, "target"))
 		}
-		if took := c.now().Sub(began); took >= moment {
-			share := float64(done) / float64(data.Len())
-			c.show(status{label: fmt.Sprintf("row %d/%d", done, data.Len()), done: share, details: []string{timeLeft(took.Seconds() * (1/share - 1))}})
-		}
+		progress(fmt.Sprintf("row %d/%d", done, data.Len()), float64(done)/float64(data.Len()))
 	})
 	if err != nil {
 		return err

@@ -19,7 +19,8 @@ func exportCommand(c *console) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export",
 		Short: "Write a tuned model for transformers, llama.cpp or Ollama",
-		Long: `Export writes a model under its adapter into a folder, a part of one tensor at a time.
+		Long: `Export writes a model with its adapter into the folder --out, in little memory.
+--format is one of:
 
   merged     a checkpoint for transformers, stored as --dtype (auto is the base's)
   gguf       model.gguf for llama.cpp, with a Modelfile for Ollama
@@ -34,7 +35,8 @@ func exportCommand(c *console) *cobra.Command {
 	f.model.add(set)
 	choiceVar(set, &f.options.Format, "format", "what to write", "merged", "gguf", "gguf-lora")
 	choiceVar(set, &f.options.Type, "type", "how a GGUF stores its matrices", "Q8_0", "Q4_K_M", "F16", "BF16", "F32")
-	set.StringVar(&f.out, "out", "", "the folder to write")
+	set.StringVar(&f.out, "out", "", "the `folder` to write, which must be given")
+	heading(set, "Output")
 	return cmd
 }
 
@@ -44,15 +46,10 @@ func (f *exportFlags) run(ctx context.Context, c *console) error {
 		return err
 	}
 	defer s.close()
-	o, began := f.options, c.now()
+	o, progress := f.options, c.meter()
 	o.Adapter, o.DType = s.adapter, dtypes[f.model.dtype]
 	o.Notice = func(message string) { c.noticef("warning: %s", message) }
-	o.Progress = func(done, total int64) {
-		if took := c.now().Sub(began); took >= moment {
-			share := float64(done) / float64(total)
-			c.show(status{label: "export", done: share, details: []string{timeLeft(took.Seconds() * (1/share - 1))}})
-		}
-	}
+	o.Progress = func(done, total int64) { progress("export", float64(done)/float64(total)) }
 	if err := s.model.Export(ctx, s.dev, f.out, o); err != nil {
 		return err
 	}

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/heddle-ml/heddle/internal/bench"
 	"github.com/heddle-ml/heddle/internal/bytesize"
@@ -33,6 +35,9 @@ The job is fitted to the device's memory; if it cannot be, try --quant nf4 or a
 smaller --max-length. Under mpirun or srun the ranks share each step's rows, each
 on its own card.
 
+With --json it prints a plan line, a step line for each step, an eval line for each
+held-out loss, and last a done line.
+
 With no flags it teaches the built-in model to document Go as a pirate would.`,
 		Example: `  heddle finetune
   heddle finetune --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --eval-split 0.05
@@ -44,24 +49,29 @@ With no flags it teaches the built-in model to document Go as a pirate would.`,
 	set, o := cmd.Flags(), &f.options
 	f.add(set)
 	set.StringVar(&o.Out, "out", "out", "the `folder` for the adapter, the metrics and the checkpoints")
+	f.addRun(set)
+	heading(set, "The run")
+	return cmd
+}
+
+// addRun adds the flags that change no kernel.
+func (f *finetuneFlags) addRun(set *pflag.FlagSet) {
+	o := &f.options
 	set.IntVar(&o.SaveEvery, "save-every", 0, "save a checkpoint every `N` steps (default every ten minutes)")
 	set.BoolVar(&o.Resume, "resume", false, "continue from the newest whole checkpoint in --out")
 	set.BoolVar(&o.Overwrite, "overwrite", false, "replace the result that is in --out")
 	set.BoolVar(&f.dryRun, "dry-run", false, "print the steps, the tokens and the memory plan, and stop; with --target it needs no card")
 	set.BoolVar(&f.model.jit.Profile, "profile", false, "end with a list of a step's kernels by time")
-	return cmd
 }
 
 func (f *finetuneFlags) check() error {
-	if err := mustBe(f.options.Out != "", "out", "a folder"); err != nil {
-		return err
-	}
-	return f.jobFlags.check()
+	return cmp.Or(mustBe(f.options.Out != "", "out", "a folder"), f.jobFlags.check())
 }
 
 func (f *finetuneFlags) run(ctx context.Context, c *console) (err error) {
 	o := &f.options
-	if o.World = c.world; f.dryRun {
+	o.World = c.world
+	if f.dryRun {
 		o.Out, o.Resume = "", false
 		if f.model.jit.Target != "" && f.model.device == "auto" {
 			f.model.device = noDevice
@@ -87,8 +97,9 @@ func (f *finetuneFlags) run(ctx context.Context, c *console) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, t.close()) }()
-	progress = c.training(t.dev, t.job.Plan())
-	if f.announce(c, t); f.dryRun {
+	progress = c.steps(t.dev, t.job.Plan())
+	f.announce(c, t)
+	if f.dryRun {
 		return nil
 	}
 	return f.train(ctx, c, t)
@@ -103,7 +114,7 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 		"rows": t.rows.Len(), "steps": p.Steps, "resumed_steps": p.Done, "tokens": p.Tokens,
 		"pass_tokens": p.PassTokens, "recomputed_blocks": p.Recomputed, "mlp_tokens": p.MLPTokens,
 		"offloaded_blocks": p.Offloaded, "offloaded_embedding": p.OffloadedEmbedding,
-		"bytes": p.Bytes, "budget_bytes": p.Budget, "host_bytes": p.HostBytes,
+		"device_bytes": p.Bytes, "budget_bytes": p.Budget, "host_bytes": p.HostBytes,
 	})
 	say := c.noticef
 	if f.dryRun && !c.json {
@@ -136,7 +147,7 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 func (f *finetuneFlags) train(ctx context.Context, c *console, t *training) error {
 	var rates *bench.Rates
 	if f.model.jit.Profile {
-		rates = measureRates(ctx, c, t.session, f.model.jit)
+		rates = measureRates(ctx, c, t.setup, f.model.jit)
 	}
 	if err := f.demonstrate(ctx, c, t, "before"); err != nil {
 		return err

@@ -111,7 +111,7 @@ func TestDryRunNeedsNoCard(t *testing.T) {
 
 func TestKernels(t *testing.T) {
 	out := t.TempDir()
-	kernels := heddle(t, "kernels --json --target sm_80 --data random:128 --model", llama, "--out", out).lines(t, "kernel")
+	kernels := heddle(t, "kernels --json --target sm_80 --overwrite --save-every 5 --data random:128 --model", llama, "--out", out).lines(t, "kernel")
 	tensorCores := false
 	for _, k := range kernels {
 		ptx, err := os.ReadFile(k.File)

@@ -48,6 +48,7 @@ model's generation_config.json.`,
 	set.IntVar(&f.topK, "top-k", 0, "sample from the likeliest `N` tokens; 0 is all")
 	set.Float64Var(&f.topP, "top-p", 0, "sample from the likeliest tokens that make up this `share`")
 	set.Float64Var(&f.penalty, "repetition-penalty", 0, "above 1 makes tokens that have appeared less likely")
+	heading(set, "The prompt and the answer")
 	return cmd
 }
 
@@ -63,7 +64,7 @@ func (f *generateFlags) check() error {
 }
 
 // options returns the model's defaults, changed by the flags that were given.
-func (f *generateFlags) options(s *session) models.GenerateOptions {
+func (f *generateFlags) options(s *setup) models.GenerateOptions {
 	o, given := s.model.DefaultGenerateOptions(), f.model.set.Changed
 	o.Adapter, o.MaxTokens, o.Seed = s.adapter, cmp.Or(f.maxTokens, o.MaxTokens), f.model.seed
 	if given("temperature") {
@@ -82,7 +83,7 @@ func (f *generateFlags) run(ctx context.Context, c *console) error {
 		return err
 	}
 	defer s.close()
-	talk := conversation{session: s, options: f.options(s), raw: f.raw || s.model.Tokenizer().Template() == ""}
+	talk := conversation{setup: s, options: f.options(s), raw: f.raw || s.model.Tokenizer().Template() == ""}
 	switch {
 	case f.model.set.Changed("prompt"):
 		return talk.answer(ctx, c, f.prompt)
@@ -101,7 +102,7 @@ func (f *generateFlags) run(ctx context.Context, c *console) error {
 
 // A conversation remembers its turns, unless it is raw.
 type conversation struct {
-	*session
+	*setup
 	options  models.GenerateOptions
 	raw      bool
 	messages []tokenizer.Message

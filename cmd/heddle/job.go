@@ -37,17 +37,18 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	f.lora, f.options = models.DefaultAdapterOptions(), finetune.DefaultOptions()
 
 	l := &f.lora
-	set.IntVar(&l.Rank, "rank", l.Rank, "the rank of each update")
+	set.IntVar(&l.Rank, "rank", l.Rank, "the rank of the update to each layer")
 	set.Float64Var(&l.Alpha, "alpha", l.Alpha, "scales each update by alpha/rank")
 	set.Float64Var(&l.Dropout, "dropout", l.Dropout, "the share of the adapter's inputs to drop")
 	set.BoolVar(&l.RSLoRA, "rslora", l.RSLoRA, "scale by alpha/√rank instead")
 	set.StringSliceVar(&l.Modules, "modules", l.Modules, "the layers to adapt, such as q_proj,v_proj or all-linear,lm_head")
 	set.StringSliceVar(&l.ModulesToSave, "modules-to-save", l.ModulesToSave, "the layers to train whole, such as embed_tokens,lm_head")
 	choiceVar(set, &f.init, "init", "how a new adapter starts; loftq makes up for some of what --quant loses", "default", "loftq")
+	heading(set, "A new adapter (--adapter continues an old one instead)")
 
 	o := &f.options
 	set.IntVar(&f.batch, "batch", 2, "a step takes batch × accum rows, in as few passes as fit")
-	set.IntVar(&f.accum, "accum", o.Batch/f.batch, "see --batch")
+	set.IntVar(&f.accum, "accum", o.Batch/f.batch, "multiplies --batch; only their product matters")
 	set.Float64Var(&o.Epochs, "epochs", o.Epochs, "how often to go through the data")
 	set.IntVar(&o.Steps, "steps", o.Steps, "the number of steps, instead of --epochs")
 	set.BoolVar(&o.Shuffle, "shuffle", o.Shuffle, "give each epoch its own order; --shuffle=false keeps the file's")
@@ -58,11 +59,13 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	set.Float64Var(&o.Clip, "clip", o.Clip, "the limit on the gradient's norm; 0 is none")
 	choiceVar(set, &o.Optimizer, "optimizer", "the optimiser; adamw8bit keeps its moments in 8 bits", "adamw", "adamw8bit")
 	choiceVar(set, &o.Recompute, "recompute", "compute blocks again to save memory; auto does as few as it must", "auto", "on", "off")
+	heading(set, "Training")
 
-	set.StringVar(&f.evalData, "eval-data", "", "held-out data, named as for --data")
+	set.StringVar(&f.evalData, "eval-data", "", "held-out data, named as for --data and read with the same flags")
 	set.StringVar(&f.evalDataSplit, "eval-data-split", "", "the `split` of --eval-data (default test if that is --data, else train)")
 	set.Float64Var(&f.evalShare, "eval-split", 0, "hold out this `share` of --data, such as 0.05")
 	set.IntVar(&o.EvalEvery, "eval-every", o.EvalEvery, "evaluate every `N` steps, besides before the first and after the last")
+	heading(set, "Held-out loss")
 }
 
 // check completes f.options, and finds flags that are out of range.
@@ -88,7 +91,7 @@ func (f *jobFlags) check() error {
 
 // A training is a planned job, and all that it uses.
 type training struct {
-	*session
+	*setup
 	job        *finetune.Job
 	rows, held *dataset.Dataset // held may be nil
 	opened     []*dataset.Dataset
@@ -100,7 +103,7 @@ func (f *jobFlags) plan(ctx context.Context, c *console) (*training, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &training{session: s}
+	t := &training{setup: s}
 	if err = f.makeAdapter(c, s); err == nil {
 		err = f.readData(ctx, c, t)
 	}
@@ -115,7 +118,7 @@ func (f *jobFlags) plan(ctx context.Context, c *console) (*training, error) {
 	return t, nil
 }
 
-func (f *jobFlags) makeAdapter(c *console, s *session) (err error) {
+func (f *jobFlags) makeAdapter(c *console, s *setup) (err error) {
 	if s.adapter == nil {
 		f.lora.Seed, f.lora.LoftQ = f.model.seed, f.init == "loftq"
 		s.adapter, err = s.model.NewAdapter(f.lora)
@@ -165,6 +168,6 @@ func (t *training) close() (err error) {
 	for _, rows := range t.opened {
 		err = errors.Join(err, rows.Close())
 	}
-	t.session.close()
+	t.setup.close()
 	return err
 }

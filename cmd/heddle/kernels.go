@@ -9,10 +9,8 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
-
-// noDevice compiles for a target and cannot run.
-const noDevice = "none"
 
 type kernelsFlags struct {
 	jobFlags
@@ -27,7 +25,7 @@ func kernelsCommand(c *console) *cobra.Command {
 		Long: `Kernels compiles the largest step of the job that the same flags would give
 finetune. It writes each kernel's PTX into --out, and lists the ops that were
 fused into it and the path that it takes. With --target it needs no card, and it
-never reads a weight.`,
+never reads a weight. It takes finetune's other flags too, and ignores them.`,
 		Example: "  heddle kernels --model random:llama3-8b --data random:2048 --target sm_75 --out ptx",
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error {
@@ -37,6 +35,11 @@ never reads a weight.`,
 	}
 	f.add(cmd.Flags())
 	cmd.Flags().StringVar(&f.out, "out", "kernels", "the `folder` for the .ptx files")
+	heading(cmd.Flags(), "Output")
+	ignored := new(pflag.FlagSet) // so that a line of finetune's serves as it is
+	new(finetuneFlags).addRun(ignored)
+	ignored.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
+	cmd.Flags().AddFlagSet(ignored)
 	return cmd
 }
 

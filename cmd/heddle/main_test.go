@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 )
 
@@ -132,6 +134,7 @@ func TestWrongUsage(t *testing.T) {
 		"eval --dtype fp8":                        "fp8",
 		"data --max-length 1":                     "--max-length",
 		"generate --top-p 2":                      "--top-p",
+		"bench --duration -1s":                    "--duration",
 		"kernels --device cpu":                    "--device",
 	} {
 		r := heddle(t, args)
@@ -139,6 +142,19 @@ func TestWrongUsage(t *testing.T) {
 		require.Empty(t, r.out, args)
 	}
 	require.NoDirExists(t, "out")
+}
+
+func TestHelpListsEveryFlagOnce(t *testing.T) {
+	for _, cmd := range rootCommand(new(console)).Commands() {
+		help := heddle(t, cmd.Name()+" --help").out
+		require.Contains(t, heddle(t, "--help").out, cmd.Short)
+		cmd.InheritedFlags() // which adds them to Flags
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if !flag.Hidden {
+				require.Len(t, regexp.MustCompile(`(?m)^ {6}--`+flag.Name+` `).FindAllString(help, -1), 1, "%s --%s", cmd.Name(), flag.Name)
+			}
+		})
+	}
 }
 
 func TestFailures(t *testing.T) {

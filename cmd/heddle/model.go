@@ -18,7 +18,15 @@ import (
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-const builtinModel = "tiny"
+const (
+	builtinModel = "tiny"
+	noDevice     = "none" // compiles for a target, and cannot run
+)
+
+var (
+	randomModels = []string{"random:smollm2-135m", "random:llama3-1b", "random:llama3-8b", "random:llama3-70b", "random:mamba-130m"}
+	templates    = []string{"chatml", "llama3", "mistral", "gemma", "phi3"}
+)
 
 var dtypes = map[string]tensor.DType{"fp32": tensor.F32, "bf16": tensor.BF16, "fp16": tensor.F16}
 
@@ -36,22 +44,25 @@ type modelFlags struct {
 
 // addNames adds the flags that choose a model and its tokenizer.
 func (f *modelFlags) addNames(set *pflag.FlagSet) {
-	f.set, set.SortFlags = set, false
-	set.StringVar(&f.model, "model", builtinModel, "a folder, a Hub name (ORG/NAME[@REV]), tiny, or seeded random weights such as random:llama3-8b")
-	set.StringVar(&f.adapter, "adapter", "", "a PEFT folder or Hub name; one that heddle trained also names the model")
+	f.set = set
+	set.StringVar(&f.model, "model", builtinModel, "a folder, a Hub name (ORG/NAME[@REV]), the built-in tiny, or random weights: "+
+		strings.Join(randomModels, ", ")+" or random:FOLDER, for its config.json")
+	set.StringVar(&f.adapter, "adapter", "", "a PEFT folder or Hub name; one that heddle trained brings its own --model, --quant and template")
 	set.StringVar(&f.tokenizer, "tokenizer", "", "a folder or Hub name (default the model's)")
-	set.StringVar(&f.template, "chat-template", "", "a Jinja file, or chatml, llama3, mistral, gemma or phi3 (default the model's)")
+	set.StringVar(&f.template, "chat-template", "", "a Jinja file, or one of "+strings.Join(templates, ", ")+" (default the model's)")
 	set.Uint64Var(&f.seed, "seed", models.DefaultOptions().Seed, "the seed of all that is random")
+	heading(set, "The model")
 }
 
 // add adds the flags of a command that runs a model.
 func (f *modelFlags) add(set *pflag.FlagSet) {
 	f.addNames(set)
-	set.StringVar(&f.device, "device", "auto", "auto, cpu, cuda, cuda:N, or sim for the PTX simulator")
+	set.StringVar(&f.device, "device", "auto", "cpu, cuda, cuda:N, sim for the PTX simulator, or auto for a card if there is one")
 	set.StringVar(&f.jit.Target, "target", "", "the architecture to generate code for, sm_50 to sm_121 (default the card's)")
-	choiceVar(set, &f.dtype, "dtype", "the type of the model's weights and activations", "auto", "fp32", "bf16", "fp16")
+	choiceVar(set, &f.dtype, "dtype", "the type of the model's weights and activations; auto suits the device", "auto", "fp32", "bf16", "fp16")
 	choiceVar(set, &f.quant, "quant", "how to quantise the base model on load", "none", "nf4", "int8", "int4", "int2")
 	set.Var(&f.maxMemory, "max-memory", "a budget such as 8GiB for all memory on the device (default what is free)")
+	heading(set, "The device and its memory")
 }
 
 // resolve returns the arguments of [models.Load], but for the dtype. What the
@@ -67,8 +78,8 @@ func (f *modelFlags) resolve(ctx context.Context, c *console) (name string, o mo
 	if !f.set.Changed("model") && base.Model != "" {
 		name, o.Tokenizer = strings.TrimSuffix(base.Model+"@"+base.Revision, "@"), base.Tokenizer
 	}
-	if o.Quant = cmp.Or(f.quant, o.Quant); !f.set.Changed("quant") {
-		o.Quant = cmp.Or(base.Quant, o.Quant)
+	if o.Quant = cmp.Or(base.Quant, o.Quant); f.set.Changed("quant") {
+		o.Quant = f.quant
 	}
 	o.Tokenizer, o.Seed, o.Progress = cmp.Or(f.tokenizer, o.Tokenizer), f.seed, c.transfers()
 	template, err := readTemplate(f.template)
@@ -98,8 +109,8 @@ func readTemplate(flag string) (string, error) {
 	}
 }
 
-// A session is a device with a model, and its adapter if there is one.
-type session struct {
+// A setup is a device with a model, and its adapter if there is one.
+type setup struct {
 	dev     *jit.Device
 	model   *models.Model
 	adapter *models.Adapter
@@ -107,12 +118,12 @@ type session struct {
 }
 
 // open reads no weight, and says which device and dtype it has chosen.
-func (f *modelFlags) open(ctx context.Context, c *console) (s *session, err error) {
+func (f *modelFlags) open(ctx context.Context, c *console) (s *setup, err error) {
 	name, o, err := f.resolve(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	s = &session{dtype: f.dtype}
+	s = &setup{dtype: f.dtype}
 	f.jit.MaxMemory = int(f.maxMemory)
 	if s.dev, err = c.world.Open(ctx, f.device, f.jit); err != nil {
 		return nil, err
@@ -124,7 +135,7 @@ func (f *modelFlags) open(ctx context.Context, c *console) (s *session, err erro
 	return s, nil
 }
 
-func (s *session) load(ctx context.Context, c *console, model, adapter string, o models.Options) (err error) {
+func (s *setup) load(ctx context.Context, c *console, model, adapter string, o models.Options) (err error) {
 	info, why := s.dev.Info(), ""
 	if o.DType = dtypes[s.dtype]; s.dtype == "auto" {
 		config, err := models.Inspect(ctx, model, o)
@@ -164,7 +175,7 @@ func dtypeName(d tensor.DType) string {
 
 // close reports nothing: by now the results have been read, or an error is on
 // its way that says more.
-func (s *session) close() {
+func (s *setup) close() {
 	_ = s.dev.Close()
 	if s.model != nil {
 		_ = s.model.Close()

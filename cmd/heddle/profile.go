@@ -13,7 +13,7 @@ import (
 
 // measureRates returns what the floors of a profile come from, or nil if that
 // cannot be measured.
-func measureRates(ctx context.Context, c *console, s *session, o jit.Options) *bench.Rates {
+func measureRates(ctx context.Context, c *console, s *setup, o jit.Options) *bench.Rates {
 	if s.dev.Info().ID == "sim" { // it would take hours
 		return nil
 	}

@@ -93,14 +93,25 @@ func (c *console) transfers() func(name string, done, total int64) {
 	}
 }
 
+// meter returns a callback that shows the progress of work that starts now, and
+// goes at an even pace.
+func (c *console) meter() func(label string, share float64) {
+	began := c.now()
+	return func(label string, share float64) {
+		if took := c.now().Sub(began); took >= moment && share > 0 {
+			c.show(status{label: label, done: share, details: []string{timeLeft(took.Seconds() * (1/share - 1))}})
+		}
+	}
+}
+
 func timeLeft(seconds float64) string {
 	const longest = 1e9 // a Duration holds 9e9
 	return (time.Duration(min(seconds, longest)+0.5) * time.Second).String() + " left"
 }
 
-// training returns a callback that shows the progress of a job. Its rates are
+// steps returns a callback that shows the progress of a job. Its rates are
 // those of recent steps, and leave out the first, which loads the model.
-func (c *console) training(dev *jit.Device, plan finetune.Plan) func(finetune.Step) {
+func (c *console) steps(dev *jit.Device, plan finetune.Plan) func(finetune.Step) {
 	const memory = 0.9 // the weight that a step keeps when another comes
 	var steps, tokens, seconds float64
 	return func(s finetune.Step) {

@@ -7,14 +7,18 @@ const rootHelp = `Heddle fine-tunes language models with LoRA, on an NVIDIA card
 Check your rows with data, train an adapter with finetune, judge it with eval and
 generate, and hand it to other programs with export.
 
-Results go to standard output, and progress to standard error. The exit status is
-0 when done, 1 after a failure, 2 for wrong usage and 130 after Ctrl-C.
+Results go to standard output, and progress to standard error. With --json, each
+result is a line of JSON whose "event" says what it is. The exit status is 0 when
+done, 1 after a failure, 2 for wrong usage and 130 after Ctrl-C.
 
 Environment:
   HF_TOKEN        a token for gated and private repositories of the Hub
   HF_HOME         where downloads are kept, shared with Hugging Face's tools
   HF_HUB_OFFLINE  1 uses only what has been downloaded
-  HF_ENDPOINT     a mirror of the Hub`
+  HF_ENDPOINT     a mirror of the Hub
+  XDG_CACHE_HOME  on Linux, where compiled kernels and tokenised rows are kept
+  HEDDLE_MPI      under mpirun, the path of MPI's library; off runs each process by itself
+  HEDDLE_NCCL     under mpirun, the path of NCCL's library; off sums through MPI`
 
 func rootCommand(c *console) *cobra.Command {
 	root := &cobra.Command{
@@ -33,6 +37,7 @@ func rootCommand(c *console) *cobra.Command {
 		finetuneCommand(c), evalCommand(c), dataCommand(c), generateCommand(c), exportCommand(c),
 		devicesCommand(c), kernelsCommand(c), benchCommand(c), versionCommand(c),
 	)
+	root.SetUsageFunc(usage)
 	complete(root)
 	return root
 }

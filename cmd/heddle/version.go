@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"runtime/debug"
@@ -8,12 +9,17 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// version is the module's, which the go command takes from the repository.
+// described is set by the Makefile to what git describe says.
+var described string
+
+// version is the module's, which the go command takes from a clone. From a linked
+// worktree it takes none, and then the Makefile's serves.
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+	const unknown = "(devel)"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != unknown {
 		return info.Main.Version
 	}
-	return "(devel)"
+	return cmp.Or(described, unknown)
 }
 
 func versionCommand(c *console) *cobra.Command {
