@@ -36,11 +36,13 @@ func DefaultAdapterOptions() AdapterOptions {
 }
 
 // An Adapter is what fine-tuning adds to a model: fp32 LoRA pairs, and copies of
-// whole modules.
+// whole modules. It fits the model that made or loaded it, and any with the same
+// modules. Several goroutines may use it at once, unless one of them trains it.
 type Adapter struct {
-	config adapterFile
-	origin Origin
-	vars   []*tensor.Var
+	config  adapterFile
+	origin  Origin
+	modules []*module // of the model that it was made for
+	vars    []*tensor.Var
 	// trainedQuant is the Quant that the adapter's files record, or "".
 	trainedQuant string
 
@@ -61,6 +63,9 @@ type lora struct {
 // NewAdapter returns an adapter, initialised as PEFT does, that leaves m's
 // results unchanged until it is trained, unless o.LoftQ is set.
 func (m *Model) NewAdapter(o AdapterOptions) (*Adapter, error) {
+	if err := m.check(nil); err != nil {
+		return nil, err
+	}
 	config, err := m.newAdapterFile(o)
 	if err != nil {
 		return nil, err
@@ -81,7 +86,7 @@ type part struct {
 
 // newAdapter makes the Vars that config asks for, from the values that find returns.
 func (m *Model) newAdapter(config adapterFile, find func(part) (*tensor.Tensor, error)) (*Adapter, error) {
-	a := &Adapter{config: config, origin: m.origin, loras: map[string]*lora{}, copies: map[string]*tensor.Var{}}
+	a := &Adapter{config: config, origin: m.origin, modules: m.modules, loras: map[string]*lora{}, copies: map[string]*tensor.Var{}}
 	selection, err := config.compile()
 	if err != nil {
 		return nil, err
@@ -167,7 +172,8 @@ func (a *Adapter) Options() AdapterOptions {
 // Vars returns the weights to train, in a fixed order, under their names in PEFT's file.
 func (a *Adapter) Vars() []*tensor.Var { return slices.Clone(a.vars) }
 
-// Free releases a's device memory once queued work is done.
+// Free releases a's device memory once queued work is done. Using a afterwards is
+// an error.
 func (a *Adapter) Free() {
 	for _, v := range a.vars {
 		v.Free()
@@ -175,6 +181,17 @@ func (a *Adapter) Free() {
 	for _, w := range a.frozen {
 		w.Free()
 	}
+}
+
+// checkFit refuses an adapter that was made for a model with other modules.
+func (m *Model) checkFit(a *Adapter) error {
+	alike := func(x, y *module) bool {
+		return x == y || x.path == y.path && x.biased == y.biased && slices.Equal(x.shape, y.shape)
+	}
+	if a == nil || slices.EqualFunc(a.modules, m.modules, alike) {
+		return nil
+	}
+	return fmt.Errorf("the adapter belongs to %s, whose modules are not those of %s", a.origin.Model, m.origin.Model)
 }
 
 // The next three methods say what a module is under a, which may be nil.
@@ -205,34 +222,4 @@ func (a *Adapter) resolve(name string, base *weight) *weight {
 // current returns a Var that training may have changed, as a weight of the given dtype.
 func current(v *tensor.Var, dtype tensor.DType) stored {
 	return stored{dtype, v.Value().Shape(), func(start, end int) *tensor.Tensor { return v.Value().Slice(0, start, end) }}
-}
-
-// Untrained returns the special tokens among ids whose embedding or row of the
-// head is zero, as in base models that never saw a chat, and stays so under a,
-// which may be nil. Such a model cannot learn to read or write them.
-func (m *Model) Untrained(a *Adapter, ids []int32) ([]int32, error) {
-	if m.files == nil { // random weights
-		return nil, nil
-	}
-	var untrained []int32
-	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
-		if id < 0 || int(id) >= m.file.Vocabulary || !m.tokenizer.Special(id) {
-			continue
-		}
-		for _, mod := range []*module{m.embedding, m.head} {
-			if a.loraOf(mod) != nil || a.weightOf(mod) != mod.weight.Var || mod.weight.packed() {
-				continue
-			}
-			row, err := tensor.ToSlice[float32](mod.weight.rows(int(id), int(id)+1))
-			if err != nil {
-				return nil, err
-			}
-			// Llama 3's reserved tokens are not quite zero, but about 1e-21.
-			if max(slices.Max(row), -slices.Min(row)) < 1e-16 {
-				untrained = append(untrained, id)
-				break
-			}
-		}
-	}
-	return untrained, nil
 }

@@ -70,7 +70,7 @@ func TestAdapterRecordsItsOrigin(t *testing.T) {
 	a := loadAdapter(t, m, adapterFolder(t, m, `{}`))
 	rowLosses(t, openCPU(t), m, Pass{Adapter: a}, pack(testRows))
 	require.NoError(t, a.Save(dir))
-	origin, err := AdapterOrigin(t.Context(), dir)
+	origin, err := AdapterOrigin(t.Context(), dir, DefaultOptions())
 	require.NoError(t, err)
 	require.Equal(t, Origin{Model: base, Quant: "none", Tokenizer: tinyName, ChatTemplate: "chatml"}, origin)
 }

@@ -28,6 +28,7 @@ type stored struct {
 	dtype tensor.DType
 	shape []int
 	// rows returns a part along the first axis, and needs the memory of no more.
+	// Each call builds a new graph, whose result the caller may free.
 	rows func(start, end int) *tensor.Tensor
 }
 
@@ -77,9 +78,9 @@ func (c *checkpoint) add(shard string) error {
 	return nil
 }
 
-// openWeights opens a model's one file or, failing that, its shards. As
+// findCheckpoint opens a model's one file or, failing that, its shards. As
 // transformers does, it prefers safetensors.
-func openWeights(s source) (*checkpoint, error) {
+func findCheckpoint(s source) (*checkpoint, error) {
 	for _, name := range []string{weightsName, torchWeightsName} {
 		switch {
 		case s.has(name):

@@ -26,7 +26,6 @@ type Config struct {
 	Context                    int // the positions that it was made for, or 0 if it has no positions
 	Parameters                 int64
 	OverflowsF16               bool // its activations are known to pass fp16's range
-	WideResidual               bool // what passes from block to block is fp32, whatever the dtype
 }
 
 // configFile is config.json, in the spellings of transformers 4 and 5. Pointers
@@ -90,18 +89,6 @@ type architecture struct {
 	scoreCap, logitCap float64 // or 0
 	windows            []int   // of each layer; 0 is the whole row
 	rope, slidingRope  *rope
-}
-
-func readArchitecture(s source) (*architecture, error) {
-	var text json.RawMessage
-	if err := s.readJSON(configName, &text); err != nil {
-		return nil, err
-	}
-	a, err := parseArchitecture(text)
-	if err != nil {
-		return nil, s.fault(configName, err)
-	}
-	return a, nil
 }
 
 func parseArchitecture(text []byte) (*architecture, error) {

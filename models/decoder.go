@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"github.com/heddle-ml/heddle/autograd"
-	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -30,8 +29,12 @@ type Pass struct {
 }
 
 // Losses returns the cross-entropy of each of b's targets: F32, as many as the
-// bucket has targets, with 0 for padding. Each row attends to itself alone.
+// bucket has targets, with 0 for padding. Each row attends to itself alone. It
+// panics, as a tensor op does, if p's adapter does not fit m.
 func (m *Model) Losses(b *Batch, p Pass) *tensor.Tensor {
+	if err := m.checkFit(p.Adapter); err != nil {
+		panic(&tensor.ShapeError{Op: "Losses", Reason: err.Error()})
+	}
 	index := tensor.Arange(b.bucket.Tokens)
 	f := m.newForward(p.Adapter, b.positions, b.lengths, index.Sub(b.positions), index.AddConst(1))
 	if p.DropoutKey != nil {
@@ -44,21 +47,6 @@ func (m *Model) Losses(b *Batch, p Pass) *tensor.Tensor {
 	x, head := f.headOperands(f.norm(m.norm, x), b)
 	losses := x.LinearCrossEntropy(head, b.labels, tensor.LossOptions{SoftCap: m.logitCap, ChunkRows: p.LossRows})
 	return losses.Mul(b.weights)
-}
-
-// Lookup returns the embedding table if passes with the given adapter, which may
-// be nil, only read rows of it, and so it suits [tensor.Var.Offload]. It returns
-// nil if the table is also the head, if the adapter trains a copy of it, or if it
-// is on a device already.
-func (m *Model) Lookup(a *Adapter) *tensor.Var {
-	table := m.embedding.weight
-	if table == m.head.weight || a.weightOf(m.embedding) != table.Var {
-		return nil
-	}
-	if resident, _ := (*ir.Var)(table.Var).Storage(); resident != nil && !(*ir.Var)(table.Var).OnHost.Load() {
-		return nil
-	}
-	return table.Var
 }
 
 // forward builds the graph of one pass over some tokens. Activations are

@@ -28,8 +28,8 @@ type ExportOptions struct {
 
 	// Notice, if set, is told what the format cannot express.
 	Notice func(message string)
-	// Progress, if set, is told the elements written so far.
-	Progress func(done, total int64)
+	// Progress, if set, follows the one task "exporting", in elements.
+	Progress func(task string, done, total int64)
 }
 
 // DefaultExportOptions returns the defaults of the heddle command.
@@ -47,6 +47,9 @@ var exportFormats = map[string]func(*exporter) ([]outputFile, error){
 // are exported as the floats that their codes stand for, since those are what an
 // adapter was trained on. If it fails, the folder keeps the files that it had.
 func (m *Model) Export(ctx context.Context, dev *jit.Device, dir string, o ExportOptions) error {
+	if err := m.check(o.Adapter); err != nil {
+		return err
+	}
 	plan := exportFormats[o.Format]
 	if plan == nil {
 		return fmt.Errorf("there is no export format %q; these exist: %s", o.Format, names(exportFormats))
@@ -177,7 +180,7 @@ func (e *exporter) stream(t *exported, dtype tensor.DType) func(use func(raw []b
 				return err
 			}
 			if e.done += int64((end - start) * width); e.Progress != nil {
-				e.Progress(e.done, e.total)
+				e.Progress("exporting", e.done, e.total)
 			}
 		}
 		return nil

@@ -103,7 +103,7 @@ func (e *exporter) weightFiles() []outputFile {
 func (e *exporter) tokenizerFiles() ([]outputFile, error) {
 	var files []outputFile
 	for _, name := range []string{"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json"} {
-		text, err := e.tokenizerSource.readFile(name)
+		text, err := e.tokenizerSource.during(e.ctx).readFile(name)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
@@ -134,7 +134,7 @@ func (e *exporter) configFiles(dtype tensor.DType) ([]outputFile, error) {
 		config.set("architectures", []string{"Gemma3ForCausalLM"})
 		e.notice("the export holds the text model alone, without the vision tower")
 	}
-	if err := e.source.readJSON(generationName, &generation); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := e.source.during(e.ctx).readJSON(generationName, &generation); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	if stop := e.stopTokens(); len(stop) > 0 {

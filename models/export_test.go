@@ -17,7 +17,7 @@ func export(t testing.TB, dev *jit.Device, m *Model, o ExportOptions) (dir strin
 	t.Helper()
 	var done, total int64
 	o.Notice = func(message string) { notices = append(notices, message) }
-	o.Progress = func(d, t int64) { done, total = d, t }
+	o.Progress = func(_ string, d, t int64) { done, total = d, t }
 	dir = t.TempDir()
 	require.NoError(t, m.Export(t.Context(), dev, dir, o))
 	require.Equal(t, total, done)

@@ -1,6 +1,7 @@
 package models
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -132,7 +133,8 @@ func (m *Model) Generate(ctx context.Context, dev *jit.Device, prompt []int32, o
 	}
 }
 
-// Chat yields the assistant's next turn, as [Model.Generate] does.
+// Chat yields the assistant's next turn, as [Model.Generate] does. To offer tools,
+// give Generate the prompt from [tokenizer.Tokenizer.EncodeChat].
 func (m *Model) Chat(ctx context.Context, dev *jit.Device, messages []tokenizer.Message, o GenerateOptions) iter.Seq2[Token, error] {
 	prompt, err := m.tokenizer.EncodeChat(tokenizer.Chat{Messages: messages, Prompt: true})
 	if err != nil {
@@ -142,7 +144,7 @@ func (m *Model) Chat(ctx context.Context, dev *jit.Device, messages []tokenizer.
 }
 
 func (m *Model) generate(ctx context.Context, dev *jit.Device, prompt []int32, o GenerateOptions, yield func(Token) bool) error {
-	if err := o.check(prompt, m.file.Vocabulary); err != nil || o.MaxTokens == 0 {
+	if err := cmp.Or(m.check(o.Adapter), o.check(prompt, m.file.Vocabulary)); err != nil || o.MaxTokens == 0 {
 		return err
 	}
 	s := m.newSequence(dev, prompt, o)

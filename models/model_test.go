@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/heddle-ml/heddle/models/internal/access"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
 )
 
@@ -186,7 +187,7 @@ func TestUntrained(t *testing.T) {
 		o.ModulesToSave = toSave
 		a, err := m.NewAdapter(o)
 		require.NoError(t, err)
-		ids, err := m.Untrained(a, slices.Repeat([]int32{end, 0, start}, 2))
+		ids, err := access.To(m, a).Untrained(slices.Repeat([]int32{end, 0, start}, 2))
 		require.NoError(t, err)
 		return ids
 	}

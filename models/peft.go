@@ -90,27 +90,27 @@ func parseAdapterFile(text []byte) (adapterFile, error) {
 	return c, err
 }
 
-func openAdapter(ctx context.Context, name string, o Options) (adapterFile, *checkpoint, error) {
-	s, err := openSource(ctx, name, o.Progress)
+// openAdapter returns a checkpoint whose files include the source.
+func openAdapter(ctx context.Context, name string, o Options) (config adapterFile, c *checkpoint, err error) {
+	s, err := openSource(ctx, name, o)
 	if err != nil {
-		return adapterFile{}, nil, err
+		return config, nil, err
 	}
-	var text json.RawMessage
-	if err := s.readJSON(adapterConfigName, &text); err != nil {
-		return adapterFile{}, nil, err
+	if config, err = parseFile(s, adapterConfigName, parseAdapterFile); err == nil {
+		c, err = openCheckpoint(s, adapterWeightsName, adapterWeightsName)
 	}
-	config, err := parseAdapterFile(text)
 	if err != nil {
-		return config, nil, s.fault(adapterConfigName, err)
+		return config, nil, errors.Join(err, s.Close())
 	}
-	c, err := openCheckpoint(s, adapterWeightsName, adapterWeightsName)
-	return config, c, err
+	c.files = append(c.files, s)
+	return config, c, nil
 }
 
 // AdapterOrigin returns what the adapter in a folder or on the Hub records of its
-// base. One that PEFT wrote has a Model and a Revision at most.
-func AdapterOrigin(ctx context.Context, name string) (Origin, error) {
-	config, c, err := openAdapter(ctx, name, Options{})
+// base. One that PEFT wrote has a Model and a Revision at most. Of o, only what
+// concerns the Hub matters.
+func AdapterOrigin(ctx context.Context, name string, o Options) (Origin, error) {
+	config, c, err := openAdapter(ctx, name, o)
 	if err != nil {
 		return Origin{}, err
 	}
@@ -122,8 +122,12 @@ func AdapterOrigin(ctx context.Context, name string) (Origin, error) {
 
 // LoadAdapter reads a LoRA adapter in PEFT's format from a folder or the Hub. It
 // refuses options that change results in ways that heddle lacks, such as DoRA.
-// The files are read in full, so the adapter may be saved over them.
+// The files are read in full, so the adapter may be saved over them. The Hub is
+// reached with the [Options] that m was loaded with.
 func (m *Model) LoadAdapter(ctx context.Context, name string) (a *Adapter, err error) {
+	if err := m.check(nil); err != nil {
+		return nil, err
+	}
 	config, c, err := openAdapter(ctx, name, m.options)
 	if err != nil {
 		return nil, err

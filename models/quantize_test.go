@@ -120,7 +120,7 @@ func TestMergingKeepsAnUpdateFarBelowOneStep(t *testing.T) {
 
 	saved := t.TempDir()
 	require.NoError(t, a.Save(saved))
-	origin, err := AdapterOrigin(t.Context(), saved)
+	origin, err := AdapterOrigin(t.Context(), saved, DefaultOptions())
 	require.NoError(t, err)
 	require.Equal(t, "nf4", origin.Quant)
 	original := load(t, dir)

@@ -1,7 +1,6 @@
 package models
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -47,7 +46,7 @@ var quantMethods = map[string]quantMethod{
 }
 
 // parseQuantization returns nil for null or no text, which is a checkpoint of floats.
-func parseQuantization(text json.RawMessage) (*quantizationFile, error) {
+func parseQuantization(text []byte) (*quantizationFile, error) {
 	if len(text) == 0 || string(text) == "null" {
 		return nil, nil
 	}
@@ -78,14 +77,11 @@ func parseQuantization(text json.RawMessage) (*quantizationFile, error) {
 func (m *Model) adoptQuantization(c *checkpoint) (err error) {
 	isCodes := func(name string) bool { return strings.HasSuffix(name, ".qweight") }
 	if m.quantization == nil && slices.ContainsFunc(slices.Collect(maps.Keys(c.tensors)), isCodes) {
-		var text json.RawMessage
-		if err := c.readJSON(quantizeConfigName, &text); errors.Is(err, fs.ErrNotExist) {
+		m.quantization, err = parseFile(c.source, quantizeConfigName, parseQuantization)
+		if errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("%s has quantised weights, but no quantization_config and no %s", c.label, quantizeConfigName)
 		} else if err != nil {
 			return err
-		}
-		if m.quantization, err = parseQuantization(text); err != nil {
-			return c.fault(quantizeConfigName, err)
 		}
 	}
 	if m.quantization == nil {

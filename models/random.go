@@ -24,7 +24,7 @@ func openShape(ctx context.Context, x string, o Options) (source, error) {
 		}
 		known = append(known, shape.Name())
 	}
-	s, err := openSource(ctx, x, o.Progress)
+	s, err := openSource(ctx, x, o)
 	if err != nil {
 		return source{}, fmt.Errorf("%s takes %s or a folder with a %s: %w", randomPrefix, strings.Join(known, ", "), configName, err)
 	}
@@ -39,22 +39,26 @@ func randomKey(seed uint64, name string) *tensor.Tensor {
 	return tensor.Scalar(rand.New(rand.NewPCG(seed, h.Sum64())).Int32()) //nolint:gosec // no secret
 }
 
-// randomWeight returns a weight as transformers initialises it.
+// randomWeight returns a weight that is drawn when it is needed.
 func (m *Model) randomWeight(mod *module, name string, shape []int) stored {
-	var value *tensor.Tensor
-	key := randomKey(m.options.Seed, name)
+	dtype := m.options.storage(mod)
+	return stored{dtype, shape, func(start, end int) *tensor.Tensor {
+		return m.draw(mod, randomKey(m.options.Seed, name), shape).Slice(0, start, end).Cast(dtype)
+	}}
+}
+
+// draw returns a module's weight or bias as transformers initialises it.
+func (m *Model) draw(mod *module, key *tensor.Tensor, shape []int) *tensor.Tensor {
 	if m.mamba != nil && mod.layer >= 0 {
-		value = m.blocks[mod.layer].mixer.initial(mod, key, shape)
+		if value := m.blocks[mod.layer].mixer.initial(mod, key, shape); value != nil {
+			return value
+		}
 	}
 	switch {
-	case value != nil:
 	case len(shape) == 2:
-		value = tensor.Normal(key, shape...).MulConst(m.file.InitRange)
+		return tensor.Normal(key, shape...).MulConst(m.file.InitRange)
 	case mod.kind == normModule && !m.gemma:
-		value = tensor.Full(tensor.F32, 1, shape...)
-	default:
-		value = tensor.Zeros(tensor.F32, shape...)
+		return tensor.Full(tensor.F32, 1, shape...)
 	}
-	dtype := m.options.storage(mod)
-	return stored{dtype, shape, func(start, end int) *tensor.Tensor { return value.Slice(0, start, end).Cast(dtype) }}
+	return tensor.Zeros(tensor.F32, shape...)
 }

@@ -28,9 +28,9 @@ var builtIn embed.FS
 // A source is a folder of untrusted files: on disk, on the Hub or built in.
 type source struct {
 	fs.FS
-	label    string // what messages call it
-	name     string // what finds it again from another directory
-	revision string // the commit, if it is on the Hub
+	label    string        // what messages call it
+	name     string        // what finds it again from another directory
+	snapshot *hub.Snapshot // if it is on the Hub
 }
 
 func builtInSource(dir, name string) source {
@@ -39,7 +39,7 @@ func builtInSource(dir, name string) source {
 }
 
 // openSource opens "tiny", a folder or a Hub name, in that order of preference.
-func openSource(ctx context.Context, name string, progress func(file string, done, total int64)) (source, error) {
+func openSource(ctx context.Context, name string, o Options) (source, error) {
 	if name == tinyName {
 		return builtInSource(tinyName, tinyName), nil
 	}
@@ -54,21 +54,45 @@ func openSource(ctx context.Context, name string, progress func(file string, don
 	if err != nil {
 		return source{}, fmt.Errorf("%q is neither a folder nor a Hub name such as ORG/NAME", name)
 	}
-	client := hub.FromEnv()
-	client.Progress = progress
+	client := hub.New(hub.Options{CacheDir: o.HubCacheDir, Token: o.HubToken, Notice: o.Notice, Progress: o.Progress})
 	snapshot, err := client.Open(ctx, repo)
 	if err != nil {
 		return source{}, fmt.Errorf("there is no folder %q, and from the Hub: %w", name, err)
 	}
-	return source{FS: snapshot.FS(ctx), label: name, name: repo.Name, revision: snapshot.Commit}, nil
+	return source{FS: snapshot.FS(ctx), label: name, name: repo.Name, snapshot: snapshot}, nil
+}
+
+// Close deletes the downloads that no cache could take. Closing twice is harmless.
+func (s source) Close() error {
+	if s.snapshot == nil {
+		return nil
+	}
+	return s.snapshot.Close()
+}
+
+// during returns s for use in a later call than the one that opened it, whose
+// context may have ended.
+func (s source) during(ctx context.Context) source {
+	if s.snapshot != nil {
+		s.FS = s.snapshot.FS(ctx)
+	}
+	return s
+}
+
+// revision returns the commit, or "" if s is not on the Hub.
+func (s source) revision() string {
+	if s.snapshot == nil {
+		return ""
+	}
+	return s.snapshot.Commit
 }
 
 // pinnedName returns a name that opens the same revision again.
 func (s source) pinnedName() string {
-	if s.revision == "" {
+	if s.snapshot == nil {
 		return s.name
 	}
-	return s.name + "@" + s.revision
+	return s.name + "@" + s.revision()
 }
 
 // fault returns err as a fault of one of s's files.
@@ -127,6 +151,18 @@ func (s source) readJSON(file string, v any) error {
 		return s.fault(file, err)
 	}
 	return nil
+}
+
+// parseFile returns what parse makes of a JSON file, and names the file in its errors.
+func parseFile[T any](s source, file string, parse func(text []byte) (T, error)) (v T, err error) {
+	var text json.RawMessage
+	if err := s.readJSON(file, &text); err != nil {
+		return v, err
+	}
+	if v, err = parse(text); err != nil {
+		return v, s.fault(file, err)
+	}
+	return v, nil
 }
 
 // readTensors reads the header of a safetensors or PyTorch file, which stays open.

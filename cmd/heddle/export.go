@@ -49,7 +49,7 @@ func (f *exportFlags) run(ctx context.Context, c *console) error {
 	o, progress := f.options, c.meter()
 	o.Adapter, o.DType = s.adapter, dtypes[f.model.dtype]
 	o.Notice = func(message string) { c.noticef("warning: %s", message) }
-	o.Progress = func(done, total int64) { progress("export", float64(done)/float64(total)) }
+	o.Progress = func(_ string, done, total int64) { progress("export", float64(done)/float64(total)) }
 	if err := s.model.Export(ctx, s.dev, f.out, o); err != nil {
 		return err
 	}

@@ -68,20 +68,21 @@ func (f *modelFlags) add(set *pflag.FlagSet) {
 // resolve returns the arguments of [models.Load], but for the dtype. What the
 // flags leave open comes from the adapter, if it records its base.
 func (f *modelFlags) resolve(ctx context.Context, c *console) (name string, o models.Options, err error) {
+	name, o = f.model, models.DefaultOptions()
+	o.Notice, o.Progress = c.notice, c.transfers()
 	var base models.Origin
 	if f.adapter != "" {
-		if base, err = models.AdapterOrigin(ctx, f.adapter); err != nil {
+		if base, err = models.AdapterOrigin(ctx, f.adapter, o); err != nil {
 			return "", o, err
 		}
 	}
-	name, o = f.model, models.DefaultOptions()
 	if !f.set.Changed("model") && base.Model != "" {
 		name, o.Tokenizer = strings.TrimSuffix(base.Model+"@"+base.Revision, "@"), base.Tokenizer
 	}
 	if o.Quant = cmp.Or(base.Quant, o.Quant); f.set.Changed("quant") {
 		o.Quant = f.quant
 	}
-	o.Tokenizer, o.Seed, o.Progress = cmp.Or(f.tokenizer, o.Tokenizer), f.seed, c.transfers()
+	o.Tokenizer, o.Seed = cmp.Or(f.tokenizer, o.Tokenizer), f.seed
 	template, err := readTemplate(f.template)
 	o.ChatTemplate = cmp.Or(template, base.ChatTemplate)
 	return name, o, err

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
+	"github.com/heddle-ml/heddle/models/internal/scratch"
 )
 
 // maxRow is the limit on one row of a file, in bytes.
@@ -114,8 +115,8 @@ func (b *batch) encode(ctx context.Context, e *encoder) {
 
 // build tokenises what read finds into a store, which the cache keeps under key unless that is empty.
 func build(ctx context.Context, name, key string, e *encoder, read func(sink) error, progress func()) (*store, error) {
-	c := cache(e.opts.CacheDir)
-	file, err := c.scratch()
+	c := e.opts.cache()
+	file, err := scratch.Named(string(c))
 	if err != nil {
 		return nil, err
 	}
@@ -125,13 +126,12 @@ func build(ctx context.Context, name, key string, e *encoder, read func(sink) er
 	return c.keep(key, file)
 }
 
-func writeStore(ctx context.Context, name string, file scratch, e *encoder, read func(sink) error, progress func()) error {
-	index, err := cache(e.opts.CacheDir).scratch()
+func writeStore(ctx context.Context, name string, file scratch.File, e *encoder, read func(sink) error, progress func()) error {
+	index, err := e.opts.cache().scratch()
 	if err != nil {
 		return err
 	}
 	defer index.Close()
-	index.unlink()
 
 	w := newStoreWriter(file, index)
 	var notices []string // the reader's, until it has finished
@@ -159,9 +159,6 @@ func writeStore(ctx context.Context, name string, file scratch, e *encoder, read
 			}
 			if row.cut {
 				w.stats.Cut++
-			}
-			if row.chat {
-				w.stats.Chats++
 			}
 			return w.add(row.packed, row.targets)
 		})

@@ -2,42 +2,33 @@ package dataset
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"regexp"
 	"time"
+
+	"github.com/heddle-ml/heddle/models/internal/scratch"
 )
 
 // cache is a folder of stores, each named by the digest of all that made it.
 // The empty cache keeps nothing.
 type cache string
 
-// scratch is a temporary file.
-type scratch struct{ *os.File }
-
-// scratch makes a temporary file in the cache, or failing that in the system's folder for them.
-func (c cache) scratch() (scratch, error) {
-	if c != "" && os.MkdirAll(string(c), 0o700) == nil {
-		if f, err := os.CreateTemp(string(c), "heddle-*.tmp"); err == nil {
-			return scratch{f}, nil
+func (o *Options) cache() cache {
+	switch o.CacheDir {
+	case "off":
+		return ""
+	case "":
+		if dir, err := os.UserCacheDir(); err == nil {
+			return cache(filepath.Join(dir, "heddle", "rows"))
 		}
 	}
-	f, err := os.CreateTemp("", "heddle-*.tmp")
-	if err != nil {
-		return scratch{}, fmt.Errorf("no folder takes the tokenised rows: %w; set TMPDIR to one that can be written", err)
-	}
-	return scratch{f}, nil
+	return cache(o.CacheDir)
 }
 
-// unlink takes away the file's name, on systems that allow it, so that not even a kill leaves it behind.
-func (s scratch) unlink() { _ = os.Remove(s.Name()) }
-
-func (s scratch) Close() error {
-	defer s.unlink()
-	return s.File.Close()
-}
+// scratch prefers the cache, for the system's folder of temporary files may be in memory.
+func (c cache) scratch() (scratch.File, error) { return scratch.New(string(c)) }
 
 func (c cache) path(key string) string { return filepath.Join(string(c), key+".rows") }
 
@@ -59,18 +50,18 @@ func (c cache) load(key string) *store {
 }
 
 // keep turns a finished scratch file into a store, which stays in the cache if it can.
-func (c cache) keep(key string, f scratch) (*store, error) {
+func (c cache) keep(key string, f scratch.File) (*store, error) {
 	if key == "" || c == "" || filepath.Dir(f.Name()) != filepath.Clean(string(c)) {
-		f.unlink()
+		f.Unlink()
 		return openFile(f.File, f.Close)
 	}
 	c.prune()
 	if err := f.File.Close(); err != nil { // Windows renames no open file
-		f.unlink()
+		f.Unlink()
 		return nil, err
 	}
 	if os.Rename(f.Name(), c.path(key)) != nil { // another run has made the same, and has it open
-		f.unlink()
+		f.Unlink()
 	}
 	kept, err := os.Open(c.path(key))
 	if err != nil {

@@ -101,8 +101,8 @@ func checkMemory(t *testing.T) {
 	f := setUp(t, "llama3")
 	const rows, mark = 120_000, 20_000
 	live := map[int]int64{}
-	d := f.must(Collect(t.Context(), func(yield func(Example) bool) {
-		for i := 1; i <= rows && yield(Example{Text: fmt.Sprint("row ", i%100)}); i++ {
+	d := f.must(Collect(t.Context(), func(yield func(Example, error) bool) {
+		for i := 1; i <= rows && yield(Example{Text: fmt.Sprint("row ", i%100)}, nil); i++ {
 			if i == mark || i == rows {
 				synctest.Wait() // for the batches under way
 				var stats runtime.MemStats

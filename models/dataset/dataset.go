@@ -14,8 +14,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"os"
-	"path/filepath"
 
 	"github.com/heddle-ml/heddle/jit/dist"
 )
@@ -37,9 +35,16 @@ type Options struct {
 	RandomRows int
 	Seed       uint64
 
-	// CacheDir keeps tokenised rows between runs. If it is empty or cannot be
-	// written, they go to a temporary file.
+	// CacheDir is the folder that keeps tokenised rows between runs, or "off". The
+	// default is heddle/rows in [os.UserCacheDir].
 	CacheDir string
+	// HubCacheDir is the folder that keeps downloads from the Hub, or "off". The
+	// default is that of Hugging Face's tools, which HF_HUB_CACHE or HF_HOME names.
+	// Neither folder need be writable: what it cannot take goes to temporary files.
+	HubCacheDir string
+	// HubToken opens private and gated data sets. The default is HF_TOKEN, or the
+	// token that Hugging Face's tools have saved.
+	HubToken string
 
 	// World, if not nil, holds ranks that all call [Open] or [Read]. Rank 0 alone
 	// reads a URL, a pipe or a reader, and sends it to the others.
@@ -48,17 +53,14 @@ type Options struct {
 	// Notice, if set, is told what a user should know: the columns chosen, and
 	// the rows that were cut, dropped or look wrong. Messages are safe to print.
 	Notice func(message string)
-	// Progress, if set, follows downloads and tokenising, in bytes. An unknown total is -1.
+	// Progress, if set, follows each download and then "tokenising", in bytes. An
+	// unknown total is -1.
 	Progress func(task string, done, total int64)
 }
 
 // DefaultOptions returns the defaults of the heddle command.
 func DefaultOptions() Options {
-	opts := Options{MaxLength: 2048, Split: "train", RandomRows: 1024, Seed: 3407}
-	if dir, err := os.UserCacheDir(); err == nil {
-		opts.CacheDir = filepath.Join(dir, "heddle", "rows")
-	}
-	return opts
+	return Options{MaxLength: 2048, Split: "train", RandomRows: 1024, Seed: 3407}
 }
 
 func (o *Options) notify(format string, args ...any) {
@@ -80,7 +82,7 @@ type Row struct {
 	Targets []bool
 }
 
-// Stats are the counts of a data set. The last three describe the reading, so
+// Stats are the counts of a data set. Cut and Dropped describe the reading, so
 // the parts from [Dataset.Split] have those of the whole.
 type Stats struct {
 	Rows              int
@@ -89,7 +91,6 @@ type Stats struct {
 
 	Cut     int // rows kept, but shortened to MaxLength
 	Dropped int // rows left out for having no target
-	Chats   int // rows kept that went through the chat template
 }
 
 func (s *Stats) add(tokens, targets int) {
@@ -145,14 +146,16 @@ func (d *Dataset) check(i int) error {
 func (d *Dataset) Stats() Stats { return d.stats }
 
 // Fingerprint identifies the rows: their order, ids and targets, and not the
-// name or the format of the file that they came from.
+// name or the format of the file that they came from. Later versions give the
+// same rows the same one.
 func (d *Dataset) Fingerprint() string { return d.fingerprint }
 
 // Close releases the file behind d, which the parts split from it share.
 // Closing twice is harmless.
 func (d *Dataset) Close() error { return d.rows.Close() }
 
-// digest returns a hash of the values as Go would write them.
+// digest returns a hash of the values as Go would write them. Checkpoints record
+// fingerprints, so one is made of strings and numbers, which no renaming changes.
 func digest(values ...any) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%#v", values))
 	return hex.EncodeToString(sum[:])

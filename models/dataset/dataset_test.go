@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -28,7 +29,7 @@ func setUp(t testing.TB, folder string) *fixture {
 	tok, err := tokenizer.Load(os.DirFS("../tokenizer/testdata/" + folder))
 	require.NoError(t, err)
 	f := &fixture{TB: t, Options: DefaultOptions(), tok: tok}
-	f.CacheDir, f.Notice = "", func(message string) { f.notices += message + "\n" }
+	f.CacheDir, f.Notice = "off", func(message string) { f.notices += message + "\n" }
 	return f
 }
 
@@ -210,21 +211,50 @@ func TestCollect(t *testing.T) {
 	examples := []Example{{Text: "a"}, {Prompt: "b", Completion: " c"}, {Messages: []tokenizer.Message{
 		{Role: "user", Content: "d"}, {Role: "assistant", ToolCalls: json.RawMessage(`[{"name": "f"}]`)},
 	}}}
+	collect := func(last error) (*Dataset, error) {
+		return Collect(t.Context(), func(yield func(Example, error) bool) {
+			for _, example := range examples {
+				if !yield(example, nil) {
+					return
+				}
+			}
+			if last != nil {
+				yield(Example{}, last)
+			}
+		}, f.tok, f.Options)
+	}
 	assert.Equal(t, []string{
 		"<s>« a</s>»", "<s> b« c</s>»", "<s> [INST] d[/INST]« <tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call></s>»",
-	}, f.show(Collect(t.Context(), slices.Values(examples), f.tok, f.Options)))
+	}, f.show(collect(nil)))
+
+	_, err := collect(io.ErrUnexpectedEOF)
+	assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
+	assert.ErrorContains(t, err, "row 4")
 }
 
 func TestCancelStopsAnEndlessSource(t *testing.T) {
 	f := setUp(t, "llama3")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	_, err := Collect(ctx, func(yield func(Example) bool) {
-		for i := 0; yield(Example{Text: "again"}); i++ {
+	_, err := Collect(ctx, func(yield func(Example, error) bool) {
+		for i := 0; yield(Example{Text: "again"}, nil); i++ {
 			if i == 5000 {
 				cancel()
 			}
 		}
 	}, f.tok, f.Options)
 	assert.ErrorIs(t, err, context.Canceled)
+}
+
+// A checkpoint records fingerprints, so it would not resume if these changed.
+func TestFingerprintsStay(t *testing.T) {
+	f := setUp(t, "llama3")
+	whole := f.must(f.read("d.jsonl", numbered(9)))
+	train, held, err := whole.Split(0.3, 1)
+	require.NoError(t, err)
+	var starts []string
+	for _, d := range []*Dataset{whole, train, held, f.must(f.open("random:3-9"))} {
+		starts = append(starts, d.Fingerprint()[:12])
+	}
+	assert.Equal(t, []string{"9838f98a4292", "b5d975ca5160", "9e97f148bd49", "ba7cd2cef85d"}, starts)
 }

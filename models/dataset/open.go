@@ -65,8 +65,10 @@ func (x Example) record(at place) record {
 }
 
 // Collect reads the examples of an iterator, which it runs once, on another
-// goroutine. It ignores the options that name columns, and caches nothing.
-func Collect(ctx context.Context, examples iter.Seq[Example], tok *tokenizer.Tokenizer, opts Options) (*Dataset, error) {
+// goroutine. The first error that the iterator yields ends the reading, and is
+// returned wrapped. Collect ignores World and the options that name columns, and
+// caches nothing.
+func Collect(ctx context.Context, examples iter.Seq2[Example, error], tok *tokenizer.Tokenizer, opts Options) (*Dataset, error) {
 	opts.TextField, opts.PromptField, opts.CompletionField, opts.MessagesField = "", "", "", ""
 	e, err := newEncoder(tok, &opts)
 	if err != nil {
@@ -74,8 +76,10 @@ func Collect(ctx context.Context, examples iter.Seq[Example], tok *tokenizer.Tok
 	}
 	at := place{file: "the iterator"}
 	s, err := build(ctx, at.file, "", e, func(out sink) error {
-		for example := range examples {
-			at.row++
+		for example, err := range examples {
+			if at.row++; err != nil {
+				return at.errorf("%w", err)
+			}
 			r := example.record(at)
 			if r.bytes > maxRow {
 				return at.errorf("%w", errLongRow)
@@ -99,11 +103,7 @@ func load(ctx context.Context, name string, tok *tokenizer.Tokenizer, opts *Opti
 	if err != nil {
 		return nil, printableError{err}
 	}
-	defer func() {
-		for _, f := range files {
-			f.release()
-		}
-	}()
+	defer release(files)
 
 	// The key follows the contents, for a file can change and keep its size and time.
 	key, total := digest(storeVersion, vocab.Of(tok).Digest, tok.Template(), opts.MaxLength, opts.TrainOnAll, e.layouts), int64(0)
@@ -118,7 +118,7 @@ func load(ctx context.Context, name string, tok *tokenizer.Tokenizer, opts *Opti
 			return nil, printableError{err}
 		}
 	}
-	if s := cache(opts.CacheDir).load(key); s != nil {
+	if s := opts.cache().load(key); s != nil {
 		return announce(s, nil, opts)
 	}
 

@@ -30,7 +30,7 @@ func openRandom(lengths string, vocabulary int, opts Options) (*Dataset, error) 
 		return nil, fmt.Errorf("dataset: RandomRows is %d", opts.RandomRows)
 	}
 	r := randomRows{shortest, longest, vocabulary, opts.Seed}
-	return &Dataset{r, r.stats(opts.RandomRows), digest(r, int64(opts.RandomRows))}, nil
+	return &Dataset{r, r.stats(opts.RandomRows), digest("random", shortest, longest, vocabulary, opts.Seed, opts.RandomRows)}, nil
 }
 
 func (r randomRows) stats(rows int) (s Stats) {

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/heddle-ml/heddle/jit/dist"
+	"github.com/heddle-ml/heddle/models/internal/scratch"
 	"github.com/heddle-ml/heddle/models/tokenizer"
 )
 
@@ -51,13 +52,11 @@ func loadOnce(ctx context.Context, name string, tok *tokenizer.Tokenizer, opts *
 }
 
 func releaseOn(err error, files []file) ([]file, error) {
-	if err == nil {
-		return files, nil
+	if err != nil {
+		release(files)
+		return nil, err
 	}
-	for _, f := range files {
-		f.release()
-	}
-	return nil, err
+	return files, nil
 }
 
 // A piece is a part of a stream. The last is empty, and has no name if the source
@@ -70,39 +69,41 @@ type piece struct {
 const pieceBytes = 16 << 20
 
 func send(ctx context.Context, w *dist.World, files []file) error {
-	if len(files) != 1 || files[0].spooled == nil {
+	if len(files) != 1 || !files[0].stream {
 		_, err := dist.Gather(ctx, w, piece{})
 		return err
 	}
-	data := make([]byte, pieceBytes)
-	for at := int64(0); ; {
-		n, err := files[0].spooled.ReadAt(data, at)
+	contents, err := files[0].open()
+	if err != nil {
+		return err
+	}
+	defer contents.Close()
+	for data := make([]byte, pieceBytes); ; {
+		n, err := contents.Read(data)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 		if _, err := dist.Gather(ctx, w, piece{files[0].name, data[:n]}); err != nil || n == 0 {
 			return err
 		}
-		at += int64(n)
 	}
 }
 
 // receive returns the stream that rank 0 sends, or nil if it has none.
 func receive(ctx context.Context, opts *Options) (files []file, err error) {
+	var spooled scratch.File
 	for {
 		pieces, err := dist.Gather(ctx, opts.World, piece{})
 		if err != nil || pieces[0].Name == "" {
 			return files, err
 		}
 		if files == nil {
-			spooled, err := cache(opts.CacheDir).scratch()
-			if err != nil {
+			if spooled, err = opts.cache().scratch(); err != nil {
 				return nil, err
 			}
-			spooled.unlink()
-			files = []file{{name: pieces[0].Name, spooled: &spooled}}
+			files = []file{streamFile(pieces[0].Name, spooled)}
 		}
-		if n, err := files[0].spooled.Write(pieces[0].Data); err != nil || n == 0 {
+		if n, err := spooled.Write(pieces[0].Data); err != nil || n == 0 {
 			return files, err
 		}
 	}

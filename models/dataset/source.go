@@ -15,31 +15,40 @@ import (
 	"time"
 
 	"github.com/heddle-ml/heddle/models/internal/hub"
+	"github.com/heddle-ml/heddle/models/internal/scratch"
 )
 
 // file is a data file on this machine's disk.
 type file struct {
-	name    string // for messages and its extension
-	path    string
-	spooled *scratch // holds the contents instead of path, if they came from a stream
+	name   string                  // for messages and its extension
+	open   func() (fs.File, error) // which is also an [io.ReaderAt]
+	holder io.Closer               // of a temporary copy, or nil
+	stream bool                    // it came from a source that cannot be read again
 }
 
-func (f file) release() {
-	if f.spooled != nil {
-		_ = f.spooled.Close() // it has been read
+func diskFile(path string) file {
+	return file{name: path, open: func() (fs.File, error) { return os.Open(path) }}
+}
+
+func streamFile(name string, spooled scratch.File) file {
+	return file{name: name, open: spooled.View, holder: spooled, stream: true}
+}
+
+func release(files []file) {
+	for _, f := range files {
+		if f.holder != nil {
+			_ = f.holder.Close() // nothing in it is needed again
+		}
 	}
 }
 
 // read hands the contents to use, and adds to done the bytes that it reads.
-func (f file) read(ctx context.Context, done *atomic.Int64, use func(*io.SectionReader) error) (err error) {
-	var contents *os.File
-	if f.spooled != nil {
-		contents = f.spooled.File
-	} else if contents, err = os.Open(f.path); err != nil {
+func (f file) read(ctx context.Context, done *atomic.Int64, use func(*io.SectionReader) error) error {
+	contents, err := f.open()
+	if err != nil {
 		return err
-	} else {
-		defer contents.Close()
 	}
+	defer contents.Close()
 	info, err := contents.Stat()
 	if err != nil {
 		return err
@@ -48,7 +57,7 @@ func (f file) read(ctx context.Context, done *atomic.Int64, use func(*io.Section
 		if err := ctx.Err(); err != nil {
 			return 0, err
 		}
-		n, err := contents.ReadAt(p, offset)
+		n, err := contents.(io.ReaderAt).ReadAt(p, offset)
 		done.Add(int64(n))
 		return n, err
 	}), 0, info.Size()))
@@ -60,11 +69,10 @@ func (f readerAt) ReadAt(p []byte, offset int64) (int, error) { return f(p, offs
 
 // spool copies a stream to disk, for it is read twice and Parquet starts at its end.
 func spool(ctx context.Context, name string, r io.Reader, opts *Options) ([]file, error) {
-	spooled, err := cache(opts.CacheDir).scratch()
+	spooled, err := opts.cache().scratch()
 	if err != nil {
 		return nil, err
 	}
-	spooled.unlink()
 	copied := make(chan error, 1)
 	go func() { // nothing interrupts a read from a terminal or a pipe
 		_, err := io.Copy(spooled, r)
@@ -78,7 +86,7 @@ func spool(ctx context.Context, name string, r io.Reader, opts *Options) ([]file
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", name, err), spooled.Close())
 	}
-	return []file{{name: name, spooled: &spooled}}, nil
+	return []file{streamFile(name, spooled)}, nil
 }
 
 // locate returns the files of a source, fetching those that are elsewhere.
@@ -104,7 +112,7 @@ func locate(ctx context.Context, source string, opts *Options) ([]file, error) {
 	case info.IsDir():
 		return fromFolder(source, opts)
 	case info.Mode().IsRegular():
-		return []file{{name: source, path: source}}, nil
+		return []file{diskFile(source)}, nil
 	}
 	pipe, err := os.Open(source) // such as a shell's <(command)
 	if err != nil {
@@ -130,8 +138,7 @@ func fromFolder(dir string, opts *Options) (files []file, err error) {
 		names, err = chooseSplit(dir, fsys, names, opts)
 	}
 	for _, name := range names {
-		path := filepath.Join(dir, name)
-		files = append(files, file{name: path, path: path})
+		files = append(files, diskFile(filepath.Join(dir, name)))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, err)
@@ -149,12 +156,16 @@ func fromHub(ctx context.Context, name, pattern string, opts *Options) (files []
 		return nil, err
 	}
 	repo.Dataset = true
-	client := hub.FromEnv()
-	client.Progress = opts.Progress
+	client := hub.New(hub.Options{CacheDir: opts.HubCacheDir, Token: opts.HubToken, Notice: opts.Notice, Progress: opts.Progress})
 	snapshot, err := client.Open(ctx, repo)
 	if err != nil {
 		return nil, err
 	}
+	defer func() {
+		if err != nil {
+			_ = snapshot.Close() // the first error says more
+		}
+	}()
 	names, err := snapshot.List(ctx)
 	if err != nil {
 		return nil, err
@@ -168,11 +179,13 @@ func fromHub(ctx context.Context, name, pattern string, opts *Options) (files []
 		return nil, fmt.Errorf("%s: %w", repo.Name, err)
 	}
 	for _, name := range names {
-		path, err := snapshot.Fetch(ctx, name)
+		open := func() (fs.File, error) { return snapshot.Open(ctx, name) }
+		fetched, err := open() // now, so that all is in the cache when other ranks look
 		if err != nil {
 			return nil, err
 		}
-		files = append(files, file{name: repo.Name + "/" + name, path: path})
+		_ = fetched.Close() // it has not been used
+		files = append(files, file{name: repo.Name + "/" + name, open: open, holder: snapshot})
 	}
 	return files, nil
 }

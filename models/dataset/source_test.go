@@ -110,7 +110,11 @@ func TestFolderAndStandardInput(t *testing.T) {
 func serveHub(t *testing.T, files map[string]string) *httptest.Server {
 	commit := strings.Repeat("a", 40)
 	mux := http.NewServeMux()
-	mux.HandleFunc("/api/datasets/org/set/revision/{revision}", func(w http.ResponseWriter, _ *http.Request) {
+	mux.HandleFunc("/api/datasets/org/set/revision/{revision}", func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer dummy" {
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
 		var siblings []map[string]string
 		for _, name := range slices.Sorted(maps.Keys(files)) {
 			siblings = append(siblings, map[string]string{"rfilename": name})
@@ -158,6 +162,14 @@ func TestHubAndURL(t *testing.T) {
 		_, err := f.open(source)
 		assert.ErrorContains(t, err, want)
 	}
+
+	f.HubCacheDir = filepath.Join(write(t, filepath.Join(t.TempDir(), "file"), ""), "below a file")
+	assert.Equal(t, []string{a, b}, f.show(f.open("org/set")))
+	assert.Contains(t, f.notices, "the files of org/set will not be kept")
+	f.HubCacheDir, f.HubToken = "off", "another"
+	_, err := f.open("org/set")
+	assert.ErrorContains(t, err, "HTTP 401")
+	f.HubCacheDir, f.HubToken = "", ""
 
 	server.Close()
 	t.Setenv("HF_HUB_OFFLINE", "1")

@@ -1,28 +1,29 @@
 package dataset
 
 import (
+	"errors"
 	"fmt"
 	"math"
-	"math/bits"
 	"math/rand/v2"
 	"sort"
 )
 
 // Split holds out a share of the rows, at least one and never all. The file
 // is cut into as many equal stretches and each gives one row, picked by seed,
-// so the held rows cover a sorted file evenly. Both parts keep file order.
+// so the held rows cover a sorted file evenly. Both parts keep file order,
+// and share d's file: closing any of the three closes all.
 func (d *Dataset) Split(share float64, seed uint64) (train, held *Dataset, err error) {
 	if !(share > 0 && share < 1) {
 		return nil, nil, fmt.Errorf("the held-out share (--eval-split) must be between 0 and 1, not %v", share)
 	}
 	if d.Len() < 2 {
-		return nil, nil, fmt.Errorf("one row cannot be split; give more, or leave out --eval-split")
+		return nil, nil, errors.New("one row cannot be split; give more, or leave out --eval-split")
 	}
 	s := strata{d.Len(), max(1, min(int(math.Round(share*float64(d.Len()))), d.Len()-1)), seed}
-	if train, err = d.part(s.rows-s.count, s.kept, digest(d.fingerprint, s, "train")); err != nil {
+	if train, err = d.part(s.rows-s.count, s.kept, digest(d.fingerprint, s.count, seed, "train")); err != nil {
 		return nil, nil, err
 	}
-	held, err = d.part(s.count, s.held, digest(d.fingerprint, s, "held"))
+	held, err = d.part(s.count, s.held, digest(d.fingerprint, s.count, seed, "held"))
 	return train, held, err
 }
 
@@ -37,8 +38,7 @@ func (s strata) start(j int) int { return int(int64(j) * int64(s.rows) / int64(s
 
 // held returns the row that stretch j gives up.
 func (s strata) held(j int) int {
-	offset, _ := bits.Mul64(rand.NewPCG(s.seed, uint64(j)).Uint64(), uint64(s.start(j+1)-s.start(j)))
-	return s.start(j) + int(offset)
+	return s.start(j) + below(s.start(j+1)-s.start(j), rand.NewPCG(s.seed, uint64(j)))
 }
 
 // kept returns the i-th row that is not held.
@@ -51,7 +51,7 @@ func (s strata) kept(i int) int {
 }
 
 func (d *Dataset) part(n int, index func(int) int, fingerprint string) (*Dataset, error) {
-	p := &Dataset{part{d.rows, index}, Stats{Cut: d.stats.Cut, Dropped: d.stats.Dropped, Chats: d.stats.Chats}, fingerprint}
+	p := &Dataset{part{d.rows, index}, Stats{Cut: d.stats.Cut, Dropped: d.stats.Dropped}, fingerprint}
 	for i := range n {
 		tokens, targets, err := p.rows.size(i)
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/internal/access"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -114,10 +115,7 @@ func (j *Job) leanest(passTokens int, recompute string, host int) choice {
 
 // hostBytes returns how much c offloads.
 func (j *Job) hostBytes(c choice) int {
-	config, dtype := j.stepper.model.Config(), j.stepper.model.DType()
-	if config.WideResidual {
-		dtype = tensor.F32
-	}
+	config, dtype := j.stepper.model.Config(), access.To(j.stepper.model, nil).Residual
 	n := c.offloaded * c.passTokens * config.Hidden * dtype.Bytes()
 	if c.embedding {
 		n += bytesOf(j.lookup())
@@ -126,4 +124,4 @@ func (j *Job) hostBytes(c choice) int {
 }
 
 // lookup returns the embedding table, or nil if it cannot be offloaded.
-func (j *Job) lookup() *tensor.Var { return j.stepper.model.Lookup(j.stepper.adapter) }
+func (j *Job) lookup() *tensor.Var { return access.To(j.stepper.model, j.stepper.adapter).Lookup }

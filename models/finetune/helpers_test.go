@@ -96,7 +96,13 @@ func collect(t *testing.T, model *models.Model, examples []dataset.Example) *dat
 	t.Helper()
 	o := dataset.DefaultOptions()
 	o.CacheDir = t.TempDir()
-	data, err := dataset.Collect(t.Context(), slices.Values(examples), model.Tokenizer(), o)
+	data, err := dataset.Collect(t.Context(), func(yield func(dataset.Example, error) bool) {
+		for _, example := range examples {
+			if !yield(example, nil) {
+				return
+			}
+		}
+	}, model.Tokenizer(), o)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, data.Close()) })
 	return data

@@ -3,6 +3,8 @@ package finetune
 import (
 	"maps"
 	"slices"
+
+	"github.com/heddle-ml/heddle/models/internal/access"
 )
 
 // warnOfUntrained names the special tokens in the data that the model never
@@ -21,7 +23,7 @@ func (j *Job) warnOfUntrained() error {
 			}
 		}
 	}
-	untrained, err := model.Untrained(j.stepper.adapter, slices.Sorted(maps.Keys(special)))
+	untrained, err := access.To(model, j.stepper.adapter).Untrained(slices.Sorted(maps.Keys(special)))
 	for _, id := range untrained {
 		j.options.noticef("the model never learned the token %q, and this adapter cannot teach it; add --modules-to-save embed_tokens,lm_head, or start from an instruct model",
 			model.Tokenizer().Decode([]int32{id}))

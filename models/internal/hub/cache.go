@@ -29,7 +29,7 @@ func create(path string) (*os.File, error) {
 // remember writes a small file in one step. It only saves later requests, so
 // a cache that cannot be written is no error.
 func remember(path string, data []byte) {
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+	if old, err := os.ReadFile(path); path == "" || err == nil && bytes.Equal(old, data) {
 		return
 	}
 	temp := path + "." + rand.Text()
@@ -58,6 +58,9 @@ func link(blob, path string) error {
 
 // lock waits for the lock that the Python tools also take.
 func lock(ctx context.Context, path string) (*flock.Flock, error) {
+	if path == "" {
+		return nil, errors.New("there is no home folder")
+	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return nil, err
 	}

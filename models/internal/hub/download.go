@@ -10,13 +10,15 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/heddle-ml/heddle/models/internal/scratch"
 )
 
 // blob is the content of a file, as the Hub describes it.
@@ -73,9 +75,10 @@ func (b blob) verify(f *os.File) error {
 
 var errChecksum = errors.New("the download does not match the Hub's checksum; a proxy may be changing it")
 
-// download brings file to path, by way of the blob that it links to.
+// download brings file to path, by way of the blob that it links to. If the cache
+// cannot take it, s holds it instead.
 func (s *Snapshot) download(ctx context.Context, file, path string) error {
-	t := transfer{Client: s.client, file: file}
+	t := &transfer{Client: s.client, file: file}
 	t.address = (&url.URL{Path: "/" + s.repo.Name + "/resolve/" + s.Commit + "/" + file}).EscapedPath()
 	if s.repo.Dataset {
 		t.address = "/datasets" + t.address
@@ -89,24 +92,64 @@ func (s *Snapshot) download(ctx context.Context, file, path string) error {
 	if err != nil {
 		return err
 	}
-	locked, err := lock(ctx, filepath.Join(t.cache, ".locks", s.repo.folder(), t.etag+".lock"))
+	stored := s.path("blobs", t.etag)
+	locked, err := lock(ctx, under(t.cache, ".locks", s.repo.folder(), t.etag+".lock"))
 	if err != nil {
-		return cmp.Or(ctx.Err(), fmt.Errorf("%w; set HF_HOME to a folder that can be written", err))
+		return s.hold(ctx, t, stored, err)
 	}
 	defer locked.Close()
-	stored := s.path("blobs", t.etag)
 	if exists(path) { // whoever held the lock has fetched it
 		return nil
 	}
 	if !exists(stored) {
-		if err := t.complete(ctx, stored); err != nil {
+		partial, err := create(stored + ".incomplete")
+		if err != nil {
+			return s.hold(ctx, t, stored, err)
+		}
+		defer partial.Close()
+		if err := t.complete(ctx, partial); err != nil {
+			return err
+		}
+		if err := errors.Join(partial.Sync(), partial.Close()); err != nil {
+			return err
+		}
+		if err := os.Rename(partial.Name(), stored); err != nil {
 			return err
 		}
 	}
-	return link(stored, path)
+	if err := link(stored, path); err != nil {
+		return s.hold(ctx, t, stored, err)
+	}
+	return nil
 }
 
-// transfer is the download of one blob into a partial file, which outlives a failure.
+// hold makes a file available although the cache has refused a write: as the blob
+// that another commit left there, or else as a temporary file.
+func (s *Snapshot) hold(ctx context.Context, t *transfer, stored string, refusal error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if exists(stored) {
+		s.held[t.file] = func() (fs.File, error) { return os.Open(stored) }
+		return nil
+	}
+	if len(s.temporary) == 0 && t.notice != nil {
+		t.notice(fmt.Sprintf("the Hub's cache cannot be written (%v), so the files of %s will not be kept; HF_HOME names another folder",
+			refusal, s.repo.Name))
+	}
+	f, err := scratch.New("")
+	if err != nil {
+		return err
+	}
+	if err := t.complete(ctx, f.File); err != nil {
+		return errors.Join(err, f.Close())
+	}
+	s.held[t.file], s.temporary = f.View, append(s.temporary, f)
+	return nil
+}
+
+// transfer is the download of one blob into a partial file. One in the cache
+// outlives a failure, for a later run to resume.
 type transfer struct {
 	*Client
 	blob
@@ -115,24 +158,15 @@ type transfer struct {
 	done          int64
 }
 
-func (t *transfer) complete(ctx context.Context, path string) (err error) {
-	if t.partial, err = create(path + ".incomplete"); err != nil {
-		return err
-	}
-	defer t.partial.Close()
-	if t.done, err = t.partial.Seek(0, io.SeekEnd); err != nil {
+func (t *transfer) complete(ctx context.Context, partial *os.File) (err error) {
+	t.partial = partial
+	if t.done, err = partial.Seek(0, io.SeekEnd); err != nil {
 		return err
 	}
 	if err = t.fill(ctx); errors.Is(err, errChecksum) { // what an earlier run left may be at fault
 		err = t.fill(ctx)
 	}
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(t.partial.Sync(), t.partial.Close()); err != nil {
-		return err
-	}
-	return os.Rename(t.partial.Name(), path)
+	return err
 }
 
 // fill fetches the rest of the blob and verifies the whole, which it discards if that fails.
@@ -181,8 +215,8 @@ func (t *transfer) receive(resp *http.Response) error {
 
 func (t *transfer) Write(p []byte) (int, error) {
 	n, err := t.partial.WriteAt(p, t.done)
-	if t.done += int64(n); t.Progress != nil {
-		t.Progress(t.file, min(t.done, t.size), t.size)
+	if t.done += int64(n); t.progress != nil {
+		t.progress(t.file, min(t.done, t.size), t.size)
 	}
 	return n, err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -25,7 +26,7 @@ func (m *mock) blobPath() string {
 func TestRedirectsKeepTheQueryAndNotTheToken(t *testing.T) {
 	m := newMock(t)
 	var done, total int64
-	m.Progress = func(_ string, d, n int64) { done, total = d, n }
+	m.progress = func(_ string, d, n int64) { done, total = d, n }
 	m.mustFetch(t, large)
 	resolve, bearer := "/org/model/resolve/"+commit+"/sub%20dir/model.bin", " Bearer "+token
 	assert.Equal(t, []string{
@@ -71,11 +72,11 @@ func TestResumesAfterSilence(t *testing.T) {
 func TestResumesInALaterRun(t *testing.T) {
 	m := newMock(t)
 	ctx, cancel := context.WithCancel(t.Context())
-	m.Progress = func(string, int64, int64) { cancel() }
+	m.progress = func(string, int64, int64) { cancel() }
 	m.on("/blob", 1, cutAfter(1000, stall))
 	s, err := m.Open(ctx, repo)
 	require.NoError(t, err)
-	_, err = s.Fetch(ctx, large)
+	_, err = s.Open(ctx, large)
 	require.ErrorIs(t, err, context.Canceled)
 	assert.NoFileExists(t, m.blobPath())
 
@@ -150,4 +151,56 @@ func TestDeletedBlobComesAgain(t *testing.T) {
 	m.mustFetch(t, large)
 	require.NoError(t, os.Remove(m.blobPath()))
 	m.mustFetch(t, large)
+}
+
+// block puts a file in a folder's place, which stops even root from writing there.
+func block(t *testing.T, path string) {
+	t.Helper()
+	require.NoError(t, os.RemoveAll(path))
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	require.NoError(t, os.WriteFile(path, nil, 0o600))
+}
+
+func TestUnwritableCacheIsNoError(t *testing.T) {
+	for _, blocked := range []string{"none", ".", ".locks", "models--org--model", "models--org--model/blobs"} {
+		t.Run(blocked, func(t *testing.T) {
+			m, empty := newMock(t), t.TempDir()
+			t.Setenv("TMPDIR", empty)
+			t.Chdir(empty)
+			if block(t, filepath.Join(m.cache, blocked)); blocked == "none" {
+				m.cache = ""
+			}
+			var notices []string
+			m.notice = func(message string) { notices = append(notices, message) }
+			s, err := m.Open(t.Context(), repo)
+			require.NoError(t, err)
+			for _, name := range []string{large, "config.json", large} {
+				data, err := fs.ReadFile(s.FS(t.Context()), name)
+				require.NoError(t, err)
+				assert.Equal(t, files[name], data)
+			}
+			assert.Len(t, m.log("store GET"), 1)
+			require.Len(t, notices, 1)
+			assert.Contains(t, notices[0], "the files of org/model will not be kept")
+
+			require.NoError(t, s.Close())
+			_, err = s.Open(t.Context(), large)
+			assert.ErrorIs(t, err, fs.ErrClosed)
+			left, err := os.ReadDir(empty)
+			require.NoError(t, err)
+			assert.Empty(t, left)
+		})
+	}
+}
+
+func TestReadOnlyCacheIsUsed(t *testing.T) {
+	m := newMock(t)
+	m.mustFetch(t, large)
+	m.log("")
+	m.notice = func(message string) { t.Error(message) }
+	for _, blocked := range []string{"models--org--model/.heddle", "models--org--model/snapshots", ".locks"} {
+		block(t, filepath.Join(m.cache, blocked))
+		m.mustFetch(t, large)
+		assert.Empty(t, m.log("store"), blocked)
+	}
 }

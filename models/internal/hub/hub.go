@@ -66,41 +66,65 @@ func (r Repo) kind() string {
 // folder is the repository's name in the cache.
 func (r Repo) folder() string { return r.kind() + "--" + strings.Replace(r.Name, "/", "--", 1) }
 
-// Client talks to one Hub and owns one cache.
-type Client struct {
+// Options are what a caller may choose in place of the environment.
+type Options struct {
+	CacheDir string // "" is the environment's, and "off" is none
+	Token    string // "" is the environment's
+
+	// Notice, if set, is told when downloads cannot be kept.
+	Notice func(message string)
 	// Progress, if set, is told the bytes of each download so far.
 	Progress func(file string, done, total int64)
+}
+
+// Client talks to one Hub and owns one cache.
+type Client struct {
+	notice   func(message string)
+	progress func(file string, done, total int64)
 
 	endpoint string
 	token    string
-	cache    string
+	cache    string // or "" for none
 	offline  bool
 	backoff  time.Duration // the first wait between tries
 	patience time.Duration // how long the Hub may stay silent
 }
 
-// FromEnv returns a client set up by HF_ENDPOINT, HF_TOKEN, HF_TOKEN_PATH,
-// HF_HOME, HF_HUB_CACHE, HF_HUB_OFFLINE and HF_HUB_DOWNLOAD_TIMEOUT.
-func FromEnv() *Client {
-	user, _ := os.UserHomeDir()
-	path := func(variable string, fallback ...string) string {
+// New returns a client that takes what o leaves open from HF_ENDPOINT, HF_TOKEN,
+// HF_TOKEN_PATH, HF_HOME, HF_HUB_CACHE, HF_HUB_OFFLINE and HF_HUB_DOWNLOAD_TIMEOUT.
+func New(o Options) *Client {
+	user, _ := os.UserHomeDir() // a service may have none, and then has no default folders
+	path := func(variable, parent, name string) string {
 		value := os.Getenv(variable)
 		if rest, ok := strings.CutPrefix(value, "~/"); ok {
-			return filepath.Join(user, rest)
+			return under(user, rest)
 		}
-		return cmp.Or(value, filepath.Join(fallback...))
+		return cmp.Or(value, under(parent, name))
 	}
 	home := path("HF_HOME", path("XDG_CACHE_HOME", user, ".cache"), "huggingface")
 	saved, _ := os.ReadFile(path("HF_TOKEN_PATH", home, "token")) // most people have none
 	timeout, _ := time.ParseDuration(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT") + "s")
-	return &Client{
+	c := &Client{
+		notice: o.Notice, progress: o.Progress,
 		endpoint: strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"),
-		token:    strings.TrimSpace(cmp.Or(os.Getenv("HF_TOKEN"), string(saved))),
-		cache:    path("HF_HUB_CACHE", home, "hub"),
+		token:    strings.TrimSpace(cmp.Or(o.Token, os.Getenv("HF_TOKEN"), string(saved))),
+		cache:    cmp.Or(o.CacheDir, path("HF_HUB_CACHE", home, "hub")),
 		offline:  slices.Contains([]string{"1", "on", "yes", "true"}, strings.ToLower(os.Getenv("HF_HUB_OFFLINE"))),
 		backoff:  time.Second,
 		patience: cmp.Or(max(timeout, 0), 30*time.Second),
 	}
+	if o.CacheDir == "off" { // as asked, so there is nothing to tell
+		c.cache, c.notice = "", nil
+	}
+	return c
+}
+
+// under returns a path in a folder, or "", which names no file, if there is no folder.
+func under(dir string, parts ...string) string {
+	if dir == "" {
+		return ""
+	}
+	return filepath.Join(dir, filepath.Join(parts...))
 }
 
 // own reports whether u has the scheme, host and port of the endpoint.

@@ -24,7 +24,7 @@ func TestParse(t *testing.T) {
 	}
 }
 
-func TestFromEnv(t *testing.T) {
+func TestEnvironmentAndOptions(t *testing.T) {
 	home := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(home, "token"), []byte("saved\n"), 0o600))
 	for name, value := range map[string]string{
@@ -36,12 +36,20 @@ func TestFromEnv(t *testing.T) {
 	assert.Equal(t, &Client{
 		endpoint: "http://127.0.0.1:1", token: "saved", cache: filepath.Join(home, "hub"), offline: true,
 		backoff: time.Second, patience: 7 * time.Second,
-	}, FromEnv())
+	}, New(Options{}))
 
 	t.Setenv("HF_TOKEN", "given")
 	t.Setenv("HF_HUB_CACHE", "elsewhere")
-	assert.Equal(t, "given", FromEnv().token)
-	assert.Equal(t, "elsewhere", FromEnv().cache)
+	assert.Equal(t, "given", New(Options{}).token)
+	assert.Equal(t, "elsewhere", New(Options{}).cache)
+
+	chosen := New(Options{CacheDir: "chosen", Token: "mine"})
+	assert.Equal(t, []string{"chosen", "mine"}, []string{chosen.cache, chosen.token})
+	assert.Empty(t, New(Options{CacheDir: "off"}).cache)
+	for _, name := range []string{"HF_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME", "HOME", "USERPROFILE"} {
+		t.Setenv(name, "")
+	}
+	assert.Empty(t, New(Options{}).cache, "without a home, the working directory must not become the cache")
 }
 
 func TestCacheLayout(t *testing.T) {

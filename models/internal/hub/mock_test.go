@@ -6,9 +6,9 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -128,11 +128,8 @@ func (m *mock) fetch(t *testing.T, repo Repo, file string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	path, err := s.Fetch(t.Context(), file)
-	if err != nil {
-		return nil, err
-	}
-	return os.ReadFile(path)
+	defer s.Close()
+	return fs.ReadFile(s.FS(t.Context()), file)
 }
 
 func (m *mock) mustFetch(t *testing.T, file string) {

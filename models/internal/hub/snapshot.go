@@ -10,20 +10,26 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+
+	"github.com/heddle-ml/heddle/models/internal/scratch"
 )
 
-// Snapshot is a repository at one commit. It is safe for concurrent use.
+// Snapshot is a repository at one commit. It is safe for concurrent use, and
+// downloads one file at a time.
 type Snapshot struct {
 	Commit string
-	Dir    string // the folder in which fetched files appear
 
 	client *Client
 	repo   Repo
 	files  []string // sorted; nil if not known
 	cutOff error    // why the Hub cannot be asked, if it cannot
+
+	mu        sync.Mutex
+	held      map[string]func() (fs.File, error) // opens the files that the cache could not take; nil after Close
+	temporary []scratch.File                     // behind some of those
 }
 
 // Open pins repo to a commit. If the Hub cannot say which, the cache's is used.
@@ -31,7 +37,7 @@ func (c *Client) Open(ctx context.Context, repo Repo) (*Snapshot, error) {
 	if err := repo.check(); err != nil {
 		return nil, err
 	}
-	s := &Snapshot{client: c, repo: repo, Commit: repo.Revision}
+	s := &Snapshot{client: c, repo: repo, Commit: repo.Revision, held: map[string]func() (fs.File, error){}}
 	if c.offline {
 		s.cutOff = errors.New("HF_HUB_OFFLINE is set")
 	}
@@ -40,15 +46,26 @@ func (c *Client) Open(ctx context.Context, repo Repo) (*Snapshot, error) {
 			return nil, fmt.Errorf("%s@%s: %w", repo.Name, repo.Revision, err)
 		}
 	}
-	s.Dir = s.path("snapshots", s.Commit)
 	if data, err := os.ReadFile(s.listingPath(s.Commit)); err == nil && s.files == nil {
 		_, s.files, _ = parseListing(data) // a damaged one is as good as none
 	}
 	return s, nil
 }
 
+// Close deletes the files that the cache could not take. Closing twice is harmless.
+func (s *Snapshot) Close() (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, f := range s.temporary {
+		err = errors.Join(err, f.Close())
+	}
+	s.held, s.temporary = nil, nil
+	return err
+}
+
+// path returns "" if there is no cache.
 func (s *Snapshot) path(parts ...string) string {
-	return filepath.Join(s.client.cache, s.repo.folder(), filepath.Join(parts...))
+	return under(under(s.client.cache, s.repo.folder()), parts...)
 }
 
 // listingPath is heddle's one addition to the cache. Without a listing, a run
@@ -61,7 +78,7 @@ func (s *Snapshot) resolve(ctx context.Context) error {
 	s.Commit = strings.TrimSpace(string(ref))
 	cached := commitHash.MatchString(s.Commit)
 	if s.client.offline && !cached {
-		return fmt.Errorf("not in the cache %s, and %w", s.client.cache, s.cutOff)
+		return fmt.Errorf("not in the cache %q, and %w", s.client.cache, s.cutOff)
 	} else if s.client.offline {
 		return nil
 	}
@@ -134,7 +151,7 @@ func (s *Snapshot) List(ctx context.Context) (files []string, err error) {
 	case s.cutOff == nil:
 		_, files, err = s.list(ctx, s.Commit, true)
 	default:
-		err = fs.WalkDir(os.DirFS(s.Dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		err = fs.WalkDir(os.DirFS(s.path("snapshots", s.Commit)), ".", func(name string, entry fs.DirEntry, err error) error {
 			if err == nil && !entry.IsDir() {
 				files = append(files, name)
 			}
@@ -148,28 +165,35 @@ func (s *Snapshot) List(ctx context.Context) (files []string, err error) {
 	return files, nil
 }
 
-// Fetch returns the local path of a file, downloading it if need be. A file
-// that the repository lacks, or offline the cache, gives fs.ErrNotExist.
-func (s *Snapshot) Fetch(ctx context.Context, file string) (string, error) {
+// Open opens a file, which is also an [io.ReaderAt], downloading it if need be. A
+// file that the repository lacks, or offline the cache, gives fs.ErrNotExist.
+func (s *Snapshot) Open(ctx context.Context, file string) (fs.File, error) {
 	if !safeName(file) {
-		return "", fmt.Errorf("%s: %.120q is not a safe name for a file of the repository", s.repo.Name, file)
+		return nil, fmt.Errorf("%s: %.120q is not a safe name for a file of the repository", s.repo.Name, file)
 	}
-	path := filepath.Join(s.Dir, file)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	path := s.path("snapshots", s.Commit, file)
 	if err := s.fetch(ctx, file, path); err != nil {
-		return "", fmt.Errorf("%s: %s: %w", s.repo.Name, file, err)
+		return nil, fmt.Errorf("%s: %s: %w", s.repo.Name, file, err)
+	}
+	if open := s.held[file]; open != nil {
+		return open()
 	}
 	if s.Commit != s.repo.Revision && s.cutOff == nil {
 		// Only now, so that a new commit of which nothing came does not hide the old one.
 		remember(s.path("refs", s.repo.Revision), []byte(s.Commit))
 	}
-	return path, nil
+	return os.Open(path)
 }
 
 func (s *Snapshot) fetch(ctx context.Context, file, path string) error {
 	absent := s.path(".no_exist", s.Commit, file)
 	_, listed := slices.BinarySearch(s.files, file)
 	switch {
-	case exists(path):
+	case s.held == nil:
+		return fs.ErrClosed
+	case exists(path) || s.held[file] != nil:
 		return nil
 	case exists(absent) || s.files != nil && !listed:
 		return fs.ErrNotExist
@@ -187,13 +211,7 @@ func (s *Snapshot) fetch(ctx context.Context, file, path string) error {
 
 // FS returns a file system that fetches each file as it is opened. It has no folders.
 func (s *Snapshot) FS(ctx context.Context) fs.FS {
-	return opener(func(name string) (fs.File, error) {
-		path, err := s.Fetch(ctx, name)
-		if err != nil {
-			return nil, err
-		}
-		return os.Open(path)
-	})
+	return opener(func(name string) (fs.File, error) { return s.Open(ctx, name) })
 }
 
 type opener func(name string) (fs.File, error)

@@ -1,0 +1,22 @@
+// Package access lets package finetune ask a model what only a planner of memory
+// and its warnings need, and what package models therefore does not export.
+package access
+
+import "github.com/heddle-ml/heddle/tensor"
+
+// A Model is a models.Model under one adapter.
+type Model struct {
+	// Residual is the dtype of what passes from block to block.
+	Residual tensor.DType
+	// Lookup is the embedding table if passes only read rows of it, so that it suits
+	// [tensor.Var.Offload]. It is nil if the table is also the head, if the adapter
+	// trains a copy of it, or if it is on a device already.
+	Lookup *tensor.Var
+	// Untrained returns the special tokens among ids whose embedding or row of the
+	// head is zero, as in base models that never saw a chat, and stays so under the
+	// adapter. Such a model cannot learn to read or write them.
+	Untrained func(ids []int32) ([]int32, error)
+}
+
+// To takes a *models.Model and a *models.Adapter, which may be nil. Package models sets it.
+var To func(model, adapter any) Model
