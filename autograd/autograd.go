@@ -5,6 +5,8 @@ package autograd
 
 import (
 	"container/heap"
+	"fmt"
+	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/tensor"
@@ -44,6 +46,32 @@ func Grad(y *tensor.Tensor, xs ...*tensor.Tensor) []*tensor.Tensor {
 // StopGradient returns x as a constant: no gradient passes through the result.
 func StopGradient(x *tensor.Tensor) *tensor.Tensor {
 	return mark(x, ir.Def{Op: ir.OpStopGradient})
+}
+
+// WithGradient returns y, which was computed from xs, with a gradient of the
+// caller's own. [Grad] calls rule with g, the gradient of y, and takes from it one
+// for each of xs, of that tensor's shape and dtype, or nil for none. No other
+// gradient passes through the result.
+func WithGradient(y *tensor.Tensor, xs []*tensor.Tensor, rule func(g *tensor.Tensor) []*tensor.Tensor) *tensor.Tensor {
+	in := []*ir.Node{node(y)}
+	for _, x := range xs {
+		in = append(in, node(x))
+	}
+	return value(ir.New(node(y).DType(), node(y).Shape(), ir.Def{Op: ir.OpCustom, In: in, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
+		xs, grads := in[1:], rule(value(g))
+		if len(grads) != len(xs) {
+			panic(misuse(y, fmt.Sprintf("its rule gave %d gradients for %d tensors", len(grads), len(xs))))
+		}
+		for i, grad := range grads {
+			if grad == nil {
+				continue
+			}
+			if node(grad).DType() != xs[i].DType() || !slices.Equal(grad.Shape(), xs[i].Shape()) {
+				panic(misuse(y, fmt.Sprintf("its rule gave %v as the gradient of %v", node(grad), xs[i])))
+			}
+			add(xs[i], node(grad))
+		}
+	}}))
 }
 
 // Recompute returns f(x), but keeps nothing that f computes from x for the

@@ -40,6 +40,18 @@ func TestWhatGetsAGradient(t *testing.T) {
 	assert.Equal(t, []float32{18, 3, 0, 1, 18}, values(t, autograd.Grad(y, x, square, unused, y, x)...))
 }
 
+func TestWithGradient(t *testing.T) {
+	x, w := tensor.Scalar[float32](2.5), tensor.Scalar[float32](3)
+	y := x.Cast(tensor.I32).Cast(tensor.F32).Mul(w)
+	with := func(grads ...*tensor.Tensor) *tensor.Tensor {
+		return autograd.WithGradient(y, []*tensor.Tensor{x, w}, func(*tensor.Tensor) []*tensor.Tensor { return grads })
+	}
+	assert.Equal(t, []float32{3, 0}, values(t, autograd.Grad(with(w, nil), x, w)...), "only the rule counts, even through integers")
+	assert.Equal(t, []float32{6}, values(t, with(w, nil)))
+	assert.PanicsWithError(t, "tensor: Grad f32[]: its rule gave 1 gradients for 2 tensors", func() { autograd.Grad(with(w), x) })
+	assert.PanicsWithError(t, "tensor: Grad f32[]: its rule gave f32[1] as the gradient of f32[]", func() { autograd.Grad(with(w.Reshape(1), nil), x) })
+}
+
 func TestSecondDerivatives(t *testing.T) {
 	const at = 0.75
 	sigmoid := 1 / (1 + math.Exp(-at))

@@ -67,3 +67,27 @@ func ExampleRecompute() {
 	// [[3 0]
 	//  [1 0]]
 }
+
+// The gradient of a norm is NaN at zero, unless a rule says otherwise.
+func ExampleWithGradient() {
+	dev, err := jit.Open("auto")
+	if err != nil {
+		panic(err)
+	}
+	defer dev.Close()
+
+	x := tensor.FromSlice([]float32{3, 4, 0, 0}, 2, 2)
+	norm := x.Mul(x).Sum(1).Sqrt()
+	safe := autograd.WithGradient(norm, []*tensor.Tensor{x}, func(g *tensor.Tensor) []*tensor.Tensor {
+		return []*tensor.Tensor{x.Mul(g.Div(norm.AddConst(1e-20)).Unsqueeze(1))}
+	})
+	grad := autograd.Grad(safe.Sum(), x)[0]
+	if err := dev.Run(context.Background(), grad); err != nil {
+		panic(err)
+	}
+	fmt.Println(grad)
+	// Output:
+	// f32[2 2]
+	// [[0.6 0.8]
+	//  [  0   0]]
+}

@@ -19,6 +19,7 @@ var rules = map[ir.Op]rule{
 	ir.OpBarrier:  pass,
 	ir.OpToHost:   pass,
 	ir.OpFromHost: pass,
+	ir.OpEither:   pass, // to the definition
 	ir.OpFloor:    flat,
 	ir.OpRound:    flat,
 

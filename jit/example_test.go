@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/ptx"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -61,4 +62,36 @@ func ExampleOpen() {
 	}
 	fmt.Println(len(layer.Kernels()), "kernel, on", layer.Kernels()[0].Path)
 	// Output: 1 kernel, on m16n8k8
+}
+
+// The device "sim" runs an op's kernel without a card.
+func ExampleNewOp() {
+	define := func(x ...*tensor.Tensor) []*tensor.Tensor {
+		count := x[0].And(tensor.Scalar[int32](1))
+		for bit := range int32(31) {
+			count = count.Add(x[0].ShiftRight(tensor.Scalar(bit + 1)).And(tensor.Scalar[int32](1)))
+		}
+		return []*tensor.Tensor{count}
+	}
+	onesCount := jit.NewOp("ones_count", define, func(k *ptx.Kernel, in, out []jit.Array) (jit.Grid, bool) {
+		const threads = 128
+		i, n := k.Block(0).MulAdd(threads, k.Thread()), in[0].Size()
+		k.If(i.Lt(n), func() {
+			x := k.Load(ptx.S32, in[0].Addr.Index(i, 4).At(0))
+			k.Store(out[0].Addr.Index(i, 4).At(0), k.Do(ptx.OnesCount, x))
+		})
+		return jit.Grid{X: (n + threads - 1) / threads, Threads: threads}, true
+	})
+
+	dev, err := jit.Open("sim")
+	if err != nil {
+		panic(err)
+	}
+	defer dev.Close()
+	y := onesCount.Apply(tensor.FromSlice([]int32{0, 7, -1}))[0]
+	if err := dev.Run(context.Background(), y); err != nil {
+		panic(err)
+	}
+	fmt.Println(y)
+	// Output: i32[3] [0 3 32]
 }

@@ -51,14 +51,15 @@ type Kernel struct {
 	Why  string // the tiling that was chosen, and the reason
 	PTX  string // empty on the CPU; kernels that differ only in size may share it
 
-	Count int           // launches in one run
-	Time  time.Duration // of all its launches in all runs so far, with Options.Profile
+	Count int // launches in one run
 
-	// With Options.Profile, Flops counts the operations of one launch's matrix
-	// products, and Bytes the least memory that it moves. Both are 0 if unknown, as
-	// for attention, whose work depends on its data.
+	// With Options.Profile, these are sums over all its launches so far. Flops and
+	// Bytes are the least work that they had to do: the operations of their matrix
+	// products, and the memory that they moved. Attention counts only the keys that
+	// its queries saw. Kernels that make one op together share its work as they do its
+	// time.
+	Time         time.Duration
 	Flops, Bytes float64
-	Runs         int // that Time covers
 }
 
 // Kernels describes p's distinct kernels, in the order of their first launches.

@@ -62,6 +62,9 @@ func (k *Kernel) Param(t Type) Reg {
 	return r
 }
 
+// Params returns the number of parameters declared so far.
+func (k *Kernel) Params() int { return len(k.params) }
+
 // TensorMapParam declares a tensor map, passed by value, as the next parameter
 // and returns its address, for use in a [Box].
 func (k *Kernel) TensorMapParam() Reg {

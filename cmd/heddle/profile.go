@@ -41,8 +41,8 @@ func printProfile(c *console, kernels []jit.Kernel, steps int, rates *bench.Rate
 		share := float64(k.Time) / float64(total)
 		line := fields{"name": k.Name, "ms": perStep(k.Time), "share": share, "launches": k.Count, "path": k.Path, "why": k.Why, "ops": k.Ops}
 		ofFloor := ""
-		if launches := float64(k.Count * k.Runs); rates != nil && k.Bytes > 0 {
-			floor := rates.Floor(k.Flops*launches, k.Bytes*launches)
+		if rates != nil {
+			floor := rates.Floor(k.Flops, k.Bytes)
 			line["floor_ms"], ofFloor = perStep(floor), fmt.Sprintf("%4.0f%%", 100*floor.Seconds()/k.Time.Seconds())
 		}
 		c.event("profile", line)

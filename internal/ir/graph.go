@@ -164,6 +164,9 @@ func (inst *Inst) AppendKey(b []byte) []byte {
 	if inst.Op.Elementwise() {
 		return b
 	}
+	if inst.Op == OpCall {
+		return binary.AppendUvarint(b, inst.Call.Op)
+	}
 	b = appendInts(appendInts(b, inst.Perm), []int{inst.Axis, inst.Start})
 	b = binary.AppendUvarint(b, math.Float64bits(inst.Value))
 	return binary.AppendUvarint(b, math.Float64bits(inst.Cap))

@@ -64,9 +64,11 @@ const (
 	OpAttentionGrad // those, then dOut, lse and sum(dOut*out); gives dq, and parts dk and dv
 	OpScan          // a selective scan, see ScanChunk
 	OpScanGrad      // its gradient
+	OpCall          // the kernel of a user's op, see Call
 	OpPart          // result number Start of an op that has several
+	OpEither        // a value in plain ops, and an OpCall whose result number Start equals it
 
-	// Markers, whose value is their input's.
+	// Markers, whose value is their first input's.
 	OpAssign       // also written to Def.Var
 	OpBarrier      // nothing is shared or fused across it
 	OpToHost       // waits in the host's memory, for OpFromHost alone to read
@@ -89,7 +91,7 @@ var opNames = [NumOps]string{
 	OpConcat: "concat", OpGather: "gather",
 	OpReduceSum: "sum", OpReduceMax: "reduce-max", OpMatMul: "matmul", OpScatter: "scatter",
 	OpScatterAdd: "scatter-add", OpAttention: "attention", OpAttentionGrad: "attention-grad",
-	OpScan: "scan", OpScanGrad: "scan-grad", OpPart: "part",
+	OpScan: "scan", OpScanGrad: "scan-grad", OpCall: "call", OpPart: "part", OpEither: "either",
 	OpAssign: "assign", OpBarrier: "barrier", OpToHost: "to-host", OpFromHost: "from-host",
 	OpStopGradient: "stop-gradient", OpCustom: "custom",
 }
@@ -105,6 +107,7 @@ type Attr struct {
 	Axis, Start int
 	Perm        []int
 	Value, Cap  float64
+	Call        *Call
 }
 
 // The constants of Philox-2x32-10 (Salmon et al., "Parallel random numbers: as

@@ -10,8 +10,7 @@ type Kernel struct {
 	Name, Ops, Path, Why, PTX string
 	Count                     int
 	Time                      time.Duration
-	Flops, Bytes              float64 // of one launch, as from Work
-	Runs                      int     // that Time covers
+	Flops, Bytes              float64
 }
 
 // A Tally counts a program's launches and their time by kernel. Once the last
@@ -36,19 +35,25 @@ func (t *Tally) Add(key any, k Kernel) int {
 	return row
 }
 
-// Spend adds to the time of a row.
-func (t *Tally) Spend(row int, d time.Duration) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.kernels[row].Time += d
+// A Lap is the time of one launch.
+type Lap struct {
+	Row  int
+	Time time.Duration
 }
 
-// Lap counts a run whose time has been spent.
-func (t *Tally) Lap() {
+// Spend counts one run of a plan's kernel. If that takes several launches, they
+// share its work as they do its time, so each shows the distance of the whole from
+// its floor.
+func (t *Tally) Spend(w Work, laps ...Lap) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for i := range t.kernels {
-		t.kernels[i].Runs++
+	var all time.Duration
+	for _, l := range laps {
+		all += max(l.Time, 1)
+	}
+	for _, l := range laps {
+		k, share := &t.kernels[l.Row], float64(max(l.Time, 1))/float64(all)
+		k.Time, k.Flops, k.Bytes = k.Time+l.Time, k.Flops+share*w.Flops, k.Bytes+share*w.Bytes
 	}
 }
 

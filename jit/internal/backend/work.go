@@ -1,14 +1,98 @@
 package backend
 
-import "github.com/heddle-ml/heddle/jit/internal/plan"
+import (
+	"encoding/binary"
 
-// Work returns the operations of k's matrix products, and the bytes that it moves
-// if it reads each element once. Both are 0 unless k is made of expressions: the
-// work of attention, for one, depends on the intervals that it is given.
-func Work(p *plan.Plan, k *plan.Kernel) (flops, bytes float64) {
-	if k.Kind != plan.Map && k.Kind != plan.MatMul && k.Kind != plan.Scatter {
-		return 0, 0
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// Work is the least that a kernel must do: the operations of its matrix products,
+// and the bytes that it moves if it reads each element once.
+type Work struct{ Flops, Bytes float64 }
+
+// A Meter finds the work of the kernels of one run.
+type Meter struct {
+	Plan *plan.Plan
+	// Read returns what a buffer holds once the kernels so far have run.
+	Read func(buffer int) ([]byte, error)
+
+	sights map[bounds]sight // which layers share
+}
+
+// Measure returns the work of k, which is about to run.
+func (m *Meter) Measure(k *plan.Kernel) (Work, error) {
+	switch {
+	case k.Attention != nil:
+		return m.attention(k)
+	case k.Scan != nil || k.Call != nil:
+		return Work{Bytes: m.bytes(k.Buffers...)}, nil
 	}
+	return expressions(m.Plan, k), nil
+}
+
+func (m *Meter) bytes(buffers ...int) (n float64) {
+	for _, b := range buffers {
+		n += float64(m.Plan.Buffers[b].Bytes())
+	}
+	return n
+}
+
+// attention counts only what the queries see. The forward pass has two products.
+// The backward pass has one for each of the four gradients, and the scores again.
+func (m *Meter) attention(k *plan.Kernel) (Work, error) {
+	const key, value, lo, hi = 1, 2, 3, 4
+	a, products := k.Attention, 2.0
+	if k.Kind == plan.AttentionGrad {
+		products = 5
+	}
+	s, err := m.sight(bounds{k.Buffers[lo], k.Buffers[hi], a.Batch, a.Keys})
+	unseen := 1 - s.keys/float64(a.Batch*a.Keys)
+	return Work{
+		Flops: 2 * products * s.pairs * float64(a.Heads*a.Dim),
+		Bytes: m.bytes(k.Buffers...) - unseen*m.bytes(k.Buffers[key], k.Buffers[value]),
+	}, err
+}
+
+// A sight counts the pairs of a query and a key that it sees, and the keys between
+// the first and the last that any query of their batch sees.
+type sight struct{ pairs, keys float64 }
+
+// bounds names the buffers that hold the intervals of some batches of queries.
+type bounds struct{ lo, hi, batches, keys int }
+
+func (m *Meter) sight(b bounds) (sight, error) {
+	s, ok := m.sights[b]
+	if ok {
+		return s, nil
+	}
+	los, err := m.Read(b.lo)
+	if err != nil {
+		return s, err
+	}
+	his, err := m.Read(b.hi)
+	if err != nil {
+		return s, err
+	}
+	at := func(data []byte, i int) int { return int(int32(binary.LittleEndian.Uint32(data[4*i:]))) }
+	queries := m.Plan.Buffers[b.lo].Size / b.batches
+	for batch := range b.batches {
+		first, end := b.keys, 0
+		for i := batch * queries; i < (batch+1)*queries; i++ {
+			if lo, hi := max(at(los, i), 0), min(at(his, i), b.keys); lo < hi {
+				s.pairs, first, end = s.pairs+float64(hi-lo), min(first, lo), max(end, hi)
+			}
+		}
+		s.keys += float64(max(end-first, 0))
+	}
+	if m.sights == nil {
+		m.sights = map[bounds]sight{}
+	}
+	m.sights[b] = s
+	return s, nil
+}
+
+// expressions returns the work of a kernel that is made of them.
+func expressions(p *plan.Plan, k *plan.Kernel) (w Work) {
 	extents := [plan.NumVars]int{plan.Batch: k.Batch, plan.Row: k.Rows, plan.Col: k.Cols}
 	points := func(uses plan.Vars) float64 {
 		n := 1.0
@@ -21,7 +105,7 @@ func Work(p *plan.Plan, k *plan.Kernel) (flops, bytes float64) {
 	}
 	const rows, cols, depth = 1<<plan.Batch | 1<<plan.Row, 1 << plan.Col, 1 << plan.Depth
 	for _, product := range k.Products {
-		flops += 2 * points(rows|cols) * float64(product.Depth)
+		w.Flops += 2 * points(rows|cols) * float64(product.Depth)
 		extents[plan.Depth] = max(extents[plan.Depth], product.Depth)
 	}
 
@@ -40,7 +124,7 @@ func Work(p *plan.Plan, k *plan.Kernel) (flops, bytes float64) {
 	}
 	for i, number := range k.Buffers {
 		b, slot := p.Buffers[number], i%len(k.Slots)
-		bytes += (min(read[slot], float64(b.Size)) + min(written[slot], float64(b.Size))) * float64(b.DType.Bytes())
+		w.Bytes += (min(read[slot], float64(b.Size)) + min(written[slot], float64(b.Size))) * float64(b.DType.Bytes())
 	}
-	return flops, bytes
+	return w
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 	"github.com/heddle-ml/heddle/jit/internal/gen"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
@@ -37,12 +38,16 @@ type program struct {
 
 type step struct {
 	code
-	regions []int // for each argument; -1 for a number
-	row     int   // in the tally
+	kernel  *plan.Kernel // that it is part of
+	regions []int        // for each argument; -1 for a number
+	row     int          // in the tally
 }
 
 func (d *device) Planning() plan.Options {
-	return plan.Options{WholeRow: gen.WholeRow, HostMemory: true, Waves: d.target.Has(ptx.AwaitGrids, 0)}
+	return plan.Options{
+		WholeRow: gen.WholeRow, HostMemory: true, Waves: d.target.Has(ptx.AwaitGrids, 0),
+		Write: func(c *ir.Call) any { return gen.Write(c, d.target) },
+	}
 }
 
 func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
@@ -59,10 +64,7 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 		regionOf := p.layout.add(k, codes[k.Key])
 		for nth, c := range codes[k.Key] {
 			row := backend.Kernel{Name: c.Name, Ops: k.Ops, Path: c.Atom, Why: c.Why, PTX: c.PTX}
-			if d.Profile && len(codes[k.Key]) == 1 { // there is no telling how several share the work
-				row.Flops, row.Bytes = backend.Work(pl, k)
-			}
-			s := step{code: c, row: p.Add(c.Launch, row)}
+			s := step{code: c, kernel: k, row: p.Add(c.Launch, row)}
 			for _, a := range c.Args {
 				s.regions = append(s.regions, regionOf(a))
 			}

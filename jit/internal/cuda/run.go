@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
@@ -108,37 +107,6 @@ func (p *program) launch(ctx context.Context, step int) error {
 		return final(p.failed(step, err))
 	}
 	return nil
-}
-
-// launchTimed puts an event between every two launches, and waits for the last.
-func (p *program) launchTimed(ctx context.Context) error {
-	d := p.device
-	for len(d.clocks) <= len(p.steps) {
-		e, err := d.driver.newEvent(true)
-		if err != nil {
-			return err
-		}
-		d.clocks = append(d.clocks, e)
-	}
-	err := d.clocks[0].record()
-	for i := 0; i < len(p.steps) && err == nil; i++ {
-		if err = p.launch(ctx, i); err == nil {
-			err = d.clocks[i+1].record()
-		}
-		if err == nil && d.watchdog {
-			err = d.driver.flush()
-		}
-	}
-	if err == nil {
-		err = d.clocks[len(p.steps)].wait()
-	}
-	for i := 0; i < len(p.steps) && err == nil; i++ {
-		var spent time.Duration
-		spent, err = d.clocks[i+1].since(d.clocks[i])
-		p.Spend(p.steps[i].row, spent)
-	}
-	p.Lap()
-	return final(err)
 }
 
 // fetchResults queues copies of the returned outputs to their own blocks and,

@@ -19,6 +19,9 @@ func Generate(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
 	switch {
 	case k.Kind == plan.Transfer || k.Kind == plan.Join:
 		return nil, nil // the driver copies
+	case k.Call != nil:
+		w := k.Call.Code.(written)
+		return []*tile.Launch{w.launch}, w.err
 	case k.Attention != nil:
 		return attention(k, t)
 	case k.Scan != nil:

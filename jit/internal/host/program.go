@@ -32,11 +32,7 @@ func (d *device) Planning() plan.Options { return plan.Options{WholeRow: cpu.Who
 func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 	p := &program{device: d, plan: pl}
 	for _, k := range pl.Kernels {
-		row := backend.Kernel{Name: k.Kind.String(), Ops: k.Ops}
-		if d.Profile {
-			row.Flops, row.Bytes = backend.Work(pl, k)
-		}
-		p.rows = append(p.rows, p.Add(k.Key, row))
+		p.rows = append(p.rows, p.Add(k.Key, backend.Kernel{Name: k.Kind.String(), Ops: k.Ops}))
 	}
 	return p, nil
 }
@@ -106,9 +102,14 @@ func (p *program) Run(ctx context.Context, args []backend.Arg) (backend.Await, e
 }
 
 func (p *program) execute(ctx context.Context, buffers [][]byte) (backend.Await, error) {
+	meter := backend.Meter{Plan: p.plan, Read: func(buffer int) ([]byte, error) { return buffers[buffer], nil }}
 	for _, s := range p.stages {
 		if s.committed {
 			ctx = context.WithoutCancel(ctx)
+		}
+		var work backend.Work
+		if p.device.Profile {
+			work, _ = meter.Measure(p.plan.Kernels[s.first]) // its Read does not fail
 		}
 		start := time.Now()
 		switch err := s.code.Run(ctx, buffers); {
@@ -118,11 +119,8 @@ func (p *program) execute(ctx context.Context, buffers [][]byte) (backend.Await,
 			return nil, fmt.Errorf("running on the CPU: %w", err)
 		}
 		if p.device.Profile {
-			p.Spend(p.rows[s.first], time.Since(start))
+			p.Spend(work, backend.Lap{Row: p.rows[s.first], Time: time.Since(start)})
 		}
-	}
-	if p.device.Profile {
-		p.Lap()
 	}
 	return backend.Done(nil), nil
 }

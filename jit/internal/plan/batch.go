@@ -11,9 +11,9 @@ const (
 	// maxBatchedPoints is the size up to which launching a kernel takes about as
 	// long as running it.
 	maxBatchedPoints = 1 << 19
-	// maxBatchedSlots keeps a kernel's addresses within the 4 KB of arguments that
+	// maxArguments keeps a kernel's addresses within the 4 KB of arguments that
 	// every GPU takes.
-	maxBatchedSlots = 448
+	maxArguments = 448
 )
 
 // batch makes one kernel of small ones that differ only in their buffers, such
@@ -29,7 +29,7 @@ func (p *planner) batch() {
 	for i, k := range p.plan.Kernels {
 		small := k.Kind == Map && k.Rows*k.Cols <= maxBatchedPoints && !pinned(p.groups[i])
 		at := open[k.Key]
-		if small && at > order.after(k) && len(kernels[at-1].Buffers)+len(k.Buffers) <= maxBatchedSlots {
+		if small && at > order.after(k) && len(kernels[at-1].Buffers)+len(k.Buffers) <= maxArguments {
 			first := kernels[at-1]
 			first.Buffers, first.Copies = append(first.Buffers, k.Buffers...), first.Copies+1
 		} else {

@@ -54,7 +54,7 @@ func (n *node) home() *node {
 
 // escapes reports whether n's kernel must write it.
 func escapes(n *node, readers []*node) bool {
-	return n.root || n.group.kind == Attention || n.group.kind == AttentionGrad || n.group.members[0].isScan() ||
+	return n.root || n.group.members[0].takesWholeArrays() ||
 		slices.ContainsFunc(readers, func(r *node) bool { return r.group != n.group })
 }
 

@@ -30,7 +30,7 @@ func (p *planner) isolate() {
 		case n.isScatter():
 			n.in[0] = p.copyOf(n.in[0])
 			n.in[0].alone = true
-		case n.isAttention() || n.isScan() || n.isTransfer() || n.op == ir.OpBarrier:
+		case n.takesWholeArrays() || n.op == ir.OpBarrier:
 			for i, in := range n.in {
 				if in = in.flat(); in.op == ir.OpConst {
 					n.in[i] = p.copyOf(n.in[i])

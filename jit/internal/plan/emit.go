@@ -50,6 +50,7 @@ func emitKernel(g *group) *Kernel {
 		if n.isScan() {
 			k.Scan = scanSpec(n)
 		}
+		k.Call = n.spec
 		for _, in := range n.in {
 			l.slots = append(l.slots, in.flat())
 		}
@@ -68,6 +69,8 @@ func emitKernel(g *group) *Kernel {
 	}
 	if k.Ops = strings.Join(names, " "); k.Ops == "" {
 		k.Ops = "copy"
+	} else if k.Call != nil {
+		k.Ops = k.Call.Name
 	}
 	k.listExprs()
 	k.Key = k.String()

@@ -69,12 +69,6 @@ func (p *planner) fuse() {
 	p.groups = slices.DeleteFunc(p.groups, func(g *group) bool { return g.members == nil })
 }
 
-// wholeArrayKinds has the kernels whose slots are their inputs and results.
-var wholeArrayKinds = map[ir.Op]Kind{
-	ir.OpAttention: Attention, ir.OpAttentionGrad: AttentionGrad, ir.OpToHost: Transfer, ir.OpFromHost: Transfer,
-	ir.OpScan: Scan, ir.OpScanGrad: ScanGrad,
-}
-
 // newGroup returns a group of n alone, and finds out what n reads and how.
 func newGroup(n *node) *group {
 	g := &group{members: []*node{n}, size: n.size()}
@@ -94,7 +88,7 @@ func newGroup(n *node) *group {
 		g.kind = Scatter
 		l.scatter(n)
 		l.loads = append(l.loads, load{node: n.in[0]})
-	case n.isAttention() || n.isScan() || n.isTransfer():
+	case n.takesWholeArrays():
 		g.kind = wholeArrayKinds[n.op]
 		for _, in := range n.in {
 			l.loads = append(l.loads, load{node: in.flat()})

@@ -15,9 +15,10 @@ type node struct {
 	in    []*node
 	ir.Attr
 
-	id    int     // position in planner.nodes
-	uses  int     // by nodes, outputs and updates
-	parts []*node // further results, which exist even if nothing uses them
+	id    int       // position in planner.nodes
+	uses  int       // by nodes, outputs and updates
+	parts []*node   // further results, which exist even if nothing uses them
+	spec  *CallSpec // of an OpCall that has code
 
 	// A stored node is computed once, at every position. Any other is computed
 	// where it is used. A stored node reaches memory only if another kernel uses it.
@@ -42,6 +43,17 @@ func (n *node) isReduction() bool { return n.op == ir.OpReduceSum || n.op == ir.
 func (n *node) isScatter() bool   { return n.op == ir.OpScatter || n.op == ir.OpScatterAdd }
 func (n *node) isTransfer() bool  { return n.op == ir.OpToHost || n.op == ir.OpFromHost }
 func (n *node) isAttention() bool { return n.op == ir.OpAttention || n.op == ir.OpAttentionGrad }
+
+// wholeArrayKinds has the kernels whose slots are their inputs and results.
+var wholeArrayKinds = map[ir.Op]Kind{
+	ir.OpAttention: Attention, ir.OpAttentionGrad: AttentionGrad, ir.OpScan: Scan, ir.OpScanGrad: ScanGrad,
+	ir.OpCall: Call, ir.OpToHost: Transfer, ir.OpFromHost: Transfer,
+}
+
+func (n *node) takesWholeArrays() bool {
+	_, ok := wholeArrayKinds[n.op]
+	return ok
+}
 
 // flat returns the node whose elements are n's, in the same order.
 func (n *node) flat() *node {

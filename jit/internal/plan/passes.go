@@ -13,6 +13,8 @@ type Options struct {
 	HostMemory bool
 	// Waves tells that the device can run kernels beside each other.
 	Waves bool
+	// Write, if not nil, returns the device's code for a user's op, or nil for none.
+	Write func(*ir.Call) any
 }
 
 // passes turn a graph into a plan. Those up to choose rewrite the graph; fuse

@@ -54,6 +54,8 @@ const (
 	Scan
 	// ScanGrad is too.
 	ScanGrad
+	// Call is described by Kernel.Call. It occurs only with Options.Write.
+	Call
 	// Transfer starts to copy slot 0 to slot 1, one of which is OnHost. It occurs
 	// only with Options.HostMemory.
 	Transfer
@@ -62,7 +64,7 @@ const (
 )
 
 func (k Kind) String() string {
-	return [...]string{"map", "matmul", "scatter", "attention", "attention-grad", "scan", "scan-grad", "transfer", "join"}[k]
+	return [...]string{"map", "matmul", "scatter", "attention", "attention-grad", "scan", "scan-grad", "call", "transfer", "join"}[k]
 }
 
 // A Kernel is one pass over memory. None of its extents is 0.
@@ -103,6 +105,7 @@ type Kernel struct {
 	Scatter   *ScatterSpec
 	Attention *AttentionSpec
 	Scan      *ScanSpec
+	Call      *CallSpec
 }
 
 // A Slot is an array that a kernel reads or writes.

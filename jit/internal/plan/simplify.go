@@ -81,6 +81,11 @@ func (s simplifier) make(n node) *node {
 		made.parts = []*node{part(n.dtype, n.in[1].shape), part(n.dtype, n.in[2].shape)}
 	case ir.OpScan, ir.OpScanGrad:
 		made.parts = scanParts(made, part)
+	case ir.OpCall:
+		made.spec = s.write(n.Call)
+		for _, r := range n.Call.Results[1:] {
+			made.parts = append(made.parts, part(r.DType, r.Shape))
+		}
 	}
 	return made
 }
@@ -97,6 +102,8 @@ func (s simplifier) simpler(n *node) *node {
 	switch {
 	case x.op == ir.OpConst && (n.isView() || n.op == ir.OpPart):
 		return s.constant(n, x.Value)
+	case n.op == ir.OpEither:
+		return n.either()
 	case n.op == ir.OpPart:
 		return x.parts[n.Start-1]
 	case n.op == ir.OpMul && n.in[1].is(1), n.op == ir.OpAdd && n.in[1].is(0), n.isScatter() && n.in[1].size() == 0:

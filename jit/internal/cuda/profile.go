@@ -1,0 +1,61 @@
+package cuda
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
+)
+
+// launchTimed puts each launch between two events, and waits for the last.
+func (p *program) launchTimed(ctx context.Context) error {
+	d := p.device
+	for len(d.clocks) < 2*len(p.steps) {
+		e, err := d.driver.newEvent(true)
+		if err != nil {
+			return err
+		}
+		d.clocks = append(d.clocks, e)
+	}
+	meter := backend.Meter{Plan: p.plan, Read: func(buffer int) ([]byte, error) {
+		data := make([]byte, p.plan.Buffers[buffer].Bytes())
+		return data, d.staging.download(data, p.bound[buffer])
+	}}
+	work := map[*plan.Kernel]backend.Work{}
+	for i, s := range p.steps {
+		var err error
+		if _, measured := work[s.kernel]; !measured {
+			work[s.kernel], err = meter.Measure(s.kernel)
+		}
+		if err == nil {
+			err = p.launchBetween(ctx, i, d.clocks[2*i], d.clocks[2*i+1])
+		}
+		if err != nil {
+			return final(err)
+		}
+	}
+	var laps []backend.Lap
+	for i, s := range p.steps {
+		start, end := d.clocks[2*i], d.clocks[2*i+1]
+		if err := end.wait(); err != nil {
+			return final(err)
+		}
+		spent, err := end.since(start)
+		if err != nil {
+			return final(err)
+		}
+		if laps = append(laps, backend.Lap{Row: s.row, Time: spent}); i+1 == len(p.steps) || p.steps[i+1].kernel != s.kernel {
+			p.Spend(work[s.kernel], laps...)
+			laps = laps[:0]
+		}
+	}
+	return nil
+}
+
+func (p *program) launchBetween(ctx context.Context, step int, start, end event) error {
+	if err := cmp.Or(start.record(), p.launch(ctx, step), end.record()); err != nil || !p.device.watchdog {
+		return err
+	}
+	return p.device.driver.flush()
+}

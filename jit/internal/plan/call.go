@@ -1,0 +1,41 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// A CallSpec is a user's op with the code that a device has written for it. The
+// kernel's slots are the op's inputs, and then its results.
+type CallSpec struct {
+	*ir.Call
+	Code any // from Options.Write
+}
+
+// write returns what the device makes of a user's op, or nil if the op's
+// definition must stand in.
+func (p *planner) write(c *ir.Call) *CallSpec {
+	arrays := slices.Concat(c.Inputs, c.Results)
+	empty := func(a ir.Array) bool { return ir.Size(a.Shape) == 0 }
+	if p.Write == nil || len(arrays) > maxArguments || slices.ContainsFunc(arrays, empty) {
+		return nil
+	}
+	code := p.Write(c)
+	if code == nil {
+		return nil
+	}
+	return &CallSpec{c, code}
+}
+
+// either returns the node that an OpEither stands for.
+func (n *node) either() *node {
+	switch defined, call := n.in[0], n.in[1]; {
+	case call.spec == nil:
+		return defined
+	case n.Start == 0:
+		return call
+	default:
+		return call.parts[n.Start-1]
+	}
+}
