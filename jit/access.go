@@ -5,6 +5,7 @@ import (
 	"runtime"
 
 	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/internal/knobs"
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
 
@@ -13,7 +14,7 @@ func init() {
 		d := device.(*Device)
 		return backend.Access{Device: d.backend, Budget: d.budget, Overwrite: d.overwrite, Borrow: d.borrow}
 	}
-	backend.InContext = func(options any, context uintptr) { options.(*Options).context = context }
+	knobs.Of = func(options any) *knobs.Knobs { return &options.(*Options).knobs }
 }
 
 // overwrite is a run whose work is not a program's; see [backend.Access].

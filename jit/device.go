@@ -43,7 +43,7 @@ type Device struct {
 
 func newDevice(id string, b backend.Device, budget *backend.Budget, o Options) *Device {
 	options := b.Planning()
-	options.Unfused, options.Waves = o.Unfused, options.Waves && !o.Serial
+	options.Unfused, options.Waves = o.Unfused, options.Waves && !o.knobs.Serial
 	return &Device{
 		id: id, backend: b, budget: budget, options: options,
 		turn: make(chan struct{}, 1),

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/heddle-ml/heddle/internal/knobs"
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 	"github.com/heddle-ml/heddle/jit/internal/cuda"
 	"github.com/heddle-ml/heddle/jit/internal/host"
@@ -30,15 +31,13 @@ type Options struct {
 	// Checked gives every buffer of a run an allocation of its own, filled with
 	// NaN, so that a kernel that strays is found out. The simulator always does.
 	Checked bool
-	// Unfused gives every op a kernel of its own.
+	// Unfused gives every op a kernel of its own, to compare results with.
 	Unfused bool
-	// Serial keeps a card from running independent kernels beside each other.
-	Serial bool
 	// Profile times every kernel for [Program.Kernels]. Runs then do not overlap
 	// with the host.
 	Profile bool
 
-	context uintptr // see [cuda.Config]
+	knobs knobs.Knobs
 }
 
 // Open returns a device, given its name and at most one Options:
@@ -66,7 +65,7 @@ func Open(name string, options ...Options) (*Device, error) {
 
 func open(name string, o Options) (*Device, error) {
 	config := backend.Config{Budget: &backend.Budget{Limit: o.MaxMemory}, Checked: o.Checked, Profile: o.Profile}
-	gpu := cuda.Config{Config: config, Target: o.Target, CacheDir: cacheDir(o.CacheDir), Context: o.context}
+	gpu := cuda.Config{Config: config, Target: o.Target, CacheDir: cacheDir(o.CacheDir), Context: o.knobs.Context}
 	var b backend.Device
 	var err error
 	switch number, isCard := strings.CutPrefix(name, "cuda:"); {

@@ -7,10 +7,8 @@ import (
 )
 
 const (
-	heads, kvHeads, headSize = 4, 2, 32
-	hidden, inner            = heads * headSize, 256
-	rank, alpha              = 8, 16
-	ropeBase, epsilon        = 10000, 1e-5
+	rank, alpha       = 16, 16
+	ropeBase, epsilon = 10000, 1e-5
 )
 
 // A linear layer is a frozen weight with a low-rank correction, B·A.
@@ -30,22 +28,29 @@ func newLinear(name string, key *tensor.Tensor, dtype tensor.DType, in, out int)
 
 func (l linear) apply(x *tensor.Tensor) *tensor.Tensor {
 	a, b := l.a.Value().Cast(x.DType()), l.b.Value().Cast(x.DType())
-	low := x.MatMul(a.T()).MulConst(alpha / rank)
+	low := x.MatMul(a.T()).MulConst(float64(alpha) / rank)
 	return x.MatMul(l.weight.Value().T()).Add(low.MatMul(b.T())) // one kernel, with one accumulator
 }
 
-// A block is one layer of a Llama, less the weights of its norms.
-type block struct{ q, k, v, out, gate, up, down linear }
+// A block is one layer of a Llama.
+type block struct {
+	headSize                     int
+	attentionNorm, mlpNorm       *tensor.Var
+	q, k, v, out, gate, up, down linear
+}
 
-func newBlock(seed *tensor.Tensor, dtype tensor.DType) block {
+func newBlock(seed *tensor.Tensor, dtype tensor.DType, heads, kvHeads, headSize, inner int) block {
 	var count int32
 	layer := func(name string, in, out int) linear {
 		count++
 		return newLinear(name, seed.Mix(tensor.Scalar(count)), dtype, in, out)
 	}
+	hidden, keys := heads*headSize, kvHeads*headSize
+	ones := tensor.Full(dtype, 1, hidden)
 	return block{
-		layer("q", hidden, hidden), layer("k", hidden, kvHeads*headSize), layer("v", hidden, kvHeads*headSize),
-		layer("out", hidden, hidden), layer("gate", hidden, inner), layer("up", hidden, inner), layer("down", inner, hidden),
+		headSize, tensor.NewVar("attention norm", ones), tensor.NewVar("mlp norm", ones),
+		layer("q", hidden, hidden), layer("k", hidden, keys), layer("v", hidden, keys), layer("out", hidden, hidden),
+		layer("gate", hidden, inner), layer("up", hidden, inner), layer("down", inner, hidden),
 	}
 }
 
@@ -59,21 +64,27 @@ func (b block) adapter() (vars []*tensor.Var) {
 
 // apply takes and returns [batch, length, hidden].
 func (b block) apply(x *tensor.Tensor) *tensor.Tensor {
-	h := x.RMSNorm(epsilon)
-	byHead := func(l linear) *tensor.Tensor { return l.apply(h).Reshape(x.Dim(0), x.Dim(1), -1, headSize) }
-	mixed := tensor.Attention(rope(byHead(b.q)), rope(byHead(b.k)), byHead(b.v), tensor.AttentionOptions{Causal: true})
+	h := norm(x, b.attentionNorm)
+	byHead := func(l linear) *tensor.Tensor { return l.apply(h).Reshape(x.Dim(0), x.Dim(1), -1, b.headSize) }
+	q, k, v := byHead(b.q), byHead(b.k), byHead(b.v)
+	mixed := tensor.Attention(rope(q), rope(k), v, tensor.AttentionOptions{Causal: true})
 	x = x.Add(b.out.apply(mixed.Reshape(x.Shape()...)))
-	h = x.RMSNorm(epsilon)
-	return x.Add(b.down.apply(b.gate.apply(h).SiLU().Mul(b.up.apply(h))))
+	h = norm(x, b.mlpNorm)
+	gate, up := b.gate.apply(h), b.up.apply(h)
+	return x.Add(b.down.apply(gate.SiLU().Mul(up)))
+}
+
+func norm(x *tensor.Tensor, weight *tensor.Var) *tensor.Tensor {
+	return x.RMSNorm(epsilon).Mul(weight.Value())
 }
 
 // rope turns the two halves of each head in x, [batch, length, heads, size],
 // against each other by angles that grow with the position.
 func rope(x *tensor.Tensor) *tensor.Tensor {
-	const half = headSize / 2
-	rates := tensor.Arange(half).Cast(tensor.F32).MulConst(-math.Log(ropeBase) / half).Exp()
+	half := x.Dim(-1) / 2
+	rates := tensor.Arange(half).Cast(tensor.F32).MulConst(-math.Log(ropeBase) / float64(half)).Exp()
 	angles := tensor.Arange(x.Dim(1)).Cast(tensor.F32).Reshape(-1, 1, 1).Mul(rates)
 	cos, sin := angles.Cos().Cast(x.DType()), angles.Sin().Cast(x.DType())
-	a, b := x.Slice(-1, 0, half), x.Slice(-1, half, headSize)
+	a, b := x.Slice(-1, 0, half), x.Slice(-1, half, 2*half)
 	return tensor.Concat(-1, a.Mul(cos).Sub(b.Mul(sin)), b.Mul(cos).Add(a.Mul(sin)))
 }

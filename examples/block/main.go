@@ -18,7 +18,11 @@ import (
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-const vocabulary, batch, length = 16, 16, 16
+const (
+	heads, kvHeads, headSize  = 4, 2, 32
+	hidden, inner             = heads * headSize, 256
+	vocabulary, batch, length = 16, 16, 16
+)
 
 // train calls report with the loss of each step.
 func train(ctx context.Context, dev *jit.Device, dtype tensor.DType, steps int, report func(step int, loss float32)) error {
@@ -26,7 +30,8 @@ func train(ctx context.Context, dev *jit.Device, dtype tensor.DType, steps int, 
 	table := func(name string, seed int, scale float64) *tensor.Var {
 		return tensor.NewVar(name, tensor.Normal(key(seed), vocabulary, hidden).MulConst(scale).Cast(dtype))
 	}
-	embedding, head, model := table("embedding", -1, 1), table("head", -2, 1/math.Sqrt(hidden)), newBlock(key(-3), dtype)
+	embedding, head := table("embedding", -1, 1), table("head", -2, 1/math.Sqrt(hidden))
+	model := newBlock(key(-3), dtype, heads, kvHeads, headSize, inner)
 	opt := optim.NewAdamW(5e-3, model.adapter()...)
 
 	for step := range steps {

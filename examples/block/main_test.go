@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"math"
 	"os"
 	"testing"
@@ -16,9 +15,7 @@ import (
 func TestTheAdapterLearns(t *testing.T) {
 	for _, dtype := range []tensor.DType{tensor.F32, tensor.BF16} {
 		t.Run(dtype.String(), func(t *testing.T) {
-			dev, err := jit.Open(cmp.Or(os.Getenv("HEDDLE_DEVICE"), "cpu"))
-			require.NoError(t, err)
-			defer dev.Close()
+			dev := open(t, os.Getenv("HEDDLE_DEVICE"), jit.Options{})
 			var losses []float32
 			var compiled []int
 			require.NoError(t, train(t.Context(), dev, dtype, 60, func(_ int, loss float32) {

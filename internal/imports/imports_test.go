@@ -25,6 +25,7 @@ var layers = []string{
 	"ptx",
 	"internal/ptxsim",
 	"internal/bytesize",
+	"internal/knobs",
 	"internal/mpitest",
 	"internal/ir",
 	"internal/safetensors",

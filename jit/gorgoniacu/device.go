@@ -12,6 +12,7 @@ import (
 
 	"gorgonia.org/cu"
 
+	"github.com/heddle-ml/heddle/internal/knobs"
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
@@ -38,7 +39,7 @@ func Open(context cu.CUContext, options ...jit.Options) (*Device, error) {
 	if options = slices.Clone(options); len(options) == 0 {
 		options = []jit.Options{{}}
 	}
-	backend.InContext(&options[0], uintptr(handle))
+	knobs.Of(&options[0]).Context = uintptr(handle)
 	if d.Device, err = jit.Open("cuda:"+strconv.Itoa(int(card)), options...); err != nil {
 		return nil, err
 	}

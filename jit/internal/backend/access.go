@@ -21,7 +21,3 @@ type Access struct {
 
 // AccessTo takes a *jit.Device. Package jit sets it.
 var AccessTo func(device any) Access
-
-// InContext makes a *jit.Options open a card in a CUDA context that its caller
-// owns. Package jit sets it.
-var InContext func(options any, context uintptr)
