@@ -24,21 +24,22 @@ func (d *Device) overwrite(ctx context.Context, nodes []*ir.Node, edit func([]ba
 		if err := c.bind(ctx, nodes); err != nil {
 			return err
 		}
-		if err := c.checkUsable(); err != nil {
+		if _, err := c.checkUsable(nil); err != nil {
 			return err
 		}
 		var blocks []backend.Block
+		var writers []*run
 		for _, b := range c.buffers {
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			blocks = append(blocks, b.memory.block)
+			blocks, writers = append(blocks, b.memory.block), b.addWriter(writers)
 		}
 		await, err := edit(blocks, func() error { return awaitWriters(c.buffers) })
 		runtime.KeepAlive(c.buffers)
 		if err != nil {
 			return err
 		}
-		r := d.queue.add(await)
+		r := d.queue.add(await, writers...)
 		for i, b := range c.buffers {
 			b.writer, b.output = r, -1
 			if v := nodes[i].Def().Var; v != nil {
@@ -56,7 +57,6 @@ func awaitWriters(buffers []*buffer) error {
 			continue
 		}
 		if _, err := b.writer.await(); err != nil {
-			b.writer.reported.Store(true)
 			return err
 		}
 	}

@@ -3,10 +3,11 @@ package jit
 import (
 	"errors"
 	"io"
-	"runtime"
+	"slices"
 	"sync"
 	"weak"
 
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
 
@@ -31,6 +32,8 @@ type allocation struct {
 	block    backend.Block
 	owner    weak.Pointer[buffer]
 	borrowed bool // whether the block is somebody else's to free
+	ofVar    bool
+	onHost   bool // whether it has been offloaded
 }
 
 // ReadAt waits for the run that wrote b, and reports its error.
@@ -45,7 +48,6 @@ func (b *buffer) ReadAt(p []byte, offset int64) (int, error) {
 		copies, err = awaited.await()
 		b.mu.Lock()
 		if err != nil {
-			awaited.reported.Store(true)
 			return 0, err
 		}
 	}
@@ -70,7 +72,7 @@ func (b *buffer) ReadAt(p []byte, offset int64) (int, error) {
 	return n, nil
 }
 
-// Free never waits for the device.
+// Free never waits for the device's turn.
 func (b *buffer) Free() {
 	if b.invalidate(errFreed) {
 		b.device.releaseLater(b.memory)
@@ -88,6 +90,24 @@ func (b *buffer) invalidate(why error) bool {
 	return true
 }
 
+// bufferOf returns a Var's storage, if a run of d may use it.
+func (d *Device) bufferOf(storage ir.Buffer) (*buffer, error) {
+	b, ok := storage.(*buffer)
+	if !ok {
+		return nil, errFreed
+	}
+	return b, b.usableOn(d)
+}
+
+// addWriter appends b's writer to runs, unless it is among them or is known to
+// have succeeded. The caller holds b.mu.
+func (b *buffer) addWriter(runs []*run) []*run {
+	if b.writer == nil || b.writer.succeeded.Load() || slices.Contains(runs, b.writer) {
+		return runs
+	}
+	return append(runs, b.writer)
+}
+
 // usableOn returns an error unless a run of d may use b. The memory then stays
 // b's until that run is queued, since freeing it takes a turn.
 func (b *buffer) usableOn(d *Device) error {
@@ -97,102 +117,4 @@ func (b *buffer) usableOn(d *Device) error {
 		return errors.New("it belongs to another device (" + b.device.id + "); read it and make a new tensor to move it")
 	}
 	return b.gone
-}
-
-// A heap knows a device's buffers. The garbage collector does not feel device
-// memory, so the heap calls it when many bytes may have become garbage.
-type heap struct {
-	live  map[*allocation]struct{}
-	bytes int // of those
-	kept  int // bytes that the last collection left
-}
-
-// minGarbage is the memory that is not worth a collection.
-const minGarbage = 256 << 20
-
-// newBuffer allocates n bytes. The caller sets the writer.
-func (d *Device) newBuffer(n int) (*buffer, error) {
-	b := &buffer{device: d, memory: &allocation{}, output: -1}
-	if n > 0 {
-		err := d.withMemory(func() (err error) {
-			b.memory.block, err = d.backend.Alloc(n)
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	if d.heap.live == nil {
-		d.heap.live = map[*allocation]struct{}{}
-	}
-	b.memory.owner = weak.Make(b)
-	d.heap.live[b.memory] = struct{}{}
-	d.heap.bytes += n
-	runtime.AddCleanup(b, d.releaseLater, b.memory)
-	return b, nil
-}
-
-// newTensorBuffer is newBuffer for a value that may be dropped without Free, as
-// Vars seldom are.
-func (d *Device) newTensorBuffer(n int) (*buffer, error) {
-	if h := &d.heap; h.bytes > h.kept+max(minGarbage, h.kept/16) {
-		if err := d.collect(); err != nil {
-			return nil, err
-		}
-	}
-	return d.newBuffer(n)
-}
-
-// withMemory calls f, and once more after making room if it ran out of memory.
-func (d *Device) withMemory(f func() error) error {
-	if err := f(); !errors.Is(err, ErrOutOfMemory) {
-		return err
-	}
-	if err := errors.Join(d.collect(), d.backend.Trim()); err != nil {
-		return err
-	}
-	return f()
-}
-
-// collect releases the buffers that are freed or unreachable, without waiting
-// for their cleanups to be scheduled.
-func (d *Device) collect() (err error) {
-	runtime.GC()
-	d.doChores()
-	for a := range d.heap.live {
-		if a.owner.Value() == nil {
-			err = errors.Join(err, d.release(a))
-		}
-	}
-	d.heap.kept = d.heap.bytes
-	return err
-}
-
-func (d *Device) releaseLater(a *allocation) { d.later(func() error { return d.release(a) }) }
-
-func (d *Device) release(a *allocation) error {
-	if _, ok := d.heap.live[a]; !ok {
-		return nil
-	}
-	delete(d.heap.live, a)
-	if a.borrowed {
-		return nil
-	}
-	d.heap.bytes -= a.block.Size
-	if a.block.Size == 0 {
-		return nil
-	}
-	err := d.backend.Free(a.block)
-	a.block = backend.Block{}
-	return err
-}
-
-func (d *Device) freeAll() (err error) {
-	for a := range d.heap.live {
-		if b := a.owner.Value(); b != nil {
-			b.invalidate(errClosed)
-		}
-		err = errors.Join(err, d.release(a))
-	}
-	return err
 }

@@ -11,7 +11,8 @@ type executable struct {
 	backend.Program
 	plan    *plan.Plan
 	outputs []signature
-	updated []int // parameters
+	updated []int  // parameters
+	reads   []bool // for each parameter; false if it is only overwritten
 }
 
 // compile needs no turn.
@@ -25,6 +26,12 @@ func (d *Device) compile(g *ir.Graph) (e *executable, err error) {
 		e.updated = append(e.updated, u.Param)
 	}
 	e.plan = plan.New(g, d.options)
+	e.reads = make([]bool, e.plan.Params)
+	for _, inst := range g.Insts {
+		if inst.Op == ir.OpLeaf {
+			e.reads[inst.Start] = true
+		}
+	}
 	e.Program, err = d.backend.Compile(e.plan)
 	return e, err
 }
@@ -44,27 +51,41 @@ type cached struct {
 }
 
 func (d *Device) compileCached(g *ir.Graph) (*executable, error) {
-	c, key := &d.cache, g.Key()
+	key := g.Key()
+	if e := d.cache.get(key); e != nil {
+		return e, nil
+	}
+	e, err := d.compile(g)
+	if err != nil {
+		return nil, err
+	}
+	return e, d.cache.put(key, e)
+}
+
+func (c *cache) get(key string) *executable {
 	entry := c.entries[key]
 	if entry == nil {
-		e, err := d.compile(g)
-		if err != nil {
-			return nil, err
-		}
-		if c.entries == nil {
-			c.entries = map[string]*cached{}
-		}
-		if len(c.entries) == maxCached {
-			if err := c.evict().Close(); err != nil {
-				return nil, err
-			}
-		}
-		entry = &cached{executable: e}
-		c.entries[key] = entry
+		return nil
 	}
 	c.clock++
 	entry.used = c.clock
-	return entry.executable, nil
+	return entry.executable
+}
+
+// put keeps e, which has not run yet, unless another has come first.
+func (c *cache) put(key string, e *executable) (err error) {
+	if c.get(key) != nil {
+		return nil
+	}
+	if c.entries == nil {
+		c.entries = map[string]*cached{}
+	}
+	if len(c.entries) == maxCached {
+		err = c.evict().Close()
+	}
+	c.clock++
+	c.entries[key] = &cached{e, c.clock}
+	return err
 }
 
 func (c *cache) evict() *executable {

@@ -3,6 +3,7 @@ package jit
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/heddle-ml/heddle/internal/ir"
@@ -15,12 +16,16 @@ import (
 var (
 	// ErrOutOfMemory means that the device, or Options.MaxMemory, is exhausted.
 	ErrOutOfMemory = backend.ErrOutOfMemory
-	// ErrIndex means that a gather or a scatter met an index out of range. What
-	// that run wrote, to Vars too, is undefined.
+	// ErrIndex means that a gather or a scatter met an index out of range. It is
+	// the error of reading what that run wrote, Vars too, and whatever is computed
+	// from that. A Var recovers when it is set to a sound value.
 	ErrIndex = backend.ErrIndex
 )
 
-var errClosed = errors.New("the device is closed")
+var (
+	errClosed      = errors.New("the device is closed")
+	errNotCompiled = errors.New("the graph is not compiled yet")
+)
 
 // A Device runs graphs, one at a time. It is safe for concurrent use.
 type Device struct {
@@ -37,6 +42,13 @@ type Device struct {
 	heap   heap
 	queue  queue
 
+	open    map[*executable]bool // of the Programs that have run and are not closed
+	scratch scratch              // that runs have asked for since it was given back
+	untidy  bool                 // whether a Var or a Program has been released in this turn
+
+	claims   []*claim
+	capacity int // as it was when a claim was last made
+
 	choresMu sync.Mutex
 	chores   []func() error // what to do once the turn is free
 }
@@ -46,7 +58,7 @@ func newDevice(id string, b backend.Device, budget *backend.Budget, o Options) *
 	options.Unfused, options.Waves = o.Unfused, options.Waves && !o.knobs.Serial
 	return &Device{
 		id: id, backend: b, budget: budget, options: options,
-		turn: make(chan struct{}, 1),
+		turn: make(chan struct{}, 1), open: map[*executable]bool{},
 	}
 }
 
@@ -58,89 +70,53 @@ func (d *Device) Run(ctx context.Context, ts ...*tensor.Tensor) error {
 	if err != nil {
 		return wrap(err)
 	}
-	return wrap(d.do(ctx, func() error { return d.compute(ctx, roots) }))
-}
-
-// Sync waits for all queued work. It returns the error of the first run that
-// has failed since the last Sync, unless a read has reported it.
-func (d *Device) Sync(ctx context.Context) error {
-	var runs []*run
-	if err := d.do(ctx, func() error { runs = d.queue.all(); return nil }); err != nil {
+	// A graph that is new is compiled between two turns, where it holds nobody up.
+	var fresh *ir.Graph
+	err = d.do(ctx, func() error {
+		return d.compute(ctx, roots, func(g *ir.Graph) (*executable, error) {
+			if e := d.cache.get(g.Key()); e != nil {
+				return e, nil
+			}
+			fresh = g
+			return nil, errNotCompiled
+		})
+	})
+	if !errors.Is(err, errNotCompiled) {
 		return wrap(err)
 	}
-	return wrap(firstFailure(ctx, runs))
+	var e *executable
+	if err := abandonable(ctx, func() (err error) { e, err = d.compile(fresh); return err }); err != nil {
+		return wrap(err)
+	}
+	return wrap(d.do(ctx, func() error {
+		if err := d.cache.put(fresh.Key(), e); err != nil {
+			return err
+		}
+		return d.compute(ctx, roots, d.compileCached)
+	}))
+}
+
+// Sync waits for all queued work. It fails only if the device has, so never for
+// what another goroutine did wrong; [ErrIndex] comes from reading a result.
+func (d *Device) Sync(ctx context.Context) error {
+	var q queue
+	if err := d.do(ctx, func() error { q = queue{slices.Clone(d.queue.recent), d.queue.fault}; return nil }); err != nil {
+		return wrap(err)
+	}
+	return wrap(abandonable(ctx, q.wait))
 }
 
 // Close waits for queued work and releases all of d's memory, after which its
 // tensors, Vars and programs cannot be used. A second call does nothing.
 func (d *Device) Close() error {
 	err := d.do(context.Background(), func() error {
-		d.closed = true
+		d.closed, d.cache, d.open, d.claims = true, cache{}, nil, nil
 		return errors.Join(d.freeAll(), d.backend.Close())
 	})
 	if errors.Is(err, errClosed) {
 		return nil
 	}
 	return wrap(err)
-}
-
-// do calls f in its turn.
-func (d *Device) do(ctx context.Context, f func() error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	select {
-	case d.turn <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	defer d.endTurn()
-	if d.closed {
-		return errClosed
-	}
-	return f()
-}
-
-// later calls chore in d's turn: now if that is free, and without waiting if not.
-func (d *Device) later(chore func() error) {
-	d.choresMu.Lock()
-	d.chores = append(d.chores, chore)
-	d.choresMu.Unlock()
-	select {
-	case d.turn <- struct{}{}:
-		d.endTurn()
-	default:
-	}
-}
-
-func (d *Device) endTurn() {
-	for {
-		d.doChores()
-		// Giving up the turn under choresMu leaves no moment at which later could
-		// add a chore and yet find the turn taken by one who has stopped looking.
-		d.choresMu.Lock()
-		if len(d.chores) == 0 {
-			<-d.turn
-			d.choresMu.Unlock()
-			return
-		}
-		d.choresMu.Unlock()
-	}
-}
-
-func (d *Device) doChores() {
-	d.choresMu.Lock()
-	chores := d.chores
-	d.chores = nil
-	d.choresMu.Unlock()
-	for _, chore := range chores {
-		if d.closed {
-			return
-		}
-		if err := chore(); err != nil {
-			d.queue.add(backend.Done(err)) // Sync is the only one left to tell
-		}
-	}
 }
 
 func nodes(ts []*tensor.Tensor) ([]*ir.Node, error) {

@@ -258,25 +258,24 @@ func TestCompilerPanicIsAnError(t *testing.T) {
 	})
 }
 
-func TestIndexErrorIsReportedOnce(t *testing.T) {
+func TestIndexErrorFollowsTheValues(t *testing.T) {
 	eachDevice(t, jit.Options{}, func(t *testing.T, d *jit.Device) {
-		take := func(i int32) *tensor.Tensor {
-			y := vector(5, 6).Take(0, tensor.FromSlice([]int32{i}))
-			require.NoError(t, d.Run(t.Context(), y))
-			return y
-		}
-		bad, good := take(2), take(1)
-		assert.Equal(t, []float32{6}, read(t, good))
-		_, err := bad.Bytes()
-		require.ErrorIs(t, err, jit.ErrIndex)
-		require.NoError(t, d.Sync(t.Context()))
+		take := func(i int32) *tensor.Tensor { return vector(5, 6).Take(0, tensor.FromSlice([]int32{i})) }
+		bad, good, v := take(2), take(1), tensor.NewVar("v", vector(0))
+		require.NoError(t, d.Run(t.Context(), bad))
+		assert.Equal(t, []float32{6}, eval(t, d, good))
+		require.NoError(t, d.Sync(t.Context()), "it may be another goroutine's")
 
-		take(-1)
+		require.NoError(t, d.Run(t.Context(), v.Set(bad.Neg())))
 		for range 40 { // the error outlasts the queue
-			take(0)
+			require.NoError(t, d.Run(t.Context(), v.Set(v.Value().Add(good))))
 		}
-		require.ErrorIs(t, d.Sync(t.Context()), jit.ErrIndex)
+		for _, x := range []*tensor.Tensor{bad, v.Value()} {
+			_, err := x.Bytes()
+			require.ErrorIs(t, err, jit.ErrIndex)
+		}
 		require.NoError(t, d.Sync(t.Context()))
+		assert.Equal(t, []float32{-6}, eval(t, d, v.Set(good.Neg())))
 	})
 }
 

@@ -8,8 +8,8 @@
 //
 // A run is queued, and reading a tensor waits for the run that made it and no
 // later one. An error that only the device can find, such as [ErrIndex], thus
-// comes from reading one of that run's results or, if none is read, from
-// [Device.Sync]. A run that is cancelled or lacks memory changes no Var.
+// comes from reading one of that run's results, or anything computed from them.
+// A run that is cancelled or lacks memory changes no Var.
 //
 // Computed tensors and Vars belong to their device, as does a tensor of more
 // than 256 KiB of host data once a run has used it. Smaller ones are copied for

@@ -18,6 +18,9 @@ type Info struct {
 	// TotalMemory is the device's memory in bytes, and FreeMemory what can still
 	// be allocated of it within Options.MaxMemory. Both are 0 if unknown.
 	TotalMemory, FreeMemory int
+	// Capacity is the most that the device can hold: FreeMemory and what it holds
+	// already. It is 0 if unknown.
+	Capacity int
 
 	emulated []ir.DType
 }
@@ -33,11 +36,14 @@ func (d *Device) Info() Info {
 		ID: d.id, Name: b.Name, Target: b.Target, MMA: b.MMA, Note: d.note,
 		TotalMemory: b.Total, FreeMemory: b.Free, emulated: b.Emulated,
 	}
+	held, _ := d.budget.Held()
 	if limit := d.budget.Limit; limit > 0 {
-		held, _ := d.budget.Held()
 		if info.FreeMemory = limit - held; b.Total > 0 {
 			info.FreeMemory = min(info.FreeMemory, b.Free)
 		}
+	}
+	if b.Total > 0 || d.budget.Limit > 0 {
+		info.Capacity = info.FreeMemory + held
 	}
 	return info
 }

@@ -7,105 +7,157 @@ import (
 	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/tensor"
 )
 
-// Need returns the most memory that d takes to run programs, first in the given
-// order and then in any, with the inputs and outputs of one run of each. Unlike a
-// sum of [Program.Memory], it counts shared Vars once, the peak while they are
-// initialised, the allocator's rounding, and on a card the code. Vars count even
-// if they are offloaded.
+// A Workload is what somebody means to do on a device.
+type Workload struct {
+	// Programs run first in this order and then in any, with the inputs and the
+	// outputs of one run of each on the device at a time.
+	Programs []*Program
+	// Offloaded lists the Vars that will go to the host; see [tensor.Var.Offload].
+	// One that has been used counts where it is.
+	Offloaded []*tensor.Var
+	// Extra is the bytes of any other tensors.
+	Extra int
+}
+
+// Need returns the most memory that w takes on d, if d has nothing else to do.
+// Unlike a sum of [Program.Memory], it counts shared Vars once, the peak while
+// they are initialised, the allocator's rounding, and on a card the code.
 //
 // Need reads no data and allocates no device memory.
-func (d *Device) Need(programs ...*Program) (int, error) {
-	t := tally{device: d, seen: map[*ir.Var]bool{}}
-	err := d.do(context.Background(), func() error {
-		for _, p := range programs {
-			if err := t.addProgram(p); err != nil {
-				return err
-			}
+func (d *Device) Need(ctx context.Context, w Workload) (int, error) {
+	var need int
+	err := d.do(ctx, func() error {
+		t, err := d.tally(w)
+		if err == nil {
+			need = max(d.backend.Footprint(sizes(t.kept, t.workspace), t.launches),
+				d.backend.Footprint(sizes(t.loading.kept, t.loading.passing...), t.launches))
 		}
-		return nil
+		return err
 	})
-	if err != nil {
-		return 0, wrap(err)
-	}
-	footprint := func(blocks ...[]int) int {
-		return d.backend.Footprint(slices.DeleteFunc(slices.Concat(blocks...), func(n int) bool { return n == 0 }), t.launches)
-	}
-	return max(footprint(t.kept, []int{t.workspace}), footprint(t.kept[:t.loading.kept], t.loading.passing)), nil
+	return need, wrap(err)
 }
 
-// A tally adds up the blocks that programs need.
+// A tally lists the blocks that a workload needs.
 type tally struct {
-	device *Device
-	seen   map[*ir.Var]bool
-
-	kept                       []int // in the order of their allocation
-	bytes, workspace, launches int
-
-	// loading is the worst moment of initialising the Vars: so many of kept exist
-	// then, beside the initialiser's own blocks.
-	loading struct {
-		kept, bytes int
-		passing     []int
-	}
+	kept                []wanted // in the order of their allocation
+	workspace, launches int
+	loading             loading
 }
 
-func (t *tally) keep(n int) { t.kept, t.bytes = append(t.kept, n), t.bytes+n }
+// A wanted block holds a Var or, if that is nil, passing tensors.
+type wanted struct {
+	bytes    int
+	variable *ir.Var
+}
 
-func (t *tally) addProgram(p *Program) error {
-	if p.device != t.device {
+// loading is the worst moment of initialising the Vars, when variable gets its value.
+type loading struct {
+	variable *ir.Var
+	kept     []wanted // that exist by then
+	passing  []int    // the initialiser's own
+}
+
+// sizes lists the bytes of blocks and then more, less those that are 0.
+func sizes(blocks []wanted, more ...int) []int {
+	all := make([]int, 0, len(blocks)+len(more))
+	for _, b := range blocks {
+		all = append(all, b.bytes)
+	}
+	return slices.DeleteFunc(append(all, more...), func(n int) bool { return n == 0 })
+}
+
+// A counter makes a tally.
+type counter struct {
+	tally
+	device      *Device
+	offloaded   []*tensor.Var
+	seen        map[*ir.Var]bool
+	bytes, peak int // that are kept so far, and at the worst moment of loading
+}
+
+func (d *Device) tally(w Workload) (*tally, error) {
+	if w.Extra < 0 {
+		return nil, fmt.Errorf("a workload's extra memory, %d bytes, is negative", w.Extra)
+	}
+	c := counter{device: d, offloaded: w.Offloaded, seen: map[*ir.Var]bool{}}
+	for _, p := range w.Programs {
+		if err := c.addProgram(p); err != nil {
+			return nil, err
+		}
+	}
+	c.keep(w.Extra, nil)
+	c.loading.kept = slices.Clone(c.loading.kept)
+	return &c.tally, nil
+}
+
+func (c *counter) keep(n int, v *ir.Var) { c.kept, c.bytes = append(c.kept, wanted{n, v}), c.bytes+n }
+
+func (c *counter) addProgram(p *Program) error {
+	if p.device != c.device {
 		return errors.New("a program belongs to another device")
 	}
 	plan := p.code.plan
 	for i, b := range plan.Buffers[:plan.Params+plan.Outputs] {
 		if i >= plan.Params || p.params[i].kind != fromVar {
-			t.keep(b.Bytes())
-		} else if err := t.addVar(p.params[i].variable); err != nil {
+			c.keep(b.Bytes(), nil)
+		} else if err := c.addVar(p.params[i].variable); err != nil {
 			return err
 		}
 	}
-	t.workspace, t.launches = max(t.workspace, p.memory.Workspace), t.launches+len(plan.Kernels)
+	c.workspace, c.launches = max(c.workspace, p.memory.Workspace), c.launches+len(plan.Kernels)
 	return nil
 }
 
-func (t *tally) addVar(v *ir.Var) error {
-	if t.seen[v] {
+func (c *counter) addVar(v *ir.Var) error {
+	if c.seen[v] {
 		return nil
 	}
-	t.seen[v] = true
-	passing, err := t.initialising(v)
+	c.seen[v] = true
+	passing, onHost, err := c.initialising(v)
 	if err != nil {
 		return fmt.Errorf("variable %q: %w", v.Name(), err)
 	}
-	t.keep(v.Value().Bytes())
-	bytes := t.bytes
+	if !onHost {
+		c.keep(v.Value().Bytes(), v)
+	}
+	bytes := c.bytes
 	for _, n := range passing {
 		bytes += n
 	}
-	if l := &t.loading; bytes > l.bytes {
-		l.kept, l.bytes, l.passing = len(t.kept), bytes, passing
+	if bytes > c.peak {
+		c.peak, c.loading = bytes, loading{v, c.kept, passing}
 	}
 	return nil
 }
 
-// initialising returns the blocks that exist only while v gets its first value.
-func (t *tally) initialising(v *ir.Var) ([]int, error) {
-	_, init := v.Storage()
-	if init == nil || onHost(init) {
-		return nil, nil
+// initialising returns the blocks that exist only while v gets its first value,
+// and whether v then lies in the host's memory.
+func (c *counter) initialising(v *ir.Var) (blocks []int, onHost bool, err error) {
+	storage, init := v.Storage()
+	if init == nil {
+		b, err := c.device.bufferOf(storage)
+		return nil, err == nil && b.memory.onHost, err
 	}
-	e, params, err := t.device.initialiser(init)
+	if onHost = slices.Contains(c.offloaded, (*tensor.Var)(v)); onHost {
+		blocks = append(blocks, init.Bytes()) // it passes through the device
+	}
+	if isUpload(init) {
+		return blocks, onHost, nil
+	}
+	e, params, err := c.device.initialiser(init)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	blocks := []int{e.Workspace()}
+	blocks = append(blocks, e.Workspace())
 	for _, n := range params {
 		if def := n.Def(); def.Op != ir.OpVar {
 			blocks = append(blocks, n.Bytes())
-		} else if err := t.addVar(def.Var); err != nil {
-			return nil, err
+		} else if err := c.addVar(def.Var); err != nil {
+			return nil, false, err
 		}
 	}
-	return blocks, nil
+	return blocks, onHost, nil
 }

@@ -18,7 +18,7 @@ func TestNeedCountsThePeakOfInitialising(t *testing.T) {
 	v := tensor.NewVar("v", source.Sum(1).Cast(tensor.BF16))
 	p, err := d.Compile(nil, v.Value().Slice(0, 0, 2).Neg())
 	require.NoError(t, err)
-	need, err := d.Need(p)
+	need, err := d.Need(t.Context(), jit.Workload{Programs: []*jit.Program{p}})
 	require.NoError(t, err)
 	assert.Zero(t, d.Stats().PeakBytes)
 
@@ -27,6 +27,6 @@ func TestNeedCountsThePeakOfInitialising(t *testing.T) {
 	assert.Equal(t, 18*large, need)
 	assert.Equal(t, need, d.Stats().PeakBytes)
 
-	_, err = open(t, "cpu", jit.Options{}).Need(p)
+	_, err = open(t, "cpu", jit.Options{}).Need(t.Context(), jit.Workload{Programs: []*jit.Program{p}})
 	assert.ErrorContains(t, err, "another device")
 }

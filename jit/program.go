@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync/atomic"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/tensor"
@@ -21,7 +22,7 @@ type Program struct {
 	inputs  []signature
 	params  []source // for each parameter of the graph
 	results []source // for each output given to Compile
-	closed  bool     // in the device's turn
+	closed  atomic.Bool
 }
 
 type signature struct {
@@ -109,7 +110,7 @@ func (d *Device) newProgram(inputs, outputs []*tensor.Tensor) (*Program, error) 
 		return nil, err
 	}
 	p.memory = p.measure()
-	runtime.AddCleanup(p, d.later, p.code.Close)
+	runtime.AddCleanup(p, d.closeLater, p.code)
 	return p, nil
 }
 
@@ -144,11 +145,11 @@ func (p *Program) check(inputs []*tensor.Tensor) ([]*ir.Node, error) {
 
 func (p *Program) run(ctx context.Context, inputs []*ir.Node) ([]*tensor.Tensor, error) {
 	d, code := p.device, p.code
-	if p.closed {
+	if p.closed.Load() {
 		return nil, errors.New("the program is closed")
 	}
 	if slices.ContainsFunc(inputs, func(n *ir.Node) bool { return n.Def().Op != ir.OpLeaf }) {
-		if err := d.compute(ctx, inputs); err != nil {
+		if err := d.compute(ctx, inputs, d.compileCached); err != nil {
 			return nil, err
 		}
 	}
@@ -163,6 +164,7 @@ func (p *Program) run(ctx context.Context, inputs []*ir.Node) ([]*tensor.Tensor,
 	for i, s := range p.results {
 		results[i] = (*tensor.Tensor)(s.node(inputs))
 	}
+	d.open[code] = true
 	c := call{device: d}
 	outputs, err := c.run(ctx, code, params)
 	if err != nil {
@@ -214,15 +216,20 @@ func (s source) node(inputs []*ir.Node) *ir.Node {
 	}
 }
 
-// Close releases what p holds on the device, after its queued runs. Their
-// results stay valid. The garbage collector does the same in its own time.
+// Close releases what p holds on the device, after its queued runs, and the
+// workspace unless another program needs as much. Their results stay valid. It
+// waits for no other goroutine's run, and leaves a failure of the device to
+// [Device.Sync]. The garbage collector does the same in its own time.
 func (p *Program) Close() error {
-	err := p.device.do(context.Background(), func() error {
-		p.closed = true
-		return p.code.Close()
+	p.closed.Store(true)
+	p.device.closeLater(p.code)
+	return nil
+}
+
+func (d *Device) closeLater(e *executable) {
+	d.later(func() error {
+		d.untidy = d.untidy || d.open[e]
+		delete(d.open, e)
+		return e.Close()
 	})
-	if errors.Is(err, errClosed) {
-		return nil
-	}
-	return wrap(err)
 }

@@ -1,8 +1,10 @@
 package jit
 
 import (
-	"context"
+	"cmp"
+	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
@@ -10,53 +12,52 @@ import (
 
 // A run is work that was queued on a device.
 type run struct {
-	await    backend.Await
-	reported atomic.Bool // whether the user has been given its error
+	// await also fails if a run that wrote one of this one's operands has.
+	await     backend.Await
+	succeeded atomic.Bool // as far as anybody has waited to see
 }
 
 // maxQueued bounds how far the host gets ahead of the device.
 const maxQueued = 16
 
-// A queue remembers runs until they are known to have succeeded or their errors
-// have been reported.
+// A queue remembers the newest runs, and whether the device has failed.
 type queue struct {
-	failed, recent []*run
+	recent []*run
+	fault  error
 }
 
-func (q *queue) add(await backend.Await) *run {
-	r := &run{await: await}
-	if q.recent = append(q.recent, r); len(q.recent) > maxQueued {
-		oldest := q.recent[0]
-		q.recent = slices.Delete(q.recent, 0, 1)
-		q.failed = slices.DeleteFunc(q.failed, func(r *run) bool { return r.reported.Load() })
-		if _, err := oldest.await(); err != nil && len(q.failed) < maxQueued {
-			q.failed = append(q.failed, oldest)
+// add records work that reads what the given runs wrote. Every run is awaited by
+// the time that it leaves the queue, which ends the chain of those.
+func (q *queue) add(await backend.Await, writers ...*run) *run {
+	r := new(run)
+	r.await = sync.OnceValues(func() (map[int][]byte, error) {
+		copies, err := await()
+		for i := 0; i < len(writers) && err == nil; i++ {
+			_, err = writers[i].await()
 		}
+		r.succeeded.Store(err == nil)
+		return copies, err
+	})
+	if q.recent = append(q.recent, r); len(q.recent) > maxQueued {
+		q.fault = cmp.Or(q.fault, q.recent[0].fault())
+		q.recent = slices.Delete(q.recent, 0, 1)
 	}
 	return r
 }
 
-func (q *queue) all() []*run { return slices.Concat(q.failed, q.recent) }
-
-// firstFailure waits for runs, and returns the first error not yet reported.
-func firstFailure(ctx context.Context, runs []*run) error {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for _, r := range runs {
-			_, _ = r.await() // the error is fetched below, unless nobody waits for it
-		}
-	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
-		return ctx.Err()
+// fault waits for r, and returns its error if that is the whole device's.
+func (r *run) fault() error {
+	if _, err := r.await(); !errors.Is(err, ErrIndex) {
+		return err
 	}
-	var first error
-	for _, r := range runs {
-		if _, err := r.await(); err != nil && !r.reported.Swap(true) && first == nil {
-			first = err
-		}
+	return nil
+}
+
+// wait returns the device's first fault once q's runs have ended.
+func (q *queue) wait() error {
+	first := q.fault
+	for _, r := range q.recent {
+		first = cmp.Or(first, r.fault())
 	}
 	return first
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
 
-// compute runs the graph of roots and settles its nodes.
-func (d *Device) compute(ctx context.Context, roots []*ir.Node) error {
+// compute runs the graph of roots, as compile gives it, and settles its nodes.
+func (d *Device) compute(ctx context.Context, roots []*ir.Node, compile func(*ir.Graph) (*executable, error)) error {
 	g, nodes, err := ir.Capture(roots)
 	if err != nil {
 		return err
@@ -21,7 +21,7 @@ func (d *Device) compute(ctx context.Context, roots []*ir.Node) error {
 		c := call{device: d}
 		return c.bind(ctx, nodes.Params)
 	}
-	e, err := d.compileCached(g)
+	e, err := compile(g)
 	if err != nil {
 		return err
 	}
@@ -45,6 +45,9 @@ type call struct {
 	// initial is set for a Var's initialiser, whose host data is not kept on the
 	// device and whose output is no tensor's.
 	initial bool
+	// claimed is set for the initialiser of a Var that takes no memory but what a
+	// reservation has counted.
+	claimed bool
 
 	args    []backend.Arg
 	buffers []*buffer // for each of args; nil for host memory
@@ -70,7 +73,7 @@ func (c *call) run(ctx context.Context, e *executable, params []*ir.Node) ([]*bu
 	}
 	kept := len(c.scratch)
 	for _, out := range e.plan.Buffers[e.plan.Params:][:e.plan.Outputs] {
-		b, err := c.alloc(out.Bytes())
+		b, err := c.alloc(ctx, out.Bytes(), true)
 		if err != nil {
 			return nil, err
 		}
@@ -86,7 +89,8 @@ func (c *call) run(ctx context.Context, e *executable, params []*ir.Node) ([]*bu
 
 func (c *call) enqueue(ctx context.Context, e *executable) error {
 	d := c.device
-	if err := c.checkUsable(); err != nil {
+	writers, err := c.checkUsable(e.reads)
+	if err != nil {
 		return err
 	}
 	for _, p := range e.updated {
@@ -95,10 +99,11 @@ func (c *call) enqueue(ctx context.Context, e *executable) error {
 	}
 	await, err := e.Run(ctx, c.args)
 	runtime.KeepAlive(c.buffers)
+	d.scratch.cover(e)
 	if err != nil {
 		return err
 	}
-	r := d.queue.add(await)
+	r := d.queue.add(await, writers...)
 	for _, p := range e.updated {
 		c.buffers[p].writer, c.buffers[p].output = r, -1
 	}
@@ -109,24 +114,44 @@ func (c *call) enqueue(ctx context.Context, e *executable) error {
 }
 
 // checkUsable finds a buffer that another goroutine freed after it was bound.
-// Making room for a later argument may have given its memory away.
-func (c *call) checkUsable() error {
-	for _, b := range c.buffers {
+// Making room for a later argument may have given its memory away. It returns the
+// runs that may have failed to write the arguments that reads marks.
+func (c *call) checkUsable(reads []bool) (writers []*run, err error) {
+	for i, b := range c.buffers {
 		if b == nil {
 			continue
 		}
-		if err := b.usableOn(c.device); err != nil {
-			return fmt.Errorf("an operand of the run: %w", err)
+		b.mu.Lock()
+		if err = b.gone; i < len(reads) && reads[i] {
+			writers = b.addWriter(writers)
+		}
+		b.mu.Unlock()
+		if err != nil {
+			return nil, fmt.Errorf("an operand of the run: %w", err)
 		}
 	}
-	return nil
+	return writers, nil
 }
 
-func (c *call) alloc(n int) (*buffer, error) {
-	if c.initial {
-		return c.device.newBuffer(n)
+// alloc returns a new buffer. One that lasts beyond the run must leave
+// reservations their memory.
+func (c *call) alloc(ctx context.Context, n int, lasting bool) (*buffer, error) {
+	d := c.device
+	if !c.initial {
+		if err := d.collectIfDue(); err != nil {
+			return nil, err
+		}
 	}
-	return c.device.newTensorBuffer(n)
+	b, err := d.newBuffer(n)
+	if err != nil || !lasting || c.claimed || d.reserved(ctx) {
+		return b, err
+	}
+	if err := d.spareClaims(); err != nil {
+		b.Free()
+		d.untidy = true
+		return nil, err
+	}
+	return b, nil
 }
 
 func (c *call) add(b *buffer) {
@@ -145,7 +170,7 @@ func (c *call) bind(ctx context.Context, params []*ir.Node) error {
 		}
 	}
 	if c.loaded && !c.initial { // what the initialisers needed is of no more use
-		return c.device.backend.Trim()
+		return c.device.tidy()
 	}
 	return nil
 }
@@ -171,7 +196,7 @@ func (c *call) bindLeaf(ctx context.Context, n *ir.Node, data io.ReaderAt) error
 		return backend.Fill(host, data, 0)
 	default:
 		var err error
-		if b, err = c.upload(ctx, data, n.Bytes()); err != nil {
+		if b, err = c.upload(ctx, data, n.Bytes(), !c.initial); err != nil {
 			return err
 		}
 		if c.initial {
@@ -185,8 +210,8 @@ func (c *call) bindLeaf(ctx context.Context, n *ir.Node, data io.ReaderAt) error
 }
 
 // upload returns a new buffer with the first n bytes of data.
-func (c *call) upload(ctx context.Context, data io.ReaderAt, n int) (*buffer, error) {
-	b, err := c.alloc(n)
+func (c *call) upload(ctx context.Context, data io.ReaderAt, n int, lasting bool) (*buffer, error) {
+	b, err := c.alloc(ctx, n, lasting)
 	if err != nil || n == 0 {
 		return b, err
 	}
@@ -203,71 +228,14 @@ func (c *call) bindVar(ctx context.Context, v *ir.Var) error {
 	storage, init := v.Storage()
 	if init != nil {
 		c.loaded = true
-		b, err := c.device.initialise(ctx, init)
-		if err != nil {
+		if err := c.device.initialise(ctx, v, init); err != nil {
 			return err
-		}
-		if v.OnHost.Load() && b.memory.block.Size > 0 {
-			if b.memory.block, err = c.device.backend.MoveToHost(b.memory.block); err != nil {
-				b.Free()
-				return err
-			}
-		}
-		if !v.Bind(b) { // another device was faster, or it was freed
-			b.Free()
 		}
 		storage, _ = v.Storage()
 	}
-	b, ok := storage.(*buffer)
-	if !ok {
-		return errFreed
+	b, err := c.device.bufferOf(storage)
+	if err == nil {
+		c.add(b)
 	}
-	if err := b.usableOn(c.device); err != nil {
-		return err
-	}
-	c.add(b)
-	return nil
-}
-
-// initialise returns a new buffer with the value of init, and leaves that node
-// as it is, since other Vars may start from it too.
-func (d *Device) initialise(ctx context.Context, init *ir.Node) (*buffer, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	c := call{device: d, initial: true}
-	if onHost(init) {
-		return c.upload(ctx, init.Def().Data, init.Bytes())
-	}
-	e, params, err := d.initialiser(init)
-	if err != nil {
-		return nil, err
-	}
-	outputs, err := c.run(ctx, e, params)
-	if err != nil {
-		return nil, err
-	}
-	return outputs[0], nil
-}
-
-// initialiser returns what computes a copy of init, and its parameters.
-func (d *Device) initialiser(init *ir.Node) (*executable, []*ir.Node, error) {
-	// Behind a marker, even a leaf or a Var is an output, and so gets copied.
-	marked := ir.New(init.DType(), init.Shape(), ir.Def{Op: ir.OpStopGradient, In: []*ir.Node{init}})
-	g, nodes, err := ir.Capture([]*ir.Node{marked})
-	if err != nil {
-		return nil, nil, err
-	}
-	if len(g.Updates) > 0 {
-		return nil, nil, errors.New("its initial value depends on an update that has not been run")
-	}
-	e, err := d.compileCached(g)
-	return e, nodes.Params, err
-}
-
-// onHost reports whether n holds a value that only needs uploading.
-func onHost(n *ir.Node) bool {
-	data := n.Def().Data
-	_, resident := data.(*buffer)
-	return data != nil && !resident
+	return err
 }

@@ -95,11 +95,12 @@ func TestIndexOutOfRange(t *testing.T) {
 			x, indices := r.gaussian(tensor.F32, rows, 8).Tensor, make([]int32, rows)
 			for _, bad := range []int32{rows, -1, 1 << 30, -1 << 31} {
 				indices[13] = rows - 1
-				r.run(op(x, tensor.FromSlice(indices))) // an error must not outlive its run
+				_, err := r.run(op(x, tensor.FromSlice(indices)))[0].Bytes()
+				require.NoError(r, err, "an error must not outlive its run")
 				indices[13] = bad
 				y := op(x, tensor.FromSlice(indices))
 				require.NoError(r, r.dev.Run(r.Context(), y))
-				_, err := y.Bytes()
+				_, err = y.Bytes()
 				assert.ErrorIs(r, err, jit.ErrIndex, "index %d", bad)
 			}
 		})

@@ -10,7 +10,8 @@ import (
 // of which only the newest may be used.
 type Var struct {
 	name string
-	// OnHost asks a device to keep the Var in the host's memory.
+	// OnHost asks a device to keep the Var in the host's memory. A device that
+	// cannot clears it.
 	OnHost atomic.Bool
 
 	mu     sync.Mutex

@@ -145,7 +145,7 @@ func (j *Job) need(c choice) (need int, err error) {
 		defer func() { err = errors.Join(err, sparse.Close()) }()
 		programs = append(programs, sparse)
 	}
-	if need, err = j.stepper.dev.Need(programs...); err != nil {
+	if need, err = j.stepper.dev.Need(context.Background(), jit.Workload{Programs: programs}); err != nil {
 		return 0, err
 	}
 	if c.embedding && !j.unpinned {

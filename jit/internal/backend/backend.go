@@ -43,7 +43,7 @@ type Device interface {
 	// Free gives a block back. Queued work may still use it.
 	Free(Block) error
 	// Trim returns the memory that the device keeps for reuse to the system.
-	Trim() error
+	Trim(Keep) error
 	// Write queues filling dst from src, which is not needed afterwards.
 	Write(ctx context.Context, dst Block, src io.ReaderAt) (Await, error)
 	// Read copies from a block that no queued work writes, and waits for none.
@@ -57,9 +57,14 @@ type Device interface {
 	// given sizes, allocated in that order, and programs of so many launches in all.
 	// It may be called at any time.
 	Footprint(blocks []int, launches int) int
+	// Forecast is Footprint beside the blocks that are in use now.
+	Forecast(blocks []int, launches int) int
 	// Close waits for queued work and releases all that the device holds.
 	Close() error
 }
+
+// Keep names what Trim spares.
+type Keep struct{ Workspace, HostArena bool }
 
 // Info describes a device.
 type Info struct {

@@ -162,16 +162,20 @@ func (d *device) Free(b backend.Block) error {
 	return d.pool.free(b.Addr, b.Size)
 }
 
-func (d *device) Trim() error {
-	workspace := d.workspace
-	d.workspace = backend.Block{}
-	return errors.Join(d.Free(workspace), d.pool.trim())
+func (d *device) Trim(keep backend.Keep) (err error) {
+	if !keep.Workspace {
+		err, d.workspace = d.Free(d.workspace), backend.Block{}
+	}
+	if !keep.HostArena {
+		err = cmp.Or(err, d.freeHostArena())
+	}
+	return cmp.Or(err, d.pool.trim())
 }
 
 // reserve makes the workspace hold n bytes. Nothing in it outlives a run.
 func (d *device) reserve(n int) (err error) {
 	if n > d.workspace.Size {
-		if err = d.Trim(); err == nil {
+		if err = d.Trim(backend.Keep{HostArena: true}); err == nil {
 			d.workspace, err = d.Alloc(n)
 		}
 	}
@@ -195,7 +199,7 @@ func (d *device) Close() error {
 	for p := range d.replaying {
 		err = cmp.Or(err, p.Close())
 	}
-	err = cmp.Or(err, d.Trim(), d.freeHostArena())
+	err = cmp.Or(err, d.Trim(backend.Keep{}))
 	d.driverMu.Lock()
 	defer d.driverMu.Unlock()
 	err, d.driver = cmp.Or(err, d.driver.close()), nil

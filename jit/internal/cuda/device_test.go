@@ -88,6 +88,7 @@ func TestSteadyStepIsOneUploadOneGraphAndOneDownload(t *testing.T) {
 		"MemcpyHtoDAsync": 1, "GraphLaunch": 1, "MemcpyDtoDAsync": 1, "MemcpyDtoHAsync": 1, "EventRecord": 2,
 	}, during(fake, step))
 
+	read(t, sums[0]) // a read also looks at the runs that its own has read from
 	assert.Equal(t, map[string]int{"EventSynchronize": 1}, during(fake, func() { read(t, sums[1]) }))
 	assert.Positive(t, fake.Queued(), "reading a step's result waited for the next step")
 

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
@@ -13,9 +14,35 @@ const (
 	launchBytes = 12 << 10 // for a node of a graph
 )
 
-// Footprint plays the allocations through a pool like the device's own.
+// Footprint plays the allocations through an empty pool like the device's own.
 func (d *device) Footprint(blocks []int, launches int) int {
-	p := pool{driver: new(addressSpace), budget: new(backend.Budget), slab: d.pool.slab, exact: d.pool.exact}
+	return d.play(d.pool.blank(), blocks, launches)
+}
+
+// Forecast plays them through a trimmed copy of the device's pool.
+func (d *device) Forecast(blocks []int, launches int) int {
+	p := d.pool.blank()
+	held, _ := d.Budget.Held()
+	_ = p.budget.Take(held, func() error { return nil }) // it has no limit
+	for _, s := range d.pool.slabs {
+		p.slabs = append(p.slabs, &slab{s.span, slices.Clone(s.holes)})
+	}
+	for size, idle := range d.pool.idle {
+		p.budget.Give(size * len(idle))
+	}
+	if w := d.workspace; w.Size > 0 {
+		_ = p.free(w.Addr, w.Size) // its driver cannot fail
+	}
+	_ = p.trim()
+	return d.play(p, blocks, launches)
+}
+
+// blank returns an empty pool with p's rules and no memory behind it.
+func (p *pool) blank() *pool {
+	return &pool{driver: new(addressSpace), budget: new(backend.Budget), slab: p.slab, exact: p.exact, idle: map[int][]address{}}
+}
+
+func (d *device) play(p *pool, blocks []int, launches int) int {
 	for _, n := range blocks {
 		_, _ = p.alloc(n) // neither its driver nor its budget refuses
 	}

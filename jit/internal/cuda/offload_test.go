@@ -74,7 +74,7 @@ func TestNeedIsWhatTheDriverCounts(t *testing.T) {
 	}
 	p, err := d.Compile(nil, updates...)
 	require.NoError(t, err)
-	need, err := d.Need(p, p)
+	need, err := d.Need(t.Context(), jit.Workload{Programs: []*jit.Program{p, p}})
 	require.NoError(t, err)
 	run(t, p)
 

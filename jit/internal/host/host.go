@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"runtime/debug"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/backend"
@@ -16,6 +17,7 @@ type device struct {
 	backend.Config
 	total int // the machine's memory, or 0
 	arena backend.Block
+	freed int // bytes, since Go last gave memory back
 }
 
 // Open returns the CPU.
@@ -41,6 +43,11 @@ func (d *device) Footprint(blocks []int, _ int) (bytes int) {
 	return bytes
 }
 
+func (d *device) Forecast(blocks []int, _ int) int {
+	held, _ := d.Budget.Held()
+	return held - d.arena.Size + d.Footprint(blocks, 0)
+}
+
 func (d *device) Alloc(n int) (backend.Block, error) {
 	// Go ends the process when the system refuses it memory.
 	if held, _ := d.Budget.Held(); d.total > 0 && n > d.total-held {
@@ -62,13 +69,23 @@ func (d *device) Alloc(n int) (backend.Block, error) {
 
 func (d *device) Free(b backend.Block) error {
 	d.Budget.Give(b.Size)
+	d.freed += b.Size
 	return nil
 }
 
-func (d *device) Trim() error {
-	arena := d.arena
-	d.arena = backend.Block{}
-	return d.Free(arena)
+// minReturned is the freed memory that is worth a collection to return. Go would
+// keep it until its heap has doubled, or for minutes if the process is idle.
+const minReturned = 256 << 20
+
+func (d *device) Trim(keep backend.Keep) (err error) {
+	if !keep.Workspace {
+		err, d.arena = d.Free(d.arena), backend.Block{}
+	}
+	if d.freed >= minReturned {
+		d.freed = 0
+		debug.FreeOSMemory()
+	}
+	return err
 }
 
 func (d *device) Write(ctx context.Context, dst backend.Block, src io.ReaderAt) (backend.Await, error) {
@@ -89,6 +106,6 @@ func (d *device) Read(dst []byte, src backend.Block, offset int) error {
 	return nil
 }
 
-func (d *device) Close() error { return d.Trim() }
+func (d *device) Close() error { return d.Trim(backend.Keep{}) }
 
 func (d *device) MoveToHost(b backend.Block) (backend.Block, error) { return b, nil }

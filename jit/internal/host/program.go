@@ -86,7 +86,7 @@ func (p *program) Run(ctx context.Context, args []backend.Arg) (backend.Await, e
 		return p.execute(ctx, buffers)
 	}
 	if d.arena.Size < p.plan.Arena {
-		err := d.Trim()
+		err := d.Trim(backend.Keep{})
 		if err == nil {
 			d.arena, err = d.Alloc(p.plan.Arena)
 		}

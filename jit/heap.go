@@ -1,0 +1,136 @@
+package jit
+
+import (
+	"errors"
+	"runtime"
+	"weak"
+
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+)
+
+// A heap knows a device's buffers. The garbage collector does not feel device
+// memory, so the heap calls it when many bytes may have become garbage.
+type heap struct {
+	live  map[*allocation]struct{}
+	bytes int // of those
+	kept  int // bytes that the last collection left
+}
+
+// minGarbage is the memory that is not worth a collection.
+const minGarbage = 256 << 20
+
+// newBuffer allocates n bytes. The caller sets the writer.
+func (d *Device) newBuffer(n int) (*buffer, error) {
+	b := &buffer{device: d, memory: &allocation{}, output: -1}
+	if n > 0 {
+		err := d.withMemory(func() (err error) {
+			b.memory.block, err = d.backend.Alloc(n)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	if d.heap.live == nil {
+		d.heap.live = map[*allocation]struct{}{}
+	}
+	b.memory.owner = weak.Make(b)
+	d.heap.live[b.memory] = struct{}{}
+	d.heap.bytes += n
+	runtime.AddCleanup(b, d.releaseLater, b.memory)
+	return b, nil
+}
+
+// collectIfDue comes before allocating for a value that may be dropped without
+// Free, as Vars seldom are.
+func (d *Device) collectIfDue() error {
+	if h := &d.heap; h.bytes > h.kept+max(minGarbage, h.kept/16) {
+		return d.collect()
+	}
+	return nil
+}
+
+// withMemory calls f, and once more after making room if it ran out of memory.
+func (d *Device) withMemory(f func() error) error {
+	if err := f(); !errors.Is(err, ErrOutOfMemory) {
+		return err
+	}
+	if err := errors.Join(d.collect(), d.trim(backend.Keep{HostArena: true})); err != nil {
+		return err
+	}
+	return f()
+}
+
+// collect releases the buffers that are freed or unreachable, without waiting
+// for their cleanups to be scheduled.
+func (d *Device) collect() (err error) {
+	runtime.GC()
+	d.doChores()
+	for a := range d.heap.live {
+		if a.owner.Value() == nil {
+			err = errors.Join(err, d.release(a))
+		}
+	}
+	d.heap.kept = d.heap.bytes
+	return err
+}
+
+func (d *Device) releaseLater(a *allocation) { d.later(func() error { return d.release(a) }) }
+
+func (d *Device) release(a *allocation) error {
+	if _, ok := d.heap.live[a]; !ok {
+		return nil
+	}
+	delete(d.heap.live, a)
+	d.untidy = d.untidy || a.ofVar
+	if a.borrowed {
+		return nil
+	}
+	d.heap.bytes -= a.block.Size
+	if a.block.Size == 0 {
+		return nil
+	}
+	err := d.backend.Free(a.block)
+	a.block = backend.Block{}
+	return err
+}
+
+func (d *Device) freeAll() (err error) {
+	for a := range d.heap.live {
+		if b := a.owner.Value(); b != nil {
+			b.invalidate(errClosed)
+		}
+		err = errors.Join(err, d.release(a))
+	}
+	return err
+}
+
+// A scratch is the sizes of the memory that a device's programs share.
+type scratch struct{ workspace, hostArena int }
+
+func (s *scratch) cover(e *executable) {
+	s.workspace, s.hostArena = max(s.workspace, e.Workspace()), max(s.hostArena, e.plan.HostArena)
+}
+
+// tidy gives the system the memory that d keeps for reuse, but for a workspace or
+// a host arena that an open Program would only ask for again.
+func (d *Device) tidy() error {
+	var wanted scratch
+	for e := range d.open {
+		wanted.cover(e)
+	}
+	return d.trim(backend.Keep{
+		Workspace: len(d.open) > 0 && d.scratch.workspace <= wanted.workspace,
+		HostArena: d.scratch.hostArena <= wanted.hostArena,
+	})
+}
+
+func (d *Device) trim(keep backend.Keep) error {
+	if !keep.Workspace {
+		d.scratch.workspace = 0
+	}
+	if !keep.HostArena {
+		d.scratch.hostArena = 0
+	}
+	return d.backend.Trim(keep)
+}

@@ -1,0 +1,74 @@
+package jit
+
+import (
+	"context"
+	"errors"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// initialise gives v a buffer with the value of init, and leaves that node as it
+// is, since other Vars may start from it too.
+func (d *Device) initialise(ctx context.Context, v *ir.Var, init *ir.Node) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	offload := v.OnHost.Load()
+	c := call{device: d, initial: true, claimed: offload || d.claimed(v)}
+	b, err := c.evaluate(ctx, init)
+	if err != nil {
+		return err
+	}
+	a := b.memory
+	a.ofVar = true
+	if was := a.block; offload && was.Size > 0 {
+		if a.block, err = d.backend.MoveToHost(was); err != nil {
+			b.Free()
+			return err
+		}
+		a.onHost = a.block.Addr != was.Addr
+	}
+	v.OnHost.Store(a.onHost)
+	if !v.Bind(b) { // another device was faster, or it was freed
+		b.Free()
+	}
+	return nil
+}
+
+// evaluate returns a new buffer with the value of init.
+func (c *call) evaluate(ctx context.Context, init *ir.Node) (*buffer, error) {
+	if isUpload(init) {
+		return c.upload(ctx, init.Def().Data, init.Bytes(), true)
+	}
+	e, params, err := c.device.initialiser(init)
+	if err != nil {
+		return nil, err
+	}
+	outputs, err := c.run(ctx, e, params)
+	if err != nil {
+		return nil, err
+	}
+	return outputs[0], nil
+}
+
+// initialiser returns what computes a copy of init, and its parameters.
+func (d *Device) initialiser(init *ir.Node) (*executable, []*ir.Node, error) {
+	// Behind a marker, even a leaf or a Var is an output, and so gets copied.
+	marked := ir.New(init.DType(), init.Shape(), ir.Def{Op: ir.OpStopGradient, In: []*ir.Node{init}})
+	g, nodes, err := ir.Capture([]*ir.Node{marked})
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(g.Updates) > 0 {
+		return nil, nil, errors.New("its initial value depends on an update that has not been run")
+	}
+	e, err := d.compileCached(g)
+	return e, nodes.Params, err
+}
+
+// isUpload reports whether n holds a value that only needs uploading.
+func isUpload(n *ir.Node) bool {
+	data := n.Def().Data
+	_, resident := data.(*buffer)
+	return data != nil && !resident
+}

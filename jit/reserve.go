@@ -1,0 +1,150 @@
+package jit
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+)
+
+// A Reservation sets a device's memory aside for a [Workload], without allocating
+// it. Any other run that would take that memory fails with [ErrOutOfMemory], so
+// that the workload's own do not. It is safe for concurrent use.
+type Reservation struct {
+	device *Device
+	claim  *claim
+}
+
+// A claim is the part of a Reservation that its device knows.
+type claim struct{ tally }
+
+// NewReservation returns one that holds nothing yet.
+func (d *Device) NewReservation() *Reservation {
+	r := &Reservation{d, new(claim)}
+	runtime.AddCleanup(r, d.withdraw, r.claim)
+	return r
+}
+
+// Set makes r hold the memory of w, in place of what it held. If w does not fit
+// beside all that the device holds and has set aside, the error is
+// [ErrOutOfMemory] and r stays as it was. Vars and the workspace, which workloads
+// share, count once. The programs may be closed afterwards.
+func (r *Reservation) Set(ctx context.Context, w Workload) error {
+	d := r.device
+	return wrap(d.do(ctx, func() error {
+		t, err := d.tally(w)
+		if err != nil {
+			return err
+		}
+		others := slices.DeleteFunc(slices.Clone(d.claims), func(c *claim) bool { return c == r.claim })
+		if err := d.checkRoom(append(others, &claim{*t}), d.Info().Capacity); err != nil {
+			return err
+		}
+		r.claim.tally, d.claims = *t, append(others, r.claim)
+		return nil
+	}))
+}
+
+type reservationKey struct{}
+
+// Context returns a context whose runs are those of r's workload.
+func (r *Reservation) Context(parent context.Context) context.Context {
+	return context.WithValue(parent, reservationKey{}, r)
+}
+
+// Release makes r hold nothing. The garbage collector does the same in its own time.
+func (r *Reservation) Release() { r.device.withdraw(r.claim) }
+
+func (d *Device) withdraw(c *claim) {
+	d.later(func() error {
+		d.claims = slices.DeleteFunc(d.claims, func(other *claim) bool { return other == c })
+		c.tally = tally{}
+		return nil
+	})
+}
+
+// reserved reports whether the runs of ctx have had their memory set aside.
+func (d *Device) reserved(ctx context.Context) bool {
+	r, _ := ctx.Value(reservationKey{}).(*Reservation)
+	return r != nil && slices.Contains(d.claims, r.claim)
+}
+
+// claimed reports whether a reservation counts on v, whoever initialises it.
+func (d *Device) claimed(v *ir.Var) bool {
+	return slices.ContainsFunc(d.claims, func(c *claim) bool {
+		return slices.ContainsFunc(c.kept, func(w wanted) bool { return w.variable == v })
+	})
+}
+
+// spareClaims fails if what has just been allocated is memory that was set aside.
+func (d *Device) spareClaims() error {
+	if len(d.claims) == 0 {
+		return nil
+	}
+	return d.checkRoom(d.claims, d.capacity)
+}
+
+// checkRoom fails unless d can meet claims within capacity, of which 0 is no limit.
+func (d *Device) checkRoom(claims []*claim, capacity int) error {
+	if d.capacity = capacity; capacity == 0 || d.forecast(claims) <= capacity {
+		return nil
+	}
+	if err := d.collect(); err != nil {
+		return err
+	}
+	if need := d.forecast(claims); need > capacity {
+		return fmt.Errorf("%w: with what is in use and set aside, the device would need %s, and has %s",
+			ErrOutOfMemory, backend.Bytes(need), backend.Bytes(capacity))
+	}
+	return nil
+}
+
+// forecast returns the most that d will hold in meeting claims, in any order.
+func (d *Device) forecast(claims []*claim) int {
+	var all []wanted
+	workspace, launches := 0, 0
+	for _, c := range claims {
+		c.forgetAllocated()
+		all = append(all, c.kept...)
+		workspace, launches = max(workspace, c.workspace), launches+c.launches
+	}
+	most := d.backend.Forecast(sizes(distinct(all), workspace), launches)
+	first := 0
+	for _, c := range claims {
+		if end := first + len(c.kept); len(c.loading.passing) > 0 {
+			before := slices.Concat(all[:first], all[end:], c.loading.kept)
+			most = max(most, d.backend.Forecast(sizes(distinct(before), c.loading.passing...), launches))
+		}
+		first += len(c.kept)
+	}
+	return most
+}
+
+// forgetAllocated drops the Vars that have their memory by now, or were freed.
+func (c *claim) forgetAllocated() {
+	allocated := func(v *ir.Var) bool {
+		if v == nil {
+			return false
+		}
+		_, init := v.Storage()
+		return init == nil
+	}
+	drop := func(w wanted) bool { return allocated(w.variable) }
+	c.kept, c.loading.kept = slices.DeleteFunc(c.kept, drop), slices.DeleteFunc(c.loading.kept, drop)
+	if allocated(c.loading.variable) {
+		c.loading = loading{}
+	}
+}
+
+// distinct returns blocks with each Var once.
+func distinct(blocks []wanted) []wanted {
+	seen := map[*ir.Var]bool{}
+	return slices.DeleteFunc(slices.Clone(blocks), func(w wanted) bool {
+		again := w.variable != nil && seen[w.variable]
+		seen[w.variable] = true
+		return again
+	})
+}
