@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,42 +19,23 @@ import (
 
 const module = "github.com/heddle-ml/heddle/"
 
-// layers orders the packages as docs/architecture.md does. Each entry stands for
-// the packages under it too, unless they have one of their own, and imports only
-// from itself and from entries before it.
-var layers = []string{
-	"ptx",
-	"internal/ptxsim",
-	"internal/bytesize",
-	"internal/knobs",
-	"internal/mpitest",
-	"internal/ir",
-	"internal/safetensors",
-	"tensor",
-	"tensor/gorgonia",
-	"internal/codebook",
-	"autograd",
-	"autograd/optim",
-	"jit/internal/plan",
-	"jit/internal/tile",
-	"jit/internal/gen",
-	"jit/internal/backend",
-	"jit/internal/cuda",
-	"jit/internal/cpu",
-	"jit/internal/host",
-	"jit/internal/mpi",
-	"jit",
-	"jit/dist",
-	"jit/gorgoniacu",
-	"models/internal",
-	"models/tokenizer",
-	"models/dataset",
-	"models",
-	"models/finetune",
-	"internal/bench",
-	"internal/conformance",
-	"cmd",
-	"examples",
+// readLayers returns the packages in the table of docs/architecture.md, in order.
+// Each stands for the packages under it too, unless they are listed themselves,
+// and imports only from itself and from those before it.
+func readLayers(t *testing.T, root fs.FS) (layers []string) {
+	page, err := fs.ReadFile(root, "docs/architecture.md")
+	require.NoError(t, err)
+	_, section, _ := strings.Cut(string(page), "## Packages")
+	section, _, _ = strings.Cut(section, "\n## ")
+	for _, row := range regexp.MustCompile("(?m)^\\| (`[^|]+`) \\|").FindAllStringSubmatch(section, -1) {
+		for name := range strings.SplitSeq(row[1], ", ") {
+			layer := strings.TrimSuffix(strings.Trim(name, "`"), "/...")
+			_, err := fs.Stat(root, layer)
+			require.NoError(t, err, "the table names a package that is not there")
+			layers = append(layers, layer)
+		}
+	}
+	return layers
 }
 
 // forbidden lists what the order would allow, but the design does not.
@@ -65,11 +47,16 @@ var forbidden = []struct{ from, to, why string }{
 	{"jit/internal/plan", module + "ptx", "the planner knows no device"},
 	{"models", module + "ptx", "models hold no kernels"},
 	{"examples", module + "internal", "examples use the public API"},
+	{"", module + "tensor/gorgonia", "only those who ask for a bridge link Gorgonia"},
+	{"", module + "jit/gorgoniacu", "only those who ask for a bridge link Gorgonia"},
 }
 
-func within(name, tree string) bool { return name == tree || strings.HasPrefix(name, tree+"/") }
+// within takes "" for the tree of all packages.
+func within(name, tree string) bool {
+	return tree == "" || name == tree || strings.HasPrefix(name, tree+"/")
+}
 
-func layerOf(pkg string) int {
+func layerOf(layers []string, pkg string) int {
 	for ; pkg != "."; pkg = path.Dir(pkg) {
 		if i := slices.Index(layers, pkg); i >= 0 {
 			return i
@@ -80,6 +67,7 @@ func layerOf(pkg string) int {
 
 func TestImportsFollowTheLayers(t *testing.T) {
 	root, files := os.DirFS("../.."), 0
+	layers := readLayers(t, root)
 	require.NoError(t, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
@@ -95,12 +83,12 @@ func TestImportsFollowTheLayers(t *testing.T) {
 		require.NoError(t, err)
 		files++
 		pkg := path.Dir(name)
-		assert.NotEqual(t, -1, layerOf(pkg), "%s has no place among the layers", pkg)
+		assert.NotEqual(t, -1, layerOf(layers, pkg), "%s is not in the table of docs/architecture.md", pkg)
 		for _, spec := range file.Imports {
 			imported, err := strconv.Unquote(spec.Path.Value)
 			require.NoError(t, err)
 			if own, ok := strings.CutPrefix(imported, module); ok {
-				assert.LessOrEqual(t, layerOf(own), layerOf(pkg), "%s imports %s, which comes after it", name, own)
+				assert.LessOrEqual(t, layerOf(layers, own), layerOf(layers, pkg), "%s imports %s, which comes after it", name, own)
 			}
 			for _, rule := range forbidden {
 				assert.False(t, within(pkg, rule.from) && within(imported, rule.to), "%s imports %s, but %s", name, imported, rule.why)
