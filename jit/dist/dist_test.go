@@ -120,6 +120,17 @@ func TestSingleProcess(t *testing.T) {
 	require.NoError(t, w.Close(nil))
 }
 
+func TestALoneRankTakesNoCallAfterClose(t *testing.T) {
+	w := &World{hosts: []string{"loom"}} // as Join makes it under mpirun -n 1
+	dev := open(t, w, "cpu")
+	require.NoError(t, w.Close(nil))
+	_, opened := w.Open(t.Context(), "cpu")
+	_, gathered := Gather(t.Context(), w, 0)
+	for _, err := range []error{opened, gathered, w.SumVars(t.Context(), dev)} {
+		require.ErrorIs(t, err, errClosed)
+	}
+}
+
 func TestRanksSum(t *testing.T) {
 	onRanks(t, func(w *World) {
 		checkSums(t, w, open(t, w, "sim"))

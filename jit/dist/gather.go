@@ -10,7 +10,7 @@ import (
 // Gather returns the value of every rank, in their order, once all have called it.
 // Values travel as package gob encodes them. ctx is heeded only before waiting.
 func Gather[T any](ctx context.Context, w *World, value T) ([]T, error) {
-	if err := ctx.Err(); err != nil {
+	if err := w.usable(ctx); err != nil {
 		return nil, err
 	}
 	if w.Size() == 1 {

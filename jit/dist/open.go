@@ -34,6 +34,9 @@ func (w *World) Open(ctx context.Context, name string, options ...jit.Options) (
 	if w == nil {
 		return jit.Open(name, options...)
 	}
+	if err := w.usable(ctx); err != nil {
+		return nil, err
+	}
 	if name == "auto" || name == "cuda" {
 		if cards := cuda.Cards(); cards > 1 {
 			name = fmt.Sprint("cuda:", w.localRank()%cards)
@@ -84,7 +87,8 @@ func (w *World) connect(ctx context.Context, dev *jit.Device) (err error) {
 		inside.Budget.Limit = min(cmp.Or(inside.Budget.Limit, share), share)
 	}
 	if why, usable := ncclUsable(seats); !usable {
-		if w.through = ""; w.comm != nil {
+		w.through = "" // a single rank sums nothing
+		if w.comm != nil {
 			w.through = w.comm.Name + why
 		}
 		return nil

@@ -52,7 +52,7 @@ func (w *World) SumVars(ctx context.Context, dev *jit.Device, vars ...*tensor.Va
 // others count on it.
 func (w *World) sum(ctx context.Context, dev *jit.Device, nodes []*ir.Node) error {
 	if w == nil || w.comm == nil && w.cards[dev] == nil {
-		return ctx.Err()
+		return w.usable(ctx)
 	}
 	inside, card := backend.AccessTo(dev), w.cards[dev]
 	return inside.Overwrite(ctx, nodes, func(blocks []backend.Block, written func() error) (backend.Await, error) {

@@ -101,6 +101,14 @@ func count(n int, noun string) string {
 	return fmt.Sprint(n, " ", noun)
 }
 
+// usable returns why no call may start, if there is a reason.
+func (w *World) usable(ctx context.Context) error {
+	if w != nil && w.ended != nil {
+		return w.ended
+	}
+	return ctx.Err()
+}
+
 // name returns what messages call a rank.
 func (w *World) name(rank int) string {
 	if rank >= len(w.hosts) {
