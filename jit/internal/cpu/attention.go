@@ -125,7 +125,7 @@ func (p *probes) keyRows(slot int, keys span, spare simd.Tile) simd.Left {
 	for i := range keys.n {
 		p.w.path.Widen(dtype, spare.Row(i, p.Dim), memory[i*stride*dtype.Bytes():])
 	}
-	return simd.Left{Data: spare.Data, Stride: spare.Stride, DepthStride: 1}
+	return asLeft(spare)
 }
 
 func transposed(a simd.Left) simd.Left {
@@ -134,8 +134,7 @@ func transposed(a simd.Left) simd.Left {
 
 // multiply sets c to a·b, or adds that to it. The tiles are as wide as their stride.
 func (p *probes) multiply(c simd.Tile, a simd.Left, b simd.Tile, rows, depth int, add bool) {
-	right := simd.Right{Data: b.Data, PanelStride: p.w.path.Panel, DepthStride: b.Stride}
-	p.w.multiply(c, a, right, rows, b.Stride, depth, add)
+	p.w.multiply(c, a, p.w.asRight(b), rows, b.Stride, depth, add)
 }
 
 // queryScale is the factor that makes q·k a score, or the argument of its tanh.

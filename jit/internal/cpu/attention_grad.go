@@ -120,8 +120,6 @@ func (p *probes) backward(dk, dv simd.Tile) {
 	p.scatter(slotDQ, dq, qRows)
 }
 
-func asLeft(t simd.Tile) simd.Left { return simd.Left{Data: t.Data, Stride: t.Stride, DepthStride: 1} }
-
 // store writes some keys of one head's dk or dv.
 func (a *attention) store(w *worker, slot, head int, keys span, sums simd.Tile) {
 	dtype := a.slots[slot].DType

@@ -27,7 +27,7 @@ func (r *routine) unpacking(e *plan.Expr) *step {
 	if w := words.Index.Every(n, r.inner); w.Stride != 1 || w.Run != 0 {
 		return nil
 	}
-	return r.located(step{kind: stepUnpack, slot: words.Slot, limit: bits}, words.Index)
+	return r.located(step{kind: stepUnpack, slot: words.Slot, bits: bits}, words.Index)
 }
 
 // withConstant returns x and c if e is op(x, c) for a constant c.
@@ -50,11 +50,11 @@ func isRemainder(x *plan.Index, v plan.Var, n int) bool {
 // unpack reads row i of a tile of codes.
 func (f *frame) unpack(s *step, row []float32, i int) {
 	words := simd.As[uint32](f.slots[s.slot])[f.locate(s.address, i, 0):]
-	f.path.Unpack(s.limit, row, words, f.origin[f.inner]&(32/s.limit-1))
+	f.path.Unpack(s.bits, row, words, f.origin[f.inner]&(32/s.bits-1))
 }
 
-// lookup returns one step for e if that loads from a small table, or else nil.
-func (r *routine) lookup(e *plan.Expr) *step {
+// lookingUp returns one step for e if that loads from a small table, or else nil.
+func (r *routine) lookingUp(e *plan.Expr) *step {
 	if e.Op != plan.OpLoad || e.DType.Bytes() != 4 || len(e.Index.Terms) != 1 {
 		return nil
 	}

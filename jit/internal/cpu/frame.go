@@ -44,8 +44,8 @@ func (f *frame) release() {
 func (f *frame) eval(i, j, rows, cols int) {
 	f.origin[f.outer], f.origin[f.inner], f.rows, f.cols = i, j, rows, cols
 	f.run(f.each)
-	for i := range f.stores {
-		f.store(&f.stores[i])
+	for n := range f.stores {
+		f.store(&f.stores[n])
 	}
 }
 

@@ -49,7 +49,7 @@ func (r *routine) shortcut(e *plan.Expr) *step {
 	if s := r.unpacking(e); s != nil {
 		return s
 	}
-	return r.lookup(e)
+	return r.lookingUp(e)
 }
 
 func (r *routine) lowerNew(e *plan.Expr) *step {

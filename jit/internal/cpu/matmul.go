@@ -12,13 +12,13 @@ const WholeRow = maxBlockCols
 
 const (
 	// A task's sums, and the packed part of B, stay in the second cache.
-	maxBlockRows = 12 * stripRows
+	maxBlockRows = 12 * slabRows
 	maxBlockCols = 192
 	// maxDepth is the most terms that are summed in registers.
 	maxDepth = 384
-	// stripRows of A meet all the task's columns at a time. It is a multiple of the
+	// slabRows of A meet all the task's columns at a time. It is a multiple of the
 	// micro-kernel's rows and of every vector.
-	stripRows = 8 * simd.StripRows
+	slabRows = 8 * simd.StripRows
 	// taskTerms is the least number of multiplications for a task.
 	taskTerms = 1 << 19
 	// tasksPerThread are enough to even out the threads. Blocks beyond that go
@@ -29,7 +29,7 @@ const (
 )
 
 // A matMul gives each task one block of the result, which it sums in scratch
-// memory and passes to the epilogue a strip at a time. The blocks follow the
+// memory and passes to the epilogue a slab at a time. The blocks follow the
 // number of threads, but the order of each sum does not.
 type matMul struct {
 	batch, rows, cols int
@@ -144,17 +144,17 @@ func (m *matMul) sum(w *worker, b, next block) {
 		if last {
 			where = next
 		}
-		right, share := t.b.right(fb, b.cols, t.depth, b.rows.n), ceilDiv(then.depth.n, ceilDiv(b.rows.n, stripRows))
-		for i := 0; i < b.rows.n; i += stripRows {
-			strip, c := block{b.batch, b.rows.part(i, stripRows), b.cols}, sums.From(i, 0)
-			t.a.expect(w, b.batch, b.rows.part(i+stripRows, stripRows), t.depth)
-			then.b.expect(w, where.batch, where.cols, then.depth.part(i/stripRows*share, share))
+		right, share := t.b.right(fb, b.cols, t.depth, b.rows.n), ceilDiv(then.depth.n, ceilDiv(b.rows.n, slabRows))
+		for i := 0; i < b.rows.n; i += slabRows {
+			slab, c := block{b.batch, b.rows.part(i, slabRows), b.cols}, sums.From(i, 0)
+			t.a.expect(w, b.batch, b.rows.part(i+slabRows, slabRows), t.depth)
+			then.b.expect(w, where.batch, where.cols, then.depth.part(i/slabRows*share, share))
 			if last {
-				w.expect(m.epilogue[len(m.epilogue)-1].routine, b.batch, strip.rows, strip.cols)
+				w.expect(m.epilogue[len(m.epilogue)-1].routine, b.batch, slab.rows, slab.cols)
 			}
-			w.multiply(c, t.a.left(fa, strip.rows, t.depth), right, strip.rows.n, width, t.depth.n, !first)
+			w.multiply(c, t.a.left(fa, slab.rows, t.depth), right, slab.rows.n, width, t.depth.n, !first)
 			if last {
-				m.finish(w, c, strip)
+				m.finish(w, c, slab)
 			}
 		}
 	}

@@ -50,8 +50,8 @@ func (x *operand) left(f *frame, rows, depth span) simd.Left {
 	if m := x.matrix; m != nil && m.DepthStride == 1 {
 		return simd.Left{Data: x.memory(f, rows.first, depth.first), Stride: m.Stride, DepthStride: 1}
 	}
-	a := simd.Left{Data: f.w.scratch[0].words(stripRows * maxDepth), Stride: 1, DepthStride: stripRows}
-	stride := stripRows
+	a := simd.Left{Data: f.w.scratch[0].words(slabRows * maxDepth), Stride: 1, DepthStride: slabRows}
+	stride := slabRows
 	if x.alongDepth {
 		stride = f.path.Pad(depth.n)
 		a.Stride, a.DepthStride = stride, 1

@@ -46,7 +46,7 @@ const (
 	stepInner                    // the inner variable
 	stepGather                   // slot at in[0]
 	stepLookup                   // the same, of a small table at address
-	stepUnpack                   // codes of limit bits, in slot at address
+	stepUnpack                   // codes of so many bits, in slot at address
 	stepSpread                   // the step spread of the routine coarse
 	stepCheck                    // in[0], if below limit
 	stepTotal                    // the reduction whose number is slot
@@ -65,6 +65,7 @@ type step struct {
 	slot    int
 	address *address
 	limit   int
+	bits    int
 	coarse  *routine
 	spread  *step
 

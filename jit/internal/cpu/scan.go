@@ -20,7 +20,7 @@ func newScan(k *plan.Kernel) *scan {
 func (s *scan) run(t *team) { t.each(s.Channels/ir.ScanGroup, s) }
 
 func (s *scan) do(w *worker, group int) {
-	// The gradient takes more than the scan, and this many rows.
+	// The gradient takes the most: this many rows, and a word for each state.
 	rows := (2*ir.ScanChunk+4)*s.States + 8
 	g := scanGroup{scan: s, w: w, first: group * ir.ScanGroup, free: w.scratch[0].words(rows*ir.ScanGroup + s.States)}
 	g.a, g.x, g.delta, g.u, g.cut = g.states(ir.ScanA, 0), g.tile(1), g.tile(1), g.tile(1), g.tile(1)
@@ -42,8 +42,9 @@ type scanGroup struct {
 	first int // channel
 	free  []float32
 
-	a                simd.Tile
-	x, delta, u, cut simd.Tile // of the step that was read last; u is delta·x
+	a           simd.Tile
+	x, delta, u simd.Tile // of the step that was read last; u is delta·x
+	cut         simd.Tile // taken from the decay's exponent, so that a restart leaves nothing
 }
 
 // tile takes scratch memory.
@@ -69,28 +70,27 @@ func (g *scanGroup) step(slot, t int) []byte {
 
 func (g *scanGroup) copy(out, x simd.Tile) { g.w.copyTile(out, x, g.States, ir.ScanGroup) }
 
-// all runs an op on every state, and one on a single row.
+// all runs an op on every state.
 func (g *scanGroup) all(op simd.Op, out, x, y simd.Tile) {
 	g.w.apply(op, out, x, y, g.States, ir.ScanGroup)
 }
+
+// one runs an op on a single row.
 func (g *scanGroup) one(op simd.Op, out, x, y simd.Tile) { g.w.apply(op, out, x, y, 1, ir.ScanGroup) }
 
-// spread adds row, times each state's element of b or c at step t, to h.
-func (g *scanGroup) spread(h, row simd.Tile, slot, t int) {
+// addOuter adds row, times each state's element of b or c at step t, to h.
+func (g *scanGroup) addOuter(h, row simd.Tile, slot, t int) {
 	weights := simd.Left{Data: g.floats(slot)[t:], Stride: g.Steps, DepthStride: 1}
-	g.w.multiply(h, weights, g.right(row), g.States, ir.ScanGroup, 1, true)
+	g.w.multiply(h, weights, g.w.asRight(row), g.States, ir.ScanGroup, 1, true)
 }
 
 // collect sets row to the sum of h's states, each times its element of b or c at step t.
 func (g *scanGroup) collect(row, h simd.Tile, slot, t int) {
 	weights := simd.Left{Data: g.floats(slot)[t:], Stride: 1, DepthStride: g.Steps}
-	g.w.multiply(row, weights, g.right(h), 1, ir.ScanGroup, g.States, false)
+	g.w.multiply(row, weights, g.w.asRight(h), 1, ir.ScanGroup, g.States, false)
 }
 
-func (g *scanGroup) right(t simd.Tile) simd.Right {
-	return simd.Right{Data: t.Data, PanelStride: g.w.path.Panel, DepthStride: t.Stride}
-}
-
+// read takes in step t.
 func (g *scanGroup) read(t int) {
 	g.w.path.Widen(g.dtype, g.x.Data, g.step(ir.ScanX, t))
 	g.w.path.Widen(g.dtype, g.delta.Data, g.step(ir.ScanDelta, t))
@@ -107,9 +107,10 @@ func (g *scanGroup) advance(t int, h, decay, remains simd.Tile) {
 	if remains.Data != nil {
 		g.copy(remains, h)
 	}
-	g.spread(h, g.u, ir.ScanB, t)
+	g.addOuter(h, g.u, ir.ScanB, t)
 }
 
+// outputs takes h from the first step to the last, and keeps it at the start of each chunk.
 func (g *scanGroup) outputs(h simd.Tile) {
 	decay, y := g.tile(g.States), g.tile(1)
 	for t := range g.Steps {
@@ -152,7 +153,7 @@ func (g *scanGroup) gradients(dh simd.Tile) {
 			t := chunk*ir.ScanChunk + i
 			g.read(t)
 			g.w.path.Widen(g.dtype, dy.Data, g.step(ir.ScanDY, t))
-			g.spread(dh, dy, ir.ScanC, t)
+			g.addOuter(dh, dy, ir.ScanC, t)
 			share(ir.ScanB, t, dh, g.u)
 			g.collect(du, dh, ir.ScanB, t)
 			g.one(simd.Mul, row, du, g.delta)

@@ -47,6 +47,13 @@ func (w *worker) transpose(out, x simd.Tile, rows, cols int) {
 	w.path.Transpose(a)
 }
 
+// asLeft and asRight make a tile a factor of a product, where it lies.
+func asLeft(t simd.Tile) simd.Left { return simd.Left{Data: t.Data, Stride: t.Stride, DepthStride: 1} }
+
+func (w *worker) asRight(t simd.Tile) simd.Right {
+	return simd.Right{Data: t.Data, PanelStride: w.path.Panel, DepthStride: t.Stride}
+}
+
 // multiply sets c to a·b, or adds that to it.
 func (w *worker) multiply(c simd.Tile, a simd.Left, b simd.Right, rows, cols, depth int, add bool) {
 	p := &w.product
