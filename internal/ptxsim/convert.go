@@ -30,7 +30,7 @@ func decodeCvt(d *decoder) action {
 	}
 	act := d.elementwise(func(x, _, _ uint64) uint64 { return f(from.extend(x)) }, dst, src)
 	if dst != to || src != from {
-		d.op.kernel = nil
+		d.op.shortcut = nil
 	}
 	return act
 }
@@ -104,14 +104,14 @@ func decodeMov(d *decoder) action {
 		}
 	}
 	act := d.elementwise(func(a, _, _ uint64) uint64 { return a }, t, t)
-	d.op.kernel = choose(t.bits == 64, move64, move32)
+	d.op.shortcut = choose(t.bits == 64, move64, move32)
 	return act
 }
 
 func decodePack(d *decoder, whole, part dtype) action {
 	dst, parts := d.result(whole), d.sources(whole.bits/part.bits, part)
 	if whole == b32 {
-		d.op.kernel, d.op.d, d.op.a, d.op.b = packHalves, dst, parts[0].slot, parts[1].slot
+		d.op.shortcut, d.op.d, d.op.a, d.op.b = packHalves, dst, parts[0].slot, parts[1].slot
 	}
 	return func(w *warp, mask uint32) {
 		for l := range lanesOf(mask) {

@@ -9,15 +9,15 @@ import (
 // An action executes an instruction in the lanes of mask, which is not empty.
 type action func(w *warp, mask uint32)
 
-// An op is a decoded instruction. The commonest have a kernel, which the warp
+// An op is a decoded instruction. The commonest have a shortcut, which the warp
 // calls directly on slots d, a, b and c. The others have an action.
 type op struct {
-	kernel  kernel
-	action  action
-	guard   predicate
-	d       value
-	a, b, c int32
-	line    int32
+	shortcut shortcut
+	action   action
+	guard    predicate
+	d        value
+	a, b, c  int32
+	line     int32
 }
 
 // instructions holds the decoder of each mnemonic. It takes the modifiers that

@@ -1,19 +1,14 @@
 package ptxsim
 
 import (
-	"errors"
 	"fmt"
 	"sync"
 )
 
 // Config describes the simulated card.
 type Config struct {
-	MaxShared int   // bytes of shared memory a block, static and dynamic together
-	MaxMemory int64 // bytes of global memory; 0 is no limit
+	MaxShared int // bytes of shared memory a block, static and dynamic together
 }
-
-// ErrOutOfMemory is the cause of an Alloc that would pass Config.MaxMemory.
-var ErrOutOfMemory = errors.New("ptxsim: out of memory")
 
 // The generic address space is cut into windows of 64 GiB. Each state space
 // and each allocation has its own, so the upper bits of an address say what it
@@ -44,7 +39,6 @@ type Machine struct {
 	mu     sync.Mutex
 	allocs map[uint64][]byte // by window, which is never reused
 	next   uint64
-	used   int64
 }
 
 // New returns a machine with nothing allocated.
@@ -57,18 +51,14 @@ func New(c Config) *Machine {
 func (m *Machine) Alloc(n int) (uint64, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if n < 0 {
+	if n < 0 || int64(n) > maxAlloc {
 		return 0, fmt.Errorf("ptxsim: cannot allocate %d bytes", n)
-	}
-	if limit := m.config.MaxMemory; int64(n) > maxAlloc || limit > 0 && m.used+int64(n) > limit {
-		return 0, fmt.Errorf("%w: %d bytes asked for, %d in use", ErrOutOfMemory, n, m.used)
 	}
 	data := make([]byte, n)
 	fill(data, poison)
 	window := m.next
 	m.next++
 	m.allocs[window] = data
-	m.used += int64(n)
 	return allocBase(window), nil
 }
 
@@ -77,12 +67,10 @@ func (m *Machine) Free(addr uint64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	window := addr >> windowBits
-	data, ok := m.allocs[window]
-	if !ok || addr != allocBase(window) {
+	if _, ok := m.allocs[window]; !ok || addr != allocBase(window) {
 		return fmt.Errorf("ptxsim: cannot free %#x: no allocation starts there", addr)
 	}
 	delete(m.allocs, window)
-	m.used -= int64(len(data))
 	return nil
 }
 

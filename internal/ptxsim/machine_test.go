@@ -7,12 +7,12 @@ import (
 )
 
 func TestAllocations(t *testing.T) {
-	m := New(Config{MaxMemory: 100})
+	m := New(Config{})
 	addr, err := m.Alloc(60)
 	require.NoError(t, err)
 	require.Zero(t, addr%256)
-	_, err = m.Alloc(41)
-	require.ErrorIs(t, err, ErrOutOfMemory)
+	_, err = m.Alloc(maxAlloc + 1)
+	require.ErrorContains(t, err, "cannot allocate")
 
 	got := make([]byte, 3)
 	require.NoError(t, m.Write(addr+58, []byte{1, 2}))

@@ -6,12 +6,12 @@ type scalar func(a, b, c uint64) uint64
 
 // elementwise takes a result and up to three sources, and returns the action
 // that applies f lane by lane. That action defines the instruction; if the
-// opcode has a kernel, the op gets it as a faster equal.
+// opcode has a shortcut, the op gets it as a faster equal.
 func (d *decoder) elementwise(f scalar, result dtype, sources ...dtype) action {
 	dst := d.result(result)
 	src := d.typedSources(sources)
-	if d.op.kernel = vectorKernels[d.opcode]; d.op.kernel == nil {
-		d.op.kernel = kernels[d.opcode]
+	if d.op.shortcut = vectorShortcuts[d.opcode]; d.op.shortcut == nil {
+		d.op.shortcut = shortcuts[d.opcode]
 	}
 	d.op.d, d.op.a, d.op.b, d.op.c = dst, src[0].slot, src[1].slot, src[2].slot
 	return func(w *warp, mask uint32) {

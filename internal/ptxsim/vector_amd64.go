@@ -16,8 +16,8 @@ var hasAVX2 = func() bool {
 		extended&avx2 != 0 && xgetbv()&ymmState == ymmState
 }()
 
-// vectorKernels take the place of kernels where the CPU can run them.
-var vectorKernels = choose(hasAVX2, byOpcode(map[string]kernel{
+// vectorShortcuts take the place of shortcuts where the CPU can run them.
+var vectorShortcuts = choose(hasAVX2, byOpcode(map[string]shortcut{
 	"add.s32 add.u32":       addAVX2,
 	"sub.s32 sub.u32":       subAVX2,
 	"mul.lo.s32 mul.lo.u32": mulAVX2,

@@ -2,8 +2,8 @@
 
 package ptxsim
 
-// vectorKernels is empty where there is no assembly.
-var vectorKernels map[string]kernel
+// vectorShortcuts is empty where there is no assembly.
+var vectorShortcuts map[string]shortcut
 
 var compareSigned, compareUnsigned, compareFloats = compare[int32], compare[uint32], compare[float32]
 

@@ -108,7 +108,7 @@ func (w *warp) turn() bool {
 	steps := 0
 	for ; w.running; steps++ {
 		if w.active == allLanes {
-			steps += w.runKernels()
+			steps += w.runShortcuts()
 		} else if w.pc >= w.join {
 			w.choosePath()
 		}
@@ -116,28 +116,28 @@ func (w *warp) turn() bool {
 		w.pc++
 		switch mask, regs := w.active&w.test(o.guard), w.regs; {
 		case mask == 0:
-		case o.kernel == nil:
+		case o.shortcut == nil:
 			w.line = o.line
 			o.action(w, mask)
 		default:
-			o.kernel(&w.scratch[0], &regs[o.a], &regs[o.b], &regs[o.c])
+			o.shortcut(&w.scratch[0], &regs[o.a], &regs[o.b], &regs[o.c])
 			w.merge(o.d, &w.scratch[0], mask)
 		}
 	}
 	return steps > w.stalls && !w.polled
 }
 
-// runKernels executes ops for as long as they are kernels in all 32 lanes, which
+// runShortcuts executes ops for as long as they take shortcuts in all 32 lanes, which
 // most are, and returns how many.
-func (w *warp) runKernels() int {
+func (w *warp) runShortcuts() int {
 	code, regs := w.block.mod.code[w.pc:], w.regs
 	for n := range code {
 		o := &code[n]
-		if o.kernel == nil || o.guard != (predicate{}) && w.test(o.guard) != allLanes {
+		if o.shortcut == nil || o.guard != (predicate{}) && w.test(o.guard) != allLanes {
 			w.pc += n
 			return n
 		}
-		o.kernel(&regs[o.d.slot], &regs[o.a], &regs[o.b], &regs[o.c])
+		o.shortcut(&regs[o.d.slot], &regs[o.a], &regs[o.b], &regs[o.c])
 	}
 	panic("ptxsim: the code does not end in ret")
 }

@@ -74,7 +74,7 @@ func (d *decoder) watchRegisters() {
 		return
 	}
 	inner := *d.op
-	d.op.kernel = nil
+	d.op.shortcut = nil
 	d.op.action = func(w *warp, mask uint32) {
 		s := &w.wgmma
 		for _, t := range touched {
@@ -86,8 +86,8 @@ func (d *decoder) watchRegisters() {
 				r.fences = s.fences
 			}
 		}
-		if regs := w.regs; inner.kernel != nil && mask == allLanes {
-			inner.kernel(&regs[inner.d.slot], &regs[inner.a], &regs[inner.b], &regs[inner.c])
+		if regs := w.regs; inner.shortcut != nil && mask == allLanes {
+			inner.shortcut(&regs[inner.d.slot], &regs[inner.a], &regs[inner.b], &regs[inner.c])
 		} else {
 			inner.action(w, mask)
 		}

@@ -6,9 +6,9 @@ import (
 	"unsafe"
 )
 
-// A kernel computes an instruction in all 32 lanes. It gives the same bits as
+// A shortcut computes an instruction in all 32 lanes. It gives the same bits as
 // the instruction's scalar definition, several times faster.
-type kernel func(d, a, b, c *vec)
+type shortcut func(d, a, b, c *vec)
 
 // each sets d to f of a, b and c in every lane. It and f are both inlined,
 // which calls to view would prevent.
@@ -19,8 +19,8 @@ func each[D, A, B, C number](d, a, b, c *vec, f func(A, B, C) D) {
 	}
 }
 
-// kernels holds the opcodes that generated code spends its time in.
-var kernels = byOpcode(map[string]kernel{
+// shortcuts holds the opcodes that generated code spends its time in.
+var shortcuts = byOpcode(map[string]shortcut{
 	"add.s32 add.u32": func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, _ uint32) uint32 { return x + y }) },
 	"sub.s32 sub.u32": func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, _ uint32) uint32 { return x - y }) },
 	"and.b32":         func(d, a, b, c *vec) { each(d, a, b, c, func(x, y, _ uint32) uint32 { return x & y }) },
@@ -117,8 +117,8 @@ var kernels = byOpcode(map[string]kernel{
 })
 
 // byOpcode gives each of the opcodes in a key an entry of its own.
-func byOpcode(table map[string]kernel) map[string]kernel {
-	m := map[string]kernel{}
+func byOpcode(table map[string]shortcut) map[string]shortcut {
+	m := map[string]shortcut{}
 	for opcodes, k := range table {
 		for opcode := range strings.FieldsSeq(opcodes) {
 			m[opcode] = k
