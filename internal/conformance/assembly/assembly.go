@@ -23,12 +23,19 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/ptx"
 )
 
-// Targets lists the architectures to assemble for.
-var Targets = []string{
-	"sm_50", "sm_52", "sm_60", "sm_61", "sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120", "sm_121",
-}
+// Targets lists the architectures to assemble for: all but sm_103, which gets the
+// text of sm_100.
+var Targets = func() (names []string) {
+	for _, t := range ptx.Targets() {
+		if t.Name != "sm_103" {
+			names = append(names, t.Name)
+		}
+	}
+	return names
+}()
 
 // Available returns an error unless the tools are on PATH.
 func Available() error {
