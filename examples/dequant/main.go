@@ -68,7 +68,7 @@ func run(ctx context.Context, out io.Writer, dev *jit.Device, length, bits int) 
 }
 
 func main() {
-	device := flag.String("device", "auto", "auto, cpu, cuda or sim")
+	device := flag.String("device", "auto", "auto, cpu, cuda, cuda:N or sim")
 	length := flag.Int("length", 4096, "the rows of the cache")
 	bits := flag.Int("bits", 4, "the bits of a code: 2, 4 or 8")
 	flag.Parse()

@@ -28,7 +28,7 @@ func readCorpus(root string) (*corpus, error) {
 		case !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || entry.IsDir():
 			return nil
 		}
-		text, err := os.ReadFile(path) //nolint:gosec // the user names the tree
+		text, err := os.ReadFile(path)
 		c.add(string(text))
 		return err
 	})

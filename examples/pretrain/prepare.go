@@ -116,11 +116,11 @@ func (c *corpus) encode(tok *tokenizer.Tokenizer) ([][]int32, error) {
 func writeRows(path string, rows [][]int32) error {
 	var raw []byte
 	for _, row := range rows {
-		for _, n := range append([]int32{int32(len(row))}, row...) { //nolint:gosec // at most longestRow
-			raw = binary.LittleEndian.AppendUint16(raw, uint16(n)) //nolint:gosec // or less than vocabulary
+		for _, n := range append([]int32{int32(len(row))}, row...) {
+			raw = binary.LittleEndian.AppendUint16(raw, uint16(n))
 		}
 	}
-	f, err := os.Create(path) //nolint:gosec // the user names it
+	f, err := os.Create(path)
 	if err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func writeRows(path string, rows [][]int32) error {
 
 // readRows reads what writeRows wrote. Every token but a row's first is a target.
 func readRows(path string) ([]dataset.Row, error) {
-	f, err := os.Open(path) //nolint:gosec // the user names it
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}

@@ -51,3 +51,10 @@ func TestTheLossFalls(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, sampleSource, model.Tokenizer().Decode(ids))
 }
+
+func TestWrongSettingsAreRefused(t *testing.T) {
+	for _, s := range []settings{{dtype: "fp16", tokens: 64}, {dtype: "fp32", tokens: 64, steps: -2}, {dtype: "fp32"}} {
+		_, err := train(t.Context(), t.TempDir(), s)
+		require.ErrorContains(t, err, "must be", "%+v", s)
+	}
+}

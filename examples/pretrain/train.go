@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"math"
@@ -25,8 +26,12 @@ type settings struct {
 }
 
 // train trains a model with dir's config on dir's rows, and writes it to s.out.
-// It returns the loss of each step.
+// It returns the loss of each step but the last.
 func train(ctx context.Context, dir string, s settings) ([]float32, error) {
+	dtype, known := map[string]tensor.DType{"fp32": tensor.F32, "bf16": tensor.BF16}[s.dtype]
+	if !known || s.steps < 0 || s.tokens < 2 {
+		return nil, errors.New("--dtype must be fp32 or bf16, --steps 0 or more, and --tokens 2 or more")
+	}
 	rows, err := readRows(filepath.Join(dir, rowsName))
 	if err != nil {
 		return nil, err
@@ -38,8 +43,7 @@ func train(ctx context.Context, dir string, s settings) ([]float32, error) {
 	defer dev.Close()
 
 	o := models.DefaultOptions()
-	o.DType = map[string]tensor.DType{"fp32": tensor.F32, "bf16": tensor.BF16}[s.dtype]
-	o.Tokenizer, o.Trainable = dir, true
+	o.DType, o.Tokenizer, o.Trainable = dtype, dir, true
 	model, err := models.Load(ctx, "random:"+dir, o)
 	if err != nil {
 		return nil, err
@@ -52,7 +56,7 @@ func train(ctx context.Context, dir string, s settings) ([]float32, error) {
 	if err != nil {
 		return nil, err
 	}
-	losses, err := s.loop(ctx, step, &feeder{bucket: bucket, rows: rows, random: rand.New(rand.NewPCG(1, 2))}) //nolint:gosec // no secret
+	losses, err := s.loop(ctx, step, &feeder{bucket: bucket, rows: rows, random: rand.New(rand.NewPCG(1, 2))})
 	if err != nil {
 		return nil, err
 	}
