@@ -1,6 +1,6 @@
 """The data, eval, finetune, generate and export commands of heddle, on transformers and PEFT.
 
-    python reference.py eval --model HuggingFaceTB/SmolLM2-135M-Instruct --data chat.jsonl --rows
+    python3 -m bench.reference eval --model HuggingFaceTB/SmolLM2-135M-Instruct --data chat.jsonl --rows
 
 It takes heddle's flags and prints heddle's JSON lines, so the two can be compared on any model.
 It computes in fp32 on the CPU, never shuffles, and reads clean JSON Lines only.

@@ -11,7 +11,7 @@ from . import chart, report, results, table
 from .commands import Commands
 from .jobs import Job, Outcome
 from .results import Run
-from .rows import MEDIUM
+from .rows import MEDIUM, rows
 from .schedule import Schedule
 
 READY = """print('{"event": "ready"}', flush=True); input(); """
@@ -44,6 +44,13 @@ class Scheduling(unittest.TestCase):
         slow = "import time; time.sleep(0.5); open('../prepared', 'w'); " + READY
         got = self.outcomes(60, first=READY + "open('../prepared')", second=slow)
         self.assertEqual(got["first"].error, "")
+
+    def test_jobs_with_one_key_are_one_command(self) -> None:
+        seen: dict[str, Job] = {}
+        jobs = [job for row in rows(Commands()) for comparison in row.comparisons for job in comparison.jobs]
+        for job in jobs:  # which grows
+            self.assertEqual(seen.setdefault(job.key, job), job)
+            jobs += [*job.after, *job.beside]
 
 
 def step(ms: float, tokens: int = 4096) -> Outcome:
