@@ -8,7 +8,7 @@ PLATFORMS := linux-amd64 linux-arm64 windows-amd64 darwin-amd64 darwin-arm64
 VERSION = $(shell git describe --tags --always --dirty)
 STAMP = -X main.described=$(VERSION)
 
-.PHONY: build dist test test-slow test-sim test-assembly test-ranks test-gpu bench fuzz lint cross
+.PHONY: build dist api test test-slow test-sim test-assembly test-ranks test-gpu bench fuzz lint cross
 
 build: ## the heddle command
 	go build -ldflags '$(STAMP)' -o heddle ./cmd/heddle
@@ -26,6 +26,9 @@ dist-%:
 	git archive --prefix heddle-$(VERSION)/ $$(printf ' --add-file %s' dist/$*/*) \
 		-o dist/heddle-$(VERSION)-$*.$(if $(filter windows,$(GOOS)),zip,tar.gz) HEAD README.md LICENSE docs
 	rm -r dist/$*
+
+api: ## adds what is new to the records in api/, and never removes a line
+	go test ./internal/compat ./cmd/heddle -count 1 -run '^TestRecordOf' -record
 
 test: ## needs only Go
 	go test ./...
