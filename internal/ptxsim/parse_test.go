@@ -57,7 +57,7 @@ func FuzzParse(f *testing.F) {
 		if mod, err := Parse(text); err != nil {
 			require.Regexp(t, `^ptxsim: line \d+: `, err.Error())
 		} else {
-			require.NotEmpty(t, mod.Name())
+			require.NotEmpty(t, mod.name)
 		}
 	})
 }

@@ -40,9 +40,10 @@ func (m Module) Lines(ctx context.Context) ([]string, error) {
 		}
 	}
 	// Such a type has no public name, but its fields and methods can be used.
-	for i := 0; i < len(d.nameless); i++ {
-		d.pkg = d.nameless[i].Pkg()
-		d.typeName(d.nameless[i])
+	for len(d.nameless) > 0 {
+		name := d.nameless[0]
+		d.pkg, d.nameless = name.Pkg(), d.nameless[1:]
+		d.typeName(name)
 	}
 	slices.Sort(d.lines)
 	return d.lines, nil
@@ -60,7 +61,7 @@ func exported(pkg *types.Package) (objects []types.Object) {
 type describer struct {
 	Module
 	// names has the public alias, if there is one, of each hidden type that the
-	// API has met. nameless lists those without.
+	// API has met. nameless queues those without, to be described.
 	names    map[*types.TypeName]*types.TypeName
 	nameless []*types.TypeName
 
