@@ -73,6 +73,9 @@ func (m *Model) NewAdapter(o AdapterOptions) (*Adapter, error) {
 	if o.LoftQ && m.options.Quant == noQuant {
 		return nil, errors.New("LoftQ compares weights before and after quantising them, so it needs a checkpoint of floats and --quant")
 	}
+	if o.LoftQ && o.Alpha <= 0 {
+		return nil, fmt.Errorf("LoftQ needs a positive LoRA alpha, not %v", o.Alpha)
+	}
 	config.seed, config.loftQ = o.Seed, o.LoftQ
 	return m.newAdapter(config, func(p part) (*tensor.Tensor, error) { return p.initial(o.Seed), nil })
 }
@@ -107,7 +110,7 @@ func (m *Model) newAdapter(config adapterFile, find func(part) (*tensor.Tensor, 
 		case choice.copied:
 			a.copies[mod.weightName()] = newVar(copyPart(mod.weightName(), mod.weight))
 			if mod.biased {
-				a.copies[mod.path+".bias"] = newVar(copyPart(mod.path+".bias", mod.bias))
+				a.copies[mod.biasName()] = newVar(copyPart(mod.biasName(), mod.bias))
 			}
 		case choice.rank > 0:
 			down, up := loraParts(mod, choice.rank)
@@ -206,7 +209,7 @@ func (a *Adapter) loraOf(mod *module) *lora {
 func (a *Adapter) weightOf(mod *module) *tensor.Var {
 	return a.resolve(mod.weightName(), mod.weight).Var
 }
-func (a *Adapter) biasOf(mod *module) *tensor.Var { return a.resolve(mod.path+".bias", mod.bias).Var }
+func (a *Adapter) biasOf(mod *module) *tensor.Var { return a.resolve(mod.biasName(), mod.bias).Var }
 
 // resolve returns the weight that stands in for base under the given name.
 func (a *Adapter) resolve(name string, base *weight) *weight {

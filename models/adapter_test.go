@@ -75,6 +75,16 @@ func TestAdapterRecordsItsOrigin(t *testing.T) {
 	require.Equal(t, Origin{Model: base, Quant: "none", Tokenizer: tinyName, ChatTemplate: "chatml"}, origin)
 }
 
+// The first release wrote testdata/adapter, which every later one must read. Do not write it again.
+func TestAdapterOfTheFirstRelease(t *testing.T) {
+	dir := filepath.Join("testdata", "adapter")
+	origin, err := AdapterOrigin(t.Context(), dir, DefaultOptions())
+	require.NoError(t, err)
+	require.Equal(t, Origin{Model: tinyName, Quant: noQuant, ChatTemplate: "chatml"}, origin)
+	a := loadAdapter(t, load(t, origin.Model), dir)
+	require.Equal(t, AdapterOptions{Rank: 1, Alpha: 2, Modules: []string{"layers.0.self_attn.v_proj"}}, a.Options())
+}
+
 func TestAFailedWriteChangesNothing(t *testing.T) {
 	dir := folder(t, textFile("a", "old"))
 	err := writeFiles(dir, textFile("a", "new"), outputFile{"b", func(io.Writer) error { return io.ErrShortWrite }})
@@ -100,6 +110,24 @@ func TestPEFTOptionsAreRefusedByName(t *testing.T) {
 	}
 	_, err := parseAdapterFile([]byte(`{"use_dora": false, "next_years_option": null, "init_lora_weights": "gaussian", "peft_version": "9"}`))
 	require.NoError(t, err)
+}
+
+func TestInfinityInAnAdapterConfig(t *testing.T) {
+	_, err := parseAdapterFile([]byte(`{"eva_config": {"rho": Infinity}, "rank_pattern": { }}`))
+	require.NoError(t, err)
+	_, err = parseAdapterFile([]byte(`{"lora_alpha": Infinity}`))
+	require.ErrorContains(t, err, "lora_alpha")
+}
+
+func TestAdapterThatTorchSaved(t *testing.T) {
+	dev, m := openCPU(t), load(t, modelFolder(t, nil))
+	const config = `{"r": 1, "target_modules": ["layers.0.self_attn.v_proj"]}`
+	raw, err := os.ReadFile(filepath.Join("testdata", oldAdapterName))
+	require.NoError(t, err)
+	losses := func(dir string) []float64 {
+		return rowLosses(t, dev, m, Pass{Adapter: loadAdapter(t, m, dir)}, pack(testRows))
+	}
+	require.Equal(t, losses(adapterFolder(t, m, config)), losses(folder(t, textFile(adapterConfigName, config), textFile(oldAdapterName, string(raw)))))
 }
 
 func TestAdapterMustFit(t *testing.T) {

@@ -13,7 +13,10 @@ const minBucket = 64
 
 // A Bucket is the padded size of a batch. All batches of a bucket have the same
 // shapes, so one compiled program serves them.
-type Bucket struct{ Tokens, Targets int }
+type Bucket struct {
+	Tokens  int // of all the rows together
+	Targets int // those of the tokens that have a loss
+}
 
 // BucketFor returns the smallest bucket for rows with so many tokens and targets
 // in all. Its tokens are one of 64, 128, 192, 256, 384, 512, 768, 1024 and so
@@ -61,8 +64,13 @@ func (b Bucket) Placeholders() *Batch {
 }
 
 // Pack lays rows end to end. Their numbers are their places in the data set, and
-// key their dropout; nil counts from 0. Pack panics if the rows do not fit.
+// key their dropout; nil counts from 0. Pack panics if the rows do not fit, or
+// if they and their numbers, or a row's ids and targets, are not equally many.
 func (b Bucket) Pack(rows []dataset.Row, numbers []int) *Batch {
+	ragged := func(row dataset.Row) bool { return len(row.Targets) != len(row.IDs) }
+	if numbers != nil && len(numbers) != len(rows) || slices.ContainsFunc(rows, ragged) {
+		panic(&tensor.ShapeError{Op: "Pack", Reason: "each row needs one number, and as many Targets as IDs"})
+	}
 	ids, positions, rowNumbers := make([]int32, b.Tokens), make([]int32, b.Tokens), make([]int32, b.Tokens)
 	lengths := slices.Repeat([]int32{1}, b.Tokens)
 	predictors, labels, weights := make([]int32, b.Targets), make([]int32, b.Targets), make([]float32, b.Targets)

@@ -53,4 +53,7 @@ func TestPack(t *testing.T) {
 
 	require.Panics(t, func() { Bucket{7, 6}.Pack(rows, nil) })
 	require.Panics(t, func() { Bucket{10, 5}.Pack(rows, nil) })
+	require.Panics(t, func() { Bucket{10, 7}.Pack(rows, []int{1, 2, 3}) })
+	rows[0].Targets = append(rows[0].Targets, true)
+	require.Panics(t, func() { Bucket{10, 7}.Pack(rows, nil) })
 }

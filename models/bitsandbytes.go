@@ -67,7 +67,7 @@ func checkBitsAndBytes(q *quantizationFile) error {
 
 // takeBitsAndBytes returns nil if the module's weight is not quantised.
 func (c *checkpoint) takeBitsAndBytes(mod *module, _ *quantizationFile) (*weight, error) {
-	name := mod.path + ".weight"
+	name := mod.weightName()
 	f, err := c.takeBlockFormat(name, mod.shape)
 	if f == nil {
 		return nil, err

@@ -93,20 +93,20 @@ func findCheckpoint(s source) (*checkpoint, error) {
 		s.label, weightsName, torchWeightsName)
 }
 
-func openShards(s source, indexName string) (*checkpoint, error) {
+func openShards(s source, file string) (*checkpoint, error) {
 	var index struct {
 		Files map[string]string `json:"weight_map"`
 	}
-	if err := s.readJSON(indexName, &index); err != nil {
+	if err := s.readJSON(file, &index); err != nil {
 		return nil, err
 	}
 	shards := slices.Compact(slices.Sorted(maps.Values(index.Files)))
 	for _, shard := range shards {
 		if !fs.ValidPath(shard) || strings.ContainsAny(shard, `\:`) {
-			return nil, s.fault(indexName, fmt.Errorf("the shard %.100q is not inside the model's folder", shard))
+			return nil, s.fault(file, fmt.Errorf("the shard %.100q is not inside the model's folder", shard))
 		}
 	}
-	return openCheckpoint(s, indexName, shards...)
+	return openCheckpoint(s, file, shards...)
 }
 
 func (c *checkpoint) has(name string) bool {

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"slices"
-	"strings"
 
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
 )
@@ -21,11 +19,15 @@ const (
 
 // Config describes a model's architecture.
 type Config struct {
-	Family                     string // config.json's model_type
-	Layers, Hidden, Vocabulary int
-	Context                    int // the positions that it was made for, or 0 if it has no positions
-	Parameters                 int64
-	OverflowsF16               bool // its activations are known to pass fp16's range
+	_ [0]func() // not comparable, so that it may gain any field
+
+	Family       string // config.json's model_type, or that of its text model
+	Layers       int    // blocks
+	Hidden       int    // the width of what passes from block to block
+	Vocabulary   int    // the rows of the embedding, which may be more than the tokenizer has
+	Context      int    // the positions that it was made for, or 0 if it has no positions
+	Parameters   int64  // with a tied head counted once
+	OverflowsF16 bool   // its activations are known to pass fp16's range
 }
 
 // configFile is config.json, in the spellings of transformers 4 and 5. Pointers
@@ -107,10 +109,14 @@ func parseArchitecture(text []byte) (*architecture, error) {
 		modelType, a.text = "gemma3_text", outer.TextConfig
 	}
 	switch a.family = families[modelType]; {
-	case a.family == nil && (err == nil || modelType != ""):
+	case err == nil && modelType == "":
+		return nil, fmt.Errorf("model_type is missing; these are supported: %s", names(families))
+	case a.family == nil && modelType != "":
 		return nil, fmt.Errorf("model_type %.50q is not supported; these are: %s", modelType, names(families))
 	case err != nil:
 		return nil, err
+	case len(a.text) == 0:
+		return nil, errors.New("text_config is missing")
 	}
 	for _, layer := range [][]byte{[]byte(commonDefaults), []byte(a.defaults), a.text} {
 		if err := pyjson.Unmarshal(layer, &a.file); err != nil {
@@ -257,16 +263,4 @@ func (a *architecture) resolveRope() (err error) {
 		a.slidingRope, err = a.newRope(sliding, cmp.Or(c.RopeLocalTheta, c.RopeTheta))
 	}
 	return err
-}
-
-func valueOr[T any](p *T, otherwise T) T {
-	if p == nil {
-		return otherwise
-	}
-	return *p
-}
-
-// names lists a table's keys for a message.
-func names[T any](table map[string]T) string {
-	return strings.Join(slices.Sorted(maps.Keys(table)), ", ")
 }

@@ -9,7 +9,9 @@ import (
 
 // A Pass holds the choices of a forward pass. The zero value evaluates the base model.
 type Pass struct {
-	// Adapter, if not nil, must have come from this model or one of its shape.
+	_ [0]func() // not comparable, so that it may gain any field
+
+	// Adapter, if not nil, must have come from this model or one with the same modules.
 	Adapter *Adapter
 	// DropoutKey is an I32 scalar such as seed.Mix(step), or nil for no dropout.
 	// A token's masks depend on it, the module, the row's number and the token's

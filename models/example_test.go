@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
 
 	"github.com/heddle-ml/heddle/autograd"
 	"github.com/heddle-ml/heddle/autograd/optim"
@@ -55,4 +56,50 @@ func Example() {
 		fmt.Print(must(token, err).Text)
 	}
 	// Output: Weave lifts the warp.
+}
+
+func ExampleInspect() {
+	config := must(models.Inspect(context.Background(), "random:llama3-8b", models.DefaultOptions()))
+	fmt.Println(config.Family, config.Layers, config.Parameters)
+	// Output: llama 32 8030261248
+}
+
+func ExampleModel_Generate() {
+	ctx, dev := context.Background(), must(jit.Open("cpu"))
+	defer dev.Close()
+	model := must(models.Load(ctx, "tiny", models.DefaultOptions())) // or a folder, or ORG/NAME
+	defer model.Close()
+
+	o := model.DefaultGenerateOptions()
+	o.MaxTokens = 2
+	prompt := must(model.Tokenizer().Encode("\tf, err := os.Open(name)\n\tif err"))
+	for token, err := range model.Generate(ctx, dev, prompt, o) {
+		fmt.Print(must(token, err).Text)
+	}
+	// Output: != nil
+}
+
+// An adapter names its base, so its folder is enough to export the tuned model.
+func ExampleModel_Export() {
+	ctx, dev := context.Background(), must(jit.Open("cpu"))
+	defer dev.Close()
+	const tuned = "testdata/adapter"
+	load := models.DefaultOptions()
+	base := must(models.AdapterOrigin(ctx, tuned, load))
+	model := must(models.Load(ctx, base.Model, load))
+	defer model.Close()
+
+	dir := must(os.MkdirTemp("", "gguf"))
+	defer os.RemoveAll(dir)
+	o := models.DefaultExportOptions()
+	o.Format, o.Adapter = "gguf", must(model.LoadAdapter(ctx, tuned))
+	if err := model.Export(ctx, dev, dir, o); err != nil {
+		log.Print(err)
+	}
+	for _, file := range must(os.ReadDir(dir)) {
+		fmt.Println(file.Name())
+	}
+	// Output:
+	// Modelfile
+	// model.gguf
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
@@ -154,29 +155,29 @@ func (e *exporter) mergedTensors() []*exported {
 			})
 		}
 		if mod.biased {
-			add(mod, ".bias", mod.bias)
+			add(mod, biasSuffix, mod.bias)
 		}
 	}
 	return tensors
 }
 
 // stream returns a function that computes t as dtype, in parts that hold whole
-// heads, and passes each part's bytes to use.
-func (e *exporter) stream(t *exported, dtype tensor.DType) func(use func(raw []byte) error) error {
+// heads, and writes what encode makes of each part's bytes.
+func (e *exporter) stream(t *exported, dtype tensor.DType, encode func(raw []byte) []byte) func(io.Writer) error {
 	e.total += int64(ir.Size(t.shape))
 	width := ir.Size(t.shape[1:])
 	step := roundUp(max(exportChunk/width, 1), max(e.headSize, 1))
 	if t.atOnce {
 		step = t.shape[0]
 	}
-	return func(use func([]byte) error) error {
+	return func(w io.Writer) error {
 		for start := 0; start < t.shape[0]; start += step {
 			end := min(start+step, t.shape[0])
 			raw, err := e.compute(t, dtype, start, end)
 			if err != nil {
 				return err
 			}
-			if err := use(raw); err != nil {
+			if _, err := w.Write(encode(raw)); err != nil {
 				return err
 			}
 			if e.done += int64((end - start) * width); e.Progress != nil {

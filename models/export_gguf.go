@@ -3,7 +3,6 @@ package models
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"strings"
 
@@ -119,13 +118,7 @@ func (e *exporter) convertOutputs(t *exported) {
 }
 
 func (e *exporter) addTensor(f *gguf.File, name string, t *exported, element gguf.Type) {
-	stream := e.stream(t, tensor.F32)
-	f.Add(name, element, t.shape, func(w io.Writer) error {
-		return stream(func(raw []byte) error {
-			_, err := w.Write(element.Encode(raw))
-			return err
-		})
-	})
+	f.Add(name, element, t.shape, e.stream(t, tensor.F32, element.Encode))
 }
 
 // ggufAdapter writes the pairs alone. llama.cpp scales each by one alpha over its
@@ -152,7 +145,7 @@ func (e *exporter) ggufAdapter() ([]outputFile, error) {
 	}
 	f := e.newGGUF("adapter")
 	f.Set("adapter.type", "lora")
-	alpha := float64(e.Adapter.config.Rank) // a scale of 1 at the usual rank
+	alpha := float64(max(e.Adapter.config.Rank, 1)) // a scale of 1 at the usual rank
 	f.Set("adapter.lora.alpha", float32(alpha))
 	for _, mod := range e.modules {
 		l := e.Adapter.loraOf(mod)

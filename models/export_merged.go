@@ -2,7 +2,6 @@ package models
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -47,13 +46,14 @@ func (e *exporter) checkFolder(files []outputFile) error {
 	if err != nil {
 		return nil //nolint:nilerr // writing will create it, or say why not
 	}
-	if base, err := os.Stat(e.source.name); err == nil && os.SameFile(here, base) {
+	// The name of a source is a path only if it is absolute.
+	if base, err := os.Stat(e.source.name); err == nil && filepath.IsAbs(e.source.name) && os.SameFile(here, base) {
 		return fmt.Errorf("%s is the base model's own folder; export to another", e.dir)
 	}
-	for _, name := range []string{adapterConfigName, weightsName, indexName} {
+	for _, name := range append([]string{adapterConfigName, weightsName, indexName, templateName}, tokenizerNames...) {
 		replaced := slices.ContainsFunc(files, func(f outputFile) bool { return f.name == name })
 		if _, err := os.Stat(filepath.Join(e.dir, name)); err == nil && !replaced {
-			return fmt.Errorf("%s holds %s, which other tools would load in place of the export; export to another folder", e.dir, name)
+			return fmt.Errorf("%s holds %s, which other tools would load as part of the export; export to another folder", e.dir, name)
 		}
 	}
 	return nil
@@ -69,15 +69,10 @@ func (e *exporter) weightFiles() []outputFile {
 			shards, filled = append(shards, nil), 0
 		}
 		filled, total = filled+size, total+size
-		name, stream := strings.Replace(t.module.path, nestedRootPath, rootPath, 1)+t.suffix, e.stream(t, dtype)
+		name := strings.Replace(t.module.path, nestedRootPath, rootPath, 1) + t.suffix
 		shards[len(shards)-1] = append(shards[len(shards)-1], safetensors.Source{
-			Info: safetensors.Info{Name: name, DType: safetensors.DTypeOf(ir.DType(dtype)), Shape: t.shape},
-			WriteData: func(w io.Writer) error {
-				return stream(func(raw []byte) error {
-					_, err := w.Write(raw)
-					return err
-				})
-			},
+			Info:      safetensors.Info{Name: name, DType: safetensors.DTypeOf(ir.DType(dtype)), Shape: t.shape},
+			WriteData: e.stream(t, dtype, func(raw []byte) []byte { return raw }),
 		})
 	}
 	var files []outputFile
@@ -100,9 +95,14 @@ func (e *exporter) weightFiles() []outputFile {
 	return files
 }
 
+const templateName = "chat_template.jinja"
+
+// tokenizerNames are the files that an export copies, if its tokenizer has them.
+var tokenizerNames = []string{"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json"}
+
 func (e *exporter) tokenizerFiles() ([]outputFile, error) {
 	var files []outputFile
-	for _, name := range []string{"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json"} {
+	for _, name := range tokenizerNames {
 		text, err := e.tokenizerSource.during(e.ctx).readFile(name)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
@@ -112,7 +112,7 @@ func (e *exporter) tokenizerFiles() ([]outputFile, error) {
 		files = append(files, textFile(name, string(text)))
 	}
 	if template := e.tokenizer.Template(); template != "" { // this file outranks tokenizer_config.json
-		files = append(files, textFile("chat_template.jinja", template))
+		files = append(files, textFile(templateName, template))
 	}
 	return files, nil
 }
@@ -125,6 +125,7 @@ func (e *exporter) configFiles(dtype tensor.DType) ([]outputFile, error) {
 		return nil, err
 	}
 	delete(config, "quantization_config")
+	delete(config, "auto_map") // which names Python files that are not copied
 	config.set("dtype", torchDTypes[dtype])
 	config.set("torch_dtype", torchDTypes[dtype])
 	config.set("tie_word_embeddings", e.tied())
@@ -142,14 +143,4 @@ func (e *exporter) configFiles(dtype tensor.DType) ([]outputFile, error) {
 		generation.set("_from_model_config", false) // or transformers may prefer config.json's
 	}
 	return []outputFile{jsonFile(generationName, generation), jsonFile(configName, config)}, nil
-}
-
-// A jsonObject keeps its values' text: transformers tells 1.0 from 1.
-type jsonObject map[string]json.RawMessage
-
-func (o *jsonObject) set(key string, value any) {
-	if *o == nil {
-		*o = jsonObject{}
-	}
-	(*o)[key], _ = json.Marshal(value) // callers pass plain values
 }

@@ -77,6 +77,21 @@ func TestExportHasTheTrainedWeights(t *testing.T) {
 	require.Equal(t, values(t, dev, w.Value()), values(t, dev, load(t, dir).norm.weight.Value()))
 }
 
+func TestExportToAFolderNamedLikeItsSource(t *testing.T) {
+	t.Chdir(t.TempDir())
+	require.NoError(t, os.Mkdir(tinyName, 0o700))
+	require.NoError(t, load(t, tinyName).Export(t.Context(), openCPU(t), tinyName, DefaultExportOptions()))
+}
+
+func TestMergedConfigNamesNoMissingCode(t *testing.T) {
+	m := load(t, modelFolder(t, object{"auto_map": object{"AutoConfig": "configuration.Config"}, "note": "kept"}))
+	dir, _ := export(t, openCPU(t), m, DefaultExportOptions())
+	var config object
+	require.NoError(t, source{FS: os.DirFS(dir)}.readJSON(configName, &config))
+	require.NotContains(t, config, "auto_map")
+	require.Equal(t, "kept", config["note"])
+}
+
 func TestExportRefuses(t *testing.T) {
 	dev, cases := openCPU(t), testCases(t)
 	refused := func(name, dir string, o ExportOptions, want string) {
@@ -90,6 +105,7 @@ func TestExportRefuses(t *testing.T) {
 	}
 	refused("llama", "", DefaultExportOptions(), "own folder")
 	refused("llama", folder(t, textFile(adapterConfigName, "{}")), DefaultExportOptions(), adapterConfigName)
+	refused("llama", folder(t, textFile("special_tokens_map.json", "{}")), DefaultExportOptions(), "special_tokens_map.json")
 	refused("llama", t.TempDir(), ExportOptions{Format: "onnx"}, `"onnx"`)
 	refused("llama", t.TempDir(), ExportOptions{Format: "gguf", Type: "Q3_K"}, `"Q3_K"`)
 	refused("llama", t.TempDir(), ExportOptions{Format: "gguf-lora", Type: "F32"}, "needs an adapter")

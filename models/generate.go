@@ -45,7 +45,7 @@ type GenerateOptions struct {
 type generationFile struct {
 	Sample      bool             `json:"do_sample"`
 	Temperature *float64         `json:"temperature"`
-	TopK        *int             `json:"top_k"`
+	TopK        *int             `json:"top_k"` // -1 is vLLM's 0
 	TopP        *float64         `json:"top_p"`
 	Penalty     *float64         `json:"repetition_penalty"`
 	MaxTokens   *int             `json:"max_new_tokens"`
@@ -66,7 +66,7 @@ func (m *Model) DefaultGenerateOptions() GenerateOptions {
 	g := &m.sampling
 	o := GenerateOptions{
 		MaxTokens: valueOr(g.MaxTokens, 256), Stop: m.stopTokens(), RepetitionPenalty: valueOr(g.Penalty, 1),
-		TopK: valueOr(g.TopK, 50), TopP: valueOr(g.TopP, 1), Seed: defaultSeed,
+		TopK: max(valueOr(g.TopK, 50), 0), TopP: valueOr(g.TopP, 1), Seed: defaultSeed,
 	}
 	if g.Sample {
 		o.Temperature = valueOr(g.Temperature, 1)
@@ -116,6 +116,8 @@ func (o GenerateOptions) check(prompt []int32, vocabulary int) error {
 
 // A Token is one step of generation.
 type Token struct {
+	_ [0]func() // not comparable, so that it may gain any field
+
 	ID int32
 	// Text is what the token completes. It is empty while a character is
 	// unfinished, and never holds a stop token.

@@ -132,6 +132,9 @@ func TestGenerationConfig(t *testing.T) {
 		`{"do_sample": true, "temperature": 0.6, "top_p": 0.9, "top_k": 0, "repetition_penalty": 1.1, "max_new_tokens": 9, "eos_token_id": [6, 5]}`)))
 	require.Equal(t, GenerateOptions{MaxTokens: 9, Stop: []int32{2045, 2047, 6, 5}, RepetitionPenalty: 1.1, Temperature: 0.6, TopP: 0.9, Seed: defaultSeed},
 		load(t, dir).DefaultGenerateOptions())
+
+	require.NoError(t, writeFiles(dir, textFile(generationName, `{"top_k": -1}`)))
+	require.Zero(t, load(t, dir).DefaultGenerateOptions().TopK)
 }
 
 func TestAStopTokenEndsTheText(t *testing.T) {

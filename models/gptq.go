@@ -56,7 +56,7 @@ func (f groupFormat) take(c *checkpoint, mod *module, codeShape ...int) (codes, 
 // dropZeroBias removes the bias that early versions of AutoGPTQ saved with every
 // layer, whether or not the architecture has one.
 func (c *checkpoint) dropZeroBias(mod *module) error {
-	name := mod.path + ".bias"
+	name := mod.biasName()
 	if mod.biased || !c.has(name) {
 		return nil
 	}
@@ -126,7 +126,7 @@ func (c *checkpoint) takeGPTQ(mod *module, q *quantizationFile) (*weight, error)
 		}
 		return arrays
 	}
-	return packedWeight(mod.path+".weight", packing{arrays, f.unpack}, scales.dtype, mod.shape), nil
+	return packedWeight(mod.weightName(), packing{arrays, f.unpack}, scales.dtype, mod.shape), nil
 }
 
 // takeGroups returns each input's group, or nil if the groups are runs of
@@ -184,5 +184,5 @@ func (c *checkpoint) takeAWQ(mod *module, q *quantizationFile) (*weight, error) 
 		padded := byOutput(codes).Pad(1, 0, roundUp(f.in, 32/f.bits)-f.in)
 		return []*tensor.Tensor{padded.Pack(f.bits), scales.whole().T(), byOutput(zeros).Cast(tensor.U8)}
 	}
-	return packedWeight(mod.path+".weight", packing{arrays, f.unpack}, scales.dtype, mod.shape), nil
+	return packedWeight(mod.weightName(), packing{arrays, f.unpack}, scales.dtype, mod.shape), nil
 }

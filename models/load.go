@@ -67,7 +67,8 @@ func (o Options) storage(mod *module) tensor.DType {
 //   - ORG/NAME or ORG/NAME@REVISION on the Hugging Face Hub;
 //   - "tiny", a small built-in Llama that writes Go;
 //   - "random:X", seeded random weights with tiny's tokenizer, where X is
-//     smollm2-135m, llama3-1b, llama3-8b, llama3-70b, mamba-130m or a folder with a config.json.
+//     smollm2-135m, llama3-1b, llama3-8b, llama3-70b, mamba-130m or any name above,
+//     of which only config.json is read.
 //
 // Load checks every tensor's name and shape, but reads no matrix: each goes from its
 // file to the device when a run first needs it.
@@ -193,7 +194,7 @@ func (m *Model) openWeights() (err error) {
 	// A stored head is used, as in transformers, whatever the config says. Some
 	// tools keep the head of a tied pair and drop the embedding, and torch.save
 	// keeps both names.
-	embedding, head := m.embedding.path+".weight", m.head.path+".weight"
+	embedding, head := m.embedding.weightName(), m.head.weightName()
 	if m.file.Tied && !c.has(embedding) {
 		c.rename(strings.NewReplacer(head, embedding).Replace)
 	}
@@ -210,8 +211,8 @@ func (m *Model) openWeights() (err error) {
 
 // bind gives each module the weights that find returns.
 func (m *Model) bind(find func(mod *module, name string, shape []int) (*weight, error)) (err error) {
-	newWeight := func(mod *module, suffix string, shape []int) (*weight, error) {
-		w, err := find(mod, mod.path+suffix, shape)
+	add := func(mod *module, name string, shape []int) (*weight, error) {
+		w, err := find(mod, name, shape)
 		if err != nil {
 			return nil, err
 		}
@@ -223,11 +224,11 @@ func (m *Model) bind(find func(mod *module, name string, shape []int) (*weight, 
 			mod.weight = m.embedding.weight
 			continue
 		}
-		if mod.weight, err = newWeight(mod, mod.weightSuffix(), mod.shape); err != nil {
+		if mod.weight, err = add(mod, mod.weightName(), mod.shape); err != nil {
 			return err
 		}
 		if mod.biased {
-			if mod.bias, err = newWeight(mod, ".bias", mod.shape[:1]); err != nil {
+			if mod.bias, err = add(mod, mod.biasName(), mod.shape[:1]); err != nil {
 				return err
 			}
 		}

@@ -10,10 +10,11 @@ import (
 )
 
 // Origin says how a model was loaded, and so which base an adapter belongs to.
-// Its fields are fit for [Load] and [Options], and are "" where nothing was chosen.
 type Origin struct {
-	Model                          string // with a folder's absolute path, and without a revision
-	Revision                       string // the commit, if Model is on the Hub
+	Model    string // a name for [Load], with a folder's absolute path, and without a revision
+	Revision string // the commit if Model is on the Hub, which Load takes as Model@Revision
+	// These are as in [Options], with the tokenizer pinned to its folder or commit.
+	// Quant is "none" for a checkpoint that was quantised already.
 	Quant, Tokenizer, ChatTemplate string
 }
 

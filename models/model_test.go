@@ -1,6 +1,8 @@
 package models
 
 import (
+	"bytes"
+	"io"
 	"maps"
 	"math"
 	"os"
@@ -8,9 +10,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/heddle-ml/heddle/internal/safetensors"
 	"github.com/heddle-ml/heddle/models/internal/access"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
 )
@@ -18,6 +22,8 @@ import (
 func TestConfigIsRefusedByName(t *testing.T) {
 	for want, changes := range map[string]object{
 		`"gpt2" is not supported`:      {"model_type": "gpt2", "hidden_size": "wide"},
+		"model_type is missing":        {"model_type": nil},
+		"text_config is missing":       {"model_type": "gemma3"},
 		`"spiral"`:                     {"rope_parameters": object{"rope_type": "spiral"}},
 		`"mish"`:                       {"hidden_act": "mish"},
 		`"aqlm"`:                       {"quantization_config": object{"quant_method": "aqlm"}},
@@ -194,4 +200,31 @@ func TestUntrained(t *testing.T) {
 	require.Equal(t, []int32{end}, untrained())
 	require.Equal(t, []int32{end}, untrained("embed_tokens"))
 	require.Empty(t, untrained("lm_head"))
+}
+
+// FuzzSideFiles takes what Load parses beside config.json and the headers: an index
+// of shards, generation_config.json and the quant_state of a bitsandbytes weight.
+func FuzzSideFiles(f *testing.F) {
+	f.Add([]byte(`{"weight_map": {"a": "part.safetensors"}}`))
+	f.Add([]byte(`{"do_sample": true, "top_k": 5, "eos_token_id": [1, 2]}`))
+	f.Add([]byte(`{"shape": [4, 8], "blocksize": 64, "nested_blocksize": 256, "dtype": "float16"}`))
+	var shard bytes.Buffer
+	require.NoError(f, testTensors{"a": namedTensor("a", []int{2}, 1)}.file("").write(&shard))
+	m := load(f, tinyName)
+	f.Fuzz(func(t *testing.T, text []byte) {
+		s := source{FS: fstest.MapFS{indexName: {Data: text}, generationName: {Data: text}, "part.safetensors": {Data: shard.Bytes()}}}
+		if c, err := findCheckpoint(s); err == nil {
+			require.LessOrEqual(t, len(c.tensors), 1)
+		}
+		var err error
+		if m.sampling, err = readGenerationFile(s); err == nil {
+			require.GreaterOrEqual(t, m.DefaultGenerateOptions().TopK, 0)
+		}
+		state := safetensors.Tensor{Data: io.NewSectionReader(bytes.NewReader(text), 0, int64(len(text)))}
+		c := &checkpoint{tensors: map[string]safetensors.Tensor{"w.quant_state.bitsandbytes__nf4": state}}
+		if format, err := c.takeBlockFormat("w", []int{4, 8}); err == nil {
+			require.Positive(t, format.Block)
+			require.LessOrEqual(t, format.Block*format.NestedBlock, maxExtent)
+		}
+	})
 }

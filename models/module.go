@@ -43,7 +43,10 @@ func (m *module) weightSuffix() string {
 	return ".weight"
 }
 
+const biasSuffix = ".bias"
+
 func (m *module) weightName() string { return m.path + m.weightSuffix() }
+func (m *module) biasName() string   { return m.path + biasSuffix }
 
 // adaptable reports whether m can have a LoRA pair.
 func (m *module) adaptable() bool { return m.kind == linearModule || m.kind == embeddingModule }

@@ -20,6 +20,7 @@ import (
 const (
 	adapterConfigName  = "adapter_config.json"
 	adapterWeightsName = "adapter_model.safetensors"
+	oldAdapterName     = "adapter_model.bin" // which PEFT wrote by default before 0.7
 	peftPrefix         = "base_model.model."
 
 	// PEFT warns of keys that it does not know in its config, so the rest of an
@@ -52,12 +53,12 @@ type adapterFile struct {
 	loftQ bool
 }
 
-// peftValues lists the keys of adapter_config.json that may be set, with the
+// peftValues lists the keys of adapter_config.json that may be set, with the JSON
 // values that they may have if not any. Another key must be null, false or empty.
-var peftValues = map[string][]any{
-	"peft_type": {"LORA"}, "task_type": {"CAUSAL_LM"}, "bias": {"none"},
+var peftValues = map[string][]string{
+	"peft_type": {`"LORA"`}, "task_type": {`"CAUSAL_LM"`}, "bias": {`"none"`},
 	// The other initialisations change the base's weights, in PEFT even on loading.
-	"init_lora_weights": {true, "gaussian", "eva", "orthogonal"},
+	"init_lora_weights": {"true", `"gaussian"`, `"eva"`, `"orthogonal"`},
 
 	"base_model_name_or_path": nil, "revision": nil, "r": nil, "lora_alpha": nil, "lora_dropout": nil,
 	"use_rslora": nil, "target_modules": nil, "exclude_modules": nil, "layers_to_transform": nil,
@@ -70,16 +71,16 @@ var peftValues = map[string][]any{
 
 func parseAdapterFile(text []byte) (adapterFile, error) {
 	c := adapterFile{Rank: 8, Alpha: 8}
-	var keys map[string]any
+	var keys jsonObject
 	if err := pyjson.Unmarshal(text, &keys); err != nil {
 		return c, err
 	}
 	// Name another method before the options that come with it.
 	for _, key := range append([]string{"peft_type"}, slices.Sorted(maps.Keys(keys))...) {
-		value, _ := json.Marshal(keys[key]) // it was decoded from JSON
+		value, _ := json.Marshal(keys[key]) // without spaces
 		allowed, known := peftValues[key]
 		unset := slices.Contains([]string{"null", "false", `""`, "[]", "{}"}, string(value))
-		if !unset && (!known || allowed != nil && !slices.Contains(allowed, keys[key])) {
+		if !unset && (!known || allowed != nil && !slices.Contains(allowed, string(value))) {
 			return c, fmt.Errorf("the PEFT option %.50q = %.100q is not supported", key, strings.Trim(string(value), `"`))
 		}
 	}
@@ -97,7 +98,11 @@ func openAdapter(ctx context.Context, name string, o Options) (config adapterFil
 		return config, nil, err
 	}
 	if config, err = parseFile(s, adapterConfigName, parseAdapterFile); err == nil {
-		c, err = openCheckpoint(s, adapterWeightsName, adapterWeightsName)
+		file := adapterWeightsName
+		if !s.has(file) && s.has(oldAdapterName) {
+			file = oldAdapterName
+		}
+		c, err = openCheckpoint(s, file, file)
 	}
 	if err != nil {
 		return config, nil, errors.Join(err, s.Close())
@@ -179,8 +184,8 @@ func (a *Adapter) takeFrozen(m *Model, c *checkpoint) error {
 }
 
 // Save writes a into a folder in PEFT's format, with the origin of its model.
-// Each file appears whole or not at all, and the config last. An adapter that
-// [Model.NewAdapter] returned must have been used in a run.
+// Each file appears whole or not at all, and the config last. The adapter must have
+// been used in a run, which gives its Vars their values.
 func (a *Adapter) Save(dir string) error {
 	config := a.config
 	config.Type, config.Task, config.Base, config.Revision = "LORA", "CAUSAL_LM", a.origin.Model, nil

@@ -159,4 +159,7 @@ func TestLoftQStartsNearerTheUnquantisedModel(t *testing.T) {
 
 	_, err = original.NewAdapter(o)
 	require.ErrorContains(t, err, "--quant")
+	o.Alpha = 0
+	_, err = m.NewAdapter(o)
+	require.ErrorContains(t, err, "positive LoRA alpha")
 }

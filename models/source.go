@@ -182,13 +182,3 @@ func (s source) readTensors(file string) (*safetensors.File, io.Closer, error) {
 	}
 	return header, f, nil
 }
-
-// oneOrMany is a JSON list, or null, or one element without the brackets.
-type oneOrMany[T any] []T
-
-func (l *oneOrMany[T]) UnmarshalJSON(text []byte) error {
-	if text[0] != '[' && text[0] != 'n' {
-		text = fmt.Appendf(nil, "[%s]", text)
-	}
-	return json.Unmarshal(text, (*[]T)(l))
-}

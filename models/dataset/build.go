@@ -115,7 +115,7 @@ func (b *batch) encode(ctx context.Context, e *encoder) {
 
 // build tokenises what read finds into a store, which the cache keeps under key unless that is empty.
 func build(ctx context.Context, name, key string, e *encoder, read func(sink) error, progress func()) (*store, error) {
-	c := e.opts.cache()
+	c := e.options.cache()
 	file, err := scratch.Named(string(c))
 	if err != nil {
 		return nil, err
@@ -127,7 +127,7 @@ func build(ctx context.Context, name, key string, e *encoder, read func(sink) er
 }
 
 func writeStore(ctx context.Context, name string, file scratch.File, e *encoder, read func(sink) error, progress func()) error {
-	index, err := e.opts.cache().scratch()
+	index, err := e.options.cache().scratch()
 	if err != nil {
 		return err
 	}

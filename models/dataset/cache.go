@@ -60,14 +60,21 @@ func (c cache) keep(key string, f scratch.File) (*store, error) {
 		f.Unlink()
 		return nil, err
 	}
-	if os.Rename(f.Name(), c.path(key)) != nil { // another run has made the same, and has it open
-		f.Unlink()
+	// The name may be another user's, or on Windows be open in a run that has made the same.
+	renamed := os.Rename(f.Name(), c.path(key)) == nil
+	name := f.Name()
+	if renamed {
+		name = c.path(key)
 	}
-	kept, err := os.Open(c.path(key))
+	reopened, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
-	return openFile(kept, kept.Close)
+	if f.File = reopened; renamed {
+		return openFile(reopened, reopened.Close)
+	}
+	f.Unlink()
+	return openFile(reopened, f.Close)
 }
 
 // openFile opens the store in f, and closes f if that fails.

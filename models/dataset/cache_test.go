@@ -79,6 +79,23 @@ func TestUnwritableCacheIsNoError(t *testing.T) {
 	assert.Empty(t, left)
 }
 
+func TestStoreThatCannotBeReplacedIsNoError(t *testing.T) {
+	f := setUp(t, "llama3")
+	f.CacheDir = t.TempDir()
+	require.NoError(t, f.must(f.read("d.jsonl", numbered(3))).Close())
+	stores, err := filepath.Glob(filepath.Join(f.CacheDir, "*"))
+	require.NoError(t, err)
+	require.NoError(t, os.Remove(stores[0]))
+	write(t, filepath.Join(stores[0], "in the way"), "")
+
+	d := f.must(f.read("d.jsonl", numbered(3)))
+	assert.Len(t, f.show(d, nil), 3)
+	require.NoError(t, d.Close())
+	left, err := filepath.Glob(filepath.Join(f.CacheDir, "*"))
+	require.NoError(t, err)
+	assert.Equal(t, stores, left)
+}
+
 func TestOldStoresArePruned(t *testing.T) {
 	f := setUp(t, "llama3")
 	f.CacheDir = t.TempDir()

@@ -39,8 +39,8 @@ func (e *encoder) chat(lists []any, fields *pyjson.Object, out *encoded) (Row, e
 	if err != nil {
 		return Row{}, err
 	}
-	row := Row{idsOf(tokens), slices.Repeat([]bool{e.opts.TrainOnAll}, len(tokens))}
-	if e.opts.TrainOnAll {
+	row := Row{idsOf(tokens), slices.Repeat([]bool{e.options.TrainOnAll}, len(tokens))}
+	if e.options.TrainOnAll {
 		return row, nil
 	}
 
@@ -78,7 +78,7 @@ func (e *encoder) chat(lists []any, fields *pyjson.Object, out *encoded) (Row, e
 		for i := first; i < end; i++ {
 			row.Targets[i] = true
 		}
-		if end > e.opts.MaxLength {
+		if end > e.options.MaxLength {
 			break // each turn costs a render
 		}
 	}

@@ -54,7 +54,7 @@ type Options struct {
 	// the rows that were cut, dropped or look wrong. Messages are safe to print.
 	Notice func(message string)
 	// Progress, if set, follows each download and then "tokenising", in bytes. An
-	// unknown total is -1.
+	// unknown total is -1. It may be called from another goroutine than the caller's.
 	Progress func(task string, done, total int64)
 }
 
@@ -63,7 +63,7 @@ func DefaultOptions() Options {
 	return Options{MaxLength: 2048, Split: "train", RandomRows: 1024, Seed: 3407}
 }
 
-func (o *Options) notify(format string, args ...any) {
+func (o *Options) noticef(format string, args ...any) {
 	if o.Notice != nil {
 		o.Notice(printable(fmt.Sprintf(format, args...)))
 	}
@@ -86,8 +86,8 @@ type Row struct {
 // the parts from [Dataset.Split] have those of the whole.
 type Stats struct {
 	Rows              int
-	Tokens, Targets   int64
-	Shortest, Longest int // in tokens
+	Tokens, Targets   int64 // in all rows
+	Shortest, Longest int   // in tokens
 
 	Cut     int // rows kept, but shortened to MaxLength
 	Dropped int // rows left out for having no target
@@ -104,6 +104,8 @@ func (s *Stats) add(tokens, targets int) {
 
 // Dataset is an immutable list of at least one row, safe for concurrent use.
 type Dataset struct {
+	_ [0]func() // not comparable, so that it may gain any field
+
 	rows        rows
 	stats       Stats
 	fingerprint string
@@ -151,7 +153,7 @@ func (d *Dataset) Stats() Stats { return d.stats }
 func (d *Dataset) Fingerprint() string { return d.fingerprint }
 
 // Close releases the file behind d, which the parts split from it share.
-// Closing twice is harmless.
+// Reading a row of it afterwards is an error. Closing twice is harmless.
 func (d *Dataset) Close() error { return d.rows.Close() }
 
 // digest returns a hash of the values as Go would write them. Checkpoints record

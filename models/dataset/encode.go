@@ -16,7 +16,7 @@ import (
 // encoder turns records into rows. It is safe for concurrent use.
 type encoder struct {
 	tok            *tokenizer.Tokenizer
-	opts           *Options
+	options        *Options
 	layouts        layouts
 	prefix, suffix []int32
 	eos            int32 // or -1
@@ -38,16 +38,16 @@ func (e *encoded) note(note string) {
 	}
 }
 
-func newEncoder(tok *tokenizer.Tokenizer, opts *Options) (*encoder, error) {
-	if opts.MaxLength < 2 {
-		return nil, fmt.Errorf("--max-length must be at least 2, not %d", opts.MaxLength)
+func newEncoder(tok *tokenizer.Tokenizer, o *Options) (*encoder, error) {
+	if o.MaxLength < 2 {
+		return nil, fmt.Errorf("--max-length must be at least 2, not %d", o.MaxLength)
 	}
-	layouts, err := newLayouts(opts)
+	layouts, err := newLayouts(o)
 	if err != nil {
 		return nil, err
 	}
 	vocabulary, named := vocab.Of(tok), tok.Named()
-	e := &encoder{tok: tok, opts: opts, layouts: layouts, prefix: vocabulary.Prefix, suffix: vocabulary.Suffix, eos: -1}
+	e := &encoder{tok: tok, options: o, layouts: layouts, prefix: vocabulary.Prefix, suffix: vocabulary.Suffix, eos: -1}
 	if eos, ok := named["eos_token"]; ok {
 		e.eos = eos
 	}
@@ -149,7 +149,7 @@ func (e *encoder) text(prompt, completion string, all bool, out *encoded) (row R
 	if inspect(text, out); strings.TrimSpace(completion) == "" {
 		out.note("with an empty text or completion")
 	}
-	if all || e.opts.TrainOnAll {
+	if all || e.options.TrainOnAll {
 		row.IDs, err = e.tok.Encode(text)
 		row.Targets = slices.Repeat([]bool{true}, len(row.IDs))
 	} else {
@@ -194,7 +194,7 @@ func (e *encoder) finish(row Row, out *encoded) {
 	if len(row.Targets) > 0 {
 		row.Targets[0] = false
 	}
-	hadTargets, limit := slices.Contains(row.Targets, true), e.opts.MaxLength
+	hadTargets, limit := slices.Contains(row.Targets, true), e.options.MaxLength
 	if out.cut = len(row.IDs) > limit; out.cut {
 		row = Row{row.IDs[:limit], row.Targets[:limit]}
 	}

@@ -23,27 +23,27 @@ import (
 //   - random:N, for seeded rows of exactly N tokens, or random:N-M for N to M
 //
 // It fails if no row has a target.
-func Open(ctx context.Context, source string, tok *tokenizer.Tokenizer, opts Options) (*Dataset, error) {
+func Open(ctx context.Context, source string, tok *tokenizer.Tokenizer, o Options) (*Dataset, error) {
 	if length, ok := strings.CutPrefix(source, "random:"); ok {
-		return openRandom(length, tok.Len(), opts)
+		return openRandom(length, tok.Len(), o)
 	}
 	if source == "-" {
-		return Read(ctx, "standard input", os.Stdin, tok, opts)
+		return Read(ctx, "standard input", os.Stdin, tok, o)
 	}
-	return loadOnce(ctx, source, tok, &opts, func() ([]file, error) { return locate(ctx, source, &opts) })
+	return loadOnce(ctx, source, tok, &o, func() ([]file, error) { return locate(ctx, source, &o) })
 }
 
 // Read reads one file's contents from r. The name appears in messages, and
 // its extension helps to tell the format.
-func Read(ctx context.Context, name string, r io.Reader, tok *tokenizer.Tokenizer, opts Options) (*Dataset, error) {
-	return loadOnce(ctx, name, tok, &opts, func() ([]file, error) { return spool(ctx, name, r, &opts) })
+func Read(ctx context.Context, name string, r io.Reader, tok *tokenizer.Tokenizer, o Options) (*Dataset, error) {
+	return loadOnce(ctx, name, tok, &o, func() ([]file, error) { return spool(ctx, name, r, &o) })
 }
 
 // Example is a row before tokenising. Set Text, or Prompt and Completion, or Messages.
 type Example struct {
-	Text               string
-	Prompt, Completion string
-	Messages           []tokenizer.Message
+	Text               string              // all of which is learned
+	Prompt, Completion string              // joined as they are, and the second is learned
+	Messages           []tokenizer.Message // a chat, whose assistant's turns are learned
 }
 
 func (x Example) record(at place) record {
@@ -68,9 +68,9 @@ func (x Example) record(at place) record {
 // goroutine. The first error that the iterator yields ends the reading, and is
 // returned wrapped. Collect ignores World and the options that name columns, and
 // caches nothing.
-func Collect(ctx context.Context, examples iter.Seq2[Example, error], tok *tokenizer.Tokenizer, opts Options) (*Dataset, error) {
-	opts.TextField, opts.PromptField, opts.CompletionField, opts.MessagesField = "", "", "", ""
-	e, err := newEncoder(tok, &opts)
+func Collect(ctx context.Context, examples iter.Seq2[Example, error], tok *tokenizer.Tokenizer, o Options) (*Dataset, error) {
+	o.TextField, o.PromptField, o.CompletionField, o.MessagesField = "", "", "", ""
+	e, err := newEncoder(tok, &o)
 	if err != nil {
 		return nil, err
 	}
@@ -90,12 +90,12 @@ func Collect(ctx context.Context, examples iter.Seq2[Example, error], tok *token
 		}
 		return nil
 	}, func() {})
-	return announce(s, err, &opts)
+	return announce(s, err, &o)
 }
 
 // load returns the rows of the files that find gives, from the cache if they are there.
-func load(ctx context.Context, name string, tok *tokenizer.Tokenizer, opts *Options, find func() ([]file, error)) (*Dataset, error) {
-	e, err := newEncoder(tok, opts)
+func load(ctx context.Context, name string, tok *tokenizer.Tokenizer, o *Options, find func() ([]file, error)) (*Dataset, error) {
+	e, err := newEncoder(tok, o)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func load(ctx context.Context, name string, tok *tokenizer.Tokenizer, opts *Opti
 	defer release(files)
 
 	// The key follows the contents, for a file can change and keep its size and time.
-	key, total := digest(storeVersion, vocab.Of(tok).Digest, tok.Template(), opts.MaxLength, opts.TrainOnAll, e.layouts), int64(0)
+	key, total := digest(storeVersion, vocab.Of(tok).Digest, tok.Template(), o.MaxLength, o.TrainOnAll, e.layouts), int64(0)
 	for _, f := range files {
 		err := f.read(ctx, new(atomic.Int64), func(r *io.SectionReader) error {
 			h := sha256.New()
@@ -118,8 +118,8 @@ func load(ctx context.Context, name string, tok *tokenizer.Tokenizer, opts *Opti
 			return nil, printableError{err}
 		}
 	}
-	if s := opts.cache().load(key); s != nil {
-		return announce(s, nil, opts)
+	if s := o.cache().load(key); s != nil {
+		return announce(s, nil, o)
 	}
 
 	var done atomic.Int64
@@ -135,22 +135,22 @@ func load(ctx context.Context, name string, tok *tokenizer.Tokenizer, opts *Opti
 	}, func() {
 		if n := min(done.Load(), total-1); n > reported {
 			reported = n
-			opts.report("tokenising", n, total)
+			o.report("tokenising", n, total)
 		}
 	})
 	if err == nil {
-		opts.report("tokenising", total, total)
+		o.report("tokenising", total, total)
 	}
-	return announce(s, err, opts)
+	return announce(s, err, o)
 }
 
 // announce gives the notices of a store, and returns it as a data set.
-func announce(s *store, err error, opts *Options) (*Dataset, error) {
+func announce(s *store, err error, o *Options) (*Dataset, error) {
 	if err != nil {
 		return nil, printableError{err}
 	}
 	for _, notice := range s.Notices {
-		opts.notify("%s", notice)
+		o.noticef("%s", notice)
 	}
-	return &Dataset{s, s.Stats, s.Fingerprint}, nil
+	return &Dataset{rows: s, stats: s.Stats, fingerprint: s.Fingerprint}, nil
 }

@@ -184,6 +184,6 @@ func scalar(v parquet.Value) any {
 	case parquet.ByteArray:
 		return string(v.ByteArray())
 	default:
-		return nil // timestamps and decimals, which no row is made of
+		return nil // 96-bit and fixed-length values, which no row is made of
 	}
 }

@@ -16,7 +16,7 @@ type randomRows struct {
 }
 
 // openRandom takes the N or the N-M that follows "random:".
-func openRandom(lengths string, vocabulary int, opts Options) (*Dataset, error) {
+func openRandom(lengths string, vocabulary int, o Options) (*Dataset, error) {
 	low, high, isRange := strings.Cut(lengths, "-")
 	if !isRange {
 		high = low
@@ -26,11 +26,12 @@ func openRandom(lengths string, vocabulary int, opts Options) (*Dataset, error) 
 	if lowErr != nil || highErr != nil || shortest < 2 || longest < shortest || longest > maxRow/4 {
 		return nil, fmt.Errorf("random:N takes a number of tokens from 2 to %d, or a range such as 50-2000, not %.20q", maxRow/4, lengths)
 	}
-	if opts.RandomRows < 1 {
-		return nil, fmt.Errorf("dataset: RandomRows is %d", opts.RandomRows)
+	if o.RandomRows < 1 {
+		return nil, fmt.Errorf("dataset: RandomRows is %d", o.RandomRows)
 	}
-	r := randomRows{shortest, longest, vocabulary, opts.Seed}
-	return &Dataset{r, r.stats(opts.RandomRows), digest("random", shortest, longest, vocabulary, opts.Seed, opts.RandomRows)}, nil
+	r := randomRows{shortest, longest, vocabulary, o.Seed}
+	fingerprint := digest("random", shortest, longest, vocabulary, o.Seed, o.RandomRows)
+	return &Dataset{rows: r, stats: r.stats(o.RandomRows), fingerprint: fingerprint}, nil
 }
 
 func (r randomRows) stats(rows int) (s Stats) {

@@ -10,21 +10,21 @@ import (
 	"github.com/heddle-ml/heddle/models/tokenizer"
 )
 
-// loadOnce is load for the ranks of opts.World. Rank 0 goes first, so that the
+// loadOnce is load for the ranks of o.World. Rank 0 goes first, so that the
 // others on its machine find its downloads and its tokens in the caches. A stream
 // is in no cache, and standard input reaches no other rank, so it sends them those.
-func loadOnce(ctx context.Context, name string, tok *tokenizer.Tokenizer, opts *Options, find func() ([]file, error)) (*Dataset, error) {
-	w := opts.World
+func loadOnce(ctx context.Context, name string, tok *tokenizer.Tokenizer, o *Options, find func() ([]file, error)) (*Dataset, error) {
+	w := o.World
 	if w.Size() == 1 {
-		return load(ctx, name, tok, opts, find)
+		return load(ctx, name, tok, o, find)
 	}
 	tokenised := func() error {
 		_, err := dist.Gather(ctx, w, true)
 		return err
 	}
 	if w.Rank() > 0 {
-		return load(ctx, name, tok, opts, func() ([]file, error) {
-			files, err := receive(ctx, opts)
+		return load(ctx, name, tok, o, func() ([]file, error) {
+			files, err := receive(ctx, o)
 			if err == nil {
 				err = tokenised()
 			}
@@ -34,7 +34,7 @@ func loadOnce(ctx context.Context, name string, tok *tokenizer.Tokenizer, opts *
 			return releaseOn(err, files)
 		})
 	}
-	rows, err := load(ctx, name, tok, opts, func() ([]file, error) {
+	rows, err := load(ctx, name, tok, o, func() ([]file, error) {
 		files, err := find()
 		if err == nil {
 			err = send(ctx, w, files)
@@ -90,15 +90,15 @@ func send(ctx context.Context, w *dist.World, files []file) error {
 }
 
 // receive returns the stream that rank 0 sends, or nil if it has none.
-func receive(ctx context.Context, opts *Options) (files []file, err error) {
+func receive(ctx context.Context, o *Options) (files []file, err error) {
 	var spooled scratch.File
 	for {
-		pieces, err := dist.Gather(ctx, opts.World, piece{})
+		pieces, err := dist.Gather(ctx, o.World, piece{})
 		if err != nil || pieces[0].Name == "" {
 			return files, err
 		}
 		if files == nil {
-			if spooled, err = opts.cache().scratch(); err != nil {
+			if spooled, err = o.cache().scratch(); err != nil {
 				return nil, err
 			}
 			files = []file{streamFile(pieces[0].Name, spooled)}

@@ -12,10 +12,10 @@ import (
 	"strings"
 )
 
-// chooseSplit returns the files of the subset and split that opts name, by the
+// chooseSplit returns the files of the subset and split that o name, by the
 // rules of the Hub: what README.md declares, or else what the files are called.
-func chooseSplit(source string, fsys fs.FS, names []string, opts *Options) ([]string, error) {
-	split := cmp.Or(opts.Split, "train")
+func chooseSplit(source string, fsys fs.FS, names []string, o *Options) ([]string, error) {
+	split := cmp.Or(o.Split, "train")
 	var configs []config
 	if slices.Contains(names, "README.md") {
 		var err error
@@ -27,7 +27,7 @@ func chooseSplit(source string, fsys fs.FS, names []string, opts *Options) ([]st
 	var pool []string // to be sorted by name if no split is declared
 	splits := map[string][]string{}
 	if len(configs) > 0 {
-		c, err := chooseConfig(configs, opts.Subset)
+		c, err := chooseConfig(configs, o.Subset)
 		if err != nil {
 			return nil, err
 		}
@@ -37,8 +37,8 @@ func chooseSplit(source string, fsys fs.FS, names []string, opts *Options) ([]st
 			}
 		}
 		pool = within(data, c.Dir)
-	} else if pool = within(data, opts.Subset); opts.Subset != "" && len(pool) == 0 {
-		return nil, fmt.Errorf("there is no --subset %.60q: no folder of that name holds data", opts.Subset)
+	} else if pool = within(data, o.Subset); o.Subset != "" && len(pool) == 0 {
+		return nil, fmt.Errorf("there is no --subset %.60q: no folder of that name holds data", o.Subset)
 	}
 	if len(splits) == 0 {
 		splits = splitsByName(pool)
@@ -54,7 +54,7 @@ func chooseSplit(source string, fsys fs.FS, names []string, opts *Options) ([]st
 		return nil, fmt.Errorf("no files make the split %.60q; --split takes one of %s", split, sample(slices.Sorted(maps.Keys(splits))))
 	}
 	chosen = oneFormat(chosen)
-	opts.notify("%s: the split %.60q is %d of %d data files: %s", source, split, len(chosen), max(len(data), len(chosen)), sample(chosen))
+	o.noticef("%s: the split %.60q is %d of %d data files: %s", source, split, len(chosen), max(len(data), len(chosen)), sample(chosen))
 	return chosen, checkShards(chosen)
 }
 

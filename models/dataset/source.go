@@ -11,96 +11,23 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/heddle-ml/heddle/models/internal/hub"
-	"github.com/heddle-ml/heddle/models/internal/scratch"
 )
 
-// file is a data file on this machine's disk.
-type file struct {
-	name   string                  // for messages and its extension
-	open   func() (fs.File, error) // which is also an [io.ReaderAt]
-	holder io.Closer               // of a temporary copy, or nil
-	stream bool                    // it came from a source that cannot be read again
-}
-
-func diskFile(path string) file {
-	return file{name: path, open: func() (fs.File, error) { return os.Open(path) }}
-}
-
-func streamFile(name string, spooled scratch.File) file {
-	return file{name: name, open: spooled.View, holder: spooled, stream: true}
-}
-
-func release(files []file) {
-	for _, f := range files {
-		if f.holder != nil {
-			_ = f.holder.Close() // nothing in it is needed again
-		}
-	}
-}
-
-// read hands the contents to use, and adds to done the bytes that it reads.
-func (f file) read(ctx context.Context, done *atomic.Int64, use func(*io.SectionReader) error) error {
-	contents, err := f.open()
-	if err != nil {
-		return err
-	}
-	defer contents.Close()
-	info, err := contents.Stat()
-	if err != nil {
-		return err
-	}
-	return use(io.NewSectionReader(readerAt(func(p []byte, offset int64) (int, error) {
-		if err := ctx.Err(); err != nil {
-			return 0, err
-		}
-		n, err := contents.(io.ReaderAt).ReadAt(p, offset)
-		done.Add(int64(n))
-		return n, err
-	}), 0, info.Size()))
-}
-
-type readerAt func(p []byte, offset int64) (int, error)
-
-func (f readerAt) ReadAt(p []byte, offset int64) (int, error) { return f(p, offset) }
-
-// spool copies a stream to disk, for it is read twice and Parquet starts at its end.
-func spool(ctx context.Context, name string, r io.Reader, opts *Options) ([]file, error) {
-	spooled, err := opts.cache().scratch()
-	if err != nil {
-		return nil, err
-	}
-	copied := make(chan error, 1)
-	go func() { // nothing interrupts a read from a terminal or a pipe
-		_, err := io.Copy(spooled, r)
-		copied <- err
-	}()
-	select {
-	case err = <-copied:
-	case <-ctx.Done():
-		err = context.Cause(ctx)
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", name, err), spooled.Close())
-	}
-	return []file{streamFile(name, spooled)}, nil
-}
-
 // locate returns the files of a source, fetching those that are elsewhere.
-func locate(ctx context.Context, source string, opts *Options) ([]file, error) {
+func locate(ctx context.Context, source string, o *Options) ([]file, error) {
 	if rest, ok := strings.CutPrefix(source, "hf://datasets/"); ok {
 		parts := append(strings.SplitN(rest, "/", 3), "", "")
-		return fromHub(ctx, parts[0]+"/"+parts[1], parts[2], opts)
+		return fromHub(ctx, parts[0]+"/"+parts[1], parts[2], o)
 	}
 	if strings.HasPrefix(source, "http://") || strings.HasPrefix(source, "https://") {
-		return fromURL(ctx, source, opts)
+		return fromURL(ctx, source, o)
 	}
 	info, err := os.Stat(source)
 	if _, notHub := hub.Parse(source); errors.Is(err, fs.ErrNotExist) && notHub == nil && formats[extension(source)] == "" {
-		files, err := fromHub(ctx, source, "", opts)
+		files, err := fromHub(ctx, source, "", o)
 		if err != nil {
 			return nil, fmt.Errorf("there is no file or folder %s, and as a Hub data set: %w", source, err)
 		}
@@ -110,7 +37,7 @@ func locate(ctx context.Context, source string, opts *Options) ([]file, error) {
 	case err != nil:
 		return nil, fmt.Errorf("cannot read the data %s: %w", source, errors.Unwrap(err))
 	case info.IsDir():
-		return fromFolder(source, opts)
+		return fromFolder(source, o)
 	case info.Mode().IsRegular():
 		return []file{diskFile(source)}, nil
 	}
@@ -119,10 +46,10 @@ func locate(ctx context.Context, source string, opts *Options) ([]file, error) {
 		return nil, err
 	}
 	defer pipe.Close()
-	return spool(ctx, source, pipe, opts)
+	return spool(ctx, source, pipe, o)
 }
 
-func fromFolder(dir string, opts *Options) (files []file, err error) {
+func fromFolder(dir string, o *Options) (files []file, err error) {
 	var names []string
 	fsys := os.DirFS(dir)
 	err = fs.WalkDir(fsys, ".", func(name string, entry fs.DirEntry, err error) error {
@@ -135,7 +62,7 @@ func fromFolder(dir string, opts *Options) (files []file, err error) {
 		return err
 	})
 	if err == nil {
-		names, err = chooseSplit(dir, fsys, names, opts)
+		names, err = chooseSplit(dir, fsys, names, o)
 	}
 	for _, name := range names {
 		files = append(files, diskFile(filepath.Join(dir, name)))
@@ -147,7 +74,7 @@ func fromFolder(dir string, opts *Options) (files []file, err error) {
 }
 
 // fromHub fetches the files of a data set that pattern matches, or those of a split if it is empty.
-func fromHub(ctx context.Context, name, pattern string, opts *Options) (files []file, err error) {
+func fromHub(ctx context.Context, name, pattern string, o *Options) (files []file, err error) {
 	repo, err := hub.Parse(name)
 	if err != nil {
 		return nil, err
@@ -156,7 +83,7 @@ func fromHub(ctx context.Context, name, pattern string, opts *Options) (files []
 		return nil, err
 	}
 	repo.Dataset = true
-	client := hub.New(hub.Options{CacheDir: opts.HubCacheDir, Token: opts.HubToken, Notice: opts.Notice, Progress: opts.Progress})
+	client := hub.New(hub.Options{CacheDir: o.HubCacheDir, Token: o.HubToken, Notice: o.Notice, Progress: o.Progress})
 	snapshot, err := client.Open(ctx, repo)
 	if err != nil {
 		return nil, err
@@ -171,7 +98,7 @@ func fromHub(ctx context.Context, name, pattern string, opts *Options) (files []
 		return nil, err
 	}
 	if pattern == "" {
-		names, err = chooseSplit(repo.Name, snapshot.FS(ctx), names, opts)
+		names, err = chooseSplit(repo.Name, snapshot.FS(ctx), names, o)
 	} else {
 		names, err = choosePath(names, pattern)
 	}
@@ -193,7 +120,7 @@ func fromHub(ctx context.Context, name, pattern string, opts *Options) (files []
 // urlPatience is how long a server may stay silent.
 var urlPatience = time.Minute
 
-func fromURL(ctx context.Context, address string, opts *Options) ([]file, error) {
+func fromURL(ctx context.Context, address string, o *Options) ([]file, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	silence := time.AfterFunc(urlPatience, func() { cancel(fmt.Errorf("no answer for %v", urlPatience)) })
@@ -218,10 +145,10 @@ func fromURL(ctx context.Context, address string, opts *Options) ([]file, error)
 	body := io.TeeReader(resp.Body, writer(func(p []byte) (int, error) {
 		silence.Reset(urlPatience)
 		done += int64(len(p))
-		opts.report(printable(name), done, resp.ContentLength)
+		o.report(printable(name), done, resp.ContentLength)
 		return len(p), nil
 	}))
-	return spool(ctx, name, body, opts)
+	return spool(ctx, name, body, o)
 }
 
 type writer func(p []byte) (int, error)

@@ -51,7 +51,7 @@ func (s strata) kept(i int) int {
 }
 
 func (d *Dataset) part(n int, index func(int) int, fingerprint string) (*Dataset, error) {
-	p := &Dataset{part{d.rows, index}, Stats{Cut: d.stats.Cut, Dropped: d.stats.Dropped}, fingerprint}
+	p := &Dataset{rows: part{d.rows, index}, stats: Stats{Cut: d.stats.Cut, Dropped: d.stats.Dropped}, fingerprint: fingerprint}
 	for i := range n {
 		tokens, targets, err := p.rows.size(i)
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 	"sort"
 	"strings"
@@ -162,7 +163,7 @@ func (j *Job) need(c choice) (need int, err error) {
 func (j *Job) setUp(c choice) (programs []*jit.Program, err error) {
 	s, e := j.stepper, j.evaluator
 	savings, bucket := c.pass(s.model.Config()), largestBucket(j.data, c.passTokens)
-	if savings != s.savings || s.passes.byBucket[bucket] == nil {
+	if !reflect.DeepEqual(savings, s.savings) || s.passes.byBucket[bucket] == nil {
 		s.savings = savings
 		e.pass.MLPTokens, e.pass.LossRows = min(cmp.Or(c.mlpTokens, evalChunk), evalChunk), savings.LossRows
 		if err := errors.Join(s.passes.close(), e.passes.close()); err != nil {

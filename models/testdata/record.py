@@ -3,7 +3,7 @@
     python record.py
 
 This script and the Go tests both derive each weight from its name. The only ones stored are
-in mamba/pytorch_model.bin, which is there for its format.
+in mamba/pytorch_model.bin and adapter_model.bin, which are there for their format.
 """
 
 import json
@@ -62,12 +62,20 @@ def save_original_mamba(path):
     torch.save(state, path)
 
 
+def save_pickled_adapter(path):
+    model = build({"config": {"model_type": "llama"}, "adapter": {"r": 1, "target_modules": ["layers.0.self_attn.v_proj"]}})
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder, safe_serialization=False, save_embedding_layers=False)
+        path.write_bytes(pathlib.Path(folder, path.name).read_bytes())
+
+
 def main():
     here = pathlib.Path(__file__).parent
     cases = json.loads((here / "cases.json").read_text())
     lines = [f"  {json.dumps(name)}: {json.dumps(record(case))}" for name, case in cases.items()]
     (here / "recorded.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     save_original_mamba(here / "mamba" / "pytorch_model.bin")
+    save_pickled_adapter(here / "adapter_model.bin")
     print("recorded with transformers", transformers.__version__, "and PEFT", peft.__version__)
 
 

@@ -11,9 +11,9 @@ import (
 )
 
 // Unmarshal is [json.Unmarshal] for the files of a model, which Python writes
-// and people edit. It takes a byte-order mark, UTF-16 and Python's Infinity,
-// which is too large for any field that v has. It keeps to [MaxDepth], and a
-// fault of syntax names its line.
+// and people edit. It takes a byte-order mark, UTF-16, and Python's Infinity and
+// NaN, which it reads as 1e999: too large for any field that v has. It keeps to
+// [MaxDepth], and a fault of syntax names its line.
 func Unmarshal(text []byte, v any) error {
 	text, err := standard(text)
 	if err != nil {
@@ -55,7 +55,8 @@ func lineAt(text []byte, offset int) int {
 // standard returns text as package json takes it.
 func standard(text []byte) ([]byte, error) {
 	text = Unmark(text)
-	depth, inString, copied := 0, false, false
+	var rewritten []byte // stands for text[:copied]
+	depth, inString, copied := 0, false, 0
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
 		case c == '"':
@@ -69,12 +70,16 @@ func standard(text []byte) ([]byte, error) {
 			if depth++; depth > MaxDepth {
 				return nil, fmt.Errorf("line %d: the JSON is nested deeper than the limit of %d levels", lineAt(text, i), MaxDepth)
 			}
-		case c == 'I' && bytes.HasPrefix(text[i:], []byte("Infinity")):
-			if !copied {
-				text, copied = bytes.Clone(text), true
+		case c == 'I' || c == 'N':
+			for _, word := range []string{"Infinity", "NaN"} {
+				if i >= copied && bytes.HasPrefix(text[i:], []byte(word)) {
+					rewritten, copied = append(append(rewritten, text[copied:i]...), "1e999 "...), i+len(word)
+				}
 			}
-			copy(text[i:], "1e999   ")
 		}
 	}
-	return text, nil
+	if copied == 0 {
+		return text, nil
+	}
+	return append(rewritten, text[copied:]...), nil
 }

@@ -16,7 +16,7 @@ type settings struct {
 }
 
 func TestFilesAsTheyAreSaved(t *testing.T) {
-	const clean = "{\"name\": \"Infinity é\",\r\n\"limit\": [-Infinity, Infinity], \"rate\": 2}"
+	const clean = "{\"name\": \"Infinity é\",\r\n\"limit\": [-Infinity, NaN, Infinity], \"rate\": 2}"
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	require.NoError(t, err)
 	for _, text := range []string{clean, "\ufeff" + clean, wide} {
@@ -45,13 +45,14 @@ func TestFaultsOfAFileNameTheLineOrTheKey(t *testing.T) {
 	}
 	assert.NoError(t, Unmarshal([]byte(strings.Repeat("[", 200)+strings.Repeat("]", 200)), new(any)))
 	assert.ErrorContains(t, Unmarshal([]byte(`{"Rate": Infinity}`), new(settings)), "Rate cannot be a JSON number 1e999")
+	assert.ErrorContains(t, Unmarshal([]byte(`{"Rate": NaN}`), new(settings)), "Rate cannot be")
 }
 
 // FuzzUnmarshal holds that a file of standard JSON means what it does to package json.
 func FuzzUnmarshal(f *testing.F) {
 	f.Add([]byte(`{"a": ["\"Infinity[", 1.5]}`))
 	f.Add([]byte("\xff\xfe[\x00]\x00"))
-	f.Add([]byte("[-Infinity]"))
+	f.Add([]byte("[-Infinity, NaN]"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		var want, got any
 		_, _ = ParseFile(text) // which must not panic
