@@ -14,7 +14,6 @@ import (
 
 	"github.com/heddle-ml/heddle/internal/knobs"
 	"github.com/heddle-ml/heddle/jit"
-	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
 
 // A Device is a card, opened inside a context of package cu.
