@@ -14,7 +14,11 @@ func init() {
 	access.To = func(model, adapter any) access.Model {
 		m := model.(*Model)
 		a, _ := adapter.(*Adapter)
+		if err := m.check(a); err != nil {
+			return access.Model{Err: err}
+		}
 		return access.Model{
+			Lock: a.lock(), Fingerprint: m.fingerprint,
 			Residual: m.residual(), Lookup: m.lookup(a),
 			Untrained: func(ids []int32) ([]int32, error) { return m.untrained(a, ids) },
 		}

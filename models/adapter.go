@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/heddle-ml/heddle/models/internal/access"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -37,12 +38,13 @@ func DefaultAdapterOptions() AdapterOptions {
 
 // An Adapter is what fine-tuning adds to a model: fp32 LoRA pairs, and copies of
 // whole modules. It fits the model that made or loaded it, and any with the same
-// modules. Several goroutines may use it at once, unless one of them trains it.
+// modules. Several goroutines may use it at once, even while a job trains it.
 type Adapter struct {
 	config  adapterFile
 	origin  Origin
 	modules []*module // of the model that it was made for
 	vars    []*tensor.Var
+	sharing *access.Lock
 	// trainedQuant is the Quant that the adapter's files record, or "".
 	trainedQuant string
 
@@ -89,7 +91,10 @@ type part struct {
 
 // newAdapter makes the Vars that config asks for, from the values that find returns.
 func (m *Model) newAdapter(config adapterFile, find func(part) (*tensor.Tensor, error)) (*Adapter, error) {
-	a := &Adapter{config: config, origin: m.origin, modules: m.modules, loras: map[string]*lora{}, copies: map[string]*tensor.Var{}}
+	a := &Adapter{
+		config: config, origin: m.origin, modules: m.modules, sharing: access.NewLock(),
+		loras: map[string]*lora{}, copies: map[string]*tensor.Var{},
+	}
 	selection, err := config.compile()
 	if err != nil {
 		return nil, err
@@ -184,6 +189,14 @@ func (a *Adapter) Free() {
 	for _, w := range a.frozen {
 		w.Free()
 	}
+}
+
+// lock returns nil if a is nil.
+func (a *Adapter) lock() *access.Lock {
+	if a == nil {
+		return nil
+	}
+	return a.sharing
 }
 
 // checkFit refuses an adapter that was made for a model with other modules.

@@ -59,12 +59,14 @@ func (m *Model) Export(ctx context.Context, dev *jit.Device, dir string, o Expor
 		return fmt.Errorf("heddle writes no GGUF of a %s model; export it as merged", m.file.ModelType)
 	}
 	e := &exporter{Model: m, ExportOptions: o, ctx: ctx, dev: dev, dir: dir}
-	files, err := plan(e)
-	if err != nil {
-		return err
-	}
-	e.noticeQuantization()
-	return writeFiles(dir, files...)
+	return o.Adapter.lock().Read(ctx, func() error {
+		files, err := plan(e)
+		if err != nil {
+			return err
+		}
+		e.noticeQuantization()
+		return writeFiles(dir, files...)
+	})
 }
 
 // exportChunk is about the most elements that an export holds at a time. Tests lower it.

@@ -152,11 +152,20 @@ func (m *Model) generate(ctx context.Context, dev *jit.Device, prompt []int32, o
 	s := m.newSequence(dev, prompt, o)
 	defer s.free()
 	ids, text := slices.Clone(prompt), m.tokenizer.NewStream(prompt)
+	var current *tensor.Tensor
 	next, err := s.prefill(ctx, ids)
+	defer func() { // however this ends, tokens may be left unread
+		for _, t := range []*tensor.Tensor{current, next} {
+			if t != nil {
+				t.Free()
+			}
+		}
+	}()
 	for left := o.MaxTokens - 1; err == nil; left-- {
 		// The step after this one is queued before this one's token is read, so
 		// the device never waits for the host.
-		current, stale := next, m.rope.changesAt(len(ids)+1)
+		current = next
+		stale := m.rope.changesAt(len(ids) + 1)
 		if left > 0 && !stale {
 			if next, err = s.step(ctx); err != nil {
 				return err

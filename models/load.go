@@ -187,6 +187,7 @@ func (m *Model) openWeights() (err error) {
 		return err
 	}
 	m.files, m.layout = append(m.files, c.files...), newLayout(m.architecture)
+	m.samples = c.samples()
 	c.rename(m.currentName)
 	if err := m.adoptQuantization(c); err != nil {
 		return err

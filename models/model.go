@@ -2,6 +2,7 @@ package models
 
 import (
 	"errors"
+	"io"
 	"sync/atomic"
 
 	"github.com/heddle-ml/heddle/internal/ir"
@@ -31,6 +32,7 @@ type Model struct {
 	weights   []*weight
 	random    bool
 	files     closers
+	samples   []*io.SectionReader // of those, for the fingerprint
 	closed    atomic.Bool
 
 	// Exports copy files from these.

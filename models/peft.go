@@ -187,6 +187,10 @@ func (a *Adapter) takeFrozen(m *Model, c *checkpoint) error {
 // Each file appears whole or not at all, and the config last. The adapter must have
 // been used in a run, which gives its Vars their values.
 func (a *Adapter) Save(dir string) error {
+	return a.lock().Read(context.Background(), func() error { return a.save(dir) })
+}
+
+func (a *Adapter) save(dir string) error {
 	config := a.config
 	config.Type, config.Task, config.Base, config.Revision = "LORA", "CAUSAL_LM", a.origin.Model, nil
 	if a.origin.Revision != "" {

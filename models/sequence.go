@@ -25,9 +25,12 @@ type sequence struct {
 }
 
 func (m *Model) newSequence(dev *jit.Device, prompt []int32, o GenerateOptions) *sequence {
+	// The cache holds a chunk's padding too. A device keeps the kernels of every
+	// capacity that it has met, so there are few.
+	capacity := roundUp(roundSize(len(prompt)+o.MaxTokens), prefillChunk)
 	return &sequence{
 		model: m, dev: dev, adapter: o.Adapter, sampler: newSampler(o, prompt, m.file.Vocabulary),
-		cache:    m.newCache(roundUp(len(prompt)+o.MaxTokens, prefillChunk)), // which holds a chunk's padding too
+		cache:    m.newCache(capacity),
 		token:    tensor.NewVar("token", tensor.Zeros(tensor.I32, 1)),
 		position: tensor.NewVar("position", tensor.Zeros(tensor.I32, 1)),
 	}
@@ -35,7 +38,7 @@ func (m *Model) newSequence(dev *jit.Device, prompt []int32, o GenerateOptions) 
 
 func (s *sequence) free() {
 	if s.decode != nil {
-		_ = s.decode.Close() // it can only repeat an error that a read has reported
+		_ = s.decode.Close() // a failure of the device comes from the next run
 	}
 	s.cache.free()
 	for _, v := range []*tensor.Var{s.token, s.position, s.sampler.seen} {
@@ -64,7 +67,15 @@ func (s *sequence) advance(f *forward, x, position *tensor.Tensor) (token, updat
 // prefill fills the cache with ids, and returns the token that follows them.
 // Padding lands in the slots after them, which no query sees until a step has
 // overwritten them.
-func (s *sequence) prefill(ctx context.Context, ids []int32) (*tensor.Tensor, error) {
+func (s *sequence) prefill(ctx context.Context, ids []int32) (token *tensor.Tensor, err error) {
+	err = s.adapter.lock().Read(ctx, func() (err error) {
+		token, err = s.runChunks(ctx, ids)
+		return err
+	})
+	return token, err
+}
+
+func (s *sequence) runChunks(ctx context.Context, ids []int32) (*tensor.Tensor, error) {
 	vector := func(n int) *tensor.Tensor { return tensor.FromSlice([]int32{int32(n)}) } //nolint:gosec // checked with the options
 	for start := 0; ; start += prefillChunk {
 		left := len(ids) - start
@@ -84,11 +95,7 @@ func (s *sequence) prefill(ctx context.Context, ids []int32) (*tensor.Tensor, er
 // step queues the decoding of the newest token, and returns the one after it.
 func (s *sequence) step(ctx context.Context) (token *tensor.Tensor, err error) {
 	if s.decode == nil {
-		position := s.position.Value()
-		length := position.AddConst(1)
-		f, x, cached := s.extend(s.token.Value(), position, length)
-		token, update := s.advance(f, x, length)
-		if s.decode, err = s.dev.Compile(nil, token, tensor.Group(cached, update)); err != nil {
+		if err := s.adapter.lock().Read(ctx, s.compileDecode); err != nil {
 			return nil, err
 		}
 	}
@@ -97,4 +104,13 @@ func (s *sequence) step(ctx context.Context) (token *tensor.Tensor, err error) {
 		return nil, err
 	}
 	return outputs[0], nil
+}
+
+func (s *sequence) compileDecode() (err error) {
+	position := s.position.Value()
+	length := position.AddConst(1)
+	f, x, cached := s.extend(s.token.Value(), position, length)
+	token, update := s.advance(f, x, length)
+	s.decode, err = s.dev.Compile(nil, token, tensor.Group(cached, update))
+	return err
 }

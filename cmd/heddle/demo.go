@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/tokenizer"
 )
 
@@ -59,7 +61,10 @@ func (f *jobFlags) demonstrate(ctx context.Context, c *console, t *training, whe
 	o.Adapter, o.MaxTokens, o.Temperature = t.adapter, 32, 0
 	var answer strings.Builder
 	for token, err := range t.model.Chat(ctx, t.dev, []tokenizer.Message{{Role: "user", Content: demoPrompt}}, o) {
-		if err != nil {
+		if errors.Is(err, jit.ErrOutOfMemory) {
+			c.noticef("the job leaves no memory to show an answer %s training", when)
+			return nil
+		} else if err != nil {
 			return err
 		}
 		answer.WriteString(token.Text)

@@ -47,13 +47,13 @@ func (f *evalFlags) run(ctx context.Context, c *console) error {
 	defer data.Close()
 
 	done, progress := 0, c.meter()
-	e, err := finetune.Evaluate(ctx, s.dev, s.model, s.adapter, data, func(row finetune.Evaluation) {
+	e, err := finetune.Evaluate(ctx, s.dev, s.model, s.adapter, data, finetune.EvaluateOptions{OnRow: func(row finetune.Evaluation) {
 		if done++; f.rows {
 			c.event("row", fields{"loss": row.Loss, "targets": row.Targets})
 			c.printf("row %d: loss %.4f on %s\n", done, row.Loss, count(row.Targets, "target"))
 		}
 		progress(fmt.Sprintf("row %d/%d", done, data.Len()), float64(done)/float64(data.Len()))
-	})
+	}})
 	if err != nil {
 		return err
 	}

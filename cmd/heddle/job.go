@@ -110,7 +110,7 @@ func (f *jobFlags) plan(ctx context.Context, c *console) (*training, error) {
 	if err == nil {
 		o := f.options
 		o.Eval, o.Notice = t.held, c.notice
-		t.job, err = finetune.New(s.dev, s.model, s.adapter, t.rows, o)
+		t.job, err = finetune.New(ctx, s.dev, s.model, s.adapter, t.rows, o)
 	}
 	if err != nil {
 		return nil, errors.Join(err, t.close())

@@ -78,7 +78,7 @@ func run(ctx context.Context, w io.Writer) error {
 		return err
 	}
 	o.Eval = held
-	job, err := finetune.New(dev, model, adapter, train, o)
+	job, err := finetune.New(ctx, dev, model, adapter, train, o)
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ func (b *Bench) Step(ctx context.Context, model *models.Model, data *dataset.Dat
 			perToken, tokens = append(perToken, float64(s.Took)/float64(s.Tokens)), tokens+s.Tokens
 		}
 	}
-	job, err := finetune.New(b.Device, model, adapter, data, o)
+	job, err := finetune.New(ctx, b.Device, model, adapter, data, o)
 	if err != nil {
 		return err
 	}

@@ -5,8 +5,6 @@ import (
 	"slices"
 
 	"github.com/heddle-ml/heddle/models"
-	"github.com/heddle-ml/heddle/models/internal/access"
-	"github.com/heddle-ml/heddle/tensor"
 )
 
 // A choice trades speed for memory. It changes results by rounding only.
@@ -96,7 +94,7 @@ func (j *Job) savings(passTokens int, recompute string, host int) []choice {
 		next.recomputed++
 	}
 	halveChunks(busyTokens)
-	if next := c; j.lookup() != nil {
+	if next := c; j.table != nil {
 		next.embedding = true
 		add(next)
 	}
@@ -115,13 +113,10 @@ func (j *Job) leanest(passTokens int, recompute string, host int) choice {
 
 // hostBytes returns how much c offloads.
 func (j *Job) hostBytes(c choice) int {
-	config, dtype := j.stepper.model.Config(), access.To(j.stepper.model, nil).Residual
+	config, dtype := j.stepper.model.Config(), j.base.Residual
 	n := c.offloaded * c.passTokens * config.Hidden * dtype.Bytes()
 	if c.embedding {
-		n += bytesOf(j.lookup())
+		n += bytesOf(j.table)
 	}
 	return n
 }
-
-// lookup returns the embedding table, or nil if it cannot be offloaded.
-func (j *Job) lookup() *tensor.Var { return access.To(j.stepper.model, j.stepper.adapter).Lookup }

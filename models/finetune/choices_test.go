@@ -59,7 +59,7 @@ func TestChoicesStayWithinTheHostsMemory(t *testing.T) {
 	tr.model = narrowLlama(t)
 	r, err := tr.plan(t)
 	require.NoError(t, err)
-	table, input := bytesOf(r.lookup()), 8192*16*4
+	table, input := bytesOf(r.table), 8192*16*4
 	plain := choice{passTokens: 8192, recomputed: 2, mlpTokens: 2048}
 	with := func(embedding bool, offloaded int) choice {
 		c := plain

@@ -8,6 +8,8 @@ import (
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/internal/access"
+	"github.com/heddle-ml/heddle/tensor"
 )
 
 // evalTokens is enough for a pass without gradients to keep a device busy.
@@ -16,13 +18,25 @@ const evalTokens = 2048
 // evalChunk bounds an MLP's tokens. Without a backward pass that costs next to nothing.
 const evalChunk = 4 * evalTokens
 
+// EvaluateOptions adjust [Evaluate]. The zero value holds the defaults.
+type EvaluateOptions struct {
+	// OnRow, if not nil, is told the loss of each row, in order.
+	OnRow func(Evaluation)
+}
+
 // Evaluate returns the loss on data of model with adapter, which may be nil.
-// Unless onRow is nil, it gets the loss of each row, in order.
 func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter *models.Adapter,
-	data *dataset.Dataset, onRow func(Evaluation),
+	data *dataset.Dataset, o EvaluateOptions,
 ) (Evaluation, error) {
-	e := newEvaluator(dev, model, adapter)
-	result, err := e.sum(ctx, data, 0, data.Len(), evalTokens, onRow)
+	base := access.To(model, adapter)
+	if base.Err != nil {
+		return Evaluation{}, base.Err
+	}
+	if isEmpty(data) {
+		return Evaluation{}, errors.New("there is no row to evaluate")
+	}
+	e := newEvaluator(dev, model, adapter, base.Lock)
+	result, err := e.sum(ctx, data, 0, data.Len(), evalTokens, o.OnRow)
 	if result = result.mean(); err == nil && !finite(result.Loss) {
 		err = fmt.Errorf("the loss is %v; check the weights, or if the model overflows fp16, try --dtype bf16 or fp32", result.Loss)
 	}
@@ -30,12 +44,14 @@ func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter
 }
 
 type evaluator struct {
-	pass   models.Pass
-	passes programs
+	pass       models.Pass
+	passes     programs
+	lock       *access.Lock
+	vocabulary int
 }
 
-func newEvaluator(dev *jit.Device, model *models.Model, adapter *models.Adapter) *evaluator {
-	e := &evaluator{pass: models.Pass{Adapter: adapter, MLPTokens: evalChunk}}
+func newEvaluator(dev *jit.Device, model *models.Model, adapter *models.Adapter, lock *access.Lock) *evaluator {
+	e := &evaluator{pass: models.Pass{Adapter: adapter, MLPTokens: evalChunk}, lock: lock, vocabulary: model.Config().Vocabulary}
 	e.passes.compile = func(b models.Bucket) (*jit.Program, error) {
 		batch := b.Placeholders()
 		return dev.Compile(batch.Tensors(), model.Losses(batch, e.pass))
@@ -98,11 +114,15 @@ func neighbours(data *dataset.Dataset, first, end, limit int) (rows []pass, err 
 }
 
 func (e *evaluator) rowLosses(ctx context.Context, data *dataset.Dataset, p pass) ([]float64, error) {
-	batch, err := p.batch(data)
+	batch, err := p.batch(data, e.vocabulary)
 	if err != nil {
 		return nil, err
 	}
-	result, err := e.passes.run(ctx, p.bucket(), batch)
+	var result *tensor.Tensor
+	err = e.lock.Read(ctx, func() (err error) { // since it may compile
+		result, err = e.passes.run(ctx, p.bucket(), batch)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -76,7 +76,7 @@ func (tr *trial) plan(t *testing.T) (*outcome, error) {
 			tr.OnStep(s)
 		}
 	}
-	if r.Job, err = New(dev, model, adapter, collect(t, model, tr.examples), o); err != nil {
+	if r.Job, err = New(t.Context(), dev, model, adapter, collect(t, model, tr.examples), o); err != nil {
 		return nil, err
 	}
 	t.Cleanup(func() { require.NoError(t, r.Close()) })

@@ -7,26 +7,36 @@
 package finetune
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/internal/access"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
+	"github.com/heddle-ml/heddle/tensor"
 )
 
 // A Job is one run of training. It is not safe for concurrent use, but several
-// jobs may share a device and a model.
+// jobs may share a device and a model, and others may use its adapter meanwhile.
 type Job struct {
-	options  Options
-	data     *dataset.Dataset
-	order    order
-	plan     Plan
-	needs    map[choice]int // the bytes of those that have been tried
-	unpinned bool           // whether the embedding table has turned out not to leave the device
+	options Options
+	data    *dataset.Dataset
+	order   order
+	plan    Plan
+	needs   map[choice]int // the bytes of those that have been tried
+
+	base access.Model
+	// table is the embedding table, or nil if it cannot be offloaded.
+	table *tensor.Var
+	// memory and the adapter are the job's from New until Run or Close calls release.
+	memory  *jit.Reservation
+	release func()
 
 	stepper   *stepper
 	evaluator *evaluator
@@ -48,6 +58,8 @@ type Job struct {
 
 // A Plan says what a job will do, and in how much memory.
 type Plan struct {
+	_ [0]func() // so that fields of any type can be added
+
 	// Steps counts all steps, and Done those that a resumed job has behind it.
 	Steps, Done int
 	// Tokens is the number in all steps, estimated if a partial epoch has
@@ -65,39 +77,57 @@ type Plan struct {
 	// memory, and OffloadedEmbedding tells whether the embedding table lies there.
 	Offloaded          int
 	OffloadedEmbedding bool
-	// Bytes bounds the device memory that the job needs. Budget is what the
-	// device has for it, or 0 if that is not known. HostBytes is what is offloaded.
+	// Bytes bounds the device memory that the job needs, with the model's weights.
+	// Budget is the device's capacity or [Options.MaxMemory], or 0 if neither is
+	// known. HostBytes is what is offloaded.
 	Bytes, Budget, HostBytes int
 }
 
-// New plans to train adapter, which belongs to model, on data. It reads none of
-// the model's weights, and refuses a job that would not fit the device's memory.
-// The job holds o.Out against other runs until it is closed.
-func New(dev *jit.Device, model *models.Model, adapter *models.Adapter, data *dataset.Dataset, o Options) (*Job, error) {
+// New plans to train adapter, which belongs to model, on data. It loads none of
+// the model's weights. It refuses, with [jit.ErrOutOfMemory], a job that would not
+// fit the device beside what is there and what other jobs have been promised.
+//
+// Until [Job.Run] returns, nothing else on the device can take the job's memory,
+// and no other job its adapter. It holds o.Out against other runs until it is closed.
+func New(ctx context.Context, dev *jit.Device, model *models.Model, adapter *models.Adapter, data *dataset.Dataset, o Options) (*Job, error) {
 	if err := o.Validate(); err != nil {
 		return nil, err
 	}
-	if adapter == nil || data.Len() == 0 || o.Eval != nil && o.Eval.Len() == 0 {
+	if adapter == nil || isEmpty(data) || o.Eval != nil && isEmpty(o.Eval) {
 		return nil, errors.New("a job needs an adapter, and a row in each of its data sets")
+	}
+	base := access.To(model, adapter)
+	if base.Err != nil {
+		return nil, base.Err
+	}
+	if base.Lock.Trained.Swap(true) {
+		return nil, errors.New("another job is training the adapter; wait until it has run, or close it")
 	}
 	if o.World.Rank() > 0 {
 		o.Out, o.Resume = "", false
 	}
 	j := &Job{
 		options: o, data: data, order: order{data.Len(), o.Batch, o.Shuffle, o.Seed},
-		needs:     map[choice]int{},
+		needs: map[choice]int{},
+		base:  base, table: base.Lookup, memory: dev.NewReservation(),
 		stepper:   newStepper(dev, model, adapter, o),
-		evaluator: newEvaluator(dev, model, adapter),
+		evaluator: newEvaluator(dev, model, adapter, base.Lock),
 		scale:     firstLossScale(model.DType()),
 		overlap:   strings.HasPrefix(dev.Info().ID, "cuda"),
 	}
-	if err := j.prepare(); err != nil {
+	j.release = sync.OnceFunc(func() {
+		j.memory.Release()
+		base.Lock.Trained.Store(false)
+	})
+	if err := j.prepare(ctx); err != nil {
 		return nil, errors.Join(err, j.Close())
 	}
 	return j, nil
 }
 
-func (j *Job) prepare() (err error) {
+func isEmpty(data *dataset.Dataset) bool { return data == nil || data.Len() == 0 }
+
+func (j *Job) prepare(ctx context.Context) (err error) {
 	o, stats := j.options, j.data.Stats()
 	if j.plan.Steps = o.Steps; o.Steps == 0 {
 		j.plan.Steps = j.order.steps(o.Epochs)
@@ -108,10 +138,13 @@ func (j *Job) prepare() (err error) {
 	for _, v := range j.stepper.adapter.Vars() {
 		j.plan.Trainable += v.Value().Size()
 	}
-	if context := j.stepper.model.Config().Context; context > 0 && stats.Longest > context {
-		o.noticef("the longest row has %d tokens, and the model was made for %d; --max-length %[2]d would cut it", stats.Longest, context)
+	if most := j.stepper.model.Config().Context; most > 0 && stats.Longest > most {
+		o.noticef("the longest row has %d tokens, and the model was made for %d; --max-length %[2]d would cut it", stats.Longest, most)
 	}
-	j.state = &checkpoint.State{Settings: j.settings()}
+	j.state = new(checkpoint.State)
+	if j.state.Settings, err = j.settings(); err != nil {
+		return err
+	}
 	if o.Out != "" {
 		if j.folder, err = openFolder(o); err != nil {
 			return err
@@ -122,10 +155,10 @@ func (j *Job) prepare() (err error) {
 			return err
 		}
 	}
-	if err := j.follow(); err != nil {
+	if err := j.follow(ctx); err != nil {
 		return err
 	}
-	return j.planMemory()
+	return j.planMemory(ctx)
 }
 
 // countTokens looks at the rows of a partial last epoch only, and takes them to
@@ -161,9 +194,10 @@ func (j *Job) Kernels() []jit.Kernel {
 }
 
 // Close releases the job's folder and device memory, but not the adapter, the
-// model or the data.
+// model or the data. A second call does nothing.
 func (j *Job) Close() error {
 	j.started = true
+	defer j.release()
 	err := errors.Join(j.stepper.close(), j.evaluator.passes.close(), j.closeCheckpoint())
 	if j.logs != nil {
 		err, j.logs = errors.Join(err, j.logs.close()), nil

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"reflect"
 	"slices"
 	"sort"
@@ -17,43 +16,36 @@ import (
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-// planMemory takes the fastest choice that fits the device.
-func (j *Job) planMemory() error {
-	dev, state := j.stepper.dev, j.state
+// planMemory takes the fastest choice that fits the device, and reserves its memory.
+func (j *Job) planMemory(ctx context.Context) error {
+	dev, state, o := j.stepper.dev, j.state, j.options
 	j.stepper.compileUpdate()
 	info := dev.Info()
-	if info.TotalMemory > 0 || info.FreeMemory > 0 {
-		j.plan.Budget = info.FreeMemory + dev.Stats().Bytes // which may be this model's weights
-	}
+	j.plan.Budget = min(cmp.Or(info.Capacity, o.MaxMemory), cmp.Or(o.MaxMemory, info.Capacity))
 	host, err := hostBudget(info)
 	if err != nil {
 		return err
 	}
-	neighbours, err := neighbourRanks(j.options.World)
+	neighbours, err := neighbourRanks(ctx, o.World)
 	if err != nil {
 		return err
 	}
 	host /= neighbours
-	choices := j.choices(j.options.Recompute, host)
 	saved := choice{state.PassTokens, state.Recomputed, state.MLPTokens, state.Offloaded, state.OffloadedEmbedding}
-	if slices.Contains(choices, saved) { // a new run has none
-		choices = slices.Insert(choices, 0, saved)
-	}
-	c, fits, err := j.firstFit(choices)
-	if err == nil && fits && c.embedding && strings.HasPrefix(info.ID, "cuda") && !canOffload(dev, bytesOf(j.lookup())) {
-		j.options.noticef("the host cannot pin memory for the embedding table, so it stays on the device")
-		j.unpinned = true
-		clear(j.needs)
-		c, fits, err = j.firstFit(choices)
+	c, fits, err := j.firstFit(ctx, saved, host)
+	if err == nil && fits && c.embedding && strings.HasPrefix(info.ID, "cuda") && !canOffload(ctx, dev, j.table) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		o.noticef("the host cannot pin memory for the embedding table, so it stays on the device")
+		j.table = nil
+		c, fits, err = j.firstFit(ctx, saved, host)
 	}
 	if err != nil {
 		return err
 	}
-	if j.plan.Bytes, err = j.need(c); err != nil {
-		return err
-	}
-	if !fits {
-		return j.refuse(c, host)
+	if j.plan.Bytes = j.needs[c]; !fits {
+		return j.refuse(ctx, c, host)
 	}
 	device := info.Name + " (" + info.Target + ")"
 	if ranks := j.options.World.Size(); ranks > 1 {
@@ -73,51 +65,25 @@ func (j *Job) adopt(c choice) error {
 	p.PassTokens, p.Recomputed, p.MLPTokens, p.Offloaded, p.OffloadedEmbedding = c.passTokens, c.recomputed, c.mlpTokens, c.offloaded, c.embedding
 	s.PassTokens, s.Recomputed, s.MLPTokens, s.Offloaded, s.OffloadedEmbedding = c.passTokens, c.recomputed, c.mlpTokens, c.offloaded, c.embedding
 	if p.HostBytes = j.hostBytes(c); c.embedding {
-		j.lookup().Offload()
+		j.table.Offload()
 	}
 	_, err := j.setUp(c)
 	return err
 }
 
-// canOffload tries whether a Var of so many bytes leaves the device, as it does
-// unless the system limits pinned memory.
-func canOffload(dev *jit.Device, bytes int) bool {
-	v := tensor.NewVar("trial", tensor.Zeros(tensor.U8, bytes))
-	defer v.Free()
-	v.Offload()
-	before := dev.Stats().Bytes
-	return dev.Run(context.Background(), v.Value()) == nil && dev.Stats().Bytes-before < bytes
-}
-
-// hostBudget returns the bytes that a device may offload to the host.
-func hostBudget(device jit.Info) (int, error) {
-	switch device.ID {
-	case "cpu":
-		return 0, nil
-	case "none": // the job is for another machine
-		return math.MaxInt, nil
+// firstFit reserves the memory of saved if that is a choice and fits, or else of the
+// first choice that does. Failing that it returns the last. Each try compiles a
+// pass, so it bisects; the last to succeed is the answer.
+func (j *Job) firstFit(ctx context.Context, saved choice, host int) (c choice, found bool, err error) {
+	choices := j.choices(j.options.Recompute, host)
+	if slices.Contains(choices, saved) { // a new run has none
+		choices = slices.Insert(choices, 0, saved)
 	}
-	cpu, err := jit.Open("cpu")
-	if err != nil {
-		return 0, err
-	}
-	host := cpu.Info()
-	if host.TotalMemory == 0 {
-		return math.MaxInt, cpu.Close()
-	}
-	// Pinned memory cannot be swapped out, so the system must keep some.
-	return host.FreeMemory - host.FreeMemory/8, cpu.Close()
-}
-
-// firstFit returns the first of choices that fits, or else the last. All but the
-// first must be in order of falling size. Each try compiles a pass, so it bisects.
-func (j *Job) firstFit(choices []choice) (c choice, found bool, err error) {
-	fits := func(c choice) bool {
-		var need int
+	fits := func(c choice) (ok bool) {
 		if err == nil {
-			need, err = j.need(c)
+			ok, err = j.reserve(ctx, c)
 		}
-		return err == nil && (j.plan.Budget == 0 || need <= j.plan.Budget)
+		return ok
 	}
 	if fits(choices[0]) {
 		return choices[0], true, nil
@@ -129,33 +95,57 @@ func (j *Job) firstFit(choices []choice) (c choice, found bool, err error) {
 	return choices[1+sort.Search(last-1, func(i int) bool { return fits(choices[i+1]) })], true, err
 }
 
-// need returns the bytes of the device that the job takes under c.
-func (j *Job) need(c choice) (need int, err error) {
-	if need, known := j.needs[c]; known {
-		return need, nil
+// reserve sets the memory of c aside, if it is within the budget and is to be had.
+func (j *Job) reserve(ctx context.Context, c choice) (ok bool, err error) {
+	err = j.measure(ctx, c, func(w jit.Workload) error {
+		if !j.withinBudget(j.needs[c]) {
+			return nil
+		}
+		err := j.memory.Set(ctx, w)
+		if ok = err == nil; errors.Is(err, jit.ErrOutOfMemory) {
+			return nil
+		}
+		return err
+	})
+	return ok, err
+}
+
+func (j *Job) withinBudget(bytes int) bool { return j.plan.Budget == 0 || bytes <= j.plan.Budget }
+
+// need returns the bytes that the job takes under c, on a device of its own.
+func (j *Job) need(ctx context.Context, c choice) (need int, err error) {
+	if _, known := j.needs[c]; !known {
+		err = j.measure(ctx, c, func(jit.Workload) error { return nil })
 	}
-	programs, err := j.setUp(c)
-	if err != nil {
-		return 0, err
+	return j.needs[c], err
+}
+
+// measure records the need of c, and calls then with the work that has it.
+func (j *Job) measure(ctx context.Context, c choice, then func(jit.Workload) error) (err error) {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	// Two steps may be under way, and each of their passes leaves a loss.
+	const lossBytes = 256 // with its alignment
+	w := jit.Workload{Extra: 2 * min(j.options.Batch, j.data.Len()) * lossBytes}
+	if w.Programs, err = j.setUp(c); err != nil {
+		return err
 	}
 	if b, ok := sparseBucket(j.data, c.passTokens); ok {
 		var sparse *jit.Program
 		if sparse, err = j.stepper.compilePass(b); err != nil {
-			return 0, err
+			return err
 		}
 		defer func() { err = errors.Join(err, sparse.Close()) }()
-		programs = append(programs, sparse)
+		w.Programs = append(w.Programs, sparse)
 	}
-	if need, err = j.stepper.dev.Need(context.Background(), jit.Workload{Programs: programs}); err != nil {
-		return 0, err
+	if c.embedding {
+		w.Offloaded = []*tensor.Var{j.table}
 	}
-	if c.embedding && !j.unpinned {
-		need -= bytesOf(j.lookup())
+	if j.needs[c], err = j.stepper.dev.Need(ctx, w); err != nil {
+		return err
 	}
-	// Two steps may be under way, and each of their passes leaves a loss.
-	const lossBytes = 256 // with its alignment
-	j.needs[c] = need + 2*min(j.options.Batch, j.data.Len())*lossBytes
-	return j.needs[c], nil
+	return then(w)
 }
 
 // setUp makes passes follow c. It returns the largest program of each kind, in

@@ -12,6 +12,7 @@ import (
 	"github.com/heddle-ml/heddle/internal/bytesize"
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/tensor"
 )
 
 // rowsOf returns a trial of one step, with four rows of about so many tokens.
@@ -126,7 +127,7 @@ func TestCanOffload(t *testing.T) {
 			dev, err := jit.Open(c.device, jit.Options{MaxMemory: c.budget})
 			require.NoError(t, err)
 			defer func() { require.NoError(t, dev.Close()) }()
-			require.Equal(t, c.want, canOffload(dev, table))
+			require.Equal(t, c.want, canOffload(t.Context(), dev, tensor.NewVar("table", tensor.Zeros(tensor.U8, table))))
 			require.Zero(t, dev.Stats().Bytes, "the trial is freed")
 		})
 	}

@@ -15,6 +15,8 @@ import (
 
 // A Step reports an update that the device has finished.
 type Step struct {
+	_ [0]func() // so that fields of any type can be added
+
 	Step int `json:"step"` // counted from 1
 	// Loss is the mean cross-entropy of the step's targets, before the update.
 	Loss float64 `json:"loss"`
@@ -40,6 +42,8 @@ func (s Step) MarshalJSON() ([]byte, error) {
 
 // An Evaluation is the mean cross-entropy of some targets.
 type Evaluation struct {
+	_ [0]func() // as in Step
+
 	Step    int     `json:"step"` // how many steps came before it
 	Loss    float64 `json:"loss"`
 	Targets int     `json:"targets"`
@@ -55,10 +59,12 @@ func (e Evaluation) MarshalJSON() ([]byte, error) {
 }
 
 func stepOf(step int, s checkpoint.Step) Step {
-	return Step{step, s.Loss, s.GradNorm, s.LR, s.Tokens, s.Epoch, time.Duration(s.Took)}
+	return Step{Step: step, Loss: s.Loss, GradNorm: s.GradNorm, LR: s.LR, Tokens: s.Tokens, Epoch: s.Epoch, Took: time.Duration(s.Took)}
 }
 
-func evaluationOf(e checkpoint.Evaluation) Evaluation { return Evaluation{e.Step, e.Loss, e.Targets} }
+func evaluationOf(e checkpoint.Evaluation) Evaluation {
+	return Evaluation{Step: e.Step, Loss: e.Loss, Targets: e.Targets}
+}
 
 const (
 	metricsFile  = "metrics.jsonl"

@@ -37,6 +37,9 @@ type Options struct {
 	// Recompute says which blocks the backward pass computes again to save
 	// memory: "on" all, "off" none, "auto" as many as the device's budget demands.
 	Recompute string
+	// MaxMemory bounds [Plan.Bytes], to leave room for other work on the device.
+	// With 0 the job may take all that is left.
+	MaxMemory int
 
 	// Eval, if not nil, is evaluated before the first step, after the last, and
 	// after every EvalEvery steps unless that is 0.
@@ -47,8 +50,8 @@ type Options struct {
 	// is "", nothing is written.
 	Out string
 	// DataName and AdapterName are what the files in Out call the training data
-	// and, if it is not new, the adapter. Resuming compares the second, but knows
-	// data by its content.
+	// and, if it is not new, the adapter. Resuming compares the last element of
+	// the second, but knows the data and the model by their content.
 	DataName, AdapterName string
 	// SaveEvery is the number of steps between checkpoints; 0 means ten minutes.
 	SaveEvery int
@@ -103,6 +106,7 @@ func (o Options) Validate() error {
 		{amount(o.WeightDecay), "--weight-decay", o.WeightDecay, notNegative},
 		{amount(o.Clip), "--clip", o.Clip, notNegative},
 		{o.Recompute == "auto" || o.Recompute == "on" || o.Recompute == "off", "--recompute", o.Recompute, "auto, on or off"},
+		{o.MaxMemory >= 0, "--max-memory", o.MaxMemory, notNegative},
 		{o.EvalEvery >= 0, "--eval-every", o.EvalEvery, notNegative},
 		{o.SaveEvery >= 0, "--save-every", o.SaveEvery, notNegative},
 		{!o.Resume || !o.Overwrite, "--overwrite", o.Overwrite, "left out with --resume"},

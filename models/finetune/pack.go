@@ -2,8 +2,10 @@ package finetune
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
+	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
 )
@@ -20,13 +22,17 @@ func (p *pass) add(q pass) {
 
 func (p *pass) bucket() models.Bucket { return models.BucketFor(p.tokens, p.targets) }
 
-// batch reads p's rows.
-func (p *pass) batch(data *dataset.Dataset) (*models.Batch, error) {
+// batch reads p's rows. It refuses a token that the model lacks, which the device
+// would find only after the step had spoilt the adapter.
+func (p *pass) batch(data *dataset.Dataset, vocabulary int) (*models.Batch, error) {
 	rows := make([]dataset.Row, len(p.rows))
 	for i, number := range p.rows {
 		var err error
 		if rows[i], err = data.Row(number); err != nil {
 			return nil, err
+		}
+		if int(slices.Max(rows[i].IDs)) >= vocabulary {
+			return nil, fmt.Errorf("%w: a row has a token that the model lacks; check --tokenizer and --chat-template", jit.ErrIndex)
 		}
 	}
 	return p.bucket().Pack(rows, p.rows), nil

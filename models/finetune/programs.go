@@ -3,7 +3,6 @@ package finetune
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
@@ -61,14 +60,5 @@ func (ps *programs) close() (err error) {
 // take waits for a result, and frees its place on the device.
 func take(t *tensor.Tensor) ([]float32, error) {
 	defer t.Free()
-	result, err := tensor.ToSlice[float32](t)
-	return result, explain(err)
-}
-
-// explain words the error of a pass for the user.
-func explain(err error) error {
-	if errors.Is(err, jit.ErrIndex) { // the only indices that come from outside
-		return fmt.Errorf("%w: a row has a token that the model lacks; check --tokenizer and --chat-template", jit.ErrIndex)
-	}
-	return err
+	return tensor.ToSlice[float32](t)
 }

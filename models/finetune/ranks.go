@@ -44,13 +44,13 @@ func fromFirst[T any](ctx context.Context, w *dist.World, value T) (none T, err 
 
 // follow gives every rank the state that rank 0 has found, and refuses a rank that
 // would train something else.
-func (j *Job) follow() error {
+func (j *Job) follow(ctx context.Context) error {
 	type lead struct {
 		State     *checkpoint.State
 		EvalEvery int
 	}
 	o := &j.options
-	first, err := fromFirst(context.Background(), o.World, lead{j.state, o.EvalEvery})
+	first, err := fromFirst(ctx, o.World, lead{j.state, o.EvalEvery})
 	if err != nil {
 		return err
 	}
@@ -89,9 +89,9 @@ func (j *Job) shareState(ctx context.Context) error {
 }
 
 // neighbourRanks counts the ranks on this machine, this one included.
-func neighbourRanks(w *dist.World) (int, error) {
+func neighbourRanks(ctx context.Context, w *dist.World) (int, error) {
 	host, _ := os.Hostname() // without names, all count
-	hosts, err := dist.Gather(context.Background(), w, host)
+	hosts, err := dist.Gather(ctx, w, host)
 	return len(slices.DeleteFunc(hosts, func(h string) bool { return h != host })), err
 }
 

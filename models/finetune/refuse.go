@@ -1,6 +1,7 @@
 package finetune
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,18 +13,22 @@ import (
 
 // refuse explains that even the smallest choice is too large, and names flags
 // with which the job would fit.
-func (j *Job) refuse(smallest choice, host int) error {
+func (j *Job) refuse(ctx context.Context, smallest choice, host int) error {
+	if j.withinBudget(j.plan.Bytes) {
+		return fmt.Errorf("%w: the job needs %s of the device's %s, and other work has too much of that; try again when it is done",
+			jit.ErrOutOfMemory, bytesize.Format(j.plan.Bytes), bytesize.Format(j.stepper.dev.Info().Capacity))
+	}
 	var ways []string
 	if j.options.Recompute == "off" {
-		_, fits, err := j.firstFit([]choice{j.leanest(smallest.passTokens, "auto", host)})
+		need, err := j.need(ctx, j.leanest(smallest.passTokens, "auto", host))
 		if err != nil {
 			return err
 		}
-		if fits {
+		if j.withinBudget(need) {
 			ways = append(ways, "--recompute auto")
 		}
 	}
-	length, err := j.longestRow(smallest, host)
+	length, err := j.longestRow(ctx, smallest, host)
 	if err != nil {
 		return err
 	}
@@ -59,9 +64,9 @@ func (j *Job) refuse(smallest choice, host int) error {
 
 // longestRow returns a length with which the job would fit, close to the longest,
 // or 0. Memory grows about in a line with the length, so a few tries find it.
-func (j *Job) longestRow(refused choice, host int) (int, error) {
+func (j *Job) longestRow(ctx context.Context, refused choice, host int) (int, error) {
 	sizes := passSizes(1, refused.passTokens)
-	need := func(size int) (int, error) { return j.need(j.leanest(size, j.options.Recompute, host)) }
+	need := func(size int) (int, error) { return j.need(ctx, j.leanest(size, j.options.Recompute, host)) }
 	short, long, most := sizes[len(sizes)-1], refused.passTokens, j.plan.Bytes
 	least, err := need(short)
 	if err != nil || least > j.plan.Budget {

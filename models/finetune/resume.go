@@ -1,7 +1,6 @@
 package finetune
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,69 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
 const saveInterval = 10 * time.Minute
-
-// settings lists what decides a run's result.
-func (j *Job) settings() []checkpoint.Setting {
-	o, model, lora := j.options, j.stepper.model, j.stepper.adapter.Options()
-	origin := model.Origin()
-	var list []checkpoint.Setting
-	add := func(name string, value any) {
-		list = append(list, checkpoint.Setting{Name: name, Value: fmt.Sprint(value)})
-	}
-	add("--model", strings.TrimSuffix(origin.Model+"@"+origin.Revision, "@"))
-	add("the model's parameters", model.Config().Parameters)
-	add("--dtype", dtypeName(model.DType()))
-	add("--quant", origin.Quant)
-	add("--data, as tokenised", describe(j.data))
-	add("--eval-data or --eval-split", describe(o.Eval))
-	add("--adapter", cmp.Or(o.AdapterName, "none"))
-	add("--rank", lora.Rank)
-	add("--alpha", lora.Alpha)
-	add("--rslora", lora.RSLoRA)
-	add("--init loftq", lora.LoftQ)
-	add("--dropout", lora.Dropout)
-	add("--modules", strings.Join(lora.Modules, ","))
-	add("--modules-to-save", cmp.Or(strings.Join(lora.ModulesToSave, ","), "none"))
-	add("--batch × --accum", o.Batch)
-	add("--steps or --epochs, in steps", j.plan.Steps)
-	add("--shuffle", o.Shuffle)
-	add("--seed", o.Seed)
-	add("--optimizer", o.Optimizer)
-	add("--lr", o.LR)
-	add("--schedule", o.Schedule)
-	add("--warmup", o.Warmup)
-	add("--weight-decay", o.WeightDecay)
-	add("--clip", o.Clip)
-	return list
-}
-
-// describe identifies rows by their content, wherever they came from.
-func describe(data *dataset.Dataset) string {
-	if data == nil {
-		return "none"
-	}
-	s := data.Stats()
-	return fmt.Sprintf("%d rows, %d tokens, %d targets, fingerprint %.16s", s.Rows, s.Tokens, s.Targets, data.Fingerprint())
-}
-
-// differences compares the settings that both lists have, so that a checkpoint
-// outlives the addition of one.
-func differences(then, now []checkpoint.Setting) []string {
-	var found []string
-	for _, s := range now {
-		i := slices.IndexFunc(then, func(t checkpoint.Setting) bool { return t.Name == s.Name })
-		if i >= 0 && then[i].Value != s.Value {
-			found = append(found, fmt.Sprintf("%s was %q and is now %q", s.Name, then[i].Value, s.Value))
-		}
-	}
-	return found
-}
 
 // findCheckpoint takes the job's state from the newest whole checkpoint.
 func (j *Job) findCheckpoint() error {
@@ -94,7 +35,7 @@ func (j *Job) findCheckpoint() error {
 	if found := differences(file.Settings, j.state.Settings); len(found) > 0 {
 		return fmt.Errorf("cannot resume the run in %s: %s; use its settings, or start again with --overwrite", o.Out, strings.Join(found, "; "))
 	}
-	if file.Step != len(file.Steps) || file.Step > 0 && !slices.Equal(file.Tensors, listed(j.stepper.state())) {
+	if file.Step != len(file.Steps) || file.Step > 0 && !slices.Equal(sortedByName(file.Tensors), sortedByName(listed(j.stepper.state()))) {
 		return fmt.Errorf("cannot resume the run in %s: its checkpoint is of another adapter; start again with --overwrite", o.Out)
 	}
 	file.Settings = j.state.Settings
@@ -117,13 +58,21 @@ func listed(vars []*tensor.Var) []checkpoint.Tensor {
 	return list
 }
 
-// restore loads the tensors one at a time, so that it takes little memory.
+func sortedByName(list []checkpoint.Tensor) []checkpoint.Tensor {
+	return slices.SortedStableFunc(slices.Values(list), func(a, b checkpoint.Tensor) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// restore loads the tensors one at a time, so that it takes little memory. Their
+// order is that of the version that saved them.
 func (j *Job) restore(ctx context.Context) error {
 	dev, vars := j.stepper.dev, j.stepper.state()
 	for i, data := range j.resumed.Data {
-		if err := j.stepper.load(ctx, vars[i], data); err != nil {
+		// Each optimiser's count of steps has the same name, and the same value.
+		at := slices.IndexFunc(vars, func(v *tensor.Var) bool { return v.Name() == j.resumed.Tensors[i].Name })
+		if err := j.stepper.load(ctx, vars[at], data); err != nil {
 			return fmt.Errorf("loading the checkpoint: %w", err)
 		}
+		vars = slices.Delete(vars, at, at+1)
 	}
 	return errors.Join(dev.Sync(ctx), j.closeCheckpoint())
 }

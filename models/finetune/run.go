@@ -19,11 +19,12 @@ func (j *Job) Run(ctx context.Context) error {
 	if j.started {
 		return errors.New("the job has been run or closed already")
 	}
-	j.started = true
+	j.started, ctx = true, j.memory.Context(ctx)
+	defer j.release()
 	if err := j.start(ctx); err != nil {
 		return err
 	}
-	err := j.shareState(ctx)
+	err := j.base.Lock.Write(ctx, func() error { return j.shareState(ctx) })
 	if err == nil {
 		err = j.train(ctx)
 	}
@@ -55,7 +56,7 @@ func (j *Job) start(ctx context.Context) (err error) {
 		return nil
 	}
 	if j.folder.sweep(); j.resumed != nil {
-		err = j.restore(ctx)
+		err = j.base.Lock.Write(ctx, func() error { return j.restore(ctx) })
 	} else if err = j.folder.clear(); err == nil {
 		// It has no tensors, but binds a resumed run to the settings.
 		err = j.folder.checkpoints.Save(j.state, nil)
@@ -80,11 +81,12 @@ func (j *Job) train(ctx context.Context) error {
 	if err := j.pause(ctx, false); err != nil {
 		return err
 	}
-	var next *flight
+	var f, next *flight
+	defer func() { f.abandon(); next.abandon() }()
 	for j.state.Step < j.plan.Steps {
-		step, f := j.state.Step+1, next
+		step := j.state.Step + 1
 		var err error
-		if f == nil {
+		if f = next; f == nil {
 			f, err = j.begin(ctx, step)
 		}
 		if err == nil {
@@ -103,6 +105,7 @@ func (j *Job) train(ctx context.Context) error {
 		case err != nil:
 			return fmt.Errorf("step %d: %w", step, err)
 		case !done:
+			next.abandon()
 			next = nil
 		case pausing:
 			if err := j.pause(ctx, saving); err != nil {
@@ -128,14 +131,17 @@ func (j *Job) settle(ctx context.Context, f *flight) (bool, error) {
 	case !finite(norm) && !j.scale.halve(f.step):
 		return false, j.notFinite("gradient's norm", norm)
 	case !finite(norm):
-		return false, j.stepper.discard(ctx) // the next step's first pass may have added to it
+		// The next step's first pass may have added to the gradient.
+		return false, j.base.Lock.Write(ctx, func() error { return j.stepper.discard(ctx) })
 	}
 	now := time.Now()
 	record := checkpoint.Step{
 		Ended: now.UnixNano(), Took: int64(now.Sub(j.lap)),
 		Tokens: f.tokens, Epoch: j.order.epochs(f.step), Loss: loss, GradNorm: norm, LR: f.lr,
 	}
-	j.state.Step, j.state.Steps, j.lap = f.step, append(j.state.Steps, record), now
+	if j.state.Step, j.lap = f.step, now; j.folder != nil { // only its files need the history
+		j.state.Steps = append(j.state.Steps, record)
+	}
 	if j.options.OnStep != nil {
 		j.options.OnStep(stepOf(f.step, record))
 	}
@@ -184,6 +190,9 @@ func (j *Job) evaluateIfDue(ctx context.Context) error {
 		return fmt.Errorf("evaluating after step %d: %w", step, err)
 	}
 	record := checkpoint.Evaluation{Ended: time.Now().UnixNano(), Step: step, Targets: e.Targets, Loss: e.Loss}
+	if j.folder == nil {
+		j.state.Evaluations = nil // as with the steps
+	}
 	j.state.Evaluations = append(j.state.Evaluations, record)
 	if j.options.OnEval != nil {
 		j.options.OnEval(evaluationOf(record))

@@ -40,7 +40,7 @@ func (j *Job) begin(ctx context.Context, step int) (*flight, error) {
 
 func (j *Job) queuePass(ctx context.Context, f *flight) error {
 	p := f.passes[len(f.losses)]
-	batch, err := p.batch(j.data)
+	batch, err := p.batch(j.data, j.stepper.vocabulary)
 	if err != nil {
 		return err
 	}
@@ -60,14 +60,29 @@ func (j *Job) complete(ctx context.Context, f *flight) (err error) {
 			return err
 		}
 	}
-	// Each pass is weighted by the whole step's targets, so gradients only add.
-	if err := j.options.World.SumVars(ctx, j.stepper.dev, j.stepper.grads...); err != nil {
-		return explain(err)
+	return j.base.Lock.Write(ctx, func() error {
+		// Each pass is weighted by the whole step's targets, so gradients only add.
+		if err := j.options.World.SumVars(ctx, j.stepper.dev, j.stepper.grads...); err != nil {
+			return err
+		}
+		// From here until the step is recorded no rank may stop, or rank 0 could be left
+		// to save weights that are a step ahead of its state.
+		f.norm, err = j.stepper.apply(context.WithoutCancel(ctx), f.lr, f.scale)
+		return err
+	})
+}
+
+// abandon frees the results of a flight that will not land. It may be nil.
+func (f *flight) abandon() {
+	if f == nil {
+		return
 	}
-	// From here until the step is recorded no rank may stop, or rank 0 could be left
-	// to save weights that are a step ahead of its state.
-	f.norm, err = j.stepper.apply(context.WithoutCancel(ctx), f.lr, f.scale)
-	return err
+	for _, t := range f.losses {
+		t.Free()
+	}
+	if f.norm != nil {
+		f.norm.Free()
+	}
 }
 
 // land returns this rank's part of the step's loss. It reads every pass's, since

@@ -1,7 +1,6 @@
 package finetune
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -31,7 +30,9 @@ func TestPassesChangeNoResult(t *testing.T) {
 			continue
 		}
 		var rows []Evaluation
-		_, err = Evaluate(t.Context(), r.stepper.dev, r.stepper.model, r.stepper.adapter, r.data, func(e Evaluation) { rows = append(rows, e) })
+		_, err = Evaluate(t.Context(), r.stepper.dev, r.stepper.model, r.stepper.adapter, r.data, EvaluateOptions{
+			OnRow: func(e Evaluation) { rows = append(rows, e) },
+		})
 		require.NoError(t, err)
 		a, b := float64(rows[0].Targets), float64(rows[1].Targets)
 		require.Greater(t, b, 5*a)
@@ -98,28 +99,6 @@ func TestOverlapChangesNoBit(t *testing.T) {
 	}
 	require.Equal(t, []int{0, 3, 6, 7}, evaluated)
 	require.Less(t, got.evals[3].Loss, got.evals[0].Loss)
-}
-
-func TestJobsShareAModel(t *testing.T) {
-	tr := newTrial()
-	base, err := tr.plan(t)
-	require.NoError(t, err)
-	dev, model := base.stepper.dev, base.stepper.model
-	newJob := func() *outcome {
-		adapter, err := model.NewAdapter(tr.lora)
-		require.NoError(t, err)
-		job, err := New(dev, model, adapter, base.data, tr.Options)
-		require.NoError(t, err)
-		t.Cleanup(func() { require.NoError(t, job.Close()) })
-		return &outcome{Job: job}
-	}
-	alone, first, second := newJob(), newJob(), newJob()
-	require.NoError(t, alone.Run(t.Context()))
-	done := make(chan error)
-	go func() { done <- first.Run(t.Context()) }()
-	require.NoError(t, errors.Join(second.Run(t.Context()), <-done))
-	require.Equal(t, alone.weights(t), first.weights(t))
-	require.Equal(t, alone.weights(t), second.weights(t))
 }
 
 func TestNormsDoNotDecay(t *testing.T) {

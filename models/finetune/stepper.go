@@ -20,9 +20,10 @@ import (
 // gradient of some rows into fp32 Vars; the update clips the sum, moves the
 // weights and zeroes the Vars. Only the update changes what a checkpoint holds.
 type stepper struct {
-	dev     *jit.Device
-	model   *models.Model
-	adapter *models.Adapter
+	dev        *jit.Device
+	model      *models.Model
+	adapter    *models.Adapter
+	vocabulary int
 
 	weights, grads []*tensor.Var
 	groups         []group // of the weights, in their order
@@ -35,7 +36,7 @@ type stepper struct {
 }
 
 func newStepper(dev *jit.Device, model *models.Model, adapter *models.Adapter, o Options) *stepper {
-	s := &stepper{dev: dev, model: model, adapter: adapter, clip: o.Clip}
+	s := &stepper{dev: dev, model: model, adapter: adapter, vocabulary: model.Config().Vocabulary, clip: o.Clip}
 	s.groups = newGroups(adapter.Vars(), o)
 	for _, g := range s.groups {
 		s.weights = append(s.weights, g.weights...)

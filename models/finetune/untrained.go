@@ -3,8 +3,6 @@ package finetune
 import (
 	"maps"
 	"slices"
-
-	"github.com/heddle-ml/heddle/models/internal/access"
 )
 
 // warnOfUntrained names the special tokens in the data that the model never
@@ -23,7 +21,7 @@ func (j *Job) warnOfUntrained() error {
 			}
 		}
 	}
-	untrained, err := access.To(model, j.stepper.adapter).Untrained(slices.Sorted(maps.Keys(special)))
+	untrained, err := j.base.Untrained(slices.Sorted(maps.Keys(special)))
 	for _, id := range untrained {
 		j.options.noticef("the model never learned the token %q, and this adapter cannot teach it; add --modules-to-save embed_tokens,lm_head, or start from an instruct model",
 			model.Tokenizer().Decode([]int32{id}))

@@ -69,7 +69,7 @@ func trainingStep(t *testing.T, dev *jit.Device, d tensor.DType) []jit.Kernel {
 	defer rows.Close()
 	training := finetune.DefaultOptions()
 	training.Batch = 2
-	job, err := finetune.New(dev, model, adapter, rows, training)
+	job, err := finetune.New(t.Context(), dev, model, adapter, rows, training)
 	require.NoError(t, err)
 	defer job.Close()
 	return job.Kernels()

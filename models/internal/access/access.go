@@ -1,11 +1,17 @@
-// Package access lets package finetune ask a model what only a planner of memory
-// and its warnings need, and what package models therefore does not export.
+// Package access lets package finetune ask a model what only a training loop
+// needs, and what package models therefore does not export.
 package access
 
 import "github.com/heddle-ml/heddle/tensor"
 
 // A Model is a models.Model under one adapter.
 type Model struct {
+	// Err is set if the model is closed, or the adapter is not one of it. Then nothing else is.
+	Err error
+	// Lock is the adapter's, or nil if there is none.
+	Lock *Lock
+	// Fingerprint identifies the base's weights, by a sample of each.
+	Fingerprint func() (string, error)
 	// Residual is the dtype of what passes from block to block.
 	Residual tensor.DType
 	// Lookup is the embedding table if passes only read rows of it, so that it suits

@@ -8,6 +8,9 @@
 //	n bytes  the [State], in MessagePack
 //	...      the bytes of each of the State's tensors
 //	u32      the CRC-32C of all that comes before
+//
+// Every version of the format keeps the first two fields and the last, so that a
+// reader can tell a newer checkpoint from a damaged one, and must read all before it.
 package checkpoint
 
 import (
@@ -122,8 +125,8 @@ func readState(r *io.SectionReader) (*State, int64, error) {
 	switch {
 	case string(head.Magic[:]) != magic:
 		return nil, 0, fmt.Errorf("%w: it does not start with %s", ErrDamaged, magic)
-	case head.Version != version:
-		return nil, 0, fmt.Errorf("the checkpoint has format version %d, and this heddle reads version %d; resume with the heddle that wrote it",
+	case head.Version > version:
+		return nil, 0, fmt.Errorf("the checkpoint has format version %d, and this heddle reads up to version %d; resume with a newer heddle",
 			head.Version, version)
 	case head.Length > uint64(r.Size()-headerBytes):
 		return nil, 0, fmt.Errorf("%w: its state passes its end", ErrDamaged)

@@ -1,0 +1,108 @@
+package imports
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// loud lists, by package, what prints, ends the process or touches its signals.
+// Without names, that is all of the package.
+var loud = map[string][]string{
+	"log": nil, "log/slog": nil, "os/signal": nil, "flag": nil,
+	"fmt":                   {"Print", "Printf", "Println"},
+	"os":                    {"Exit", "Stdout", "Stderr"},
+	"runtime/debug":         {"PrintStack"},
+	"syscall":               {"Exit", "Kill", "Stdout", "Stderr"},
+	"golang.org/x/sys/unix": {"Exit", "Kill", "Stdout", "Stderr"},
+}
+
+func parse(t *testing.T, name string, source []byte) *ast.File {
+	file, err := parser.ParseFile(token.NewFileSet(), name, source, parser.SkipObjectResolution)
+	require.NoError(t, err)
+	return file
+}
+
+// noises returns the uses of those in a file.
+func noises(t *testing.T, file *ast.File) (found []string) {
+	banned := map[string][]string{} // by the package's name in this file
+	for _, spec := range file.Imports {
+		imported, err := strconv.Unquote(spec.Path.Value)
+		require.NoError(t, err)
+		switch names, ok := loud[imported]; {
+		case ok && names == nil:
+			found = append(found, imported)
+		case spec.Name != nil:
+			banned[spec.Name.Name] = names
+		default:
+			banned[path.Base(imported)] = names
+		}
+	}
+	ast.Inspect(file, func(n ast.Node) bool {
+		switch n := n.(type) {
+		case *ast.SelectorExpr:
+			if pkg, ok := n.X.(*ast.Ident); ok && slices.Contains(banned[pkg.Name], n.Sel.Name) {
+				found = append(found, pkg.Name+"."+n.Sel.Name)
+			}
+		case *ast.CallExpr:
+			if f, ok := n.Fun.(*ast.Ident); ok && (f.Name == "print" || f.Name == "println") {
+				found = append(found, f.Name)
+			}
+		}
+		return true
+	})
+	return found
+}
+
+// The library is the packages that a program can import, and all that those do,
+// on any system and under any build tag.
+func TestLibraryNeverPrintsExitsOrHandlesSignals(t *testing.T) {
+	require.Equal(t, []string{"os/signal", "system.Exit", "println"},
+		noises(t, parse(t, "loud.go", []byte(`package p; import (system "os"; "os/signal"); func f() { system.Exit(1); println() }`))))
+
+	root, files := os.DirFS("../.."), map[string][]*ast.File{}
+	var library []string
+	add := func(pkg string) {
+		if !slices.Contains(library, pkg) {
+			library = append(library, pkg)
+		}
+	}
+	require.NoError(t, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && name != "." && (entry.Name()[0] == '.' || entry.Name() == "testdata"):
+			return fs.SkipDir
+		case path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go"):
+			return nil
+		}
+		source, err := fs.ReadFile(root, name)
+		require.NoError(t, err)
+		file, pkg := parse(t, name, source), path.Dir(name)
+		if files[pkg] = append(files[pkg], file); file.Name.Name != "main" && !strings.Contains(name, "internal/") {
+			add(pkg)
+		}
+		return nil
+	}))
+	for i := 0; i < len(library); i++ {
+		for _, file := range files[library[i]] {
+			assert.Empty(t, noises(t, file), library[i])
+			for _, spec := range file.Imports {
+				if own, ok := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module); ok {
+					add(own)
+				}
+			}
+		}
+	}
+	assert.Subset(t, library, []string{"models/finetune", "jit/internal/cuda", "jit/gorgoniacu"})
+}

@@ -1,0 +1,79 @@
+package finetune
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/internal/checkpoint"
+)
+
+// modelName is the one setting that may differ, since a model can be moved.
+const modelName = "--model"
+
+// settings lists what decides a run's result. Checkpoints of earlier versions hold
+// these names and values, so neither may be reworded, and none may depend on the
+// machine.
+func (j *Job) settings() ([]checkpoint.Setting, error) {
+	weights, err := j.base.Fingerprint()
+	if err != nil {
+		return nil, err
+	}
+	o, model, lora := j.options, j.stepper.model, j.stepper.adapter.Options()
+	origin := model.Origin()
+	var list []checkpoint.Setting
+	add := func(name string, value any) {
+		list = append(list, checkpoint.Setting{Name: name, Value: fmt.Sprint(value)})
+	}
+	add(modelName, strings.TrimSuffix(origin.Model+"@"+origin.Revision, "@"))
+	add("the model's weights", weights)
+	add("the model's parameters", model.Config().Parameters)
+	add("--dtype", dtypeName(model.DType()))
+	add("--quant", origin.Quant)
+	add("--data, as tokenised", describe(j.data))
+	add("--eval-data or --eval-split", describe(o.Eval))
+	add("--adapter", filepath.Base(cmp.Or(o.AdapterName, "none")))
+	add("--rank", lora.Rank)
+	add("--alpha", lora.Alpha)
+	add("--rslora", lora.RSLoRA)
+	add("--init loftq", lora.LoftQ)
+	add("--dropout", lora.Dropout)
+	add("--modules", strings.Join(lora.Modules, ","))
+	add("--modules-to-save", cmp.Or(strings.Join(lora.ModulesToSave, ","), "none"))
+	add("--batch × --accum", o.Batch)
+	add("--steps or --epochs, in steps", j.plan.Steps)
+	add("--shuffle", o.Shuffle)
+	add("--seed", o.Seed)
+	add("--optimizer", o.Optimizer)
+	add("--lr", o.LR)
+	add("--schedule", o.Schedule)
+	add("--warmup", o.Warmup)
+	add("--weight-decay", o.WeightDecay)
+	add("--clip", o.Clip)
+	return list, nil
+}
+
+// describe identifies rows by their content, wherever they came from.
+func describe(data *dataset.Dataset) string {
+	if data == nil {
+		return "none"
+	}
+	s := data.Stats()
+	return fmt.Sprintf("%d rows, %d tokens, %d targets, fingerprint %.16s", s.Rows, s.Tokens, s.Targets, data.Fingerprint())
+}
+
+// differences compares the settings that both lists have, so that a checkpoint
+// outlives the addition of one.
+func differences(then, now []checkpoint.Setting) []string {
+	var found []string
+	for _, s := range now {
+		i := slices.IndexFunc(then, func(t checkpoint.Setting) bool { return t.Name == s.Name })
+		if i >= 0 && s.Name != modelName && then[i].Value != s.Value {
+			found = append(found, fmt.Sprintf("%s was %q and is now %q", s.Name, then[i].Value, s.Value))
+		}
+	}
+	return found
+}
