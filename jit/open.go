@@ -38,6 +38,7 @@ type Options struct {
 	Profile bool
 
 	knobs knobs.Knobs
+	_     [0]func() // not comparable, so that it can gain any field
 }
 
 // Open returns a device, given its name and at most one Options:

@@ -22,6 +22,8 @@ type AttentionOptions struct {
 	// That describes rows laid end to end, sliding windows and a cache that is
 	// partly filled. A query that sees no key gives zeros.
 	Start, End *Tensor
+
+	_ [0]func() // not comparable, so that it can gain any field
 }
 
 // maxFusedHead is the largest head whose tiles fit every GPU's shared memory.

@@ -30,6 +30,8 @@ type LossOptions struct {
 	// ChunkRows is how many rows' logits exist at a time; 0 means chunks of
 	// one size, with at most about 2^27 logits.
 	ChunkRows int
+
+	_ [0]func() // not comparable, so that it can gain any field
 }
 
 // LinearCrossEntropy returns t.MatMul(head.T()).CrossEntropy(labels) for t

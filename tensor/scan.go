@@ -15,6 +15,8 @@ type ScanOptions struct {
 	Restart *Tensor
 	// State, if not nil, is the state before the first step: F32 [channels, states].
 	State *Tensor
+
+	_ [0]func() // not comparable, so that it can gain any field
 }
 
 // SelectiveScan runs the recurrence of a state-space model such as Mamba,

@@ -156,14 +156,15 @@ func (a *attnKernel) factor() float64 {
 func (a *attnKernel) cap(scores *tile.Frag) {
 	switch {
 	case a.softCap > 0:
-		attnUpdate(scores, func(_, _ int, x ptx.Reg) ptx.Reg { return a.tanh(x.Mul(a.scale / a.softCap)) })
+		attnUpdate(scores, func(_, _ int, x ptx.Reg) ptx.Reg { return a.fastTanh(x.Mul(a.scale / a.softCap)) })
 	case a.scale <= 0:
 		attnUpdate(scores, func(_, _ int, x ptx.Reg) ptx.Reg { return x.Mul(a.scale) })
 	}
 }
 
-// tanh has an absolute error of about 1e-7, or for bf16 a relative one of 2^-11.
-func (a *attnKernel) tanh(x ptx.Reg) ptx.Reg {
+// fastTanh has an absolute error of about 1e-7, or for bf16 a relative one of
+// 2^-11. A score needs no more, and kernel.tanh takes four times the instructions.
+func (a *attnKernel) fastTanh(x ptx.Reg) ptx.Reg {
 	if a.elem == ptx.BF16 && a.Target().Has(ptx.Tanh, ptx.F32) {
 		return a.Do(ptx.Tanh, x)
 	}

@@ -31,14 +31,10 @@ func remainder(x ptx.Reg, d int) ptx.Reg {
 
 // divMod divides S32 numbers that are not negative, by a constant or a register.
 func divMod(x ptx.Reg, y ptx.Operand) (q, r ptx.Reg) {
-	switch d, constant := y.(int); {
-	case !constant:
+	if d, constant := y.(int); constant {
+		q = quotient(x.As(ptx.U32), d).As(ptx.S32)
+	} else {
 		q = x.As(ptx.U32).Div(y).As(ptx.S32)
-	case d&(d-1) == 0:
-		q = quotient(x, d)
-	default:
-		multiplier, shift := reciprocal(uint64(d), 32)
-		q = x.To(ptx.U64).Mul(multiplier).Shr(32 + shift).To(ptx.S32)
 	}
 	return q, x.Sub(q.Mul(y))
 }

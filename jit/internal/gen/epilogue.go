@@ -119,15 +119,14 @@ func (p *point) bindSums(values []ptx.Reg) {
 func (m *multiplier) pointsOf(at workItem, f *tile.Frag, lanes int) (rows []strip) {
 	lanes = min(lanes, f.Run())
 	for i, sums := range f.V {
-		origin := m.pointOf(at, f, i, 0, lanes)
+		pointOfSum := func(j int) guarded { return m.pointOf(at, f, i, j, lanes) }
+		if m.even() {
+			origin := pointOfSum(0)
+			pointOfSum = func(j int) guarded { return guarded{origin.shifted(f.ColAt[j]), origin.inside} }
+		}
 		var points strip
 		for j := 0; j < len(sums); j += lanes {
-			var p guarded
-			if m.even() {
-				p = guarded{origin.shifted(f.ColAt[j]), origin.inside}
-			} else {
-				p = m.pointOf(at, f, i, j, lanes)
-			}
+			p := pointOfSum(j)
 			p.bindSums(sums[j : j+lanes])
 			points = append(points, p)
 		}

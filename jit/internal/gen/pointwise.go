@@ -19,7 +19,7 @@ func pointwise(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	k.Threads = blockThreads
 	lanes := k.vector(pk.Cols)
 	vectors := k.unroll(lanes)
-	k.Why = fmt.Sprintf("%d vectors of %d elements for each thread", vectors, lanes)
+	k.Why = fmt.Sprintf("a thread takes %d×%d elements", vectors, lanes)
 
 	span := vectors * blockThreads * lanes
 	first := k.Block(0).To(k.index).MulAdd(span, k.Thread().Mul(lanes).To(k.index))

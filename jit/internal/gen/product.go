@@ -35,7 +35,7 @@ func product(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	}
 	for _, p := range pk.Products {
 		m.depths = append(m.depths, p.Depth)
-		m.byHand = m.byHand || !copiesInBulk(p.A, pk.Rows, p.Depth) || !copiesInBulk(p.B, pk.Cols, p.Depth)
+		m.byHand = m.byHand || !direct(p.A, pk.Rows, p.Depth) || !direct(p.B, pk.Cols, p.Depth)
 	}
 	m.after = m.afterProduct()
 	const fewOps = 12
@@ -151,39 +151,39 @@ func (m *multiplier) terms() func(workItem) []tile.Term {
 // maxBatchAxes is what a tensor map has beside rows and columns.
 const maxBatchAxes = 3
 
-// copiesInBulk reports whether o can reach shared memory without passing
-// through registers.
-func copiesInBulk(o plan.Operand, extent, depth int) bool {
+// strided returns where o, of extent×depth, lies in memory, unless it is computed.
+func strided(o plan.Operand, extent, depth int) (s tile.Strided, ok bool) {
 	x := o.Matrix
 	if x == nil || len(x.Start.Terms) > maxBatchAxes {
-		return false
+		return s, false
 	}
-	sizes := x.Start.Const | x.Stride | depth
-	if x.DepthStride != 1 {
-		sizes = x.Start.Const | x.DepthStride | extent
+	s = tile.Strided{
+		Place: tile.Place{Slot: x.Slot, Offset: x.Start.Const * o.DType.Bytes()}, Elem: memoryTypes[o.DType],
+		Rows: tile.Axis{Size: extent, Stride: x.Stride}, Cols: tile.Axis{Size: depth, Stride: x.DepthStride},
 	}
 	for _, t := range x.Start.Terms {
-		sizes |= t.Coef
+		s.Batch = append(s.Batch, tile.Axis{Size: t.Max() + 1, Stride: t.Coef})
 	}
-	return sizes*o.DType.Bytes()%maxAccess == 0
+	return s, true
+}
+
+// direct reports whether o can reach shared memory without passing through registers.
+func direct(o plan.Operand, extent, depth int) bool {
+	s, ok := strided(o, extent, depth)
+	return ok && s.Direct()
 }
 
 // operand declares o as a matrix of extent×depth, and returns the function that
 // finds it in an item's batch.
 func (m *multiplier) operand(o plan.Operand, outer plan.Var, extent, depth int) func(workItem) tile.Matrix {
-	x := o.Matrix
-	if x == nil || len(x.Start.Terms) > maxBatchAxes {
+	s, ok := strided(o, extent, depth)
+	if !ok {
 		return m.computed(o.Value, outer, extent, depth)
 	}
-	var batch []tile.Axis
-	for _, t := range x.Start.Terms {
-		batch = append(batch, tile.Axis{Size: t.Max() + 1, Stride: t.Coef})
-	}
-	matrix := m.Matrix(tile.Place{Slot: x.Slot, Offset: x.Start.Const * m.elem.Size()}, m.elem,
-		tile.Axis{Size: extent, Stride: x.Stride}, tile.Axis{Size: depth, Stride: x.DepthStride}, batch...)
+	matrix := m.Matrix(s.Place, s.Elem, s.Rows, s.Cols, s.Batch...)
 	return func(at workItem) tile.Matrix {
 		var index []ptx.Reg
-		for _, t := range x.Start.Terms {
+		for _, t := range o.Matrix.Start.Terms {
 			index = append(index, m.pointAt(at, plan.Depth, 1).digit(t.Digit, 0).To(ptx.S32))
 		}
 		return matrix.Batch(index...)

@@ -21,7 +21,7 @@ const (
 func (m *multiplier) usesOfOperand() int {
 	p := m.plan.Products[0]
 	if m.Unit != ptx.WGMMA || len(m.depths) > 1 || p.Depth > mostHeldDepth || m.n > m.N || m.down != plan.Row ||
-		p.A.Matrix != nil || !copiesInBulk(p.B, m.n, p.Depth) {
+		p.A.Matrix != nil || !direct(p.B, m.n, p.Depth) {
 		return 1
 	}
 	n, steady := mostUses, p.A.Value.Steady(plan.Batch)

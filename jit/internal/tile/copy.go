@@ -46,7 +46,7 @@ func (c *copier) start(dst Shared, w Window) {
 			var words []ptx.Reg
 			k.When(mine, func() {
 				switch {
-				case c.free && k.async() && m.direct() && m.elem == dst.elem && !w.turned:
+				case c.free && k.async() && m.direct && m.elem == dst.elem && !w.turned:
 					k.Do(ptx.CopyAsync, to(at), from(at), inside(at).Select(k.Const(ptx.S32, chunk), 0))
 				case m.memory != nil:
 					words = c.load(m, elems, at, from, inside)

@@ -82,7 +82,7 @@ func (r *Ring) fill(full ptx.Addr, tiles []Shared, windows []Window) {
 	thread := k.Thread().Sub(k.Threads)
 	bytes := 0
 	for i, w := range windows {
-		if w.m.direct() {
+		if w.m.direct {
 			bytes += tiles[i].bytes()
 		} else if k.copiers != warpgroup {
 			k.Errorf("a matrix that the TMA cannot copy was declared after Run")
@@ -93,7 +93,7 @@ func (r *Ring) fill(full ptx.Addr, tiles []Shared, windows []Window) {
 		k.Do(ptx.BarrierExpect, full, bytes)
 		for i, w := range windows {
 			s := tiles[i]
-			for col := 0; col < s.cols && w.m.direct(); col += s.span / s.elem.Size() {
+			for col := 0; col < s.cols && w.m.direct; col += s.span / s.elem.Size() {
 				k.Do(ptx.TensorLoad, s.base.At(s.offset(coord{col: col})), w.m.box(s, w.row, w.col.Add(col)), full)
 			}
 		}
@@ -103,7 +103,7 @@ func (r *Ring) fill(full ptx.Addr, tiles []Shared, windows []Window) {
 	}
 	c := copier{k: k, thread: thread, threads: warpgroup, limit: chunksInFlight}
 	for i, w := range windows {
-		if !w.m.direct() {
+		if !w.m.direct {
 			c.start(tiles[i], w)
 		}
 	}

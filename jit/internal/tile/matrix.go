@@ -10,10 +10,11 @@ import (
 // time. Elements outside them read as zero and are not written.
 // Declare matrices before [Kernel.Run].
 type Matrix struct {
-	k     *Kernel
-	elem  ptx.Type
-	trans bool // whether it is the transpose of what is stored
-	width int  // elements that one access, or one call of compute, may take
+	k      *Kernel
+	elem   ptx.Type
+	trans  bool // whether it is the transpose of what is stored
+	width  int  // elements that one access, or one call of compute, may take
+	direct bool // see Strided.Direct
 
 	rows, cols func() ptx.Reg // as stored
 	*memory
@@ -28,8 +29,45 @@ type Axis struct{ Size, Stride int }
 // for ScratchSlot.
 type Place struct{ Slot, Offset int }
 
-// memory is a strided array. Its arguments are declared at their first use,
-// since a kernel needs either the tensor map or the address and the strides.
+// Strided is a batch of matrices in memory, with up to three batch axes.
+type Strided struct {
+	Place
+	Elem       ptx.Type
+	Rows, Cols Axis
+	Batch      []Axis
+}
+
+// stored returns s, or its transpose if that is how memory runs.
+func (s Strided) stored() (_ Strided, transposed bool) {
+	if transposed = s.Rows.Stride == 1 && s.Cols.Stride != 1; transposed {
+		s.Rows, s.Cols = s.Cols, s.Rows
+	}
+	return s, transposed
+}
+
+// width returns the number of elements that one access may take.
+func (s Strided) width() int {
+	if s, _ = s.stored(); s.Cols.Stride != 1 {
+		return 1
+	}
+	elements := s.Cols.Size | s.Rows.Stride
+	for _, axis := range s.Batch {
+		elements |= axis.Stride
+	}
+	bytes := chunk | s.Offset | elements*s.Elem.Size()
+	return bytes & -bytes / s.Elem.Size()
+}
+
+// Direct reports whether cp.async and the TMA can copy s: its rows or columns have
+// stride 1, and their number, the other strides and the offset are multiples of 16
+// bytes. Any other passes through registers.
+func (s Strided) Direct() bool {
+	s, _ = s.stored()
+	return s.width()*s.Elem.Size() == chunk && s.Cols.Size > 0 && s.Rows.Size > 0 && s.Rows.Stride > 0
+}
+
+// memory is a Strided as it is stored. Its arguments are declared at their first
+// use, since a kernel needs either the tensor map or the address and the strides.
 type memory struct {
 	place   Place
 	axes    []Axis // columns, rows, then batches
@@ -38,30 +76,21 @@ type memory struct {
 	maps    map[coord]ptx.Reg
 }
 
-// Matrix declares a batch of matrices in memory, with up to three batch axes.
-// Any strides work. Copies are fast if rows or columns have stride 1, and their
-// number, the other strides and the offset are multiples of 16 bytes.
+// Matrix declares the matrices of a [Strided].
 func (k *Kernel) Matrix(at Place, elem ptx.Type, rows, cols Axis, batch ...Axis) Matrix {
-	m := Matrix{k: k, elem: elem, trans: rows.Stride == 1 && cols.Stride != 1}
-	if m.trans {
-		rows, cols = cols, rows
-	}
-	m.rows = sync.OnceValue(func() ptx.Reg { return k.Int(rows.Size) })
-	m.cols = sync.OnceValue(func() ptx.Reg { return k.Int(cols.Size) })
-	m.memory = &memory{place: at, axes: append([]Axis{cols, rows}, batch...), maps: map[coord]ptx.Reg{}}
+	s, trans := Strided{at, elem, rows, cols, batch}.stored()
+	m := Matrix{k: k, elem: elem, trans: trans, width: s.width(), direct: s.Direct()}
+	m.rows = sync.OnceValue(func() ptx.Reg { return k.Int(s.Rows.Size) })
+	m.cols = sync.OnceValue(func() ptx.Reg { return k.Int(s.Cols.Size) })
+	m.memory = &memory{place: at, axes: append([]Axis{s.Cols, s.Rows}, batch...), maps: map[coord]ptx.Reg{}}
 	m.base = sync.OnceValue(func() ptx.Reg {
 		if at.Slot == ScratchSlot {
 			return k.Scratch(0).Add(k.Long(at.Offset))
 		}
 		return k.Arg(Arg{Kind: ArgBuffer, Slot: at.Slot, Value: int64(at.Offset)})
 	})
-
-	sizes := chunk | at.Offset | cols.Size*elem.Size()
 	for i, axis := range m.axes {
 		bytes := axis.Stride * elem.Size()
-		if i > 0 {
-			sizes |= bytes
-		}
 		m.strides = append(m.strides, sync.OnceValue(func() ptx.Reg {
 			if i > 1 || int(int32(bytes)) != bytes {
 				return k.Long(bytes)
@@ -69,10 +98,7 @@ func (k *Kernel) Matrix(at Place, elem ptx.Type, rows, cols Axis, batch ...Axis)
 			return k.Int(bytes)
 		}))
 	}
-	if m.width = sizes & -sizes / elem.Size(); cols.Stride != 1 {
-		m.width = 1
-	}
-	k.byHand = k.byHand || !m.direct()
+	k.byHand = k.byHand || !m.direct
 	return m
 }
 
@@ -99,12 +125,6 @@ func (m Matrix) Batch(index ...ptx.Reg) Matrix { m.batch = index; return m }
 // With returns a computed matrix with f as its function, so that f can use
 // registers that did not exist when m was declared.
 func (m Matrix) With(f func(row, col ptx.Reg) []ptx.Reg) Matrix { m.compute = f; return m }
-
-// direct reports whether cp.async and the TMA can copy m.
-func (m Matrix) direct() bool {
-	return m.memory != nil && m.width*m.elem.Size() == chunk &&
-		m.axes[0].Size > 0 && m.axes[1].Size > 0 && m.axes[1].Stride > 0
-}
 
 // A Window is a tile's worth of a Matrix.
 type Window struct {

@@ -5,7 +5,7 @@ import "github.com/heddle-ml/heddle/ptx"
 // Store rounds f and writes it to a matrix in memory, starting at (row, col).
 func (f *Frag) Store(m Matrix, row, col ptx.Reg) {
 	k := f.k
-	if m.direct() && !m.trans && m.elem.Size() == 2 && f.share.col%StagedCols == 0 && k.stage(f) {
+	if m.direct && !m.trans && m.elem.Size() == 2 && f.share.col%StagedCols == 0 && k.stage(f) {
 		f.storeStaged(m, row, col)
 		return
 	}
