@@ -140,10 +140,10 @@ func BenchmarkBesideModels(b *testing.B) {
 	programs := twins(b, dev, dtype, s)
 	var times [2][]time.Duration
 	for b.Loop() {
-		for i, p := range programs {
+		for _, i := range []int{0, 1, 1, 0} {
 			start := time.Now()
 			for range runs {
-				_, err := p.Run(b.Context())
+				_, err := programs[i].Run(b.Context())
 				require.NoError(b, err)
 			}
 			require.NoError(b, dev.Sync(b.Context()))

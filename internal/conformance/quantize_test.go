@@ -95,6 +95,29 @@ func TestFewRowsByPackedWeight(t *testing.T) {
 	}
 }
 
+// TestTabulatedWeights has few rows by 4-bit codes, which a thread looks up in a
+// table of their values wherever 32 or more of them share one.
+func TestTabulatedWeights(t *testing.T) {
+	t.Parallel()
+	const n, k = 19, 384
+	for i, group := range []int{16, 32, 96, 128} {
+		d := []tensor.DType{tensor.BF16, tensor.F16}[i%2]
+		for _, m := range []int{1, 12} {
+			each(t, fmt.Sprintf("groups of %d/%d rows of %v", group, m, d), func(r *rig) {
+				codes, words := r.packedCodes(4, n, k)
+				codes = codes.As(words.Tensor.Unpack(4))
+				x, scale, tables := r.gaussian(d, m, k), r.gaussian(tensor.F32, n, k/group, 1), r.gaussian(tensor.F32, n, k/group, 16)
+				grouped := codes.Reshape(n, k/group, group)
+				by := func(weight *twin.Value) *twin.Value { return x.MatMul(weight.Cast(d).Reshape(n, k).T()) }
+				r.check(
+					is("even steps", by(grouped.Cast(tensor.F32).AddConst(-8).Mul(scale))),
+					is("a table for each group", by(tables.Gather(2, grouped))),
+					is("a scale for each input", by(codes.Cast(tensor.F32).Mul(r.gaussian(tensor.F32, k)))))
+			})
+		}
+	}
+}
+
 // TestPackedRowsSharedByHeads has an operand that a block unpacks once for several
 // products, whose results are stored or reduced.
 func TestPackedRowsSharedByHeads(t *testing.T) {

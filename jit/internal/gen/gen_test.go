@@ -2,6 +2,7 @@ package gen
 
 import (
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -47,6 +48,21 @@ func mlp(dtype tensor.DType, tokens int) []*tensor.Tensor {
 	y := h.MatMul(param(hidden, inner).T()).Add(h.MatMul(a.T()).MulConst(2).MatMul(b.T())).Add(x)
 	loss := y.LinearCrossEntropy(param(128256, hidden), tensor.Placeholder(tensor.I32, tokens), tensor.LossOptions{}).Sum()
 	return append(autograd.Grad(loss, x, a, b), loss)
+}
+
+func TestOnlyLongRunsOfFourBitCodesAreTabulated(t *testing.T) {
+	for _, c := range []struct {
+		bits, group int
+		want        bool
+	}{{4, 64, true}, {4, 32, true}, {4, 16, false}, {2, 64, false}, {8, 64, false}} {
+		const out, in = 64, 512
+		q := tensor.Quantized{
+			Bits: c.bits, Codes: tensor.Placeholder(tensor.I32, out, in*c.bits/32),
+			Scale: tensor.Placeholder(tensor.F32, out, in/c.group), Table: tensor.Placeholder(tensor.F32, 1<<c.bits),
+		}
+		l := launchesOf(t, "sm_75", tensor.Placeholder(tensor.F16, 1, in).MatMul(q.Dequantize(tensor.F16).T()))[0]
+		assert.Equal(t, c.want, strings.Contains(l.Why, "table of their values"), "%+v: %s", c, l.Why)
+	}
 }
 
 func TestProductsTakeTheBestExactUnit(t *testing.T) {

@@ -74,9 +74,13 @@ func (m *atomMultiplier) add(p plan.Product) {
 	lanes := m.lanes(p)
 	seat := m.member.MulAdd(quad, m.Lane().And(quad-1)).To(m.index)
 	cols := []ptx.Reg{m.col[0].Min(m.cols.Sub(1)), m.col[1].Min(m.cols.Sub(1))}
+	unpack := func(at *point) []ptx.Reg { return at.pairs(p.B) }
+	if t := m.tabulate(p.B, lanes); t != nil {
+		unpack = t.pairs
+		m.Why += fmt.Sprintf("; each %d codes are looked up in a table of their values", t.run)
+	}
 	m.sweepDepth(p, lanes, seat, m.size*quad, func(at *point, inside ptx.Reg) {
-		words := func(o plan.Operand, v plan.Var, i ptx.Reg) []ptx.Reg {
-			words := at.fork().at(v, i).pairs(o)
+		padded := func(words []ptx.Reg) []ptx.Reg {
 			for i := 0; inside.Valid() && i < len(words); i++ {
 				words[i] = inside.Select(words[i], 0)
 			}
@@ -87,9 +91,9 @@ func (m *atomMultiplier) add(p plan.Product) {
 		m.When(inside, func() {
 			for n := range rows {
 				row := m.Lane().Shr(2).Add(n * atomRows).To(m.index)
-				m.When(row.Lt(m.rows), func() { rows[n] = words(p.A, plan.Row, row) })
+				m.When(row.Lt(m.rows), func() { rows[n] = padded(at.fork().at(plan.Row, row).pairs(p.A)) })
 			}
-			top, bottom = words(p.B, plan.Col, cols[0]), words(p.B, plan.Col, cols[1])
+			top, bottom = padded(unpack(at.fork().at(plan.Col, cols[0]))), padded(unpack(at.fork().at(plan.Col, cols[1])))
 		})
 		deep := 1 // words of a row in one atom
 		if m.atom.Unit == ptx.M16N8K16 {

@@ -45,6 +45,9 @@ type Expr struct {
 // up to the next. It is 0 if e does not depend on v at all.
 func (e *Expr) Steady(v Var) int { return e.steady(v, map[*Expr]int{}) }
 
+// SteadyGiven is Steady as it would be if held were a constant.
+func (e *Expr) SteadyGiven(v Var, held *Expr) int { return e.steady(v, map[*Expr]int{held: 0}) }
+
 func (e *Expr) steady(v Var, known map[*Expr]int) int {
 	n, ok := known[e]
 	switch {
