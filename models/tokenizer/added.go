@@ -92,7 +92,6 @@ func cutAdded(t *trie) step {
 			if done < start {
 				e.feed(rest, s[done:start], at+done)
 			}
-			e.flush()
 			e.emit(token.ID, at+start, at+end)
 			done = end
 		}

@@ -19,8 +19,8 @@ type bpe struct {
 	byteLevel bool
 	bytes     [256]int32     // the byte-level alphabet, or the byte fallback
 	chars     map[rune]int32 // the alphabet, if not byte-level
-	whole     *wordTable     // under ignore_merges, the text of each token
-	widths    []uint8        // by id, the bytes of text that a token stands for, up to maxWidth
+	whole     *wholeTable
+	widths    []uint8 // by id, the bytes of text that a token stands for, up to maxWidth
 	unknown   int32
 	fuse      bool
 	joins     pairFilter // nil if a word may not be cut
@@ -41,9 +41,7 @@ func newBPE(spec *modelSpec, v *vocab.Vocabulary) (*bpe, error) {
 			return nil, fmt.Errorf("unk_token %.40q is not in the vocabulary", *spec.UnkToken)
 		}
 	}
-	if spec.IgnoreMerges {
-		m.whole = newWordTable(len(spec.Vocab))
-	}
+	texts := make([]string, len(v.Tokens))
 	for token, id := range spec.Vocab {
 		text, ok := token, true
 		if m.byteLevel {
@@ -51,9 +49,8 @@ func newBPE(spec *modelSpec, v *vocab.Vocabulary) (*bpe, error) {
 		} else if c, size := utf8.DecodeRuneInString(token); size > 0 && size == len(token) {
 			m.chars[c] = id
 		}
-		if m.widths[id] = uint8(min(len(text), maxWidth)); ok && m.whole != nil && text != "" {
-			entry, _ := m.whole.intern(keyOf(text), text)
-			m.whole.set(entry, []int32{id})
+		if m.widths[id] = uint8(min(len(text), maxWidth)); ok {
+			texts[id] = text
 		}
 	}
 	for b := range m.bytes {
@@ -78,16 +75,10 @@ func newBPE(spec *modelSpec, v *vocab.Vocabulary) (*bpe, error) {
 		m.shortcuts = newShortcuts(m, merges, v.Merges)
 	}
 	m.ascii.fill(m)
-	m.joins, m.seams = m.findJoins(v), m.findSeams(v)
-	return m, nil
-}
-
-// wholeToken returns the token that a word is without merging, or noToken.
-func (m *bpe) wholeToken(key wordKey, word string) int32 {
-	if m.whole != nil {
-		if ids := m.whole.idsOf(*m.whole.find(key, word)); len(ids) > 0 {
-			return ids[0]
-		}
+	if !spec.IgnoreMerges {
+		m.keepMerged(texts)
+		m.joins, m.seams = m.findJoins(v), m.findSeams(v)
 	}
-	return noToken
+	m.whole = newWholeTable(texts)
+	return m, nil
 }

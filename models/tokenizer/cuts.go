@@ -29,7 +29,7 @@ func (m *bpe) cutUnjoined(s string, from int, bounds []int) []int {
 // knows. That holds only if every character has tokens of its own, and
 // those that stand for bytes never merge.
 func (m *bpe) findJoins(v *vocab.Vocabulary) pairFilter {
-	if m.byteLevel || m.whole != nil {
+	if m.byteLevel {
 		return nil
 	}
 	for b, id := range m.bytes {
@@ -58,7 +58,7 @@ type seams [64]uint64
 const maxSeams = 256
 
 func (m *bpe) findSeams(v *vocab.Vocabulary) *seams {
-	if !m.byteLevel || m.whole != nil {
+	if !m.byteLevel {
 		return nil
 	}
 	t, n := new(seams), 0

@@ -1,8 +1,15 @@
 package tokenizer
 
-// A step is one stage of encoding: it cuts out added tokens, rewrites the text
-// or splits it. It feeds what remains to the rest of the steps, and BPE takes
-// the words that come out of the last. The text s starts at offset at of e.text.
+import (
+	"errors"
+	"unicode/utf8"
+
+	"github.com/heddle-ml/heddle/models/internal/dfa"
+)
+
+// A step is one stage of encoding: it cuts out added tokens, rewrites the text or splits it.
+// It feeds what remains to the rest of the steps, and BPE takes the words that come out of
+// the last. The text s starts at offset at of the input, or of its latest rewrite.
 type step func(e *encoder, rest []step, s string, at int)
 
 // encoder holds the output and the scratch space of one goroutine.
@@ -13,24 +20,61 @@ type encoder struct {
 	tokens  []Token
 	err     error
 
-	text   string           // what the offsets that steps pass on count in: the input, or its latest rewrite
-	drafts [][]byte         // room for each step, as bounds is
-	edits  []edit           // a stack, with a frame for each rewriting step that is running
-	inside bool             // offset 0 of the text being fed is not the start of the input
-	bounds [][maxBounds]int // room for each step, by the number of those left
+	rooms  []room // for each step, by the number of those after it
+	edits  []edit // a stack, with a frame for each rewriting step that is running
+	inside bool   // offset 0 of the text being fed is not the start of the input
+	parts  dfa.Room
 	batch  batch
-	cache  wordTable
+	cache  wordCache
 	merger merger
 	long   longMerger
 }
 
+// room is the scratch space of a step.
+type room struct {
+	bounds dfa.Room
+	draft  []byte
+}
+
+// encoder takes one from the pool, or makes one.
+func (c *codec) encoder(offsets bool) *encoder {
+	e, ok := c.encoders.Get().(*encoder)
+	if !ok {
+		e = &encoder{codec: c, rooms: make([]room, len(c.steps)), cache: newWordCache()}
+	}
+	e.offsets = offsets
+	return e
+}
+
+// encode fills ids, after the prefix, or tokens.
+func (e *encoder) encode(text string) error {
+	if !utf8.ValidString(text) {
+		return errors.New("the text is not UTF-8")
+	}
+	e.ids, e.tokens, e.err = append(e.ids[:0], e.vocab.Prefix...), e.tokens[:0], nil
+	e.feed(e.steps, text, 0)
+	return e.err
+}
+
 func (e *encoder) feed(steps []step, s string, at int) {
+	if s != "" {
+		e.feedPieces(steps, s, at, []int{0, len(s)})
+	}
+}
+
+// feedPieces feeds the pieces of s between bounds, which fit in a room. None is empty.
+func (e *encoder) feedPieces(steps []step, s string, at int, bounds []int) {
 	switch {
-	case s == "":
-	case len(steps) == 0:
-		e.word(s, at)
+	case len(steps) > 0:
+		for i, end := range bounds[1:] {
+			if e.err == nil {
+				steps[0](e, steps[1:], s[bounds[i]:end], at+bounds[i])
+			}
+		}
+	case e.model.joins != nil || e.model.seams != nil:
+		e.encodeParts(s, at, bounds)
 	default:
-		steps[0](e, steps[1:], s, at)
+		e.encodeWords(s, at, bounds)
 	}
 }
 
@@ -42,15 +86,26 @@ func (e *encoder) emit(id int32, start, end int) {
 	}
 }
 
-// word encodes a piece that no step splits further.
-func (e *encoder) word(s string, at int) {
-	if e.model.joins == nil {
-		e.queue(at, []int{0, len(s)})
-		return
+// encodeParts is encodeWords for a model whose words can be cut into parts.
+func (e *encoder) encodeParts(s string, at int, bounds []int) {
+	parts, n := e.parts[:], 0
+	parts[0] = bounds[0]
+	for _, end := range bounds[1:] {
+		for parts[n] < end {
+			if n == len(parts)-1 {
+				e.encodeWords(s, at, parts)
+				parts[0], n = parts[n], 0
+			}
+			switch {
+			case e.model.joins != nil:
+				n += len(e.model.cutUnjoined(s[:end], parts[n], parts[n:])) - 1
+			case s[end-1] >= utf8.RuneSelf:
+				n += len(e.model.seams.cut(s[:end], parts[n], parts[n:])) - 1
+			default:
+				n++
+				parts[n] = end
+			}
+		}
 	}
-	for done := 0; done < len(s); {
-		bounds := e.model.cutUnjoined(s, done, e.bounds[0][:])
-		e.queue(at, bounds)
-		done = bounds[len(bounds)-1]
-	}
+	e.encodeWords(s, at, parts[:n+1])
 }

@@ -19,7 +19,7 @@ type longMerger struct {
 // run returns the tokens of word.
 func (g *longMerger) run(m *bpe, word string) []symbol {
 	g.symbols = g.symbols[:0]
-	if id := m.wholeToken(keyOf(word), word); id != noToken {
+	if id := m.whole.find(keyOf(word, 0, len(word)), word); id != noToken {
 		g.add(id, 0, len(word))
 		return g.symbols
 	}

@@ -28,8 +28,27 @@ type merger struct {
 // span is a word's first cell and its border.
 type span struct{ first, end uint16 }
 
-// add takes a word, and reports whether there was room. An empty merger has room for
-// maxCached bytes. A word in which a character has no token gets none at all.
+// merge calls done with the ids of each word, which has at most maxCached bytes.
+// One in which a character has no token gets none at all.
+func (g *merger) merge(m *bpe, words []word, done func(w *word, ids []int32)) {
+	for len(words) > 0 {
+		g.words, g.used, g.pairs = g.words[:0], 0, 0
+		n := 0
+		for n < len(words) && g.add(m, words[n].text) {
+			n++
+		}
+		for g.active = append(g.active[:0], g.words...); len(g.active) > 0; {
+			g.rank(m.merges)
+			g.join(m.merges, g.choose())
+		}
+		for i := range n {
+			done(&words[i], g.tokens(i))
+		}
+		words = words[n:]
+	}
+}
+
+// add takes a word, and reports whether there was room.
 func (g *merger) add(m *bpe, word string) bool {
 	first := g.used
 	if first+uint(len(word))+block > cells {
@@ -82,15 +101,6 @@ var emptyBlock = func() (merges [block]uint32) {
 
 func (g *merger) pair(left, right uint) uint64 {
 	return pack(g.ids[left%cells], g.ids[right%cells])<<cellBits | uint64(left)
-}
-
-// run merges the words that were added.
-func (g *merger) run(table *mergeTable) {
-	g.active = append(g.active[:0], g.words...)
-	for len(g.active) > 0 {
-		g.rank(table)
-		g.join(table, g.choose())
-	}
 }
 
 // rank looks up the stale pairs. Only its last loop branches on what it reads,
@@ -147,7 +157,7 @@ func (g *merger) join(table *mergeTable, merges []uint32) {
 	g.pairs = 2 * uint(len(merges))
 }
 
-// tokens returns the ids of the kth word after run. It may be called once for each.
+// tokens returns the ids of the kth word once it is merged. It may be called once for each.
 func (g *merger) tokens(k int) []int32 {
 	word := g.words[k]
 	n := word.first
@@ -157,5 +167,3 @@ func (g *merger) tokens(k int) []int32 {
 	}
 	return g.ids[word.first:n]
 }
-
-func (g *merger) clear() { g.words, g.used, g.pairs = g.words[:0], 0, 0 }

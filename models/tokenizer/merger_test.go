@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -125,41 +124,6 @@ func TestShortcutsAndSeamsChangeNoIDs(t *testing.T) {
 			require.Equal(t, plainBPE(tok.vocab, inAlphabet(text)), encode(t, tok, text), "%s %q", text, tok.vocab.Merges)
 		}
 	}
-}
-
-func lookUp(t *wordTable, text string) []int32 {
-	return t.idsOf(*t.find(keyOf(text), text))
-}
-
-func TestWordTable(t *testing.T) {
-	table := newWordTable(0)
-	entry := func(i int) (word string, ids []int32) {
-		return strconv.Itoa(i) + strings.Repeat("\x00", i%20), slices.Repeat([]int32{int32(i)}, 1+i%7)
-	}
-	for i := range 5000 {
-		word, ids := entry(i)
-		require.Empty(t, lookUp(table, word))
-		number, isNew := table.intern(keyOf(word), word)
-		require.True(t, isNew)
-		table.set(number, ids)
-	}
-	for i := range 5000 {
-		word, ids := entry(i)
-		require.Equal(t, ids, lookUp(table, word))
-		require.Empty(t, lookUp(table, word+"\x00"))
-	}
-}
-
-func TestCacheStaysBounded(t *testing.T) {
-	tok, random := load(t, "smollm"), rand.New(rand.NewPCG(1, 2))
-	e, word := tok.encoder(false), ""
-	for before := 0; e.cache.bytes() >= before; {
-		word, before = letters(random, 1+random.IntN(maxCached)), e.cache.bytes()
-		require.NoError(t, e.encode(word))
-		require.Less(t, e.cache.bytes(), maxCacheBytes+8*maxCached)
-	}
-	require.NoError(t, e.encode(word))
-	assert.Equal(t, plainBPE(tok.vocab, word), lookUp(&e.cache, word), "the cache goes on after it has forgotten")
 }
 
 // A quadratic pass over a megabyte takes far longer than a minute, and a busy machine does not.

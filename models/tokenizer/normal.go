@@ -4,9 +4,69 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 )
+
+func normalizing(form norm.Form) rewriter {
+	inert := newInertSet(form)
+	return func(d *draft) error {
+		s := d.text
+		for i := 0; ; {
+			i += inert.span(s[i:])
+			if i += form.QuickSpanString(s[i:]); i == len(s) {
+				return nil
+			}
+			end := i + form.PropertiesString(s[i:]).Size()
+			for end < len(s) && !form.PropertiesString(s[end:]).BoundaryBefore() {
+				end += form.PropertiesString(s[end:]).Size()
+			}
+			if normal := normalize(form, s[i:end]); normal != s[i:end] {
+				d.replace(i, end, normal)
+			}
+			i = end
+		}
+	}
+}
+
+// inertSet has a bit for each character of Unicode's first plane that is in a normal
+// form and leaves alone the one before it. Package norm takes many times longer to say so.
+type inertSet [1 << 16 / 64]uint64
+
+func newInertSet(form norm.Form) *inertSet {
+	set := new(inertSet)
+	for c := range rune(1 << 16) {
+		if s := string(c); form.PropertiesString(s).BoundaryBefore() && form.QuickSpanString(s) == len(s) {
+			set[c/64] |= 1 << (c % 64)
+		}
+	}
+	return set
+}
+
+// span returns the size of the inert characters that s starts with, but for the
+// last if another follows, which may be its accent.
+func (set *inertSet) span(s string) int {
+	const highBits = 0x8080808080808080
+	for i := 0; i < len(s); {
+		switch {
+		case s[i] >= utf8.RuneSelf:
+			c, size := decodeRune(s, i)
+			if c >= 1<<16 || set[uint16(c)/64]>>(uint16(c)%64)&1 == 0 {
+				_, size = utf8.DecodeLastRuneInString(s[:i])
+				return i - size
+			}
+			i += size
+		case i+16 <= len(s) && (load8(s, i)|load8(s, i+8))&highBits == 0:
+			i += 16
+		default:
+			for i++; i < len(s) && s[i] < utf8.RuneSelf && i%16 != 0; {
+				i++
+			}
+		}
+	}
+	return len(s)
+}
 
 // normalize returns a character and its marks in a normal form. Package norm
 // breaks a run of more than 30 marks with U+034F, which tokenizers does not,

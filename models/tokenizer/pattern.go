@@ -32,21 +32,17 @@ func literal(text string) pattern {
 
 // compile returns the pattern of a regular expression in Oniguruma's syntax.
 func compile(expr string) (pattern, error) {
-	if a := dfa.Compile(expr); a != nil {
-		return searching(a), nil
+	if s := dfa.NewSearcher(expr); s != nil {
+		return searching(s), nil
 	}
 	return backtracking(expr)
 }
 
 var errPatternWork = errors.New("a pattern in tokenizer.json passes the limit on the work of matching this text")
 
-func searching(a *dfa.Automaton) pattern {
+func searching(searcher *dfa.Searcher) pattern {
 	return func(s string, match func(start, end int)) error {
-		search := a.Search(s)
-		for start, end := search.Next(); start < end; start, end = search.Next() {
-			match(start, end)
-		}
-		if search.GaveUp() {
+		if !searcher.Search(s, match) {
 			return errPatternWork
 		}
 		return nil

@@ -23,6 +23,8 @@ type pipeline struct {
 	normalizers []rewriter
 	growth      int
 	splits      []string // the parts of the pre-tokenizer, to know it by
+	chain       []string // the expressions of the latest cutter,
+	chainEnd    int      // and the number of steps up to it
 }
 
 func newSteps(spec *fileSpec, v *vocab.Vocabulary) ([]step, error) {
@@ -157,17 +159,40 @@ func (p *pipeline) addPreTokenizer(spec *part) error {
 }
 
 func (p *pipeline) addRegexSplit(expr, behavior string, invert bool) error {
-	// Removing what lies between the matches is isolating them, if nothing does.
-	if a := dfa.Compile(expr); a != nil && (behavior == "Isolated" || behavior == "Removed" && invert && a.Covers()) {
-		p.addSplit(expr, isolating(a))
-		return nil
+	if behavior == "Removed" && invert { // removing what lies between the matches is isolating them, if nothing does
+		if s := dfa.NewSearcher(expr); s != nil && s.Covers() {
+			behavior, invert = "Isolated", false
+		}
+	}
+	name := behavior + " " + expr
+	if behavior == "Isolated" {
+		if name = expr; p.addCutter(expr) {
+			return nil
+		}
 	}
 	find, err := compile(expr)
 	if err != nil {
 		return err
 	}
-	p.addSplit(behavior+" "+expr, splitting(find, behavior, invert))
+	p.addSplit(name, splitting(find, behavior, invert))
 	return nil
+}
+
+// addCutter isolates the matches of expr, if a cutter can: in the same pass as the step before, or else in its own.
+func (p *pipeline) addCutter(expr string) bool {
+	if p.chainEnd < len(p.steps) {
+		p.chain = nil
+	}
+	for _, before := range [][]string{p.chain, nil} {
+		chain := append(slices.Clip(before), expr)
+		if c := dfa.NewCutter(chain...); c != nil {
+			p.steps = p.steps[:len(p.steps)-min(len(before), 1)]
+			p.addSplit(expr, cutting(c))
+			p.chain, p.chainEnd = chain, len(p.steps)
+			return true
+		}
+	}
+	return false
 }
 
 func (p *pipeline) addSplit(name string, split step) {

@@ -3,8 +3,6 @@ package tokenizer
 import (
 	"unicode/utf8"
 	"unsafe"
-
-	"golang.org/x/text/unicode/norm"
 )
 
 // A rewriter changes a text by telling a draft what to replace, from left to right.
@@ -45,21 +43,15 @@ func (d *draft) result() string {
 // their offsets in the text as it was.
 func rewriting(rewrite rewriter) step {
 	return func(e *encoder, rest []step, s string, at int) {
-		e.flush()
 		firstToken, firstEdit, wasInside := len(e.tokens), len(e.edits), e.inside
 		e.inside = wasInside || at > 0
-		d := draft{text: s, first: !e.inside, out: e.drafts[len(rest)][:0]}
+		d := draft{text: s, first: !e.inside, out: e.rooms[len(rest)].draft[:0]}
 		if e.offsets {
 			d.edits = &e.edits
 		}
-		if e.err == nil {
-			e.err = rewrite(&d)
-		}
-		outer := e.text
-		e.text = d.result()
-		e.feed(rest, e.text, 0)
-		e.flush()
-		e.text, e.drafts[len(rest)] = outer, d.out
+		e.err = rewrite(&d)
+		e.feed(rest, d.result(), 0)
+		e.rooms[len(rest)].draft = d.out
 		restore(e.tokens[firstToken:], e.edits[firstEdit:], at)
 		e.edits, e.inside = e.edits[:firstEdit], wasInside
 	}
@@ -108,31 +100,4 @@ func prepending(prefix string, needed func(*draft) bool) rewriter {
 		}
 		return nil
 	}
-}
-
-func normalizing(form norm.Form) rewriter {
-	return func(d *draft) error {
-		s := d.text
-		for i := skipNormal(form, s, 0); i < len(s); i = skipNormal(form, s, i) {
-			end := i + form.PropertiesString(s[i:]).Size()
-			for end < len(s) && !form.PropertiesString(s[end:]).BoundaryBefore() {
-				end += form.PropertiesString(s[end:]).Size()
-			}
-			if normal := normalize(form, s[i:end]); normal != s[i:end] {
-				d.replace(i, end, normal)
-			}
-			i = end
-		}
-		return nil
-	}
-}
-
-// skipNormal returns the end of the text from s[i] that is plainly in a normal form.
-func skipNormal(form norm.Form, s string, i int) int {
-	// Package norm takes ASCII a byte at a time. The last letter may get an accent.
-	const highBits = 0x8080808080808080
-	for i+16 <= len(s) && (load8(s, i)|load8(s, i+8))&highBits == 0 {
-		i += 15
-	}
-	return i + form.QuickSpanString(s[i:])
 }

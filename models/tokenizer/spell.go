@@ -40,12 +40,8 @@ func (m *bpe) spell(ids []int32, word string) (n int) {
 	for i := 0; i < len(word); {
 		c, end := rune(word[i]), i+1
 		if c >= utf8.RuneSelf {
-			if c>>4 == 0xe { // three bytes, which package utf8 would take a call to decode
-				c, end = c&15<<12|rune(word[i+1]&63)<<6|rune(word[i+2]&63), i+3
-			} else {
-				c, _ = utf8.DecodeRuneInString(word[i:])
-				end = i + utf8.RuneLen(c)
-			}
+			c, end = decodeRune(word, i)
+			end += i
 			if s := m.shortcuts.find(c, word, i, end); s != nil {
 				ids[n], ids[n+1] = s.ids[0], s.ids[1]
 				n, i = n+int(s.n), end
@@ -66,4 +62,15 @@ func (m *bpe) spell(ids []int32, word string) (n int) {
 		}
 	}
 	return n
+}
+
+// decodeRune returns the character at s[i], which is UTF-8 and not ASCII, and its size. Unlike utf8's, it is inlined.
+func decodeRune(s string, i int) (c rune, size int) {
+	if c = rune(s[i])<<6 | rune(s[i+1]&63); s[i] < 0xe0 {
+		return c & 0x7ff, 2
+	}
+	if c = c<<6 | rune(s[i+2]&63); s[i] < 0xf0 {
+		return c & 0xffff, 3
+	}
+	return (c<<6 | rune(s[i+3]&63)) & 0x1fffff, 4
 }

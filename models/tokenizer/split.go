@@ -17,21 +17,26 @@ var behaviors = map[string]func(left, right bool) bool{
 func splitting(find pattern, behavior string, invert bool) step {
 	together, removed := behaviors[behavior], behavior == "Removed"
 	return func(e *encoder, rest []step, s string, at int) {
-		start, done, wasMatch := 0, 0, false // s[start:done] is not fed yet
-		flush := func() {
-			if !removed || !wasMatch {
-				e.feed(rest, s[start:done], at+start)
+		bounds := append(e.rooms[len(rest)].bounds[:0], 0) // of the pieces that are not fed yet
+		done, wasMatch := 0, false
+		cut := func() {
+			if done == bounds[len(bounds)-1] {
+				return
 			}
-			start = done
+			drop := removed && wasMatch
+			if !drop {
+				bounds = append(bounds, done)
+			}
+			if drop || len(bounds) == cap(bounds) {
+				e.feedPieces(rest, s, at, bounds)
+				bounds = append(bounds[:0], done)
+			}
 		}
 		part := func(end int, isMatch bool) {
 			if !together(wasMatch, isMatch) {
-				flush()
+				cut()
 			}
 			done, wasMatch = end, isMatch
-		}
-		if e.err != nil {
-			return
 		}
 		err := find(s, func(from, to int) {
 			if done < from {
@@ -46,33 +51,14 @@ func splitting(find pattern, behavior string, invert bool) step {
 		if done < len(s) {
 			part(len(s), invert)
 		}
-		flush()
+		cut()
+		e.feedPieces(rest, s, at, bounds)
 	}
 }
 
-// isolating is splitting for the usual case, in which each match and whatever
-// lies between two stands alone.
-func isolating(a *dfa.Automaton) step {
+// cutting is splitting for the usual case, in which each match and whatever lies between two stands alone.
+func cutting(c *dfa.Cutter) step {
 	return func(e *encoder, rest []step, s string, at int) {
-		if len(s) == 1 { // as each digit is, after Digits
-			e.feed(rest, s, at)
-			return
-		}
-		search, room := a.Search(s), e.bounds[len(rest)+1][:]
-		for done := 0; done < len(s); {
-			bounds := search.Cut(room)
-			switch done = bounds[len(bounds)-1]; {
-			case e.err != nil:
-				return
-			case search.GaveUp():
-				e.err = errPatternWork
-			case len(rest) == 0 && e.model.joins == nil:
-				e.queue(at, bounds)
-			default:
-				for i, end := range bounds[1:] {
-					e.feed(rest, s[bounds[i]:end], at+bounds[i])
-				}
-			}
-		}
+		c.Cut(s, &e.rooms[len(rest)].bounds, func(bounds []int) { e.feedPieces(rest, s, at, bounds) })
 	}
 }

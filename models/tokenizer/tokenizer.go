@@ -6,11 +6,9 @@
 package tokenizer
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"sync"
-	"unicode/utf8"
 
 	"github.com/heddle-ml/heddle/models/internal/chat"
 	"github.com/heddle-ml/heddle/models/internal/vocab"
@@ -52,7 +50,7 @@ func (t *Tokenizer) Encode(text string) ([]int32, error) {
 	if err := e.encode(text); err != nil {
 		return nil, err
 	}
-	e.ids = append(slices.Insert(e.ids, 0, t.vocab.Prefix...), t.vocab.Suffix...)
+	e.ids = append(e.ids, t.vocab.Suffix...)
 	return append([]int32(nil), e.ids...), nil // which, unlike make, does not clear the memory first
 }
 
@@ -64,28 +62,6 @@ func (t *Tokenizer) Tokenize(text string) ([]Token, error) {
 		return nil, err
 	}
 	return slices.Clone(e.tokens), nil
-}
-
-func (c *codec) encoder(offsets bool) *encoder {
-	e, ok := c.encoders.Get().(*encoder)
-	if !ok {
-		e = &encoder{codec: c, bounds: make([][maxBounds]int, len(c.steps)+1), cache: *newWordTable(1<<11 - 1)}
-		e.drafts = make([][]byte, len(c.steps))
-	}
-	e.offsets = offsets
-	return e
-}
-
-func (e *encoder) encode(text string) error {
-	if !utf8.ValidString(text) {
-		return errors.New("the text is not UTF-8")
-	}
-	e.ids, e.tokens, e.err = e.ids[:0], e.tokens[:0], nil
-	e.text = text
-	e.feed(e.steps, text, 0)
-	e.flush()
-	e.text = ""
-	return e.err
 }
 
 // Len returns one more than the largest id. A model's embedding may have more rows.

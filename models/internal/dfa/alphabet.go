@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 )
 
-// alphabet sorts characters into classes, whose members an expression cannot tell apart.
+// alphabet sorts characters into classes, whose members the expressions cannot tell apart.
 type alphabet struct {
 	plane   [1 << 16]uint8 // the classes of Unicode's first plane
 	firsts  []rune         // of each run of characters, in order
@@ -19,14 +19,14 @@ type alphabet struct {
 const endOfText = 0
 
 // classify fills in a, and returns a member of each class, or nil if they are too many.
-func (a *alphabet) classify(prog *syntax.Prog) (members []rune) {
-	a.firsts = boundaries(prog)
+func (a *alphabet) classify(insts []syntax.Inst) (members []rune) {
+	a.firsts = boundaries(insts)
 	members = []rune{endOfText: -1}
 	known := map[[maxInstructions]bool]uint8{}
 	for i, first := range a.firsts {
 		var takers [maxInstructions]bool
-		for pc := range prog.Inst {
-			takers[pc] = prog.Inst[pc].MatchRune(first)
+		for pc := range insts {
+			takers[pc] = insts[pc].MatchRune(first)
 		}
 		class, ok := known[takers]
 		if !ok {
@@ -45,9 +45,9 @@ func (a *alphabet) classify(prog *syntax.Prog) (members []rune) {
 }
 
 // boundaries returns 0, and each character that some instruction treats otherwise than the one before.
-func boundaries(prog *syntax.Prog) []rune {
+func boundaries(insts []syntax.Inst) []rune {
 	firsts := []rune{0}
-	for _, inst := range prog.Inst {
+	for _, inst := range insts {
 		if len(inst.Rune) != 1 {
 			for i, c := range inst.Rune { // the first and last of each range
 				firsts = append(firsts, c+rune(i%2))
@@ -64,20 +64,15 @@ func boundaries(prog *syntax.Prog) []rune {
 	return slices.DeleteFunc(slices.Compact(firsts), func(c rune) bool { return c > unicode.MaxRune })
 }
 
-// classBeyond returns the class and the size of the first character of s, without the table of the first plane.
-func (a *alphabet) classBeyond(s string) (class uint8, size int) {
+// classOf returns the class and the size of the first character of s.
+func (a *alphabet) classOf(s string) (class uint8, size int) {
 	c, size := utf8.DecodeRuneInString(s)
+	switch {
+	case size == 0:
+		return endOfText, 0
+	case int(c) < len(a.plane):
+		return a.plane[c], size
+	}
 	after, _ := slices.BinarySearch(a.firsts, c+1)
 	return a.classes[after-1], size
-}
-
-// decodeInPlane returns the first character of s and its size, if that is two or three
-// bytes, and else 0. Unlike utf8's, it is inlined, so a loop keeps its registers.
-func decodeInPlane(s string) (c uint16, size int) {
-	if c = uint16(s[0]); c>>4 == 0xe && len(s) > 2 {
-		return c<<12 | uint16(s[1]&63)<<6 | uint16(s[2]&63), 3
-	} else if c>>5 == 6 && len(s) > 1 {
-		return c&31<<6 | uint16(s[1]&63), 2
-	}
-	return 0, 0
 }

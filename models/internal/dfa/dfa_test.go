@@ -2,7 +2,6 @@ package dfa
 
 import (
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -54,18 +53,13 @@ func randomExpression(random *rand.Rand, depth int) string {
 	return expr.String()
 }
 
-func matches(a *Automaton, text string) (found [][2]int) {
-	for s := a.Search(text); ; {
-		start, end := s.Next()
-		if start == end {
-			return found
-		}
-		found = append(found, [2]int{start, end})
-	}
+func matches(s *Searcher, text string) (found [][2]int) {
+	s.Search(text, func(start, end int) { found = append(found, [2]int{start, end}) })
+	return found
 }
 
-// requireBacktrackingsMatches holds an automaton to regexp2, which shares no code with it.
-func requireBacktrackingsMatches(t *testing.T, a *Automaton, expr, text string) {
+// requireBacktrackingsMatches holds a searcher to regexp2, which shares no code with it.
+func requireBacktrackingsMatches(t *testing.T, s *Searcher, expr, text string) {
 	t.Helper()
 	re := regexp2.MustCompile(expr)
 	re.MatchTimeout = time.Second
@@ -79,38 +73,96 @@ func requireBacktrackingsMatches(t *testing.T, a *Automaton, expr, text string) 
 		t.Logf("backtracking gives no answer for %q", expr)
 		return
 	}
-	require.Equal(t, want, matches(a, text), "%q on %q", expr, text)
-	requirePieces(t, a, text)
+	require.Equal(t, want, matches(s, text), "%q on %q", expr, text)
+	requirePieces(t, text, expr)
 }
 
-// requirePieces holds Cut and Covers to Next.
-func requirePieces(t *testing.T, a *Automaton, text string) {
+// searchedPieces divides text by searching it for each expression in turn.
+func searchedPieces(t *testing.T, text string, searchers []*Searcher) (pieces []string) {
+	if text == "" {
+		return nil
+	} else if len(searchers) == 0 {
+		return []string{text}
+	}
+	done := 0
+	for _, m := range append(matches(searchers[0], text), [2]int{len(text), len(text)}) {
+		require.True(t, done == m[0] || !searchers[0].Covers())
+		pieces = append(pieces, searchedPieces(t, text[done:m[0]], searchers[1:])...)
+		pieces, done = append(pieces, searchedPieces(t, text[m[0]:m[1]], searchers[1:])...), m[1]
+	}
+	return pieces
+}
+
+// requirePieces holds a cutter to the searchers, and reports whether there is one.
+func requirePieces(t *testing.T, text string, exprs ...string) bool {
 	t.Helper()
-	want, matched := []int{0}, 0
-	for _, m := range matches(a, text) {
-		want, matched = append(want, m[0], m[1]), matched+m[1]-m[0]
+	c := NewCutter(exprs...)
+	if c == nil {
+		return false
 	}
-	require.True(t, matched == len(text) || !a.Covers())
-	want = slices.Compact(append(want, len(text)))
-	for _, room := range []int{2, 5, 64} {
-		s, got := a.Search(text), []int{0}
-		for bounds := s.Cut(make([]int, room)); len(bounds) > 1; bounds = s.Cut(bounds[:room]) {
-			require.Equal(t, got[len(got)-1], bounds[0])
-			got = append(got, bounds[1:]...)
-		}
-		require.Equal(t, want, got, "%q", text)
+	var searchers []*Searcher
+	for _, expr := range exprs {
+		searchers = append(searchers, NewSearcher(expr))
 	}
+	for _, text := range []string{text, text[:strings.LastIndexByte(text, ' ')+1], strings.Repeat(text, 2*RoomSize/max(len(text), 50))} {
+		var got []string
+		c.Cut(text, new(Room), func(bounds []int) {
+			for i, end := range bounds[1:] {
+				got = append(got, text[bounds[i]:end])
+			}
+		})
+		require.Equal(t, searchedPieces(t, text, searchers), got, "%q on %q", exprs, text)
+	}
+	return true
 }
 
 func TestPublishedPatterns(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for name, expr := range published {
-		a := Compile(expr)
-		require.NotNil(t, a, name)
-		assert.Equal(t, !strings.HasPrefix(name, "DeepSeek"), a.Covers(), name)
-		for length := range 100 {
-			requireBacktrackingsMatches(t, a, expr, randomText(random, length))
+		s := NewSearcher(expr)
+		require.NotNil(t, s, name)
+		require.NotNil(t, NewCutter(expr), name)
+		assert.Equal(t, !strings.HasPrefix(name, "DeepSeek"), s.Covers(), name)
+		for _, length := range []int{0, 1, 2, 3, 10, 5000} {
+			requireBacktrackingsMatches(t, s, expr, randomText(random, length))
 		}
+	}
+}
+
+func TestPublishedChains(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, exprs := range [][]string{
+		{`\p{N}`, published["GPT-2"]},
+		{`\p{N}{1,3}`, published["DeepSeek's scripts"], published["DeepSeek's words"]},
+	} {
+		assert.True(t, requirePieces(t, randomText(random, 20000), exprs...), exprs)
+	}
+}
+
+func TestEveryByteAPiece(t *testing.T) {
+	for _, unit := range []string{"1", "1²", "²", "11²", "我"} {
+		assert.True(t, requirePieces(t, strings.Repeat(unit, 3*RoomSize), `.`))
+	}
+}
+
+func TestRandomChains(t *testing.T) {
+	random, counts := rand.New(rand.NewPCG(1, 2)), [2]int{}
+	outer := []string{`\p{N}`, `a{1,2}`, `\s+`, `[a-z]\p{L}*|\n`, `\p{Han}+?`}
+	for i := range 400 {
+		exprs := []string{outer[i%len(outer)], randomExpression(random, 1)}
+		for i := range counts {
+			if requirePieces(t, randomText(random, 200), exprs[i:]...) {
+				counts[i]++
+			}
+		}
+	}
+	assert.Greater(t, counts[0], 50)
+	assert.Greater(t, counts[1], 50)
+}
+
+func TestWhatOnePassCannotCut(t *testing.T) {
+	for _, exprs := range [][]string{{}, {`a*`}, {`a*b|a`}, {`a+b`}, {`ab`, `c`}, {`a`, `^`}} {
+		assert.Nil(t, NewCutter(exprs...), exprs)
 	}
 }
 
@@ -118,16 +170,16 @@ func TestRandomExpressions(t *testing.T) {
 	random, compiled := rand.New(rand.NewPCG(1, 2)), 0
 	for range 200 {
 		expr := randomExpression(random, 1)
-		if a := Compile(expr); a != nil {
+		if s := NewSearcher(expr); s != nil {
 			compiled++
-			requireBacktrackingsMatches(t, a, expr, randomText(random, 60))
+			requireBacktrackingsMatches(t, s, expr, randomText(random, 60))
 		}
 	}
 	assert.Greater(t, compiled, 80)
 }
 
 func TestClassWithinAClass(t *testing.T) {
-	assert.Equal(t, [][2]int{{0, 2}, {3, 6}, {7, 9}}, matches(Compile(` ?[^(\s|[.,])]+`), "ab, [](cd"))
+	assert.Equal(t, [][2]int{{0, 2}, {3, 6}, {7, 9}}, matches(NewSearcher(` ?[^(\s|[.,])]+`), "ab, [](cd"))
 }
 
 func TestWhatIsLeftToOtherEngines(t *testing.T) {
@@ -135,16 +187,15 @@ func TestWhatIsLeftToOtherEngines(t *testing.T) {
 		``, `a*`, `(a?)+b`, `(?!a)`, `^a`, `a$`, `\ba`, `\w`, `\h`, `\xe9`, `(a)\1`, `a++`, `a{,2}`, `a(?=b)`, `(?<!a)b`, `a(?!bc)`,
 		`(?m:.)`, `[a&&b]`, `[[:alpha:]]`, `[a[^b]]`, `[]a]`, `[\S]`, `(a`, `[ab]*a[ab]{16}`, `a{600}`,
 	} {
-		assert.Nil(t, Compile(expr), expr)
+		assert.Nil(t, NewSearcher(expr), expr)
 	}
 }
 
 func TestSearchGivesUpOnQuadraticWork(t *testing.T) {
 	for length, gaveUp := range map[int]bool{maxReads: false, 3 * maxReads: true} {
-		s := Compile(`a*b|a`).Search(strings.Repeat("a", length))
-		pieces := len(s.Cut(make([]int, length+1))) - 1
-		assert.Equal(t, gaveUp, s.GaveUp())
-		assert.Equal(t, gaveUp, pieces < length)
+		found := 0
+		assert.Equal(t, gaveUp, !NewSearcher(`a*b|a`).Search(strings.Repeat("a", length), func(_, _ int) { found++ }))
+		assert.Equal(t, gaveUp, found < length)
 	}
 }
 
@@ -158,12 +209,12 @@ func FuzzCompile(f *testing.F) {
 		if !utf8.ValidString(text) || len(text) > 1000 {
 			return
 		}
-		if a := Compile(expr); a != nil {
-			requirePieces(t, a, text)
-		}
-		expr = randomExpression(rand.New(rand.NewPCG(seed, 0)), 2)
-		if a := Compile(expr); a != nil {
-			requireBacktrackingsMatches(t, a, expr, text)
+		requirePieces(t, text, expr)
+		random := rand.New(rand.NewPCG(seed, 0))
+		requirePieces(t, text, randomExpression(random, 0), expr)
+		expr = randomExpression(random, 2)
+		if s := NewSearcher(expr); s != nil {
+			requireBacktrackingsMatches(t, s, expr, text)
 		}
 	})
 }

@@ -1,86 +1,69 @@
 package dfa
 
-import "unicode/utf8"
+import (
+	"slices"
+	"unicode/utf8"
+)
+
+// A Searcher finds the matches of an expression. It is safe for concurrent use.
+type Searcher struct {
+	alphabet
+	*automaton
+}
+
+// NewSearcher returns nil if expr is not valid, matches the empty text, needs too
+// many states, or has an anchor, a back-reference or any look-around but a negative
+// look-ahead of one character.
+func NewSearcher(expr string) *Searcher {
+	s := new(Searcher)
+	automata := compile(&s.alphabet, expr)
+	if automata == nil {
+		return nil
+	}
+	s.automaton = automata[0]
+	return s
+}
+
+// Covers reports whether every character is a match or starts one, whatever
+// follows it, so that no text lies between matches.
+func (s *Searcher) Covers() bool {
+	return !slices.ContainsFunc(s.edges[start][endOfText+1:], func(first edge) bool { return !s.sure(first.to) })
+}
 
 // maxReads is how many times over a search may read its text. An expression
 // such as a*b|a reads to the end of a run for each of its characters.
 const maxReads = 4096
 
-// Search is a pass over a text, from left to right.
-type Search struct {
-	a     *Automaton
-	text  string
-	at    int
-	reads int64 // bytes left to read
-}
-
-// Search starts a pass over text, which must be UTF-8.
-func (a *Automaton) Search(text string) Search {
-	return Search{a: a, text: text, reads: maxReads * int64(len(text))}
-}
-
-// GaveUp reports whether the search has ended early, for having read its text too often.
-func (s *Search) GaveUp() bool { return s.reads < 0 }
-
-// Next returns the next match. If there is none, both offsets are the text's length.
-func (s *Search) Next() (start, end int) {
-	for start = s.a.skip(s.text, s.at); start < len(s.text); start = s.a.skip(s.text, start+1) {
-		if s.at = s.match(start); s.GaveUp() {
-			break
-		} else if s.at > start {
-			return start, s.at
+// Search calls match with the byte range of each match in text, which must be UTF-8.
+// It gives up, and returns false, if it has read the text too often.
+func (s *Searcher) Search(text string, match func(start, end int)) bool {
+	reads := maxReads * int64(len(text))
+	for at := 0; at < len(text); {
+		end, read := s.longest(text[at:])
+		if reads -= int64(read); reads < 0 {
+			return false
 		}
+		if end > 0 {
+			match(at, at+end)
+		} else {
+			_, end = utf8.DecodeRuneInString(text[at:])
+		}
+		at += end
 	}
-	s.at = len(s.text)
-	return s.at, s.at
+	return true
 }
 
-// match returns the end of the match at start, or start.
-func (s *Search) match(start int) (end int) {
-	a, text := s.a, s.text
-	i, row := start, uint(a.start)
-	for end = start; ; {
-		class, size := uint8(endOfText), 1
-		if i < len(text) {
-			if class = a.plane[text[i]]; text[i] >= utf8.RuneSelf {
-				var c uint16
-				c, size = decodeInPlane(text[i:])
-				if class = a.plane[c]; size == 0 {
-					class, size = a.classBeyond(text[i:])
-				}
-			}
+// longest returns the size of the match that text starts with, or 0, and the bytes read to learn it.
+func (s *Searcher) longest(text string) (size, read int) {
+	for state := uint16(start); ; {
+		class, width := s.classOf(text[read:])
+		e := s.edges[state][class]
+		if e.matched {
+			size = read
 		}
-		e := a.edges[row+uint(class)]
-		if e.matched() {
-			end = i
+		if e.to == stuck {
+			return size, read
 		}
-		if e.to() == stuck || e.cut() == 1 {
-			s.reads -= int64(i - start)
-			return end
-		}
-		i, row = i+size, e.to()
+		read, state = read+width, e.to
 	}
-}
-
-// Cut divides the text into pieces, each a match or what lies between two. It
-// fills bounds with the start of the next piece and the ends of as many as
-// fit, and returns those. At the end of the text it returns one bound.
-func (s *Search) Cut(bounds []int) []int {
-	bounds[0] = s.at
-	n := 1
-	for n < len(bounds) && s.at < len(s.text) {
-		n = s.a.glide(s.text, bounds, n)
-		if s.at = bounds[n-1]; n == len(bounds) || s.at == len(s.text) {
-			break
-		}
-		start, end := s.Next()
-		for _, bound := range [...]int{start, end} {
-			if bound > bounds[n-1] && n < len(bounds) {
-				bounds[n] = bound
-				n++
-			}
-		}
-		s.at = bounds[n-1]
-	}
-	return bounds[:n]
 }
