@@ -23,8 +23,8 @@ type bpe struct {
 	widths    []uint8 // by id, the bytes of text that a token stands for, up to maxWidth
 	unknown   int32
 	fuse      bool
-	joins     pairFilter // nil if a word may not be cut
-	seams     *seams     // nil if that is not worth trying
+	joins     joins  // nil if a word may not be cut
+	seams     *seams // nil if that is not worth trying
 	ascii     asciiTable
 }
 
@@ -41,7 +41,7 @@ func newBPE(spec *modelSpec, v *vocab.Vocabulary) (*bpe, error) {
 			return nil, fmt.Errorf("unk_token %.40q is not in the vocabulary", *spec.UnkToken)
 		}
 	}
-	texts := make([]string, len(v.Tokens))
+	texts := make([]string, len(v.Tokens)) // that the tokens stand for
 	for token, id := range spec.Vocab {
 		text, ok := token, true
 		if m.byteLevel {
@@ -71,7 +71,7 @@ func newBPE(spec *modelSpec, v *vocab.Vocabulary) (*bpe, error) {
 		}
 		merges[rank] = merge{left, right, joined}
 	}
-	if m.merges = newMergeTable(merges); m.byteLevel {
+	if m.merges = newMergeTable(merges, len(v.Tokens)); m.byteLevel {
 		m.shortcuts = newShortcuts(m, merges, v.Merges)
 	}
 	m.ascii.fill(m)

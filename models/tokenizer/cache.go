@@ -33,30 +33,47 @@ func newWordCache() wordCache {
 	return wordCache{index: new([cacheSlots]uint16), entries: new([cacheSize]entry)}
 }
 
-// reserve makes room for a batch of words.
-func (c *wordCache) reserve() {
+// lookUp finds or makes the entries of a batch's words, and lists the words whose entries it made.
+func (c *wordCache) lookUp(b *batch) (fresh []uint16) {
 	if int(c.last)+batchSize >= cacheSize || 4*len(c.ids)+len(c.text) > maxSpilled {
 		clear(c.index[:])
 		c.last, c.ids, c.text = 0, c.ids[:0], c.text[:0]
 	}
+	missed := c.guess(b)
+	fresh = missed[:0]
+	for _, i := range missed {
+		word := b.word(i)
+		if b.entries[i] = 0; len(word) > maxCached {
+			continue
+		}
+		if b.keys[i] == noKey {
+			b.keys[i] = keyOf(word)
+			b.hashes[i] = b.keys[i].hash()
+		}
+		var isNew bool
+		if b.entries[i], isNew = c.intern(b.keys[i], word); isNew {
+			fresh = append(fresh, i)
+		}
+	}
+	return fresh
 }
 
-// guess gives each word of a batch the first entry that a search for it tries, which
-// is nearly always its own, if it has one. It lists the words for which that fails.
-func (c *wordCache) guess(s string, bounds []int, b *batch) (missed []uint16) {
-	index, entries, text := c.index, c.entries, bytesOf(s)
-	_, _, _ = index[0], &entries[0], b.entries[0] // so that the loop need not check for nil
-	i, n := 1, uint(0)
-	for start := bounds[0]; i < len(bounds) && start < len(text)-maxKeyed; i++ {
-		key := keyOfPrefix((*[maxKeyed + 1]byte)(text[start:start+maxKeyed+1:start+maxKeyed+1]), uint(bounds[i]-start))
-		number := index[key.hash()%cacheSlots]
-		b.entries[uint(i-1)%batchSize], b.missed[n%batchSize] = number, uint16(i-1)
-		n, start = n+entries[number].key.differs(key), bounds[i]
+// guess gives each word the first entry that a search for it tries, which is nearly
+// always its own, if it has one. It lists the words for which that fails.
+func (c *wordCache) guess(b *batch) (missed []uint16) {
+	index, entries := c.index[:], c.entries[:]
+	for i, hash := range b.hashes[:b.len()] {
+		b.entries[i] = index[hash%cacheSlots]
 	}
-	for ; i < len(bounds); i, n = i+1, n+1 {
-		b.missed[n] = uint16(i - 1)
+	for i, number := range b.entries[:b.len()] {
+		b.open[i] = entries[number].key.differs(b.keys[i])
 	}
-	return b.missed[:n]
+	n := uint(0)
+	for i, differs := range b.open[:b.len()] {
+		b.open[n%batchSize] = uint16(i)
+		n += uint(differs)
+	}
+	return b.open[:n]
 }
 
 // intern returns a word's entry, and whether it is new. A new one has no ids.
@@ -97,7 +114,7 @@ func (c *wordCache) idsOf(number uint16) []int32 {
 
 // appendIDs appends the ids of entries up to the first that has none, and returns its index.
 func (c *wordCache) appendIDs(ids []int32, numbers []uint16) (_ []int32, i int) {
-	n, entries := len(ids), c.entries
+	n, entries := len(ids), c.entries[:]
 	ids = slices.Grow(ids, maxInline*len(numbers))
 	for ; i < len(numbers); i++ {
 		e := &entries[numbers[i]]
@@ -106,7 +123,7 @@ func (c *wordCache) appendIDs(ids []int32, numbers []uint16) (_ []int32, i int) 
 				break
 			}
 			ids = slices.Grow(append(ids[:n], c.idsOf(numbers[i])...), maxInline*len(numbers))
-		} else { // Copying all and keeping some spares a branch that is hard to predict.
+		} else { // copying all and keeping some spares a branch that is hard to predict
 			*(*[maxInline]int32)(ids[n : n+maxInline : n+maxInline]) = e.ids
 		}
 		n += e.count()

@@ -2,7 +2,6 @@ package tokenizer
 
 import (
 	"errors"
-	"unicode/utf8"
 
 	"github.com/heddle-ml/heddle/models/internal/dfa"
 )
@@ -20,10 +19,10 @@ type encoder struct {
 	tokens  []Token
 	err     error
 
-	rooms  []room // for each step, by the number of those after it
-	edits  []edit // a stack, with a frame for each rewriting step that is running
-	inside bool   // offset 0 of the text being fed is not the start of the input
-	parts  dfa.Room
+	rooms  []room         // for each step, by the number of those after it
+	edits  []edit         // a stack, with a frame for each rewriting step that is running
+	inside bool           // offset 0 of the text being fed is not the start of the input
+	parts  [batchSize]int // the bounds of the parts of words
 	batch  batch
 	cache  wordCache
 	merger merger
@@ -48,7 +47,7 @@ func (c *codec) encoder(offsets bool) *encoder {
 
 // encode fills ids, after the prefix, or tokens.
 func (e *encoder) encode(text string) error {
-	if !utf8.ValidString(text) {
+	if !isUTF8(text) {
 		return errors.New("the text is not UTF-8")
 	}
 	e.ids, e.tokens, e.err = append(e.ids[:0], e.vocab.Prefix...), e.tokens[:0], nil
@@ -84,28 +83,4 @@ func (e *encoder) emit(id int32, start, end int) {
 	} else {
 		e.ids = append(e.ids, id)
 	}
-}
-
-// encodeParts is encodeWords for a model whose words can be cut into parts.
-func (e *encoder) encodeParts(s string, at int, bounds []int) {
-	parts, n := e.parts[:], 0
-	parts[0] = bounds[0]
-	for _, end := range bounds[1:] {
-		for parts[n] < end {
-			if n == len(parts)-1 {
-				e.encodeWords(s, at, parts)
-				parts[0], n = parts[n], 0
-			}
-			switch {
-			case e.model.joins != nil:
-				n += len(e.model.cutUnjoined(s[:end], parts[n], parts[n:])) - 1
-			case s[end-1] >= utf8.RuneSelf:
-				n += len(e.model.seams.cut(s[:end], parts[n], parts[n:])) - 1
-			default:
-				n++
-				parts[n] = end
-			}
-		}
-	}
-	e.encodeWords(s, at, parts[:n+1])
 }

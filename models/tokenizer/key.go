@@ -4,14 +4,16 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
-	"unsafe"
 )
 
 // wordKey is a word's bytes, padded with zeros, and in the last byte its length.
-// That of a longer word than maxKeyed is its hash, and others may share it.
+// That of a longer word than maxKeyed is its hash and its length, and others may share it.
 type wordKey struct{ low, high uint64 }
 
 const maxKeyed = 15
+
+// noKey is the key of no word.
+var noKey = wordKey{high: (maxKeyed + 1) << 56}
 
 // keyMasks[n] keeps the first n bytes of a key.
 var keyMasks = func() (masks [maxKeyed + 2]wordKey) {
@@ -21,26 +23,17 @@ var keyMasks = func() (masks [maxKeyed + 2]wordKey) {
 	return masks
 }()
 
-// bytesOf returns s as bytes that must not be written.
-func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
-
-func load8(s string, i int) uint64 { return binary.LittleEndian.Uint64(bytesOf(s)[i:]) }
-
 var longWordSeed = maphash.MakeSeed()
 
-// keyOf returns the key of text[start:end].
-func keyOf(text string, start, end int) wordKey {
-	switch {
-	case end-start > maxKeyed:
-		return wordKey{maphash.String(longWordSeed, text[start:end]), 0xff<<56 | uint64(end-start)}
-	case len(text)-start > maxKeyed:
-		return keyOfPrefix((*[maxKeyed + 1]byte)(bytesOf(text)[start:]), uint(end-start))
+func keyOf(word string) wordKey {
+	if len(word) > maxKeyed {
+		return wordKey{maphash.String(longWordSeed, word), 0xff<<56 | uint64(len(word))}
 	}
 	var padded [maxKeyed + 1]byte
-	return keyOfPrefix(&padded, uint(copy(padded[:], text[start:end])))
+	return keyOfPrefix(&padded, uint(copy(padded[:], word)))
 }
 
-// keyOfPrefix returns the key of s[:n], or of no word if n is more than maxKeyed.
+// keyOfPrefix returns the key of s[:n], or noKey if n is more than maxKeyed.
 // It reads on past the word so as not to branch on n.
 func keyOfPrefix(s *[maxKeyed + 1]byte, n uint) wordKey {
 	n = min(n, maxKeyed+1)
@@ -48,13 +41,13 @@ func keyOfPrefix(s *[maxKeyed + 1]byte, n uint) wordKey {
 	return wordKey{binary.LittleEndian.Uint64(s[:]) & mask.low, binary.LittleEndian.Uint64(s[8:])&mask.high | uint64(n)<<56}
 }
 
-func (k wordKey) hash() uint64 {
+func (k wordKey) hash() uint32 {
 	high, low := bits.Mul64(k.low^golden, k.high^golden>>1)
-	return high ^ low
+	return uint32(high ^ low)
 }
 
 // differs returns 1 if two keys differ, and else 0, for callers that must not branch on it.
-func (k wordKey) differs(other wordKey) uint {
+func (k wordKey) differs(other wordKey) uint16 {
 	if (k.low^other.low)|(k.high^other.high) != 0 {
 		return 1
 	}

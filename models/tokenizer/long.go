@@ -16,10 +16,10 @@ type longMerger struct {
 	queue   rankQueue
 }
 
-// run returns the tokens of word.
-func (g *longMerger) run(m *bpe, word string) []symbol {
+// merge returns the tokens of word.
+func (g *longMerger) merge(m *bpe, word string) []symbol {
 	g.symbols = g.symbols[:0]
-	if id := m.whole.find(keyOf(word, 0, len(word)), word); id != noToken {
+	if id := m.whole.find(keyOf(word), word); id != noToken {
 		g.add(id, 0, len(word))
 		return g.symbols
 	}
@@ -64,7 +64,7 @@ func (g *longMerger) rank(table *mergeTable, i int32) {
 func (g *longMerger) join(table *mergeTable, i int32) {
 	kept := &g.symbols[i]
 	gone := &g.symbols[kept.next]
-	kept.id, kept.end, kept.next, gone.rank = table.results[kept.rank], gone.end, gone.next, noRank
+	kept.id, kept.end, kept.next, gone.rank = table.result(kept.rank), gone.end, gone.next, noRank
 	if kept.next >= 0 {
 		g.symbols[kept.next].previous = i
 	}

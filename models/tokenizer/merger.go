@@ -18,7 +18,8 @@ type merger struct {
 	// The least in a word is the one to apply. It is noMerge or more if there is none.
 	merges [cells]uint32
 	stale  [cells]uint64 // pairs to look up, each above the number of its first cell
-	slots  [cells]uint64 // what the merge table has where the search for each starts
+	homes  [cells]uint32 // where the search for each starts,
+	slots  [cells]uint64 // and what the merge table has there
 	chosen [cells / block]uint32
 
 	words, active []span
@@ -28,23 +29,21 @@ type merger struct {
 // span is a word's first cell and its border.
 type span struct{ first, end uint16 }
 
-// merge calls done with the ids of each word, which has at most maxCached bytes.
-// One in which a character has no token gets none at all.
-func (g *merger) merge(m *bpe, words []word, done func(w *word, ids []int32)) {
-	for len(words) > 0 {
+// merge calls done, in order, with the ids of so many words, each of at most maxCached
+// bytes. One in which a character has no token gets none at all.
+func (g *merger) merge(m *bpe, count int, word func(k int) string, done func(k int, ids []int32)) {
+	for first := 0; first < count; first += len(g.words) {
 		g.words, g.used, g.pairs = g.words[:0], 0, 0
-		n := 0
-		for n < len(words) && g.add(m, words[n].text) {
-			n++
+		for k := first; k < count && g.add(m, word(k)); {
+			k++
 		}
 		for g.active = append(g.active[:0], g.words...); len(g.active) > 0; {
 			g.rank(m.merges)
 			g.join(m.merges, g.choose())
 		}
-		for i := range n {
-			done(&words[i], g.tokens(i))
+		for k, merged := range g.words {
+			done(first+k, g.tokens(merged))
 		}
-		words = words[n:]
 	}
 }
 
@@ -106,18 +105,19 @@ func (g *merger) pair(left, right uint) uint64 {
 // rank looks up the stale pairs. Only its last loop branches on what it reads,
 // and by then that has arrived.
 func (g *merger) rank(table *mergeTable) {
-	n := uint(0)
+	n, sieves, slots := uint(0), table.sieves, table.slots
 	for _, pair := range g.stale[:g.pairs] {
-		g.stale[n%cells] = pair
-		n += uint(table.tier(pair >> cellBits).filter.count(pair >> cellBits))
+		home := table.home(pair >> cellBits)
+		g.stale[n%cells], g.homes[n%cells] = pair, home
+		n += sieves[home/group].count(pair >> cellBits)
 	}
-	for i, pair := range g.stale[:n] {
-		g.slots[i] = *table.tier(pair>>cellBits).slot(pair>>cellBits, 0)
+	for i, home := range g.homes[:n] {
+		g.slots[i] = slots[home]
 	}
 	for i, pair := range g.stale[:n] {
 		slot := g.slots[i]
 		if slot>>fieldBits != pair>>cellBits {
-			slot = *table.tier(pair >> cellBits).find(pair >> cellBits)
+			slot = *table.find(pair>>cellBits, g.homes[i])
 		}
 		g.merges[pair%cells] = uint32(slot)<<cellBits | uint32(pair%cells)
 	}
@@ -145,21 +145,26 @@ func (g *merger) choose() []uint32 {
 
 // join applies merges, each of which makes one token of a cell and the next.
 func (g *merger) join(table *mergeTable, merges []uint32) {
-	for k, chosen := range merges {
-		i := uint(chosen % cells)
-		previous, gone := uint(g.links[i].previous%cells), g.links[i].next%cells
-		next := uint(g.links[gone].next % cells)
-		g.ids[i] = table.results[chosen>>cellBits]
-		g.links[i].next, g.links[next].previous = uint16(next), uint16(i)
-		g.merges[previous], g.merges[i], g.merges[gone] = noMerge, noMerge, noMerge
-		g.stale[2*k], g.stale[2*k+1] = g.pair(previous, i), g.pair(i, next)
+	n := uint(0)
+	for _, chosen := range merges {
+		rank, next := int32(chosen>>cellBits), uint(chosen%cells)
+		id, i := table.result(rank), next
+		// In a run, such as of spaces, the same merge comes next, unless one that takes its token is earlier.
+		for again := true; again; again = int32(g.merges[next]>>cellBits) == rank && table.firstUse[id] > rank {
+			i = next
+			previous, gone := uint(g.links[i].previous%cells), g.links[i].next%cells
+			next = uint(g.links[gone].next % cells)
+			g.ids[i], g.links[i].next, g.links[next].previous = id, uint16(next), uint16(i)
+			g.merges[previous], g.merges[i], g.merges[gone] = noMerge, noMerge, noMerge
+			g.stale[n%cells], n = g.pair(previous, i), n+1
+		}
+		g.stale[n%cells], n = g.pair(i, next), n+1
 	}
-	g.pairs = 2 * uint(len(merges))
+	g.pairs = n
 }
 
-// tokens returns the ids of the kth word once it is merged. It may be called once for each.
-func (g *merger) tokens(k int) []int32 {
-	word := g.words[k]
+// tokens returns the ids of a word once it is merged. It may be called once for each.
+func (g *merger) tokens(word span) []int32 {
 	n := word.first
 	for i := word.first; i != word.end; i = g.links[i%cells].next {
 		g.ids[n%cells] = g.ids[i%cells]

@@ -126,6 +126,94 @@ func TestShortcutsAndSeamsChangeNoIDs(t *testing.T) {
 	}
 }
 
+// plainIDs encodes words with longMerger alone, which has no cache, shortcut or table of whole tokens.
+func plainIDs(tok *Tokenizer, words ...string) (ids []int32) {
+	m := *tok.model
+	m.whole = newWholeTable(nil)
+	for _, word := range words {
+		for _, s := range new(longMerger).merge(&m, word) {
+			ids = append(ids, s.id)
+		}
+	}
+	return ids
+}
+
+// With shuffled merges, a run's merge is not always the next again, and a token's own text may merge to something else.
+func TestRunsAndWholeTokensChangeNoIDs(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	texts := make([]string, 30)
+	for i := range texts {
+		for range 1 + random.IntN(3) {
+			texts[i] += strings.Repeat([]string{"a", "b", "ab", "aab"}[random.IntN(4)], 1+random.IntN(12))
+		}
+	}
+	whole, unreached, numbered := 0, 0, 0
+	for i := range 100 {
+		tok := byteModel(t, random, texts, i%2 == 1)
+		made := tok.vocab.Tokens[len(alphabet):]
+		for _, text := range slices.Concat(texts, made) {
+			require.Equal(t, plainBPE(tok.vocab, text), encode(t, tok, text), "%s %q", text, tok.vocab.Merges)
+		}
+		for _, text := range made {
+			if tok.model.whole.find(keyOf(text), text) != noToken {
+				whole++
+			} else {
+				unreached++
+			}
+		}
+		if tok.model.merges.results == nil {
+			numbered++
+		}
+	}
+	assert.True(t, whole > 0 && unreached > 0 && 0 < numbered && numbered < 100, "each case must come up")
+}
+
+func TestJoinsChangeNoIDs(t *testing.T) {
+	tok, random := load(t, "legacy"), rand.New(rand.NewPCG(1, 2))
+	require.NotNil(t, tok.model.joins)
+	var text strings.Builder
+	for range 3 * batchSize {
+		text.WriteString(letters(random, random.IntN(9)) + []string{"▁", "▁▁", "é", "我", "🧵", "\n"}[random.IntN(6)])
+	}
+	assert.Equal(t, plainIDs(tok, "▁"+text.String()), encode(t, tok, text.String())[len(tok.vocab.Prefix):])
+}
+
+// Short words use up the entries first, and long ones the room beside them.
+func TestCacheForgetsAndGoesOn(t *testing.T) {
+	tok, random := load(t, "qwen3"), rand.New(rand.NewPCG(1, 2))
+	for _, size := range []int{5, maxCached - 1} {
+		e := tok.encoder(false)
+		for forgot := 0; forgot < 2; {
+			words := []string{" the"}
+			for range 100 {
+				word := []byte(letters(random, size))
+				for i := range 4 {
+					word[i] = 'a' + byte(random.IntN(26))
+				}
+				words = append(words, " "+string(word))
+			}
+			before := e.cache.last
+			require.NoError(t, e.encode(strings.Join(words, "")))
+			require.Less(t, 4*len(e.cache.ids)+len(e.cache.text), maxSpilled+5*maxCached*len(words))
+			if e.cache.last < before {
+				forgot++
+			}
+			if e.cache.last < 500 || e.cache.last > cacheSize-2*batchSize {
+				require.Equal(t, plainIDs(tok, words...), e.ids)
+			}
+		}
+	}
+}
+
+func TestLongWordsThatShareAKey(t *testing.T) {
+	first, second := strings.Repeat("a", 20), strings.Repeat("b", 20)
+	cache := newWordCache()
+	one, _ := cache.intern(keyOf(first), first)
+	other, isNew := cache.intern(keyOf(first), second)
+	assert.True(t, isNew && one != other)
+	assert.EqualValues(t, noToken, newWholeTable([]string{first}).find(keyOf(first), second))
+}
+
 // A quadratic pass over a megabyte takes far longer than a minute, and a busy machine does not.
 func TestMegabyteWithNoSpaces(t *testing.T) {
 	const size = 1 << 20

@@ -4,13 +4,27 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 )
 
-func normalizing(form norm.Form) rewriter {
-	inert := newInertSet(form)
+type normalForm struct {
+	norm.Form
+	growth int // its largest expansion in UTF-8 (UAX #15)
+	inert  func() *inertSet
+}
+
+var forms = map[string]normalForm{
+	"NFC": newForm(norm.NFC, 3), "NFD": newForm(norm.NFD, 3), "NFKC": newForm(norm.NFKC, 11), "NFKD": newForm(norm.NFKD, 11),
+}
+
+func newForm(form norm.Form, growth int) normalForm {
+	return normalForm{form, growth, sync.OnceValue(func() *inertSet { return newInertSet(form) })}
+}
+
+func normalizing(form norm.Form, inert *inertSet) rewriter {
 	return func(d *draft) error {
 		s := d.text
 		for i := 0; ; {
@@ -19,7 +33,7 @@ func normalizing(form norm.Form) rewriter {
 				return nil
 			}
 			end := i + form.PropertiesString(s[i:]).Size()
-			for end < len(s) && !form.PropertiesString(s[end:]).BoundaryBefore() {
+			for end < len(s) && !startsAnew(form, s[end:]) {
 				end += form.PropertiesString(s[end:]).Size()
 			}
 			if normal := normalize(form, s[i:end]); normal != s[i:end] {
@@ -30,6 +44,13 @@ func normalizing(form norm.Form) rewriter {
 	}
 }
 
+// startsAnew reports whether the first character of s leaves alone those before it.
+// Package norm says so of some, such as U+3152, that decompose to one which does not.
+func startsAnew(form norm.Form, s string) bool {
+	p := form.PropertiesString(s)
+	return p.BoundaryBefore() && (p.Decomposition() == nil || form.Properties(p.Decomposition()).BoundaryBefore())
+}
+
 // inertSet has a bit for each character of Unicode's first plane that is in a normal
 // form and leaves alone the one before it. Package norm takes many times longer to say so.
 type inertSet [1 << 16 / 64]uint64
@@ -37,7 +58,7 @@ type inertSet [1 << 16 / 64]uint64
 func newInertSet(form norm.Form) *inertSet {
 	set := new(inertSet)
 	for c := range rune(1 << 16) {
-		if s := string(c); form.PropertiesString(s).BoundaryBefore() && form.QuickSpanString(s) == len(s) {
+		if s := string(c); startsAnew(form, s) && form.QuickSpanString(s) == len(s) {
 			set[c/64] |= 1 << (c % 64)
 		}
 	}
@@ -47,7 +68,6 @@ func newInertSet(form norm.Form) *inertSet {
 // span returns the size of the inert characters that s starts with, but for the
 // last if another follows, which may be its accent.
 func (set *inertSet) span(s string) int {
-	const highBits = 0x8080808080808080
 	for i := 0; i < len(s); {
 		switch {
 		case s[i] >= utf8.RuneSelf:
@@ -57,7 +77,7 @@ func (set *inertSet) span(s string) int {
 				return i - size
 			}
 			i += size
-		case i+16 <= len(s) && (load8(s, i)|load8(s, i+8))&highBits == 0:
+		case isASCII(s, i):
 			i += 16
 		default:
 			for i++; i < len(s) && s[i] < utf8.RuneSelf && i%16 != 0; {

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/unicode/norm"
-
 	"github.com/heddle-ml/heddle/models/internal/dfa"
 	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
@@ -46,26 +44,6 @@ func newSteps(spec *fileSpec, v *vocab.Vocabulary) ([]step, error) {
 	return p.steps, nil
 }
 
-// The patterns that tokenizer.json implies, or that llama.cpp knows by name.
-const (
-	digitPattern  = `\p{N}`
-	gpt2Pattern   = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
-	llama3Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
-	tekkenPattern = `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|` +
-		`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|` +
-		`\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
-	qwenPattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
-)
-
-// splitters holds llama.cpp's names for pre-tokenizers.
-var splitters = map[string]string{
-	gpt2Pattern:                           "gpt-2",
-	digitPattern + " then " + gpt2Pattern: "smollm",
-	llama3Pattern:                         "llama-bpe",
-	qwenPattern:                           "qwen2",
-	tekkenPattern:                         "tekken",
-}
-
 // addTokens cuts out the added tokens that are sought before or after
 // normalising. It normalises the content of the latter.
 func (p *pipeline) addTokens(tokens []addedToken, normalized bool) {
@@ -93,18 +71,12 @@ func (p *pipeline) addRewriter(rewrite rewriter, growth int) {
 	p.growth = min(p.growth*max(growth, 1), maxGrowth+1)
 }
 
-// forms holds the normal forms, with their largest expansion in UTF-8 (UAX #15).
-var forms = map[string]struct {
-	norm.Form
-	growth int
-}{"NFC": {norm.NFC, 3}, "NFD": {norm.NFD, 3}, "NFKC": {norm.NFKC, 11}, "NFKD": {norm.NFKD, 11}}
-
 func (p *pipeline) addNormalizer(spec *part) error {
 	var rewrite rewriter
 	var growth int
 	switch form, isForm := forms[spec.Type]; {
 	case isForm:
-		rewrite, growth = normalizing(form.Form), form.growth
+		rewrite, growth = normalizing(form.Form, form.inert()), form.growth
 	case spec.Type == "Prepend":
 		rewrite, growth = prepending(spec.Prepend, func(*draft) bool { return true }), 1+len(spec.Prepend)
 		p.vocab.SpacePrefix = true

@@ -24,18 +24,12 @@ type guard struct{ before, after byteSet }
 
 type byteSet [4]uint64
 
-func (s *byteSet) has(b byte) bool { return s[b/64]>>(b%64)&1 != 0 }
+// bit has, as its lowest, whether b is in s.
+func (s *byteSet) bit(b byte) uint64 { return s[b/64] >> (b % 64) }
 
-// find returns the shortcut for c, which is word[start:end], or nil.
-func (t *shortcuts) find(c rune, word string, start, end int) *shortcut {
-	if int(c) >= len(t.chars) || t.chars[c].n == 0 {
-		return nil
-	}
-	s := &t.chars[c]
-	if g := &t.guards[s.guard]; start > 0 && g.before.has(word[start-1]) || end < len(word) && g.after.has(word[end]) {
-		return nil
-	}
-	return s
+// admits reports whether a shortcut holds between two bytes.
+func (g *guard) admits(before, after byte) bool {
+	return (g.before.bit(before)|g.after.bit(after))&1 == 0
 }
 
 // A rival is a merge of part of a character with a token beside it, whose nearest byte is given.
@@ -58,13 +52,12 @@ func (s *byteSet) addRivals(rivals []rival, rank int32) {
 type shortcutFinder struct {
 	*bpe
 	before, after [][]rival // by the id of the part
-	firstUse      []int32   // by id, the lowest rank of a merge that takes the token
 }
 
 // newShortcuts takes the merges of m, and their pairs as spelled in the alphabet.
 func newShortcuts(m *bpe, merges []merge, pairs [][2]string) shortcuts {
 	n := len(m.widths)
-	f := shortcutFinder{m, make([][]rival, n), make([][]rival, n), slices.Repeat([]int32{noRank}, n)}
+	f := shortcutFinder{m, make([][]rival, n), make([][]rival, n)}
 	for rank, merge := range merges {
 		f.note(int32(rank), pairs[rank], merge.left, merge.right)
 	}
@@ -73,7 +66,6 @@ func newShortcuts(m *bpe, merges []merge, pairs [][2]string) shortcuts {
 
 // note takes each merge in order, with the ids of its pair.
 func (f *shortcutFinder) note(rank int32, pair [2]string, left, right int32) {
-	f.firstUse[left], f.firstUse[right] = min(f.firstUse[left], rank), min(f.firstUse[right], rank)
 	last, first, ok := meetingBytes(pair)
 	if !ok || !utf8.RuneStart(first) { // no text leads to the merge, or it is within a character
 		return
@@ -130,10 +122,10 @@ func (f *shortcutFinder) of(c rune) (shortcut, guard) {
 		}
 		g.before.addRivals(f.before[parts[0]], rank)
 		g.after.addRivals(f.after[parts[len(parts)-1]], rank)
-		made, highest = f.merges.results[rank], max(highest, rank)
+		made, highest = f.merges.result(rank), max(highest, rank)
 		parts = slices.Replace(parts, at, at+2, made)
 	}
-	if highest < 0 || f.firstUse[made] <= highest {
+	if highest < 0 || f.merges.firstUse[made] <= highest {
 		return shortcut{}, g
 	}
 	return shortcut{ids: [2]int32{parts[0], parts[len(parts)-1]}, n: uint16(len(parts))}, g

@@ -1,6 +1,9 @@
 package tokenizer
 
-import "unicode/utf8"
+import (
+	"math/bits"
+	"unicode/utf8"
+)
 
 // asciiTable gives the first step of merging an ASCII word without a search.
 type asciiTable struct {
@@ -26,6 +29,9 @@ func (t *asciiTable) fill(m *bpe) {
 
 // spellASCII is spell, for a word of ASCII characters that have a token each.
 func (m *bpe) spellASCII(ids []int32, word string) (n int, ok bool) {
+	if word == "" || word[len(word)-1] >= utf8.RuneSelf {
+		return 0, false
+	}
 	ids, all := ids[:len(word)], int32(0)
 	for i := range ids {
 		ids[i] = m.ascii.ids[word[i]]
@@ -37,23 +43,22 @@ func (m *bpe) spellASCII(ids []int32, word string) (n int, ok bool) {
 // spell fills ids, which has room for one more than word's bytes, with the tokens
 // that merging starts from. It returns their count, or 0 if a character has none.
 func (m *bpe) spell(ids []int32, word string) (n int) {
+	shortcuts, guards := m.shortcuts.chars, m.shortcuts.guards
 	for i := 0; i < len(word); {
-		c, end := rune(word[i]), i+1
-		if c >= utf8.RuneSelf {
-			c, end = decodeRune(word, i)
-			end += i
-			if s := m.shortcuts.find(c, word, i, end); s != nil {
+		c, size := decodeRune(word, i)
+		end := i + size
+		if uint(c) < uint(len(shortcuts)) {
+			// At an edge of the word, the character's own byte stands in for a neighbour, which spares two branches.
+			s, before, after := shortcuts[c], i-isNegative(-i), end-isNegative(len(word)-1-end)
+			if s.n > 0 && guards[s.guard].admits(word[before], word[after]) {
 				ids[n], ids[n+1] = s.ids[0], s.ids[1]
 				n, i = n+int(s.n), end
 				continue
 			}
-		}
-		if !m.byteLevel {
-			if id, ok := m.chars[c]; ok {
-				ids[n] = id
-				n, i = n+1, end
-				continue
-			}
+		} else if id, ok := m.chars[c]; ok {
+			ids[n] = id
+			n, i = n+1, end
+			continue
 		}
 		for ; i < end; n, i = n+1, i+1 {
 			if ids[n] = m.bytes[word[i]]; ids[n] == noToken {
@@ -64,13 +69,5 @@ func (m *bpe) spell(ids []int32, word string) (n int) {
 	return n
 }
 
-// decodeRune returns the character at s[i], which is UTF-8 and not ASCII, and its size. Unlike utf8's, it is inlined.
-func decodeRune(s string, i int) (c rune, size int) {
-	if c = rune(s[i])<<6 | rune(s[i+1]&63); s[i] < 0xe0 {
-		return c & 0x7ff, 2
-	}
-	if c = c<<6 | rune(s[i+2]&63); s[i] < 0xf0 {
-		return c & 0xffff, 3
-	}
-	return (c<<6 | rune(s[i+3]&63)) & 0x1fffff, 4
-}
+// isNegative returns 1 if n is, and else 0.
+func isNegative(n int) int { return int(uint(n) >> (bits.UintSize - 1)) }

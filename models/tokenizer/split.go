@@ -17,7 +17,8 @@ var behaviors = map[string]func(left, right bool) bool{
 func splitting(find pattern, behavior string, invert bool) step {
 	together, removed := behaviors[behavior], behavior == "Removed"
 	return func(e *encoder, rest []step, s string, at int) {
-		bounds := append(e.rooms[len(rest)].bounds[:0], 0) // of the pieces that are not fed yet
+		bounds := e.rooms[len(rest)].bounds[:1] // of the pieces that are not fed yet
+		bounds[0] = 0
 		done, wasMatch := 0, false
 		cut := func() {
 			if done == bounds[len(bounds)-1] {

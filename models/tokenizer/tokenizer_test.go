@@ -213,3 +213,23 @@ func FuzzEncode(f *testing.F) {
 		}
 	})
 }
+
+// The first two splits share a cutter, the third has its own, and the fourth has none.
+func TestSplitsInOnePassAsInSeveral(t *testing.T) {
+	with := func(suffix string) *Tokenizer {
+		var parts []object
+		for _, expr := range []string{`\p{N}{1,3}`, ` ?\p{L}+|\s+(?!\S)`, `we`, `e+d`} {
+			parts = append(parts, object{"type": "Split", "pattern": object{"Regex": expr + suffix}, "behavior": "Isolated"})
+		}
+		parts = append(parts, object{"type": "ByteLevel", "use_regex": false})
+		tok, err := Load(patched(t, "smollm", object{
+			"added_tokens": nil, "pre_tokenizer": object{"type": "Sequence", "pretokenizers": parts},
+		}))
+		require.NoError(t, err)
+		return tok
+	}
+	chained, plain := with(""), with(`|\b\B`) // which matches nothing, and takes backtracking
+	require.Len(t, chained.steps, len(plain.steps)-1)
+	text := strings.Repeat("the weaver  weeded 12345 threads,   7é我", batchSize)
+	assert.Equal(t, encode(t, plain, text), encode(t, chained, text))
+}

@@ -7,21 +7,21 @@ import "unicode/utf8"
 // mispredicting that costs more than reading a word. It is safe for concurrent use.
 type Cutter struct {
 	alphabet
-	width  uint                  // the number of classes
-	scaled [utf8.RuneSelf]uint16 // each ASCII character's class, times width
-	// strides has at row+first*width+second the moves for two characters, since each
-	// lookup has to wait for the one before. If second is endOfText, it has one move.
-	strides []stride
+	// strides has a row for each state, and a column for each class and each pair of classes,
+	// since every lookup has to wait for the one before. Any row and any column add up to an index.
+	strides [2 * maxStrides]stride
+	columns [1 << 16]uint16 // by two ASCII bytes, the first in the low bits
 }
 
-// A stride shifts the top of the stack of cuts before each of its characters, and
-// writes the character's offset there. The cut stays if the next shift is upwards.
-type stride struct {
-	to     uint32
-	shifts [2]int16
-}
+// A stride shifts the top of the stack of cuts for each of its characters, and
+// writes the character's offset there. That cut stays if the next shift is upwards.
+type stride uint32
 
-const maxStrides = 1 << 18
+func (s stride) to() uint16  { return uint16(s) }
+func (s stride) first() int  { return int(int8(s >> 16)) }
+func (s stride) second() int { return int(int32(s) >> 24) }
+
+const maxStrides = 1 << 16
 
 // NewCutter returns the cutter that divides a text by the first expression, each
 // of the pieces by the second, and so on. It returns nil if [NewSearcher] would, or if
@@ -39,118 +39,116 @@ func NewCutter(exprs ...string) *Cutter {
 			return nil
 		}
 	}
-	if all == nil || !c.pair(all) {
+	if all == nil || !c.fill(all) {
 		return nil
-	}
-	for b := range c.scaled {
-		c.scaled[b] = uint16(uint(c.plane[b]) * c.width)
 	}
 	return c
 }
 
-// pair fills in the strides of m, and reports whether they fit.
-func (c *Cutter) pair(m machine) bool {
+// fill makes the strides of m, and reports whether they fit.
+func (c *Cutter) fill(m machine) bool {
 	type state struct {
 		number int
 		pushed bool
 	}
-	var states numbering[state]
-	states.of(state{})
-	take := func(from state, class uint) (state, int16) {
+	take := func(from state, class int) (to state, shift int8) {
 		move := m[from.number][class]
-		shift := int16(-move.pop)
-		if from.pushed {
+		if shift = int8(-move.pop); from.pushed {
 			shift++
 		}
 		return state{move.to, move.push}, shift
 	}
-	c.width = uint(len(m[0]))
-	size := c.width * c.width
-	for i := 0; i < len(states.all); i++ {
-		if uint(len(states.all))*size > maxStrides {
+	var states numbering[state]
+	states.of(state{})
+	classes := len(m[0])
+	width := classes * classes
+	for row := 0; row < len(states.all)*width; row += width {
+		if len(states.all)*width > maxStrides {
 			return false
 		}
-		for both := range size {
-			var s stride
-			var to state
-			if to, s.shifts[0] = take(states.all[i], both/c.width); both%c.width != endOfText {
-				to, s.shifts[1] = take(to, both%c.width)
+		for column := range width {
+			to, first := take(states.all[row/width], column%classes)
+			var second int8
+			if column >= classes {
+				to, second = take(to, column/classes)
 			}
-			s.to = uint32(uint(states.of(to)) * size)
-			c.strides = append(c.strides, s)
+			c.strides[row+column] = stride(states.of(to)*width) | stride(uint8(first))<<16 | stride(uint8(second))<<24
 		}
+	}
+	for i := range len(c.columns) / 2 {
+		c.columns[i] = uint16(int(c.plane[i%utf8.RuneSelf]) + int(c.plane[i>>8])*classes)
 	}
 	return true
 }
 
-// Room is the scratch space of [Cutter.Cut].
-type Room [RoomSize]int
-
 // RoomSize is the most bounds that [Cutter.Cut] gives at once.
 const RoomSize = 1024
+
+// Room holds the stack of cuts.
+type Room [RoomSize]int
+
+// A cursor is how far a cutter has come.
+type cursor struct {
+	offset, top int
+	row         uint16
+}
 
 // Cut divides text, which must be UTF-8. It calls yield with the start of a piece
 // and the ends of it and some that follow, until it has given them all.
 func (c *Cutter) Cut(text string, room *Room, yield func(bounds []int)) {
 	var at cursor
 	for at.offset < len(text) {
-		if at.top > RoomSize/2 {
+		if at.top > RoomSize*3/4 {
 			settled := at.top - maxPending - 1
 			yield(room[:settled+1])
 			at.top = copy(room[:], room[settled:at.top+1]) - 1
 		}
-		// No byte adds more than one cut.
-		at = c.readASCII(text[:min(len(text), at.offset+RoomSize-at.top-3)], room, at)
+		at = c.readASCII(text[:min(len(text), at.offset+RoomSize-2-at.top)], room, at) // no byte adds two cuts
 		at = c.readOthers(text, room, at)
 	}
-	if at.top += int(c.strides[at.row].shifts[0]); at.top > 0 {
+	if at.top += c.strides[int(at.row)+endOfText].first(); at.top > 0 {
 		room[at.top] = len(text)
 		yield(room[:at.top+1])
 	}
 }
 
-// A cursor is how far a cutter has come.
-type cursor struct {
-	offset, top int
-	row         uint
-}
-
 // readASCII reads pairs of characters while they are ASCII.
 func (c *Cutter) readASCII(text string, room *Room, at cursor) cursor {
-	strides, i, top, row := c.strides, uint(at.offset), at.top, at.row
-	for ; i < uint(len(text)) && i+1 < uint(len(text)); i += 2 {
-		first, second := text[i], text[i+1]
-		if first|second >= utf8.RuneSelf {
+	strides, columns, bounds := c.strides[:], c.columns[:], room[:]
+	i, top, row := at.offset, at.top, at.row
+	for end := len(text) - 1; i >= 0 && i < end; i += 2 {
+		pair := uint16(text[i]) | uint16(text[i+1])<<8
+		if pair&0x8080 != 0 {
 			break
 		}
-		s := &strides[uint(c.scaled[first%utf8.RuneSelf])+uint(c.plane[second])+row]
-		row = uint(s.to)
-		top += int(s.shifts[0])
-		room[uint(top)%RoomSize] = int(i)
-		top += int(s.shifts[1])
-		room[uint(top)%RoomSize] = int(i + 1)
+		// Slicing at the column first leaves little but a load between one row and the next.
+		column := int(columns[pair])
+		s := strides[column : column+maxStrides : column+maxStrides][row]
+		row, top = s.to(), top+s.first()
+		bounds[uint(top)%RoomSize] = i
+		top += s.second()
+		bounds[uint(top)%RoomSize] = i + 1
 	}
-	return cursor{int(i), top, row}
+	return cursor{i, top, row}
 }
 
-// readOthers reads one character, and more up to a pair that is ASCII, while there is room.
+// readOthers reads one character at a time while there is room, up to one that is ASCII.
 func (c *Cutter) readOthers(text string, room *Room, at cursor) cursor {
-	strides, i, top, row := c.strides, at.offset, at.top, at.row
-	for i < len(text) && top < RoomSize-2 {
-		var class uint8
-		size := 3
-		if b := text[i]; b>>4 == 0xe && i+2 < len(text) { // as most are, and a call would cost as much as the rest
-			class = c.plane[uint16(b)<<12|uint16(text[i+1]&63)<<6|uint16(text[i+2]&63)]
-		} else {
+	i, top, row := at.offset, at.top, at.row
+	for ascii := false; !ascii && i < len(text) && top < RoomSize-2; {
+		class, size := c.plane[text[i]], 1
+		switch b := text[i]; {
+		case b>>4 == 0xe && i+2 < len(text): // as most are, and a call would cost as much as the rest
+			class, size = c.plane[uint16(b)<<12|uint16(text[i+1]&63)<<6|uint16(text[i+2]&63)], 3
+		case b >= utf8.RuneSelf:
 			class, size = c.classOf(text[i:])
+		default:
+			ascii = true
 		}
-		s := &strides[uint(class)*c.width+row]
-		row = uint(s.to)
-		top += int(s.shifts[0])
+		s := c.strides[uint(row)+uint(class)]
+		row, top = s.to(), top+s.first()
 		room[uint(top)%RoomSize] = i
-		if i += size; i+1 < len(text) && text[i]|text[i+1] < utf8.RuneSelf {
-			break
-		}
+		i += size
 	}
 	return cursor{i, top, row}
 }

@@ -1,21 +1,56 @@
 package tokenizer
 
 import (
+	"math/bits"
 	"unicode/utf8"
 
 	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
 
-// cutUnjoined fills bounds with from, and then with the places in s after it
-// that no merge reaches across, the end being one. It returns as many as fit.
-func (m *bpe) cutUnjoined(s string, from int, bounds []int) []int {
+// A word that is cut where no merge reaches across gives the same ids, from parts that the cache is more likely to know.
+
+// encodeParts is encodeWords for a model that has joins or seams.
+func (e *encoder) encodeParts(s string, at int, bounds []int) {
+	parts, n := e.parts[:], 0
+	parts[0] = bounds[0]
+	for _, end := range bounds[1:] {
+		for parts[n] < end {
+			if n == len(parts)-1 {
+				e.encodeWords(s, at, parts)
+				parts[0], n = parts[n], 0
+			}
+			switch {
+			case e.model.joins != nil:
+				n += len(e.model.joins.cut(s[:end], parts[n], parts[n:])) - 1
+			case s[end-1] >= utf8.RuneSelf:
+				n += len(e.model.seams.cut(s[:end], parts[n], parts[n:])) - 1
+			default:
+				n++
+				parts[n] = end
+			}
+		}
+	}
+	e.encodeWords(s, at, parts[:n+1])
+}
+
+// joins holds, for a SentencePiece-style model, the neighbouring characters that some
+// merge joins. Such a tokenizer hands BPE a whole text as one word. Its size is a power of two.
+type joins []sieve
+
+func (t joins) sieveOf(pair uint64) *sieve { return &t[spread(pair)&uint32(len(t)-1)] }
+
+// cut fills bounds with from, and then with the places in s after it that no
+// merge reaches across, the end being one. It returns as many as fit.
+func (t joins) cut(s string, from int, bounds []int) []int {
 	bounds[0] = from
-	previous, size := utf8.DecodeRuneInString(s[from:])
+	previous, size := decodeRune(s, from)
 	n := 1
-	for i, c := range s[from+size:] {
-		bounds[n] = from + size + i
-		n += 1 - m.joins.count(pack(previous, c))
-		if previous = c; n == len(bounds) {
+	for i := from + size; i < len(s); i += size {
+		var c rune
+		c, size = decodeRune(s, i)
+		pair := pack(previous, c)
+		bounds[n], previous = i, c
+		if n += 1 - int(t.sieveOf(pair).count(pair)); n == len(bounds) {
 			return bounds
 		}
 	}
@@ -23,12 +58,8 @@ func (m *bpe) cutUnjoined(s string, from int, bounds []int) []int {
 	return bounds[:n+1]
 }
 
-// findJoins returns the neighbouring characters that some merge joins. A
-// SentencePiece-style tokenizer hands BPE a whole text as one word; cut between
-// any other two characters, it gives the same ids from parts that the cache
-// knows. That holds only if every character has tokens of its own, and
-// those that stand for bytes never merge.
-func (m *bpe) findJoins(v *vocab.Vocabulary) pairFilter {
+// findJoins returns nil unless every character has tokens of its own, and those that stand for bytes never merge.
+func (m *bpe) findJoins(v *vocab.Vocabulary) joins {
 	if m.byteLevel {
 		return nil
 	}
@@ -37,21 +68,25 @@ func (m *bpe) findJoins(v *vocab.Vocabulary) pairFilter {
 			return nil
 		}
 	}
-	joins := newPairFilter(len(v.Merges))
+	pairs := map[uint64]bool{}
 	for _, pair := range v.Merges {
 		if fallbackByte(pair[0]) != pair[0] || fallbackByte(pair[1]) != pair[1] {
 			return nil
 		}
 		last, _ := utf8.DecodeLastRuneInString(pair[0])
 		first, _ := utf8.DecodeRuneInString(pair[1])
-		joins.add(pack(last, first))
+		pairs[pack(last, first)] = true
 	}
-	return joins
+	t := make(joins, 1<<bits.Len(uint(len(pairs)/2)))
+	for pair := range pairs {
+		t.sieveOf(pair).add(pair)
+	}
+	return t
 }
 
 // seams holds, for a byte-level model, the last byte of one character and the first of the next,
 // neither ASCII, that some merge joins. Each is taken modulo 64. A model that was not made for
-// a script joins few, so its long words can be cut into characters, which the cache knows.
+// a script joins few, so its words can be cut into characters, which the cache knows.
 type seams [64]uint64
 
 // maxSeams is what a few thousand words of one ideographic script exceed. Then most cuts fail.
@@ -90,7 +125,7 @@ func (t *seams) parts(last, first byte) int {
 	return int(uint64(between) &^ (t[last%64] >> (first % 64)) & 1)
 }
 
-// cut is cutUnjoined for a byte-level model.
+// cut is joins.cut for seams.
 func (t *seams) cut(s string, from int, bounds []int) []int {
 	bounds[0] = from
 	n := 1
