@@ -42,6 +42,9 @@ func Parse(text string) (mod *Module, err error) {
 	return p.mod, nil
 }
 
+// Name returns the name of the entry.
+func (m *Module) Name() string { return m.name }
+
 // lineText returns line n of the source, counted from 1.
 func (m *Module) lineText(n int) string {
 	for line := range strings.Lines(m.text) {
