@@ -22,10 +22,7 @@ var (
 	ErrIndex = backend.ErrIndex
 )
 
-var (
-	errClosed      = errors.New("the device is closed")
-	errNotCompiled = errors.New("the graph is not compiled yet")
-)
+var errClosed = errors.New("the device is closed")
 
 // A Device runs graphs, one at a time. It is safe for concurrent use.
 type Device struct {
@@ -70,30 +67,7 @@ func (d *Device) Run(ctx context.Context, ts ...*tensor.Tensor) error {
 	if err != nil {
 		return wrap(err)
 	}
-	// A graph that is new is compiled between two turns, where it holds nobody up.
-	var fresh *ir.Graph
-	err = d.do(ctx, func() error {
-		return d.compute(ctx, roots, func(g *ir.Graph) (*executable, error) {
-			if e := d.cache.get(g.Key()); e != nil {
-				return e, nil
-			}
-			fresh = g
-			return nil, errNotCompiled
-		})
-	})
-	if !errors.Is(err, errNotCompiled) {
-		return wrap(err)
-	}
-	var e *executable
-	if err := abandonable(ctx, func() (err error) { e, err = d.compile(fresh); return err }); err != nil {
-		return wrap(err)
-	}
-	return wrap(d.do(ctx, func() error {
-		if err := d.cache.put(fresh.Key(), e); err != nil {
-			return err
-		}
-		return d.compute(ctx, roots, d.compileCached)
-	}))
+	return wrap(d.runGraph(ctx, roots))
 }
 
 // Sync waits for all queued work. It fails only if the device has, so never for

@@ -11,6 +11,34 @@ import (
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
 
+var errNotCompiled = errors.New("the graph is not compiled yet")
+
+// runGraph computes roots in d's turn. A graph that is new is compiled between two
+// turns, where it holds nobody up.
+func (d *Device) runGraph(ctx context.Context, roots []*ir.Node) error {
+	var fresh *ir.Graph
+	cached := func(g *ir.Graph) (*executable, error) {
+		if e := d.cache.get(g.Key()); e != nil {
+			return e, nil
+		}
+		fresh = g
+		return nil, errNotCompiled
+	}
+	if err := d.do(ctx, func() error { return d.compute(ctx, roots, cached) }); fresh == nil {
+		return err
+	}
+	var e *executable
+	if err := abandonable(ctx, func() (err error) { e, err = d.compile(fresh); return err }); err != nil {
+		return err
+	}
+	return d.do(ctx, func() error {
+		if err := d.cache.put(fresh.Key(), e); err != nil {
+			return err
+		}
+		return d.compute(ctx, roots, d.compileCached)
+	})
+}
+
 // compute runs the graph of roots, as compile gives it, and settles its nodes.
 func (d *Device) compute(ctx context.Context, roots []*ir.Node, compile func(*ir.Graph) (*executable, error)) error {
 	g, nodes, err := ir.Capture(roots)

@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"slices"
-	"sync"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
@@ -61,21 +60,4 @@ func (s *addressSpace) free(address) error { return nil }
 func (s *addressSpace) alloc(n int) (address, error) {
 	s.end += address(n)
 	return s.end - address(n), nil
-}
-
-// A gauge follows a card's free memory. It is safe for concurrent use.
-type gauge struct {
-	mu           sync.Mutex
-	first, taken int
-}
-
-// note returns the most by which free has been below the first that was noted.
-func (g *gauge) note(free int) int {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.first == 0 {
-		g.first = free
-	}
-	g.taken = max(g.taken, g.first-free)
-	return g.taken
 }
