@@ -8,7 +8,7 @@ PLATFORMS := linux-amd64 linux-arm64 windows-amd64 darwin-amd64 darwin-arm64
 VERSION = $(shell git describe --tags --always --dirty)
 STAMP = -X main.described=$(VERSION)
 
-.PHONY: build dist api test test-slow test-sim test-assembly test-ranks test-gpu bench fuzz lint cross
+.PHONY: build dist api test test-slow test-race test-sim test-assembly test-ranks test-gpu bench fuzz lint cross
 
 build: ## the heddle command
 	go build -ldflags '$(STAMP)' -o heddle ./cmd/heddle
@@ -37,6 +37,14 @@ test: ## needs only Go
 
 test-slow: ## with ptxas and nvdisasm, this also assembles the 8B model's step for every target
 	HEDDLE_SLOW=1 go test -timeout 40m ./...
+
+# The packages that start goroutines or are shared by them. Where most tests are long
+# and use one goroutine, those that do not are named.
+test-race: export CGO_ENABLED := 1
+test-race: ## under the race detector, which needs a C compiler
+	go test -race ./internal/ir ./internal/ptxsim ./jit ./jit/dist ./jit/internal/cpu ./jit/internal/cuda \
+		./models/dataset ./models/tokenizer ./models/internal/gguf ./models/internal/hub ./examples/service
+	go test -race ./models ./models/finetune -run 'Service|Generat|Overlap'
 
 test-sim: ## the whole conformance suite in the simulator
 	go test -timeout 20m ./internal/conformance -on $(SIMULATED)

@@ -39,12 +39,16 @@ func (r *Reservation) Set(ctx context.Context, w Workload) error {
 		if err != nil {
 			return err
 		}
-		others := slices.DeleteFunc(slices.Clone(d.claims), func(c *claim) bool { return c == r.claim })
-		if err := d.checkRoom(append(others, &claim{*t}), d.Info().Capacity); err != nil {
-			return err
+		old, isNew := r.claim.tally, !slices.Contains(d.claims, r.claim)
+		if r.claim.tally, d.capacity = *t, d.Info().Capacity; isNew {
+			d.claims = append(d.claims, r.claim)
 		}
-		r.claim.tally, d.claims = *t, append(others, r.claim)
-		return nil
+		if err = d.checkRoom(); err != nil {
+			if r.claim.tally = old; isNew {
+				d.withdraw(r.claim)
+			}
+		}
+		return err
 	}))
 }
 
@@ -79,41 +83,33 @@ func (d *Device) claimed(v *ir.Var) bool {
 	})
 }
 
-// spareClaims fails if what has just been allocated is memory that was set aside.
-func (d *Device) spareClaims() error {
-	if len(d.claims) == 0 {
+// checkRoom fails unless d can meet its claims beside what it holds.
+func (d *Device) checkRoom() error {
+	if len(d.claims) == 0 || d.capacity == 0 || d.forecast() <= d.capacity {
 		return nil
 	}
-	return d.checkRoom(d.claims, d.capacity)
-}
-
-// checkRoom fails unless d can meet claims within capacity, of which 0 is no limit.
-func (d *Device) checkRoom(claims []*claim, capacity int) error {
-	if d.capacity = capacity; capacity == 0 || d.forecast(claims) <= capacity {
-		return nil
-	}
-	if err := d.collect(); err != nil {
+	if err := d.collect(); err != nil { // which may withdraw claims too
 		return err
 	}
-	if need := d.forecast(claims); need > capacity {
+	if need := d.forecast(); need > d.capacity {
 		return fmt.Errorf("%w: with what is in use and set aside, the device would need %s, and has %s",
-			ErrOutOfMemory, backend.Bytes(need), backend.Bytes(capacity))
+			ErrOutOfMemory, backend.Bytes(need), backend.Bytes(d.capacity))
 	}
 	return nil
 }
 
-// forecast returns the most that d will hold in meeting claims, in any order.
-func (d *Device) forecast(claims []*claim) int {
+// forecast returns the most that d will hold in meeting its claims, in any order.
+func (d *Device) forecast() int {
 	var all []wanted
 	workspace, launches := 0, 0
-	for _, c := range claims {
+	for _, c := range d.claims {
 		c.forgetAllocated()
 		all = append(all, c.kept...)
 		workspace, launches = max(workspace, c.workspace), launches+c.launches
 	}
 	most := d.backend.Forecast(sizes(distinct(all), workspace), launches)
 	first := 0
-	for _, c := range claims {
+	for _, c := range d.claims {
 		if end := first + len(c.kept); len(c.loading.passing) > 0 {
 			before := slices.Concat(all[:first], all[end:], c.loading.kept)
 			most = max(most, d.backend.Forecast(sizes(distinct(before), c.loading.passing...), launches))

@@ -77,6 +77,16 @@ func TestReservationsShareVars(t *testing.T) {
 	})
 }
 
+func TestReservationIsReleasedDuringAnothersRun(t *testing.T) {
+	withRoomFor(t, 1, func(t *testing.T, d *jit.Device) {
+		r := d.NewReservation()
+		require.NoError(t, r.Set(t.Context(), jit.Workload{Extra: unit}))
+		x, f := ones(1)
+		f.onRead = r.Release
+		assert.Len(t, eval(t, d, x.Expand(unit/4).Neg()), unit/4)
+	})
+}
+
 func TestGarbageCollectorReleasesAReservation(t *testing.T) {
 	d, all := open(t, "cpu", jit.Options{MaxMemory: unit}), jit.Workload{Extra: unit}
 	require.NoError(t, d.NewReservation().Set(t.Context(), all))

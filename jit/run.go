@@ -174,7 +174,7 @@ func (c *call) alloc(ctx context.Context, n int, lasting bool) (*buffer, error) 
 	if err != nil || !lasting || c.claimed || d.reserved(ctx) {
 		return b, err
 	}
-	if err := d.spareClaims(); err != nil {
+	if err := d.checkRoom(); err != nil {
 		b.Free()
 		d.untidy = true
 		return nil, err

@@ -94,7 +94,7 @@ func TestLibraryNeverPrintsExitsOrHandlesSignals(t *testing.T) {
 		}
 		return nil
 	}))
-	for i := 0; i < len(library); i++ {
+	for i := 0; i < len(library); i++ { //nolint:intrange // it grows meanwhile
 		for _, file := range files[library[i]] {
 			assert.Empty(t, noises(t, file), library[i])
 			for _, spec := range file.Imports {

@@ -57,7 +57,8 @@ func TestServiceUsesAnAdapterWhileItTrains(t *testing.T) {
 	s.answer(a) // so that it has weights to save
 	o.OnStep = func(step finetune.Step) {
 		if step.Step == 2 {
-			assert.Equal(t, s.answer(a), s.answer(a), "the weights hold still during a callback")
+			first := s.answer(a)
+			assert.Equal(t, first, s.answer(a), "the weights hold still during a callback")
 			_, err := s.tune(t.Context(), a, training(1))
 			assert.ErrorContains(t, err, "another job is training the adapter")
 		}
