@@ -15,8 +15,8 @@ type Workload struct {
 	// Programs run first in this order and then in any, with the inputs and the
 	// outputs of one run of each on the device at a time.
 	Programs []*Program
-	// Offloaded lists the Vars that will go to the host; see [tensor.Var.Offload].
-	// One that has been used counts where it is.
+	// Offloaded lists the Vars that go to the host; see [tensor.Var.Offload]. One
+	// that is on the device already counts all the same.
 	Offloaded []*tensor.Var
 	// Extra is the bytes of any other tensors.
 	Extra int
@@ -137,11 +137,12 @@ func (c *counter) addVar(v *ir.Var) error {
 // and whether v then lies in the host's memory.
 func (c *counter) initialising(v *ir.Var) (blocks []int, onHost bool, err error) {
 	storage, init := v.Storage()
+	onHost = slices.Contains(c.offloaded, (*tensor.Var)(v))
 	if init == nil {
 		b, err := c.device.bufferOf(storage)
-		return nil, err == nil && b.memory.onHost, err
+		return nil, onHost && err == nil && b.memory.onHost, err
 	}
-	if onHost = slices.Contains(c.offloaded, (*tensor.Var)(v)); onHost {
+	if onHost {
 		blocks = append(blocks, init.Bytes()) // it passes through the device
 	}
 	if isUpload(init) {

@@ -138,6 +138,7 @@ func (tr trial) interrupt(t *testing.T, step int) *outcome {
 	r, err := tr.attempt(ctx, t)
 	require.ErrorIs(t, err, context.Canceled)
 	require.ErrorContains(t, err, "--resume")
+	require.Equal(t, step, r.state.Step, "not even a step that was queued ahead follows")
 	return r
 }
 

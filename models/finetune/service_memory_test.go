@@ -19,7 +19,7 @@ import (
 func TestServiceGetsMemoryBack(t *testing.T) {
 	const budget = 1 << 30 // which makes FreeMemory this process's alone
 	s := serve(t, openDevice(t, deviceName(), jit.Options{MaxMemory: budget}), llama)
-	s.lora.Rank = 1024 // so that each part is larger than a card's slab
+	s.lora.Rank = 1024 // so that the job's state outgrows a card's slab
 	s.lora.Modules = []string{"q_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}
 	held := func() int {
 		bytes := s.dev.Stats().Bytes

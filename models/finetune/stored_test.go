@@ -22,8 +22,8 @@ import (
 // never to be written again; their README has the commands that the tests repeat.
 const format1 = "testdata/format1"
 
-// rounding allows for another device's order of sums. Losing AdamW's moments, or
-// taking other rows or dropout masks, moves a loss by ten times as much.
+// rounding allows for another device's order of sums. Losing AdamW's moments
+// moves a loss by a hundred times as much.
 const rounding = 2e-5
 
 // A line is one of metrics.jsonl.
