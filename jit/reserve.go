@@ -16,6 +16,7 @@ import (
 type Reservation struct {
 	device *Device
 	claim  *claim
+	_      [0]func() // not comparable, so that it can gain any field
 }
 
 // A claim is the part of a Reservation that its device knows.
@@ -23,7 +24,7 @@ type claim struct{ tally }
 
 // NewReservation returns one that holds nothing yet.
 func (d *Device) NewReservation() *Reservation {
-	r := &Reservation{d, new(claim)}
+	r := &Reservation{device: d, claim: new(claim)}
 	runtime.AddCleanup(r, d.withdraw, r.claim)
 	return r
 }

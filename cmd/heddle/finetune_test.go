@@ -53,7 +53,7 @@ func TestFinetuneThenEval(t *testing.T) {
 	require.Regexp(t, `step 5/5: loss \d\.\d+, \d+ tokens/s, [\d.]+[KM]iB, 0s left`, r.err)
 
 	require.Len(t, steps, plan.Steps)
-	tokens, share, floor := 0, 0.0, 0.0
+	tokens, ofStep := 0, 0.0
 	for i, s := range steps {
 		require.Equal(t, i+1, s.Step)
 		require.InDelta(t, 0.01*float64(5-i)/5, s.LR, 1e-12)
@@ -62,10 +62,13 @@ func TestFinetuneThenEval(t *testing.T) {
 	}
 	require.Equal(t, plan.Tokens, tokens)
 	for _, k := range r.lines(t, "profile") {
-		share, floor = share+k.Share, floor+k.FloorMS
+		ofStep += k.OfStep
+		require.InDelta(t, k.FloorMS/k.MS, k.Share, 1e-9)
+		if strings.HasPrefix(k.Ops, "attention") {
+			require.Positive(t, k.FloorMS)
+		}
 	}
-	require.Positive(t, floor)
-	require.InDelta(t, 1, share, 1e-9)
+	require.InDelta(t, 1, ofStep, 1e-9)
 
 	logged, err := os.ReadFile(filepath.Join(out, "metrics.jsonl"))
 	require.NoError(t, err)

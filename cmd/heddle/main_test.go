@@ -45,6 +45,7 @@ type line struct {
 	Loss, LR, MS, Share                      float64
 	GradNorm                                 float64 `json:"grad_norm"`
 	FloorMS                                  float64 `json:"floor_ms"`
+	OfStep                                   float64 `json:"of_step"`
 	PeakBytes                                int     `json:"peak_bytes"`
 	PassTokens                               int     `json:"pass_tokens"`
 	IDs, Mask                                []int

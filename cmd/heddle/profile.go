@@ -27,7 +27,7 @@ func measureRates(ctx context.Context, c *console, s *setup, o jit.Options) *ben
 
 // printProfile lists the kernels that ran by their mean time in a step.
 func printProfile(c *console, kernels []jit.Kernel, steps int, rates *bench.Rates) {
-	const leastShare = 0.001
+	const least = 0.001
 	kernels = slices.DeleteFunc(kernels, func(k jit.Kernel) bool { return k.Time == 0 })
 	slices.SortStableFunc(kernels, func(a, b jit.Kernel) int { return cmp.Compare(b.Time, a.Time) })
 	perStep := func(d time.Duration) float64 { return d.Seconds() * 1000 / float64(max(steps, 1)) }
@@ -35,25 +35,26 @@ func printProfile(c *console, kernels []jit.Kernel, steps int, rates *bench.Rate
 	for _, k := range kernels {
 		total += k.Time
 	}
-	rows := [][]string{{"ms/step", "share", "floor", "launches", "kernel", "path", "ops"}}
+	rows := [][]string{{"ms/step", "of step", "of floor", "launches", "kernel", "path", "ops"}}
 	var rest time.Duration
 	for _, k := range kernels {
-		share := float64(k.Time) / float64(total)
-		line := fields{"name": k.Name, "ms": perStep(k.Time), "share": share, "launches": k.Count, "path": k.Path, "why": k.Why, "ops": k.Ops}
+		ofStep := float64(k.Time) / float64(total)
+		line := fields{"name": k.Name, "ms": perStep(k.Time), "of_step": ofStep, "launches": k.Count, "path": k.Path, "why": k.Why, "ops": k.Ops}
 		ofFloor := ""
 		if rates != nil {
 			floor := rates.Floor(k.Flops, k.Bytes)
-			line["floor_ms"], ofFloor = perStep(floor), fmt.Sprintf("%4.0f%%", 100*floor.Seconds()/k.Time.Seconds())
+			share := floor.Seconds() / k.Time.Seconds()
+			line["floor_ms"], line["share"], ofFloor = perStep(floor), share, fmt.Sprintf("%7.0f%%", 100*share)
 		}
 		c.event("profile", line)
-		if share < leastShare {
+		if ofStep < least {
 			rest += k.Time
 			continue
 		}
 		rows = append(rows, []string{
-			fmt.Sprintf("%8.3f", perStep(k.Time)), fmt.Sprintf("%5.1f%%", 100*share), ofFloor, fmt.Sprint(k.Count), k.Name, k.Path, k.Ops,
+			fmt.Sprintf("%8.3f", perStep(k.Time)), fmt.Sprintf("%6.1f%%", 100*ofStep), ofFloor, fmt.Sprint(k.Count), k.Name, k.Path, k.Ops,
 		})
 	}
 	c.printf("%s%8.3f  in the %s below 0.1%%, which --json lists\n", table(rows), perStep(rest), count(len(kernels)+1-len(rows), "kernel"))
-	c.printf("%8.3f  in all, as the mean of %s; floor is the share of the floor's speed, and launches are those of one pass\n", perStep(total), count(steps, "step"))
+	c.printf("%8.3f  in all, as the mean of %s; \"of floor\" is the floor's time over the kernel's, and launches are those of one pass\n", perStep(total), count(steps, "step"))
 }
