@@ -123,6 +123,8 @@ func TestShortcutsAndSeamsChangeNoIDs(t *testing.T) {
 		for _, text := range texts {
 			require.Equal(t, plainBPE(tok.vocab, inAlphabet(text)), encode(t, tok, text), "%s %q", text, tok.vocab.Merges)
 		}
+		long := strings.Repeat(strings.Join(texts, ""), 10) + "我" // more parts than a batch holds
+		require.Equal(t, plainIDs(tok, long), encode(t, tok, long))
 	}
 }
 

@@ -7,30 +7,43 @@ import (
 	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
 
-// A word that is cut where no merge reaches across gives the same ids, from parts that the cache is more likely to know.
-
-// encodeParts is encodeWords for a model that has joins or seams.
+// encodeParts is encodeWords for a model that has joins or seams. A word that is cut where
+// no merge reaches across gives the same ids, from parts that the cache is more likely to know.
 func (e *encoder) encodeParts(s string, at int, bounds []int) {
 	parts, n := e.parts[:], 0
 	parts[0] = bounds[0]
-	for _, end := range bounds[1:] {
-		for parts[n] < end {
-			if n == len(parts)-1 {
-				e.encodeWords(s, at, parts)
-				parts[0], n = parts[n], 0
-			}
-			switch {
-			case e.model.joins != nil:
-				n += len(e.model.joins.cut(s[:end], parts[n], parts[n:])) - 1
-			case s[end-1] >= utf8.RuneSelf:
-				n += len(e.model.seams.cut(s[:end], parts[n], parts[n:])) - 1
-			default:
-				n++
-				parts[n] = end
+	for ends := bounds[1:]; len(ends) > 0; {
+		if e.model.seams != nil {
+			whole := copyASCII(parts[n+1:], ends, s)
+			n, ends = n+whole, ends[whole:]
+		}
+		if n < len(parts)-1 && len(ends) > 0 {
+			if n += len(e.model.cut(s[:ends[0]], parts[n], parts[n:])) - 1; parts[n] == ends[0] {
+				ends = ends[1:]
 			}
 		}
+		if n == len(parts)-1 || len(ends) == 0 {
+			e.encodeWords(s, at, parts[:n+1])
+			parts[0], n = parts[n], 0
+		}
 	}
-	e.encodeWords(s, at, parts[:n+1])
+}
+
+// copyASCII copies the ends of words in s while they end in ASCII, for those seldom have seams. It returns their count.
+func copyASCII(to, ends []int, s string) (n int) {
+	for ; n < len(to) && n < len(ends) && s[ends[n]-1] < utf8.RuneSelf; n++ {
+		to[n] = ends[n]
+	}
+	return n
+}
+
+// cut fills bounds with from, and then with the places in s after it that no
+// merge reaches across, the end being one. It returns as many as fit.
+func (m *bpe) cut(s string, from int, bounds []int) []int {
+	if m.seams != nil {
+		return m.seams.cut(s, from, bounds)
+	}
+	return m.joins.cut(s, from, bounds)
 }
 
 // joins holds, for a SentencePiece-style model, the neighbouring characters that some
@@ -39,8 +52,6 @@ type joins []sieve
 
 func (t joins) sieveOf(pair uint64) *sieve { return &t[spread(pair)&uint32(len(t)-1)] }
 
-// cut fills bounds with from, and then with the places in s after it that no
-// merge reaches across, the end being one. It returns as many as fit.
 func (t joins) cut(s string, from int, bounds []int) []int {
 	bounds[0] = from
 	previous, size := decodeRune(s, from)
@@ -125,7 +136,6 @@ func (t *seams) parts(last, first byte) int {
 	return int(uint64(between) &^ (t[last%64] >> (first % 64)) & 1)
 }
 
-// cut is joins.cut for seams.
 func (t *seams) cut(s string, from int, bounds []int) []int {
 	bounds[0] = from
 	n := 1
