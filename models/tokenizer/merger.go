@@ -9,7 +9,7 @@ const (
 	border   = maxField // the id in the cell after a word, which no merge has
 )
 
-// merger runs BPE on many short words in step, one merge of each in a round. Each
+// merger runs BPE on many short words in step, one rank of each in a round. Each
 // merge must wait for memory to learn the next, and so those waits overlap.
 type merger struct {
 	ids   [cells]int32

@@ -11,12 +11,12 @@ const noRank = maxField
 // mergeTable holds merges, in tiers by the bits of a pair's larger id. Most pairs
 // in a text are of low ids, and their tiers are small enough to stay in the CPU's cache.
 type mergeTable struct {
-	tiers    [32]tier
-	slots    []uint64 // open-addressed, at most half full: left, right and rank
-	sieves   []sieve  // one for each group of slots, which spares most vain searches
-	results  []int32  // by rank; nil if each is first plus its rank, as in most vocabularies
-	first    int32
-	firstUse []int32 // by id, the lowest rank of a merge that takes the token
+	tiers       [32]tier
+	slots       []uint64 // open-addressed, at most half full: left, right and rank
+	sieves      []sieve  // one for each group of slots, which spares most vain searches
+	results     []int32  // by rank; nil if each is firstResult plus its rank, as in most vocabularies
+	firstResult int32
+	firstUse    []int32 // by id, the lowest rank of a merge that takes the token
 }
 
 // group is so many slots that a sieve has 8 to 16 bits for each of its pairs.
@@ -52,7 +52,7 @@ func newMergeTable(merges []merge, tokens int) *mergeTable {
 		inOrder = inOrder && m.result == merges[0].result+int32(rank)
 	}
 	if inOrder {
-		t.first, t.results = merges[0].result, nil
+		t.firstResult, t.results = merges[0].result, nil
 	}
 	return t
 }
@@ -60,7 +60,7 @@ func newMergeTable(merges []merge, tokens int) *mergeTable {
 // result returns the token that a merge makes.
 func (t *mergeTable) result(rank int32) int32 {
 	if t.results == nil {
-		return t.first + rank
+		return t.firstResult + rank
 	}
 	return t.results[rank]
 }
