@@ -97,8 +97,16 @@ func (s *service) assertLevel(before, after usage, heap int) {
 	assert.LessOrEqual(s, after.device, before.device, "the device's memory")
 }
 
+// measurable returns a service on two processors. The runtime slowly fills a pool of
+// dead goroutines for each, which with many would pass for a leak.
+func measurable(t *testing.T) *service {
+	was := runtime.GOMAXPROCS(2)
+	t.Cleanup(func() { runtime.GOMAXPROCS(was) })
+	return serve(t, openDevice(t, deviceName(), jit.Options{}), randomLlama(t, 16, 16))
+}
+
 func TestServiceStaysLevelOverRequests(t *testing.T) {
-	s := serve(t, openDevice(t, deviceName(), jit.Options{}), randomLlama(t, 16, 16))
+	s := measurable(t)
 	requests := func(first, end int) usage {
 		for i := first; i < end; i++ {
 			a, o := s.adapter(), training(uint64(i))
@@ -145,7 +153,7 @@ func TestServiceStaysLevelOverSteps(t *testing.T) {
 		"with files":    {true, 72}, // a step's 56 bytes of metrics, in a slice that grows by quarters
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, o := serve(t, openDevice(t, deviceName(), jit.Options{}), randomLlama(t, 16, 16)), training(0)
+			s, o := measurable(t), training(0)
 			o.Steps, o.Batch, o.LR, o.Eval, o.EvalEvery = steps, 1, 1e-3, s.data, 500
 			if c.out {
 				o.Out, o.SaveEvery = t.TempDir(), 1000
