@@ -44,7 +44,7 @@ type Device struct {
 	untidy  bool                 // whether a Var or a Program has been released in this turn
 
 	claims   []*claim
-	capacity int // as it was when a claim was last made; 0 if unknown
+	capacity int // the most that it has been since a claim was last made; 0 if unknown
 
 	choresMu sync.Mutex
 	chores   []func() error // what to do once the turn is free

@@ -13,8 +13,8 @@ func (d *Device) initialise(ctx context.Context, v *ir.Var, init *ir.Node) error
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	offload := v.OnHost.Load()
-	c := call{device: d, initial: true, claimed: offload || d.claimed(v)}
+	offload, claimed := v.OnHost.Load(), d.claimed(v)
+	c := call{device: d, initial: true, claimed: claimed || offload}
 	b, err := c.evaluate(ctx, init)
 	if err != nil {
 		return err
@@ -22,11 +22,14 @@ func (d *Device) initialise(ctx context.Context, v *ir.Var, init *ir.Node) error
 	a := b.memory
 	a.ofVar = true
 	if was := a.block; offload && was.Size > 0 {
-		if a.block, err = d.backend.MoveToHost(was); err != nil {
+		a.block, err = d.backend.MoveToHost(was)
+		if a.onHost = a.block.Addr != was.Addr; err == nil && !a.onHost && !claimed && !d.reserved(ctx) {
+			err = d.checkRoom() // it has stayed after all
+		}
+		if err != nil {
 			b.Free()
 			return err
 		}
-		a.onHost = a.block.Addr != was.Addr
 	}
 	v.OnHost.Store(a.onHost)
 	if !v.Bind(b) { // another device was faster, or it was freed

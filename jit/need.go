@@ -32,8 +32,7 @@ func (d *Device) Need(ctx context.Context, w Workload) (int, error) {
 	err := d.do(ctx, func() error {
 		t, err := d.tally(w)
 		if err == nil {
-			need = max(d.backend.Footprint(sizes(t.kept, t.workspace), t.launches),
-				d.backend.Footprint(sizes(t.loading.kept, t.loading.passing...), t.launches))
+			need = max(d.backend.Footprint(sizes(t.kept, t.workspace), t.launches), d.backend.Footprint(t.worstLoading(nil), t.launches))
 		}
 		return err
 	})
@@ -44,20 +43,49 @@ func (d *Device) Need(ctx context.Context, w Workload) (int, error) {
 type tally struct {
 	kept                []wanted // in the order of their allocation
 	workspace, launches int
-	loading             loading
 }
 
 // A wanted block holds a Var or, if that is nil, passing tensors.
 type wanted struct {
-	bytes    int
+	bytes    int // 0 for a Var on the host
 	variable *ir.Var
+	loading  []int // the blocks that exist only while the Var gets its first value
 }
 
-// loading is the worst moment of initialising the Vars, when variable gets its value.
-type loading struct {
-	variable *ir.Var
-	kept     []wanted // that exist by then
-	passing  []int    // the initialiser's own
+// worstLoading returns the blocks at the moment when initialising t's Vars takes
+// the most memory, beside some others that exist already.
+func (t *tally) worstLoading(others []wanted) []int {
+	shared := map[*ir.Var]bool{}
+	for _, w := range others {
+		shared[w.variable] = w.variable != nil
+	}
+	bytes, peak, worst := 0, 0, -1
+	for i, w := range t.kept {
+		if !shared[w.variable] {
+			bytes += w.bytes
+		}
+		all := bytes
+		for _, n := range w.loading {
+			all += n
+		}
+		if all > bytes && all > peak {
+			peak, worst = all, i
+		}
+	}
+	if worst < 0 {
+		return nil
+	}
+	return sizes(distinct(slices.Concat(others, t.kept[:worst+1])), t.kept[worst].loading...)
+}
+
+// distinct returns blocks with each Var once.
+func distinct(blocks []wanted) []wanted {
+	seen := map[*ir.Var]bool{}
+	return slices.DeleteFunc(slices.Clone(blocks), func(w wanted) bool {
+		again := w.variable != nil && seen[w.variable]
+		seen[w.variable] = true
+		return again
+	})
 }
 
 // sizes lists the bytes of blocks and then more, less those that are 0.
@@ -72,10 +100,9 @@ func sizes(blocks []wanted, more ...int) []int {
 // A counter makes a tally.
 type counter struct {
 	tally
-	device      *Device
-	offloaded   []*tensor.Var
-	seen        map[*ir.Var]bool
-	bytes, peak int // that are kept so far, and at the worst moment of loading
+	device    *Device
+	offloaded []*tensor.Var
+	seen      map[*ir.Var]bool
 }
 
 func (d *Device) tally(w Workload) (*tally, error) {
@@ -88,12 +115,9 @@ func (d *Device) tally(w Workload) (*tally, error) {
 			return nil, err
 		}
 	}
-	c.keep(w.Extra, nil)
-	c.loading.kept = slices.Clone(c.loading.kept)
+	c.kept = append(c.kept, wanted{bytes: w.Extra})
 	return &c.tally, nil
 }
-
-func (c *counter) keep(n int, v *ir.Var) { c.kept, c.bytes = append(c.kept, wanted{n, v}), c.bytes+n }
 
 func (c *counter) addProgram(p *Program) error {
 	if p.device != c.device {
@@ -102,7 +126,7 @@ func (c *counter) addProgram(p *Program) error {
 	plan := p.code.plan
 	for i, b := range plan.Buffers[:plan.Params+plan.Outputs] {
 		if i >= plan.Params || p.params[i].kind != fromVar {
-			c.keep(b.Bytes(), nil)
+			c.kept = append(c.kept, wanted{bytes: b.Bytes()})
 		} else if err := c.addVar(p.params[i].variable); err != nil {
 			return err
 		}
@@ -116,20 +140,15 @@ func (c *counter) addVar(v *ir.Var) error {
 		return nil
 	}
 	c.seen[v] = true
-	passing, onHost, err := c.initialising(v)
+	loading, onHost, err := c.initialising(v)
 	if err != nil {
 		return fmt.Errorf("variable %q: %w", v.Name(), err)
 	}
-	if !onHost {
-		c.keep(v.Value().Bytes(), v)
+	w := wanted{v.Value().Bytes(), v, loading}
+	if onHost {
+		w.bytes = 0
 	}
-	bytes := c.bytes
-	for _, n := range passing {
-		bytes += n
-	}
-	if bytes > c.peak {
-		c.peak, c.loading = bytes, loading{v, c.kept, passing}
-	}
+	c.kept = append(c.kept, w)
 	return nil
 }
 
@@ -137,7 +156,7 @@ func (c *counter) addVar(v *ir.Var) error {
 // and whether v then lies in the host's memory.
 func (c *counter) initialising(v *ir.Var) (blocks []int, onHost bool, err error) {
 	storage, init := v.Storage()
-	onHost = slices.Contains(c.offloaded, (*tensor.Var)(v))
+	onHost = c.device.options.HostMemory && slices.Contains(c.offloaded, (*tensor.Var)(v))
 	if init == nil {
 		b, err := c.device.bufferOf(storage)
 		return nil, onHost && err == nil && b.memory.onHost, err

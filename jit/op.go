@@ -56,8 +56,9 @@ var (
 
 // NewOp returns an op whose results are those of define, a function in plain ops
 // of its arguments alone. That definition gives the shapes and the gradient, and it
-// is what runs on the CPU, on empty tensors and wherever build declines. For a
-// gradient with a kernel of its own, pass a second op to autograd.WithGradient.
+// is what runs on the CPU, on empty tensors, on more than 448 inputs and results,
+// and wherever build declines. For a gradient with a kernel of its own, pass a
+// second op to autograd.WithGradient.
 //
 // Make each op once: a graph with a new one is compiled anew. NewOp panics unless
 // the name consists of ASCII letters, digits and underscores.

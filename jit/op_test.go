@@ -59,6 +59,22 @@ func TestOpsRunInsideGraphs(t *testing.T) {
 	})
 }
 
+func TestOpsTakeAnyNumberOfInputs(t *testing.T) {
+	d := open(t, "sim", jit.Options{})
+	last := jit.NewOp("last", func(x ...*tensor.Tensor) []*tensor.Tensor { return x[len(x)-1:] },
+		func(k *ptx.Kernel, in, out []jit.Array) (jit.Grid, bool) {
+			k.Store(out[0].Addr.At(0), k.Load(ptx.F32, in[len(in)-1].Addr.At(0)))
+			return jit.Grid{X: 1, Threads: 1}, true
+		})
+	for _, n := range []int{33, 447, 600} {
+		var x []*tensor.Tensor
+		for i := range n {
+			x = append(x, vector(float32(i+1)))
+		}
+		assert.Equal(t, []float32{float32(n)}, eval(t, d, last.Apply(x...)[0]))
+	}
+}
+
 func TestFaultyBuildersGiveErrors(t *testing.T) {
 	d := open(t, "sim", jit.Options{Target: "sm_61"})
 	one := jit.Grid{X: 1, Threads: 1}

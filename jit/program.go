@@ -218,8 +218,9 @@ func (s source) node(inputs []*ir.Node) *ir.Node {
 
 // Close releases what p holds on the device, after its queued runs, and the
 // workspace unless another program needs as much. Their results stay valid. It
-// waits for no other goroutine's run, and leaves a failure of the device to
-// [Device.Sync]. The garbage collector does the same in its own time.
+// does not wait for the device's turn, but giving a GPU's memory back waits for
+// queued work. It leaves a failure of the device to [Device.Sync]. The garbage
+// collector does the same in its own time.
 func (p *Program) Close() error {
 	p.closed.Store(true)
 	p.device.closeLater(p.code)

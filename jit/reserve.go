@@ -40,12 +40,12 @@ func (r *Reservation) Set(ctx context.Context, w Workload) error {
 		if err != nil {
 			return err
 		}
-		old, isNew := r.claim.tally, !slices.Contains(d.claims, r.claim)
+		old, capacity, isNew := r.claim.tally, d.capacity, !slices.Contains(d.claims, r.claim)
 		if r.claim.tally, d.capacity = *t, d.Info().Capacity; isNew {
 			d.claims = append(d.claims, r.claim)
 		}
 		if err = d.checkRoom(); err != nil {
-			if r.claim.tally = old; isNew {
+			if r.claim.tally, d.capacity = old, capacity; isNew {
 				d.withdraw(r.claim)
 			}
 		}
@@ -92,6 +92,7 @@ func (d *Device) checkRoom() error {
 	if err := d.collect(); err != nil { // which may withdraw claims too
 		return err
 	}
+	d.capacity = max(d.capacity, d.Info().Capacity) // another process may have left
 	if need := d.forecast(); need > d.capacity {
 		return fmt.Errorf("%w: with what is in use and set aside, the device would need %s, and has %s",
 			ErrOutOfMemory, backend.Bytes(need), backend.Bytes(d.capacity))
@@ -111,37 +112,20 @@ func (d *Device) forecast() int {
 	most := d.backend.Forecast(sizes(distinct(all), workspace), launches)
 	first := 0
 	for _, c := range d.claims {
-		if end := first + len(c.kept); len(c.loading.passing) > 0 {
-			before := slices.Concat(all[:first], all[end:], c.loading.kept)
-			most = max(most, d.backend.Forecast(sizes(distinct(before), c.loading.passing...), launches))
-		}
-		first += len(c.kept)
+		end := first + len(c.kept)
+		most = max(most, d.backend.Forecast(c.worstLoading(slices.Concat(all[:first], all[end:])), launches))
+		first = end
 	}
 	return most
 }
 
 // forgetAllocated drops the Vars that have their memory by now, or were freed.
 func (c *claim) forgetAllocated() {
-	allocated := func(v *ir.Var) bool {
-		if v == nil {
+	c.kept = slices.DeleteFunc(c.kept, func(w wanted) bool {
+		if w.variable == nil {
 			return false
 		}
-		_, init := v.Storage()
+		_, init := w.variable.Storage()
 		return init == nil
-	}
-	drop := func(w wanted) bool { return allocated(w.variable) }
-	c.kept, c.loading.kept = slices.DeleteFunc(c.kept, drop), slices.DeleteFunc(c.loading.kept, drop)
-	if allocated(c.loading.variable) {
-		c.loading = loading{}
-	}
-}
-
-// distinct returns blocks with each Var once.
-func distinct(blocks []wanted) []wanted {
-	seen := map[*ir.Var]bool{}
-	return slices.DeleteFunc(slices.Clone(blocks), func(w wanted) bool {
-		again := w.variable != nil && seen[w.variable]
-		seen[w.variable] = true
-		return again
 	})
 }

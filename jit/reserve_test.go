@@ -93,3 +93,38 @@ func TestGarbageCollectorReleasesAReservation(t *testing.T) {
 	r := d.NewReservation()
 	require.Eventually(t, func() bool { return r.Set(t.Context(), all) == nil }, 10*time.Second, time.Millisecond)
 }
+
+func TestReservationKeepsOutAVarThatCannotLeave(t *testing.T) {
+	d := open(t, "cpu", jit.Options{MaxMemory: 2*unit + unit/2})
+	r, w := d.NewReservation(), incrementing(t, d, newUnit(), newUnit())
+	require.NoError(t, r.Set(t.Context(), w))
+	other := newUnit()
+	other.Offload()
+	require.ErrorIs(t, d.Run(t.Context(), other.Value()), jit.ErrOutOfMemory)
+	_, err := w.Programs[0].Run(r.Context(t.Context()))
+	assert.NoError(t, err)
+}
+
+func TestReservationCountsEveryInitialiser(t *testing.T) {
+	const mib = 1 << 20
+	zeros := func(mibs int) *tensor.Var { return tensor.NewVar("zeros", tensor.Zeros(tensor.F32, mibs*mib/4)) }
+	folded := func(mibs int) *tensor.Var { // takes one, and as many more while it loads
+		source, _ := ones(mibs * mib / 4)
+		return tensor.NewVar("folded", source.Reshape(-1, mibs).Sum(1))
+	}
+	t.Run("before a larger Var that is there already", func(t *testing.T) {
+		d, resident := open(t, "cpu", jit.Options{MaxMemory: 5*mib + mib/2}), zeros(3)
+		defer resident.Free() // which also keeps it from the garbage collector
+		require.NoError(t, d.Run(t.Context(), resident.Value()))
+		assert.ErrorIs(t, d.NewReservation().Set(t.Context(), incrementing(t, d, folded(2), resident)), jit.ErrOutOfMemory)
+	})
+	t.Run("after the worst has run", func(t *testing.T) {
+		d, worst := open(t, "cpu", jit.Options{MaxMemory: 6*mib + mib/2}), folded(5)
+		r, w := d.NewReservation(), incrementing(t, d, worst, folded(3))
+		require.NoError(t, r.Set(t.Context(), w))
+		require.NoError(t, d.Run(t.Context(), worst.Value()))
+		require.ErrorIs(t, d.Run(t.Context(), zeros(2).Value()), jit.ErrOutOfMemory)
+		_, err := w.Programs[0].Run(r.Context(t.Context()))
+		assert.NoError(t, err)
+	})
+}

@@ -79,7 +79,7 @@ type call struct {
 
 	args    []backend.Arg
 	buffers []*buffer // for each of args; nil for host memory
-	scratch []*buffer // freed when the run is queued
+	passing []*buffer // freed when the run is queued
 	loaded  bool      // whether a Var was initialised
 }
 
@@ -87,31 +87,31 @@ type call struct {
 func (c *call) run(ctx context.Context, e *executable, params []*ir.Node) ([]*buffer, error) {
 	d := c.device
 	defer func() {
-		for _, b := range c.scratch {
+		for _, b := range c.passing {
 			b.Free()
 		}
 		d.doChores()
 	}()
 	// A kernel that the driver rejects should not cost the time to load a model.
-	if err := e.Load(ctx); err != nil {
+	if err := d.withMemory(func() error { return e.Load(ctx) }); err != nil {
 		return nil, err
 	}
 	if err := c.bind(ctx, params); err != nil {
 		return nil, err
 	}
-	kept := len(c.scratch)
+	kept := len(c.passing)
 	for _, out := range e.plan.Buffers[e.plan.Params:][:e.plan.Outputs] {
 		b, err := c.alloc(ctx, out.Bytes(), true)
 		if err != nil {
 			return nil, err
 		}
 		c.add(b)
-		c.scratch = append(c.scratch, b) // until the run has succeeded
+		c.passing = append(c.passing, b) // until the run has succeeded
 	}
 	if err := d.withMemory(func() error { return c.enqueue(ctx, e) }); err != nil {
 		return nil, err
 	}
-	c.scratch = c.scratch[:kept]
+	c.passing = c.passing[:kept]
 	return c.buffers[e.plan.Params:], nil
 }
 
@@ -228,7 +228,7 @@ func (c *call) bindLeaf(ctx context.Context, n *ir.Node, data io.ReaderAt) error
 			return err
 		}
 		if c.initial {
-			c.scratch = append(c.scratch, b)
+			c.passing = append(c.passing, b)
 		} else {
 			n.Settle(b)
 		}

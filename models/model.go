@@ -19,9 +19,8 @@ type Origin struct {
 	Quant, Tokenizer, ChatTemplate string
 }
 
-// A Model is a decoder with its tokenizer. It is safe for concurrent use, each
-// goroutine with its own adapter or none. Its weights belong to the device that
-// first runs it.
+// A Model is a decoder with its tokenizer. It is safe for concurrent use, with any
+// adapters. Its weights belong to the device that first runs it.
 type Model struct {
 	*architecture
 	layout

@@ -175,7 +175,7 @@ func inline(n *node, costs map[*node]inlined) inlined {
 		case hoarder >= 0:
 			n.in[hoarder].flat().stored = true
 			costs[n.in[hoarder]] = inlined{reads: []*node{n.in[hoarder].flat()}}
-		case len(sum.reads) > maxReads:
+		case len(sum.reads) > maxReads && widest != nil:
 			widest.stored = true
 		default:
 			return sum
