@@ -19,7 +19,7 @@ const (
 
 // Config describes a model's architecture.
 type Config struct {
-	_ [0]func() // not comparable, so that it may gain any field
+	_ [0]func() // not comparable, so that it can gain any field
 
 	Family       string // config.json's model_type, or that of its text model
 	Layers       int    // blocks

@@ -9,7 +9,7 @@ import (
 
 // A Pass holds the choices of a forward pass. The zero value evaluates the base model.
 type Pass struct {
-	_ [0]func() // not comparable, so that it may gain any field
+	_ [0]func() // not comparable, so that it can gain any field
 
 	// Adapter, if not nil, must have come from this model or one with the same modules.
 	Adapter *Adapter

@@ -116,7 +116,7 @@ func (o GenerateOptions) check(prompt []int32, vocabulary int) error {
 
 // A Token is one step of generation.
 type Token struct {
-	_ [0]func() // not comparable, so that it may gain any field
+	_ [0]func() // not comparable, so that it can gain any field
 
 	ID int32
 	// Text is what the token completes. It is empty while a character is

@@ -2,8 +2,7 @@
 package imports
 
 import (
-	"go/parser"
-	"go/token"
+	"go/ast"
 	"io/fs"
 	"os"
 	"path"
@@ -65,9 +64,9 @@ func layerOf(layers []string, pkg string) int {
 	return -1
 }
 
-func TestImportsFollowTheLayers(t *testing.T) {
-	root, files := os.DirFS("../.."), 0
-	layers := readLayers(t, root)
+// eachSource visits the module's Go files other than tests, under any build tag.
+func eachSource(t *testing.T, visit func(name string, file *ast.File)) {
+	root := os.DirFS("../..")
 	require.NoError(t, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
@@ -78,9 +77,16 @@ func TestImportsFollowTheLayers(t *testing.T) {
 			return nil
 		}
 		source, err := fs.ReadFile(root, name)
-		require.NoError(t, err)
-		file, err := parser.ParseFile(token.NewFileSet(), name, source, parser.ImportsOnly)
-		require.NoError(t, err)
+		if err == nil {
+			visit(name, parse(t, name, source))
+		}
+		return err
+	}))
+}
+
+func TestImportsFollowTheLayers(t *testing.T) {
+	layers, files := readLayers(t, os.DirFS("../..")), 0
+	eachSource(t, func(name string, file *ast.File) {
 		files++
 		pkg := path.Dir(name)
 		assert.NotEqual(t, -1, layerOf(layers, pkg), "%s is not in the table of docs/architecture.md", pkg)
@@ -94,7 +100,6 @@ func TestImportsFollowTheLayers(t *testing.T) {
 				assert.False(t, within(pkg, rule.from) && within(imported, rule.to), "%s imports %s, but %s", name, imported, rule.why)
 			}
 		}
-		return nil
-	}))
+	})
 	assert.Greater(t, files, len(layers))
 }

@@ -4,8 +4,6 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
-	"io/fs"
-	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -70,30 +68,19 @@ func TestLibraryNeverPrintsExitsOrHandlesSignals(t *testing.T) {
 	require.Equal(t, []string{"os/signal", "system.Exit", "println"},
 		noises(t, parse(t, "loud.go", []byte(`package p; import (system "os"; "os/signal"); func f() { system.Exit(1); println() }`))))
 
-	root, files := os.DirFS("../.."), map[string][]*ast.File{}
+	files := map[string][]*ast.File{}
 	var library []string
 	add := func(pkg string) {
 		if !slices.Contains(library, pkg) {
 			library = append(library, pkg)
 		}
 	}
-	require.NoError(t, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-			return err
-		case entry.IsDir() && name != "." && (entry.Name()[0] == '.' || entry.Name() == "testdata"):
-			return fs.SkipDir
-		case path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go"):
-			return nil
-		}
-		source, err := fs.ReadFile(root, name)
-		require.NoError(t, err)
-		file, pkg := parse(t, name, source), path.Dir(name)
+	eachSource(t, func(name string, file *ast.File) {
+		pkg := path.Dir(name)
 		if files[pkg] = append(files[pkg], file); file.Name.Name != "main" && !strings.Contains(name, "internal/") {
 			add(pkg)
 		}
-		return nil
-	}))
+	})
 	for i := 0; i < len(library); i++ { //nolint:intrange // it grows meanwhile
 		for _, file := range files[library[i]] {
 			assert.Empty(t, noises(t, file), library[i])

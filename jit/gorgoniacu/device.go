@@ -18,7 +18,7 @@ import (
 
 // A Device is a card, opened inside a context of package cu.
 type Device struct {
-	_ [0]func() // not comparable, so that it may grow
+	_ [0]func() // not comparable, so that it can gain any field
 	*jit.Device
 	context cu.CUContext
 }

@@ -104,7 +104,7 @@ func (s *Stats) add(tokens, targets int) {
 
 // Dataset is an immutable list of at least one row, safe for concurrent use.
 type Dataset struct {
-	_ [0]func() // not comparable, so that it may gain any field
+	_ [0]func() // not comparable, so that it can gain any field
 
 	rows        rows
 	stats       Stats

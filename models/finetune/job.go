@@ -58,7 +58,7 @@ type Job struct {
 
 // A Plan says what a job will do, and in how much memory.
 type Plan struct {
-	_ [0]func() // so that fields of any type can be added
+	_ [0]func() // not comparable, so that it can gain any field
 
 	// Steps counts all steps, and Done those that a resumed job has behind it.
 	Steps, Done int

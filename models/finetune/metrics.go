@@ -15,7 +15,7 @@ import (
 
 // A Step reports an update that the device has finished.
 type Step struct {
-	_ [0]func() // so that fields of any type can be added
+	_ [0]func() // not comparable, so that it can gain any field
 
 	Step int `json:"step"` // counted from 1
 	// Loss is the mean cross-entropy of the step's targets, before the update.
@@ -42,7 +42,7 @@ func (s Step) MarshalJSON() ([]byte, error) {
 
 // An Evaluation is the mean cross-entropy of some targets.
 type Evaluation struct {
-	_ [0]func() // as in Step
+	_ [0]func() // not comparable, so that it can gain any field
 
 	Step    int     `json:"step"` // how many steps came before it
 	Loss    float64 `json:"loss"`
