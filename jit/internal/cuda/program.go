@@ -70,6 +70,8 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 			}
 			if k.Beside && nth == 0 {
 				c.Launch = c.Beside()
+			} else if k.Late {
+				c.Launch = c.Late()
 			}
 			for _, s.Launch = range batcher.add(k, c.Launch) {
 				p.steps = append(p.steps, s)

@@ -61,7 +61,7 @@ func TestOnlyLongRunsOfFourBitCodesAreTabulated(t *testing.T) {
 			Scale: tensor.Placeholder(tensor.F32, out, in/c.group), Table: tensor.Placeholder(tensor.F32, 1<<c.bits),
 		}
 		l := launchesOf(t, "sm_75", tensor.Placeholder(tensor.F16, 1, in).MatMul(q.Dequantize(tensor.F16).T()))[0]
-		assert.Equal(t, c.want, strings.Contains(l.Why, "table of their values"), "%+v: %s", c, l.Why)
+		assert.Equal(t, c.want, strings.Contains(l.Why, "looked up"), "%+v: %s", c, l.Why)
 	}
 }
 

@@ -65,6 +65,7 @@ func matVec(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		})
 	}
 	sums = k.combine(floatSum, sums, k.member.Eq(0))
+	k.AwaitLate()
 	k.If(k.member.Eq(0), func() {
 		p := k.point(plan.Col, cols).at(plan.Col, col[0])
 		p.bindSums(sums)
@@ -82,11 +83,13 @@ func (k *kernel) zeros(n int) (sums []ptx.Reg) {
 	return sums
 }
 
+// unpackingWarpsOnSM leaves each thread 72 registers.
+const unpackingWarpsOnSM = 28
+
 // unpackingWarps halves the warps of a block until the card holds all blocks at
 // once. Each then takes several turns for one start and one sum across warps.
 func unpackingWarps(warps, blocks int, t ptx.Target) int {
-	const warpsOnSM = 28
-	for warps > 1 && blocks*warps > warpsOnSM*t.SMs {
+	for warps > 1 && blocks*warps > unpackingWarpsOnSM*t.SMs {
 		warps /= 2
 	}
 	return warps

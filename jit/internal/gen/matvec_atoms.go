@@ -18,6 +18,7 @@ const (
 	atomCols, atomRows = 16, 8
 	quad               = 4
 	mostAtoms          = 4
+	mostResident       = 16 // blocks on a multiprocessor
 )
 
 func unpacksIntoAtoms(pk *plan.Kernel, t ptx.Target) bool {
@@ -35,7 +36,6 @@ type atomMultiplier struct {
 }
 
 func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
-	const mostWarps = 16
 	first, blocks := pk.Products[0], ceilDiv(pk.Cols, atomCols)
 	m := &atomMultiplier{team: team{kernel: newKernel("matvec", pk, t), teams: warpSize}}
 	m.atom.Elem = memoryTypes[first.B.DType]
@@ -43,8 +43,7 @@ func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	for range powerOfTwo(ceilDiv(pk.Rows, atomRows)) {
 		m.sums = append(m.sums, m.zeros(4))
 	}
-	m.size = min(powerOfTwo(ceilDiv(first.Depth, quad*m.lanes(first))), max(mostWarps/len(m.sums), 4))
-	m.size = unpackingWarps(m.size, blocks, t)
+	m.size = m.warps(blocks)
 	m.seat(true)
 	m.Why = fmt.Sprintf("few rows: %d warps share the depth of %d columns, and unpack them into the operands of %s", m.size, atomCols, m.atom.Unit)
 
@@ -62,6 +61,17 @@ func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	return l, err
 }
 
+// warps returns how many share a block's depth, in equally many turns: as many as
+// leave room for all blocks at once, since only other warps hide one's loads.
+func (m *atomMultiplier) warps(blocks int) int {
+	first, most := m.plan.Products[0], max(16/len(m.sums), 4)
+	if m.plan.Sharers > 1 { // whose blocks must fit beside these
+		most = min(most, 8)
+	}
+	turns := ceilDiv(first.Depth, quad*m.lanes(first))
+	return ceilDiv(turns, ceilDiv(turns, max(min(unpackingWarpsOnSM*m.Target().SMs/blocks, most), 1)))
+}
+
 // lanes returns a thread's run of the depth: for one atom, a whole sector of codes.
 func (m *atomMultiplier) lanes(p plan.Product) int {
 	if len(m.sums) > 1 {
@@ -74,11 +84,16 @@ func (m *atomMultiplier) add(p plan.Product) {
 	lanes := m.lanes(p)
 	seat := m.member.MulAdd(quad, m.Lane().And(quad-1)).To(m.index)
 	cols := []ptx.Reg{m.col[0].Min(m.cols.Sub(1)), m.col[1].Min(m.cols.Sub(1))}
-	unpack := func(at *point) []ptx.Reg { return at.pairs(p.B) }
+	first := func(at *point) []ptx.Reg { return at.pairs(p.B) }
 	if t := m.tabulate(p.B, lanes); t != nil {
-		unpack = t.pairs
-		m.Why += fmt.Sprintf("; each %d codes are looked up in a table of their values", t.run)
+		// The other column is computed as it stands, and so keeps other units busy.
+		first = t.pairs
+		m.Why += fmt.Sprintf("; half are looked up, in a table of the values of each %d codes", t.run)
+		if len(m.sums) == 1 && !t.loads && m.Target().Unit == ptx.WGMMA { // any other may spill in so few registers
+			m.Resident = min(unpackingWarpsOnSM/m.size, mostResident)
+		}
 	}
+	rowsAt := m.rowReader(p.A, lanes)
 	m.sweepDepth(p, lanes, seat, m.size*quad, func(at *point, inside ptx.Reg) {
 		padded := func(words []ptx.Reg) []ptx.Reg {
 			for i := 0; inside.Valid() && i < len(words); i++ {
@@ -90,10 +105,9 @@ func (m *atomMultiplier) add(p plan.Product) {
 		rows := make([][]ptx.Reg, len(m.sums))
 		m.When(inside, func() {
 			for n := range rows {
-				row := m.Lane().Shr(2).Add(n * atomRows).To(m.index)
-				m.When(row.Lt(m.rows), func() { rows[n] = padded(at.fork().at(plan.Row, row).pairs(p.A)) })
+				rows[n] = padded(rowsAt(at, n))
 			}
-			top, bottom = padded(unpack(at.fork().at(plan.Col, cols[0]))), padded(unpack(at.fork().at(plan.Col, cols[1])))
+			top, bottom = padded(first(at.fork().at(plan.Col, cols[0]))), padded(at.fork().at(plan.Col, cols[1]).pairs(p.B))
 		})
 		deep := 1 // words of a row in one atom
 		if m.atom.Unit == ptx.M16N8K16 {
@@ -111,8 +125,49 @@ func (m *atomMultiplier) add(p plan.Product) {
 	})
 }
 
+// rowReader returns the function that gives the thread's words of atom n's rows, for
+// the run of lanes at a point.
+//
+// A single row is spread over all eight of an atom, each of which has an eighth of
+// the run and zeros elsewhere. A warp then reads it in one access instead of eight.
+func (m *atomMultiplier) rowReader(o plan.Operand, lanes int) func(at *point, n int) []ptx.Reg {
+	own := m.Lane().Shr(2)
+	if m.plan.Rows > 1 || lanes < 2*atomRows {
+		return func(at *point, n int) (words []ptx.Reg) {
+			row := own.Add(n * atomRows).To(m.index)
+			m.When(row.Lt(m.rows), func() { words = at.fork().at(plan.Row, row).pairs(o) })
+			for i := 0; m.plan.Rows == 1 && i < len(words); i++ { // finish adds the other rows in
+				words[i] = own.Eq(0).Select(words[i], 0)
+			}
+			return words
+		}
+	}
+	// Multiplying takes the idle FMA unit, and a 1 that ptxas cannot see keeps it from selecting.
+	var isOwn [atomRows]ptx.Reg
+	for row := range isOwn {
+		isOwn[row] = own.Eq(row).Select(m.Blocks(1), 0)
+	}
+	return func(at *point, _ int) (words []ptx.Reg) {
+		part := m.point(plan.Depth, lanes/atomRows)
+		eighth := part.at(plan.Depth, own.To(m.index).MulAdd(part.lanes, at.vars[plan.Depth])).pairs(o)
+		for _, factor := range isOwn {
+			for _, w := range eighth {
+				words = append(words, w.Mul(factor))
+			}
+		}
+		return words
+	}
+}
+
 // finish adds up the warps' sums, and has the first warp do the stores.
 func (m *atomMultiplier) finish() {
+	for i := 0; m.plan.Rows == 1 && i < len(m.sums[0]); i += 2 { // see rowReader
+		sum := m.sums[0][i].Add(m.sums[0][i+1])
+		for lanes := 1; lanes < quad; lanes *= 2 {
+			sum = sum.Add(m.Do(ptx.ShuffleXor, sum, lanes))
+		}
+		m.sums[0][i] = sum
+	}
 	var points strip
 	for n, sums := range m.sums {
 		for i, sum := range m.combine(floatSum, sums, m.member.Eq(0)) {
@@ -122,6 +177,7 @@ func (m *atomMultiplier) finish() {
 			points = append(points, guarded{p, row.Lt(m.rows).And(m.col[i/2].Lt(m.cols))})
 		}
 	}
+	m.AwaitLate()
 	m.If(m.member.Eq(0), points.store)
 }
 

@@ -27,6 +27,7 @@ type tabulator struct {
 	elem        ptx.Type
 	value, word *plan.Expr
 	run         int                // lanes that share a table
+	loads       bool               // whether each table takes a load, and so a register, for each entry
 	shared      []*plan.Expr       // all that value needs beside the code
 	entries     [codeValues]*point // each knows a code, and what follows from that alone
 }
@@ -61,6 +62,8 @@ func (k *kernel) tabulate(o plan.Operand, lanes int) *tabulator {
 		follows[e], t.shared = true, append(t.shared, slices.DeleteFunc(slices.Clone(inputs), func(in *plan.Expr) bool { return follows[in] })...)
 		if e.SteadyGiven(plan.Depth, code) == 0 && e.SteadyGiven(plan.Col, code) == 0 {
 			fixed = append(fixed, e)
+		} else if e.Op == plan.OpLoad {
+			t.loads = true
 		}
 	}
 	for c := range t.entries {

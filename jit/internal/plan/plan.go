@@ -70,7 +70,7 @@ func (k Kind) String() string {
 // A Kernel is one pass over memory. None of its extents is 0.
 type Kernel struct {
 	Kind Kind
-	// Key is equal for kernels that differ only in Buffers and Beside.
+	// Key is equal for kernels that differ only in Buffers, Beside and Late.
 	Key string
 	// Ops lists the graph's ops that were fused into the kernel, for people.
 	Ops string
@@ -86,6 +86,9 @@ type Kernel struct {
 	// Beside tells that the kernel may start before those ahead of it have ended,
 	// back to the nearest that is not Beside. None writes what another touches.
 	Beside bool
+	// Late tells the same of a MatMul's Products, but not of its Stores. The kernel
+	// after it is not Beside, and the one before is not Late.
+	Late bool
 	// Sharers counts, for a MatMul, those that run together with it, itself included.
 	// It may be 0 for 1.
 	Sharers int

@@ -41,6 +41,35 @@ func (p *planner) arrange() {
 	if p.plan.Arena-plain.Arena > max(plain.Arena/64, littleMemory) {
 		p.plan = plain
 	}
+	markLate(p.plan.Kernels)
+}
+
+// markLate finds the products that have a wave to themselves, and whose operands the
+// wave before does not write, as an MLP's second, which only multiplies by the first.
+func markLate(kernels []*Kernel) {
+	head := 0 // of the wave before
+	for i, k := range kernels {
+		if k.Beside || i == 0 {
+			continue
+		}
+		before, alone := kernels[head:i], i+1 == len(kernels) || !kernels[i+1].Beside
+		head = i
+		k.Late = k.Kind == MatMul && alone && !slices.ContainsFunc(before, func(other *Kernel) bool {
+			return other.Late || other.Kind == Transfer || other.Kind == Join || slices.ContainsFunc(k.operandBuffers(), other.writes)
+		})
+	}
+}
+
+// operandBuffers lists those that k's products read.
+func (k *Kernel) operandBuffers() (buffers []int) {
+	for _, p := range k.Products {
+		for _, e := range Reachable(p.A.Value, p.B.Value) {
+			if e.Op == OpLoad {
+				buffers = append(buffers, k.Buffers[e.Slot])
+			}
+		}
+	}
+	return buffers
 }
 
 // gather forms the waves. It keeps a kernel back if more memory would be in use

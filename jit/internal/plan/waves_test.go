@@ -84,3 +84,18 @@ func TestWavesDoNotRaiseThePeak(t *testing.T) {
 	}
 	assert.Equal(t, 1024*4096*2, planOf(t, results...).Arena)
 }
+
+func TestAProductMayStartBeforeWhatItsEpilogueReads(t *testing.T) {
+	x := bf16(1, 512).RMSNorm(1e-5)
+	y := x.MatMul(bf16(1024, 512).T())
+	for range 2 {
+		y = y.SiLU().Mul(x.MatMul(bf16(1024, 512).T()))
+	}
+	var late []bool
+	for _, k := range planOf(t, y.MatMul(bf16(512, 1024).T())).Kernels {
+		if k.Kind == MatMul {
+			late = append(late, k.Late)
+		}
+	}
+	assert.Equal(t, []bool{false, true, false, false}, late, "never two in a row, nor one whose operand is still being written")
+}

@@ -16,6 +16,7 @@ type Kernel struct {
 	LeanProducer bool
 
 	launch Launch
+	waits  ptx.Reg // when it does for the launch before
 	mma    *MMA
 	packed map[pair]ptx.Reg // the word that each pair was unpacked from
 	roles

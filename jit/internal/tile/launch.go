@@ -21,6 +21,7 @@ type Launch struct {
 	Atom string // "fma", "m8n8k4", "m16n8k8", "m16n8k16" or "wgmma"; empty if it multiplies no tiles
 	Why  string // the path and tiling chosen, and the reason, for Explain
 
+	canBeLate bool
 	firstItem int // the argument, counted from 1, that Kernel.Item adds; 0 if none
 }
 
