@@ -18,7 +18,6 @@ const (
 	atomCols, atomRows = 16, 8
 	quad               = 4
 	mostAtoms          = 4
-	mostResident       = 16 // blocks on a multiprocessor
 )
 
 func unpacksIntoAtoms(pk *plan.Kernel, t ptx.Target) bool {
@@ -72,6 +71,17 @@ func (m *atomMultiplier) warps(blocks int) int {
 	return ceilDiv(turns, ceilDiv(turns, max(min(unpackingWarpsOnSM*m.Target().SMs/blocks, most), 1)))
 }
 
+// resident returns the blocks that a multiprocessor must hold, which sets a thread's
+// registers. Only Hopper's code fits in 72, and left to itself ptxas spills too.
+func (m *atomMultiplier) resident() int {
+	const mostBlocks = 16
+	warps := 20
+	if m.Target().Unit == ptx.WGMMA {
+		warps = unpackingWarpsOnSM
+	}
+	return min(warps/m.size, mostBlocks)
+}
+
 // lanes returns a thread's run of the depth: for one atom, a whole sector of codes.
 func (m *atomMultiplier) lanes(p plan.Product) int {
 	if len(m.sums) > 1 {
@@ -89,8 +99,8 @@ func (m *atomMultiplier) add(p plan.Product) {
 		// The other column is computed as it stands, and so keeps other units busy.
 		first = t.pairs
 		m.Why += fmt.Sprintf("; half are looked up, in a table of the values of each %d codes", t.run)
-		if len(m.sums) == 1 && !t.loads && m.Target().Unit == ptx.WGMMA { // any other may spill in so few registers
-			m.Resident = min(unpackingWarpsOnSM/m.size, mostResident)
+		if len(m.sums) == 1 && !t.loads {
+			m.Resident = m.resident()
 		}
 	}
 	rowsAt := m.rowReader(p.A, lanes)
