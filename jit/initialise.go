@@ -13,7 +13,7 @@ func (d *Device) initialise(ctx context.Context, v *ir.Var, init *ir.Node) error
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	offload, claimed := v.OnHost.Load(), d.claimed(v)
+	offload, claimed := v.OnHost(), d.claimed(v)
 	c := call{device: d, initial: true, claimed: claimed || offload}
 	b, err := c.evaluate(ctx, init)
 	if err != nil {
@@ -31,7 +31,7 @@ func (d *Device) initialise(ctx context.Context, v *ir.Var, init *ir.Node) error
 			return err
 		}
 	}
-	v.OnHost.Store(a.onHost)
+	v.SetOnHost(a.onHost)
 	if !v.Bind(b) { // another device was faster, or it was freed
 		b.Free()
 	}

@@ -37,7 +37,7 @@ func (m *Model) lookup(a *Adapter) *tensor.Var {
 	if table == m.head.weight || a.weightOf(m.embedding) != table.Var {
 		return nil
 	}
-	if resident, _ := (*ir.Var)(table.Var).Storage(); resident != nil && !(*ir.Var)(table.Var).OnHost.Load() {
+	if resident, _ := (*ir.Var)(table.Var).Storage(); resident != nil && !(*ir.Var)(table.Var).OnHost() {
 		return nil
 	}
 	return table.Var

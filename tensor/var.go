@@ -38,7 +38,7 @@ func (v *Var) Set(x *Tensor) *Tensor {
 // Offload asks a GPU to keep v in pinned host memory, which kernels reach over
 // the bus. That suits a large table of which a run reads a few rows. It has no
 // effect once a run has used v, on the CPU, or if the memory cannot be pinned.
-func (v *Var) Offload() { (*ir.Var)(v).OnHost.Store(true) }
+func (v *Var) Offload() { (*ir.Var)(v).SetOnHost(true) }
 
 // Free releases v's memory once queued work is done. Using v afterwards is an
 // error.

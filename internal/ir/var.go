@@ -9,10 +9,10 @@ import (
 // A Var is storage that runs overwrite. Each version of it is an OpVar node,
 // of which only the newest may be used.
 type Var struct {
-	name string
-	// OnHost asks a device to keep the Var in the host's memory. A device that
-	// cannot clears it.
-	OnHost atomic.Bool
+	// No field is exported, for it would be a field of tensor.Var too.
+	_      [0]func() // not comparable, so that it can gain any field
+	name   string
+	onHost atomic.Bool
 
 	mu     sync.Mutex
 	value  *Node
@@ -29,6 +29,12 @@ func NewVar(name string, init *Node) *Var {
 
 // Name is what messages call v.
 func (v *Var) Name() string { return v.name }
+
+// OnHost reports whether v is in the host's memory or, until it is bound, asks to be.
+func (v *Var) OnHost() bool { return v.onHost.Load() }
+
+// SetOnHost makes that request, or gives the device's answer.
+func (v *Var) SetOnHost(on bool) { v.onHost.Store(on) }
 
 // Value is the newest version.
 func (v *Var) Value() *Node {

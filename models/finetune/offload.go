@@ -13,12 +13,12 @@ import (
 // Var of its size does, as it will unless the system limits pinned memory.
 func canOffload(ctx context.Context, dev *jit.Device, table *tensor.Var) bool {
 	if storage, _ := (*ir.Var)(table).Storage(); storage != nil {
-		return (*ir.Var)(table).OnHost.Load()
+		return (*ir.Var)(table).OnHost()
 	}
 	trial := tensor.NewVar("trial", tensor.Zeros(tensor.U8, bytesOf(table)))
 	defer trial.Free()
 	trial.Offload()
-	return dev.Run(ctx, trial.Value()) == nil && (*ir.Var)(trial).OnHost.Load()
+	return dev.Run(ctx, trial.Value()) == nil && (*ir.Var)(trial).OnHost()
 }
 
 // hostBudget returns the bytes that a device may offload to the host.
