@@ -3,11 +3,10 @@ package jit
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
+	"github.com/heddle-ml/heddle/internal/cachedir"
 	"github.com/heddle-ml/heddle/internal/knobs"
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 	"github.com/heddle-ml/heddle/jit/internal/cuda"
@@ -66,7 +65,7 @@ func Open(name string, options ...Options) (*Device, error) {
 
 func open(name string, o Options) (*Device, error) {
 	config := backend.Config{Budget: &backend.Budget{Limit: o.MaxMemory}, Checked: o.Checked, Profile: o.Profile}
-	gpu := cuda.Config{Config: config, Target: o.Target, CacheDir: cacheDir(o.CacheDir), Context: o.knobs.Context}
+	gpu := cuda.Config{Config: config, Target: o.Target, CacheDir: cachedir.Resolve(o.CacheDir, "kernels"), Context: o.knobs.Context}
 	var b backend.Device
 	var err error
 	switch number, isCard := strings.CutPrefix(name, "cuda:"); {
@@ -117,19 +116,6 @@ func openBest(o Options) (*Device, error) {
 	}
 	d.note = why.Error()
 	return d, nil
-}
-
-// cacheDir resolves Options.CacheDir to a folder, or to "" for none.
-func cacheDir(option string) string {
-	switch option {
-	case "off":
-		return ""
-	case "":
-		if dir, err := os.UserCacheDir(); err == nil {
-			return filepath.Join(dir, "heddle", "kernels")
-		}
-	}
-	return option
 }
 
 func cardID(ordinal int) string { return "cuda:" + strconv.Itoa(ordinal) }

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/heddle-ml/heddle/internal/cachedir"
 	"github.com/heddle-ml/heddle/models/internal/scratch"
 )
 
@@ -15,17 +16,7 @@ import (
 // The empty cache keeps nothing.
 type cache string
 
-func (o *Options) cache() cache {
-	switch o.CacheDir {
-	case "off":
-		return ""
-	case "":
-		if dir, err := os.UserCacheDir(); err == nil {
-			return cache(filepath.Join(dir, "heddle", "rows"))
-		}
-	}
-	return cache(o.CacheDir)
-}
+func (o *Options) cache() cache { return cache(cachedir.Resolve(o.CacheDir, "rows")) }
 
 // scratch prefers the cache, for the system's folder of temporary files may be in memory.
 func (c cache) scratch() (scratch.File, error) { return scratch.New(string(c)) }

@@ -1,0 +1,21 @@
+// Package cachedir gives all options that name a cache one meaning.
+package cachedir
+
+import (
+	"os"
+	"path/filepath"
+)
+
+// Resolve returns the folder that an option names, or "" for none. The option
+// "off" names none, and "" names heddle/kind in the user's cache, if there is one.
+func Resolve(option, kind string) string {
+	switch option {
+	case "off":
+		return ""
+	case "":
+		if dir, err := os.UserCacheDir(); err == nil {
+			return filepath.Join(dir, "heddle", kind)
+		}
+	}
+	return option
+}
