@@ -54,8 +54,12 @@ func markLate(kernels []*Kernel) {
 		}
 		before, alone := kernels[head:i], i+1 == len(kernels) || !kernels[i+1].Beside
 		head = i
-		k.Late = k.Kind == MatMul && alone && !slices.ContainsFunc(before, func(other *Kernel) bool {
-			return other.Late || other.Kind == Transfer || other.Kind == Join || slices.ContainsFunc(k.operandBuffers(), other.writes)
+		if k.Kind != MatMul || !alone {
+			continue
+		}
+		operands := k.operandBuffers()
+		k.Late = !slices.ContainsFunc(before, func(other *Kernel) bool {
+			return other.Late || other.Kind == Transfer || other.Kind == Join || slices.ContainsFunc(operands, other.writes)
 		})
 	}
 }
