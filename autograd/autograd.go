@@ -17,8 +17,9 @@ import (
 // depend on it. Nothing is computed for a tensor that is not asked about, which
 // is all it takes to freeze a weight.
 //
-// Grad panics unless y and xs are floats, or if y has been run already, since
-// that drops its history.
+// Running a tensor drops its history, so no gradient passes through one that was
+// given to a run before: take gradients first. Grad panics if that is so of y
+// itself, and unless y and xs are floats.
 func Grad(y *tensor.Tensor, xs ...*tensor.Tensor) []*tensor.Tensor {
 	if y.Size() != 1 {
 		panic(misuse(y, "the function must have one element; sum or average it"))
@@ -76,7 +77,8 @@ func WithGradient(y *tensor.Tensor, xs []*tensor.Tensor, rule func(g *tensor.Ten
 
 // Recompute returns f(x), but keeps nothing that f computes from x for the
 // backward pass, which calls f again instead. So f must build the same graph
-// each time and update no Var. Gradients reach x and all that f closes over.
+// each time and update no Var. Gradients reach x and all that f closes over. One
+// with respect to a tensor that f itself makes is zero.
 func Recompute(f func(x *tensor.Tensor) *tensor.Tensor, x *tensor.Tensor) *tensor.Tensor {
 	return recompute(f, x, x, ir.OpBarrier)
 }
@@ -178,10 +180,7 @@ func floatNode(t *tensor.Tensor) *ir.Node {
 	return node(t)
 }
 
-func mark(x *tensor.Tensor, def ir.Def) *tensor.Tensor {
-	def.In = []*ir.Node{node(x)}
-	return value(ir.New(node(x).DType(), node(x).Shape(), def))
-}
+func mark(x *tensor.Tensor, def ir.Def) *tensor.Tensor { return value(ir.Mark(node(x), def)) }
 
 func misuse(t *tensor.Tensor, reason string) error {
 	return &tensor.ShapeError{Op: "Grad", Shapes: [][]int{t.Shape()}, DTypes: []tensor.DType{t.DType()}, Reason: reason}

@@ -126,7 +126,7 @@ func attention(g, y val, x vals, a ir.Attr) vals {
 		in = append(in, node(t))
 	}
 	dq := ir.New(node(y).DType(), y.Shape(), ir.Def{Op: ir.OpAttentionGrad, In: in, Attr: a})
-	return vals{value(dq), value(part(dq, 1, x[1])), value(part(dq, 2, x[2]))}
+	return vals{value(ir.Alias(dq)), value(part(dq, 1, x[1])), value(part(dq, 2, x[2]))}
 }
 
 func zero(like val) val          { return tensor.Zeros(like.DType()) }

@@ -26,7 +26,7 @@ func TestReservationsOutliveAnotherProcess(t *testing.T) {
 	d.backend = card
 	allocate := func(bytes int) error { return d.Run(t.Context(), tensor.Zeros(tensor.U8, bytes)) }
 	job := d.NewReservation()
-	defer job.Release()
+	defer job.Free()
 	require.NoError(t, job.Set(t.Context(), Workload{Extra: 10 * mib}))
 
 	card.free = 5 * mib

@@ -60,7 +60,7 @@ func ExampleOpen() {
 	if err != nil {
 		panic(err)
 	}
-	fmt.Println(len(layer.Kernels()), "kernel, on", layer.Kernels()[0].Path)
+	fmt.Println(len(layer.Kernels()), "kernel, on", layer.Kernels()[0].MMA)
 	// Output: 1 kernel, on m16n8k8
 }
 

@@ -6,7 +6,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/internal/bytesize"
 )
 
 // Memory is what a run of a program needs on the device, in bytes. Programs
@@ -47,7 +47,7 @@ func (p *Program) measure() Memory {
 type Kernel struct {
 	Name string
 	Ops  string // the graph's ops that were fused into it
-	Path string // its matrix unit, as in [Info]; empty if it uses none
+	MMA  string // its matrix unit, as in [Info]; empty if it uses none
 	Why  string // the tiling that was chosen, and the reason
 	PTX  string // empty on the CPU; kernels that differ only in size may share it
 
@@ -87,6 +87,6 @@ func (p *Program) Explain() string {
 	_ = w.Flush() // a Builder does not fail
 	m := p.memory
 	return fmt.Sprintf("%d launches of %d kernels for %s\n%smemory: %s (Vars %s, inputs %s, outputs %s, workspace %s)\n",
-		launches, len(kernels), p.device.backend.Info().Target, &table, backend.Bytes(m.Total()),
-		backend.Bytes(m.Vars), backend.Bytes(m.Inputs), backend.Bytes(m.Outputs), backend.Bytes(m.Workspace))
+		launches, len(kernels), p.device.backend.Info().Target, &table, bytesize.Format(m.Total()),
+		bytesize.Format(m.Vars), bytesize.Format(m.Inputs), bytesize.Format(m.Outputs), bytesize.Format(m.Workspace))
 }

@@ -27,7 +27,9 @@ type Info struct {
 
 // Native reports whether the hardware multiplies matrices of the given dtype.
 // Any other dtype is emulated: stored as it is, and widened to be computed with.
-func (i Info) Native(dtype tensor.DType) bool { return !slices.Contains(i.emulated, ir.DType(dtype)) }
+func (i Info) Native(dtype tensor.DType) bool {
+	return dtype.IsFloat() && !slices.Contains(i.emulated, ir.DType(dtype))
+}
 
 // Info describes d.
 func (d *Device) Info() Info {
@@ -57,7 +59,8 @@ type Stats struct {
 	// opened, less the least since. So it includes the kernels' code, and whatever
 	// other processes have taken. It is 0 on other devices.
 	DriverBytes int
-	// Compiled counts the kernels that were compiled, not read from the cache.
+	// Compiled counts the kernels that were compiled, not read from the cache. It
+	// is 0 on the CPU, which compiles none.
 	Compiled int
 }
 

@@ -57,7 +57,7 @@ func (c *call) evaluate(ctx context.Context, init *ir.Node) (*buffer, error) {
 // initialiser returns what computes a copy of init, and its parameters.
 func (d *Device) initialiser(init *ir.Node) (*executable, []*ir.Node, error) {
 	// Behind a marker, even a leaf or a Var is an output, and so gets copied.
-	marked := ir.New(init.DType(), init.Shape(), ir.Def{Op: ir.OpStopGradient, In: []*ir.Node{init}})
+	marked := ir.Mark(init, ir.Def{Op: ir.OpStopGradient})
 	g, nodes, err := ir.Capture([]*ir.Node{marked})
 	if err != nil {
 		return nil, nil, err

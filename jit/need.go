@@ -120,8 +120,8 @@ func (d *Device) tally(w Workload) (*tally, error) {
 }
 
 func (c *counter) addProgram(p *Program) error {
-	if p.device != c.device {
-		return errors.New("a program belongs to another device")
+	if p == nil || p.device != c.device {
+		return errors.New("a program is nil, or belongs to another device")
 	}
 	plan := p.code.plan
 	for i, b := range plan.Buffers[:plan.Params+plan.Outputs] {

@@ -27,8 +27,10 @@ type Op struct {
 // definition.
 //
 // The kernel must write every element of out, whose memory holds anything at the
-// start, and none of in. The addresses are its only parameters, and the grid gives
-// its [ptx.Kernel.Bound]. A mistake in building, or a panic, becomes the error of
+// start, and none of in. The addresses are its only parameters, which rules out a
+// tensor map, and the grid gives its [ptx.Kernel.Bound].
+//
+// A mistake in building, or a panic, becomes the error of
 // the Run or Compile that called the Builder, which may do so from any goroutine.
 type Builder func(k *ptx.Kernel, in, out []Array) (grid Grid, ok bool)
 

@@ -17,7 +17,8 @@ import (
 type Options struct {
 	// Target names the architecture to generate code for, "sm_50" to "sm_121",
 	// within that architecture's limits. The default is the card's own, and
-	// sm_80 in the simulator. A card runs what was written for an older one.
+	// sm_80 in the simulator. A card runs what was written for an older one,
+	// but for sm_90, which only Hopper runs.
 	Target string
 	// MaxMemory bounds the bytes of device memory that are held at a time. The
 	// default is all that the device has.

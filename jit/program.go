@@ -19,15 +19,10 @@ type Program struct {
 	code   *executable
 	memory Memory
 
-	inputs  []signature
+	inputs  []ir.Array
 	params  []source // for each parameter of the graph
 	results []source // for each output given to Compile
 	closed  atomic.Bool
-}
-
-type signature struct {
-	dtype ir.DType
-	shape []int
 }
 
 // A source says where a run finds a value.
@@ -74,7 +69,7 @@ func (d *Device) newProgram(inputs, outputs []*tensor.Tensor) (*Program, error) 
 			return nil, fmt.Errorf("inputs %d and %d are the same tensor", first.number, i)
 		}
 		sources[n] = source{kind: fromInput, number: i}
-		p.inputs = append(p.inputs, signature{n.DType(), n.Shape()})
+		p.inputs = append(p.inputs, ir.Array{DType: n.DType(), Shape: n.Shape()})
 	}
 	roots := given[len(inputs):]
 	g, bound, err := ir.Capture(roots)
@@ -136,8 +131,8 @@ func (p *Program) check(inputs []*tensor.Tensor) ([]*ir.Node, error) {
 	}
 	given, err := nodes(inputs)
 	for i, n := range given {
-		if want := p.inputs[i]; n.DType() != want.dtype || !slices.Equal(n.Shape(), want.shape) {
-			return nil, fmt.Errorf("input %d is %v, but the program was compiled for %v%v", i, n, want.dtype, want.shape)
+		if want := p.inputs[i]; n.DType() != want.DType || !slices.Equal(n.Shape(), want.Shape) {
+			return nil, fmt.Errorf("input %d is %v, but the program was compiled for %v%v", i, n, want.DType, want.Shape)
 		}
 	}
 	return given, err
@@ -165,19 +160,20 @@ func (p *Program) run(ctx context.Context, inputs []*ir.Node) ([]*tensor.Tensor,
 		results[i] = (*tensor.Tensor)(s.node(inputs))
 	}
 	d.open[code] = true
-	c := call{device: d}
+	c := call{device: d, advance: func() {
+		for _, param := range code.updated {
+			p.params[param].variable.Advance(nil)
+		}
+	}}
 	outputs, err := c.run(ctx, code, params)
 	if err != nil {
 		return nil, err
-	}
-	for _, param := range code.updated {
-		p.params[param].variable.Advance(nil)
 	}
 	for i, s := range p.results {
 		switch s.kind {
 		case fromOutput:
 			out := code.outputs[s.number]
-			results[i] = (*tensor.Tensor)(ir.New(out.dtype, out.shape, ir.Def{Op: ir.OpLeaf, Data: outputs[s.number]}))
+			results[i] = (*tensor.Tensor)(ir.New(out.DType, out.Shape, ir.Def{Op: ir.OpLeaf, Data: outputs[s.number]}))
 		case fromUpdated:
 			results[i] = (*tensor.Tensor)(s.variable.Value())
 		default:

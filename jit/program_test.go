@@ -116,7 +116,7 @@ func TestCompilingWithoutACard(t *testing.T) {
 	assert.Equal(t, 2<<30, p.Memory().Vars)
 	kernels := p.Kernels()
 	require.Len(t, kernels, 1)
-	assert.Equal(t, "m16n8k8", kernels[0].Path)
+	assert.Equal(t, "m16n8k8", kernels[0].MMA)
 	assert.Contains(t, kernels[0].PTX, ".target sm_75")
 	for _, want := range []string{"sm_75", "tanh", kernels[0].Why, "Vars 2GiB"} {
 		assert.Contains(t, p.Explain(), want)

@@ -6,8 +6,8 @@ import (
 	"runtime"
 	"slices"
 
+	"github.com/heddle-ml/heddle/internal/bytesize"
 	"github.com/heddle-ml/heddle/internal/ir"
-	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
 
 // A Reservation sets a device's memory aside for a [Workload], without allocating
@@ -60,8 +60,8 @@ func (r *Reservation) Context(parent context.Context) context.Context {
 	return context.WithValue(parent, reservationKey{}, r)
 }
 
-// Release makes r hold nothing. The garbage collector does the same in its own time.
-func (r *Reservation) Release() { r.device.withdraw(r.claim) }
+// Free makes r hold nothing. The garbage collector does the same in its own time.
+func (r *Reservation) Free() { r.device.withdraw(r.claim) }
 
 func (d *Device) withdraw(c *claim) {
 	d.later(func() error {
@@ -95,7 +95,7 @@ func (d *Device) checkRoom() error {
 	d.capacity = max(d.capacity, d.Info().Capacity) // another process may have left
 	if need := d.forecast(); need > d.capacity {
 		return fmt.Errorf("%w: with what is in use and set aside, the device would need %s, and has %s",
-			ErrOutOfMemory, backend.Bytes(need), backend.Bytes(d.capacity))
+			ErrOutOfMemory, bytesize.Format(need), bytesize.Format(d.capacity))
 	}
 	return nil
 }

@@ -70,7 +70,7 @@ func TestReservationsShareVars(t *testing.T) {
 		require.ErrorIs(t, second.Set(t.Context(), large), jit.ErrOutOfMemory)
 		require.ErrorIs(t, d.Run(t.Context(), newUnit().Value()), jit.ErrOutOfMemory, "a refusal keeps what was held")
 
-		first.Release()
+		first.Free()
 		require.NoError(t, second.Set(t.Context(), large))
 		large.Extra = unit
 		require.ErrorIs(t, second.Set(t.Context(), large), jit.ErrOutOfMemory)
@@ -82,7 +82,7 @@ func TestReservationIsReleasedDuringAnothersRun(t *testing.T) {
 		r := d.NewReservation()
 		require.NoError(t, r.Set(t.Context(), jit.Workload{Extra: unit}))
 		x, f := ones(1)
-		f.onRead = r.Release
+		f.onRead = r.Free
 		assert.Len(t, eval(t, d, x.Expand(unit/4).Neg()), unit/4)
 	})
 }

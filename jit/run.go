@@ -53,16 +53,17 @@ func (d *Device) compute(ctx context.Context, roots []*ir.Node, compile func(*ir
 	if err != nil {
 		return err
 	}
-	c := call{device: d}
+	c := call{device: d, advance: func() {
+		for _, n := range nodes.Assigns {
+			n.Def().Var.Advance(n)
+		}
+	}}
 	outputs, err := c.run(ctx, e, nodes.Params)
 	if err != nil {
 		return err
 	}
 	for i, n := range nodes.Outputs {
 		n.Settle(outputs[i])
-	}
-	for _, n := range nodes.Assigns {
-		n.Def().Var.Advance(n)
 	}
 	return nil
 }
@@ -76,6 +77,9 @@ type call struct {
 	// claimed is set for the initialiser of a Var that takes no memory but what a
 	// reservation has counted.
 	claimed bool
+	// advance gives the updated Vars their next versions. It is called before their
+	// memory can be read again, so that no old version shows a new value.
+	advance func()
 
 	args    []backend.Arg
 	buffers []*buffer // for each of args; nil for host memory
@@ -134,6 +138,9 @@ func (c *call) enqueue(ctx context.Context, e *executable) error {
 	r := d.queue.add(await, writers...)
 	for _, p := range e.updated {
 		c.buffers[p].writer, c.buffers[p].output = r, -1
+	}
+	if len(e.updated) > 0 {
+		c.advance()
 	}
 	for i, b := range c.buffers[e.plan.Params:] {
 		b.writer, b.output = r, i

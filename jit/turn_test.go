@@ -45,7 +45,7 @@ func TestNobodyHasToWaitForABusyDevice(t *testing.T) {
 		assert.Equal(t, float32(1), read(t, v.Value())[0])
 		assert.NoError(t, p.Close())
 		v.Free()
-		r.Release()
+		r.Free()
 		leave()
 		assert.Zero(t, d.Stats().Bytes, "whoever had the turn has released the memory")
 	})

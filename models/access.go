@@ -18,7 +18,8 @@ func init() {
 			return access.Model{Err: err}
 		}
 		return access.Model{
-			Lock: a.lock(), Fingerprint: m.fingerprint,
+			Lock: a.lock(), Fingerprint: m.fingerprint, Arithmetic: m.arithmetic,
+			Train: func() { a.trainOn(m) }, Embedding: m.embedding.leaf(),
 			Residual: m.residual(), Lookup: m.lookup(a),
 			Untrained: func(ids []int32) ([]int32, error) { return m.untrained(a, ids) },
 		}

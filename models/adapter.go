@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"github.com/heddle-ml/heddle/models/internal/access"
 	"github.com/heddle-ml/heddle/tensor"
@@ -24,28 +25,37 @@ type AdapterOptions struct {
 	Modules []string
 	// ModulesToSave are copied into the adapter and trained in full.
 	ModulesToSave []string
-	// LoftQ starts each pair as the nearest that its rank allows to what
-	// Options.Quant took from its weight, and not as zero.
-	LoftQ bool
+	// Init is how the pairs start: "default", with a product of zero, or "loftq",
+	// as the nearest that their rank allows to what Options.Quant took from their
+	// weight. The empty string is "default".
+	Init string
 	// Seed chooses the first values.
 	Seed uint64
 }
 
+// The values of AdapterOptions.Init.
+const (
+	defaultInit = "default"
+	loftQInit   = "loftq"
+)
+
 // DefaultAdapterOptions returns the defaults of the heddle command.
 func DefaultAdapterOptions() AdapterOptions {
-	return AdapterOptions{Rank: 16, Alpha: 16, Modules: []string{allLinear}, Seed: defaultSeed}
+	return AdapterOptions{Rank: 16, Alpha: 16, Modules: []string{allLinear}, Init: defaultInit, Seed: defaultSeed}
 }
 
 // An Adapter is what fine-tuning adds to a model: fp32 LoRA pairs, and copies of
 // whole modules. It fits the model that made or loaded it, and any with the same
-// modules. Several goroutines may use it at once, even while a job trains it.
+// modules. Several goroutines may use it at once. While a job trains it they may
+// still generate, evaluate, save and export, but not run graphs of their own.
 type Adapter struct {
 	config  adapterFile
-	origin  Origin
-	modules []*module // of the model that it was made for
+	origin  atomic.Pointer[Origin] // of the model that it is being trained on
+	modules []*module              // of the model that it was made for
 	vars    []*tensor.Var
 	sharing *access.Lock
-	// trainedQuant is the Quant that the adapter's files record, or "".
+	// trainedQuant is the Quant of the base that its values come from, or "" if its
+	// files record none.
 	trainedQuant string
 
 	loras map[string]*lora // by the module's path
@@ -63,7 +73,7 @@ type lora struct {
 }
 
 // NewAdapter returns an adapter, initialised as PEFT does, that leaves m's
-// results unchanged until it is trained, unless o.LoftQ is set.
+// results unchanged until it is trained, unless o.Init is "loftq".
 func (m *Model) NewAdapter(o AdapterOptions) (*Adapter, error) {
 	if err := m.check(nil); err != nil {
 		return nil, err
@@ -72,13 +82,15 @@ func (m *Model) NewAdapter(o AdapterOptions) (*Adapter, error) {
 	if err != nil {
 		return nil, err
 	}
-	if o.LoftQ && m.options.Quant == noQuant {
+	switch config.seed, config.init = o.Seed, cmp.Or(o.Init, defaultInit); {
+	case config.init == defaultInit:
+	case config.init != loftQInit:
+		return nil, fmt.Errorf("there is no initialisation %.50q; these exist: %s, %s", o.Init, defaultInit, loftQInit)
+	case m.options.Quant == noQuant:
 		return nil, errors.New("LoftQ compares weights before and after quantising them, so it needs a checkpoint of floats and --quant")
-	}
-	if o.LoftQ && o.Alpha <= 0 {
+	case o.Alpha <= 0:
 		return nil, fmt.Errorf("LoftQ needs a positive LoRA alpha, not %v", o.Alpha)
 	}
-	config.seed, config.loftQ = o.Seed, o.LoftQ
 	return m.newAdapter(config, func(p part) (*tensor.Tensor, error) { return p.initial(o.Seed), nil })
 }
 
@@ -92,9 +104,10 @@ type part struct {
 // newAdapter makes the Vars that config asks for, from the values that find returns.
 func (m *Model) newAdapter(config adapterFile, find func(part) (*tensor.Tensor, error)) (*Adapter, error) {
 	a := &Adapter{
-		config: config, origin: m.origin, modules: m.modules, sharing: access.NewLock(),
+		config: config, modules: m.modules, sharing: access.NewLock(),
 		loras: map[string]*lora{}, copies: map[string]*tensor.Var{},
 	}
+	a.trainOn(m)
 	selection, err := config.compile()
 	if err != nil {
 		return nil, err
@@ -119,7 +132,7 @@ func (m *Model) newAdapter(config adapterFile, find func(part) (*tensor.Tensor, 
 			}
 		case choice.rank > 0:
 			down, up := loraParts(mod, choice.rank)
-			if config.loftQ && mod.weight.unquantized != nil {
+			if config.init == loftQInit && mod.weight.unquantized != nil {
 				down, up = m.withLoftQ(mod, down, up, choice.scale, config.seed)
 			}
 			a.loras[mod.path] = &lora{newVar(down), newVar(up), choice.scale}
@@ -129,6 +142,13 @@ func (m *Model) newAdapter(config adapterFile, find func(part) (*tensor.Tensor, 
 		return nil, fmt.Errorf("the adapter names no module of this model; it has %s", m.moduleNames())
 	}
 	return a, failure
+}
+
+// trainOn makes m the base that a records. The caller has a to itself.
+func (a *Adapter) trainOn(m *Model) {
+	origin := m.origin
+	a.origin.Store(&origin)
+	a.trainedQuant = origin.Quant
 }
 
 func copyPart(name string, w *weight) part {
@@ -172,7 +192,7 @@ func (m *Model) moduleNames() string {
 func (a *Adapter) Options() AdapterOptions {
 	c := &a.config
 	return AdapterOptions{
-		Rank: c.Rank, Alpha: c.Alpha, Dropout: c.Dropout, RSLoRA: c.RSLoRA, LoftQ: c.loftQ, Seed: c.seed,
+		Rank: c.Rank, Alpha: c.Alpha, Dropout: c.Dropout, RSLoRA: c.RSLoRA, Init: cmp.Or(c.init, defaultInit), Seed: c.seed,
 		Modules: slices.Clone(c.Targets.names), ModulesToSave: slices.Clone(c.ModulesToSave),
 	}
 }
@@ -207,7 +227,7 @@ func (m *Model) checkFit(a *Adapter) error {
 	if a == nil || slices.EqualFunc(a.modules, m.modules, alike) {
 		return nil
 	}
-	return fmt.Errorf("the adapter belongs to %s, whose modules are not those of %s", a.origin.Model, m.origin.Model)
+	return fmt.Errorf("the adapter belongs to %s, whose modules are not those of %s", a.origin.Load().Model, m.origin.Model)
 }
 
 // The next three methods say what a module is under a, which may be nil.

@@ -82,7 +82,7 @@ func TestAdapterOfTheFirstRelease(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, Origin{Model: tinyName, Quant: noQuant, ChatTemplate: "chatml"}, origin)
 	a := loadAdapter(t, load(t, origin.Model), dir)
-	require.Equal(t, AdapterOptions{Rank: 1, Alpha: 2, Modules: []string{"layers.0.self_attn.v_proj"}}, a.Options())
+	require.Equal(t, AdapterOptions{Rank: 1, Alpha: 2, Init: "default", Modules: []string{"layers.0.self_attn.v_proj"}}, a.Options())
 }
 
 func TestAFailedWriteChangesNothing(t *testing.T) {

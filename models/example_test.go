@@ -79,6 +79,18 @@ func ExampleModel_Generate() {
 	// Output: != nil
 }
 
+// One model answers with any adapter that fits it.
+func ExampleModel_LoadAdapter() {
+	ctx := context.Background()
+	model := must(models.Load(ctx, "tiny", models.DefaultOptions()))
+	defer model.Close()
+	o := model.DefaultGenerateOptions() // for Generate or Chat
+	o.Adapter = must(model.LoadAdapter(ctx, "testdata/adapter"))
+	defer o.Adapter.Free()
+	fmt.Println(o.Adapter.Options().Modules)
+	// Output: [layers.0.self_attn.v_proj]
+}
+
 // An adapter names its base, so its folder is enough to export the tuned model.
 func ExampleModel_Export() {
 	ctx, dev := context.Background(), must(jit.Open("cpu"))

@@ -39,8 +39,8 @@ func (e *exporter) merged() ([]outputFile, error) {
 	return files, e.checkFolder(files)
 }
 
-// checkFolder refuses a folder in which the export would destroy its own source,
-// or beside whose files it would not load as it was written.
+// checkFolder refuses a folder in which the export would destroy its source or
+// another model, or beside whose files it would not load as it was written.
 func (e *exporter) checkFolder(files []outputFile) error {
 	here, err := os.Stat(e.dir)
 	if err != nil {
@@ -50,13 +50,37 @@ func (e *exporter) checkFolder(files []outputFile) error {
 	if base, err := os.Stat(e.source.name); err == nil && filepath.IsAbs(e.source.name) && os.SameFile(here, base) {
 		return fmt.Errorf("%s is the base model's own folder; export to another", e.dir)
 	}
-	for _, name := range append([]string{adapterConfigName, weightsName, indexName, templateName}, tokenizerNames...) {
-		replaced := slices.ContainsFunc(files, func(f outputFile) bool { return f.name == name })
-		if _, err := os.Stat(filepath.Join(e.dir, name)); err == nil && !replaced {
+	holds := func(name string) bool {
+		_, err := os.Stat(filepath.Join(e.dir, name))
+		return err == nil
+	}
+	loaded := []string{adapterConfigName, weightsName, indexName, torchWeightsName, torchWeightsName + indexSuffix, templateName}
+	for _, name := range append(loaded, tokenizerNames...) {
+		if holds(name) && !slices.ContainsFunc(files, func(f outputFile) bool { return f.name == name }) {
 			return fmt.Errorf("%s holds %s, which other tools would load as part of the export; export to another folder", e.dir, name)
 		}
 	}
+	if i := slices.IndexFunc(files, func(f outputFile) bool { return holds(f.name) }); i >= 0 && !isExport(filepath.Join(e.dir, files[0].name)) {
+		return fmt.Errorf("%s holds %s, and no earlier export like this one, which alone may be replaced; export to another folder", e.dir, files[i].name)
+	}
 	return nil
+}
+
+// exportKey marks the weights of an export. Tools that save a model again drop it.
+const exportKey = "heddle.export"
+
+func isExport(weights string) bool {
+	file, err := os.Open(weights)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return false
+	}
+	contents, err := safetensors.Read(file, info.Size())
+	return err == nil && contents.Metadata[exportKey] != ""
 }
 
 func (e *exporter) weightFiles() []outputFile {
@@ -86,7 +110,7 @@ func (e *exporter) weightFiles() []outputFile {
 			places[t.Name] = name
 		}
 		files = append(files, outputFile{name, func(w io.Writer) error {
-			return safetensors.Write(w, map[string]string{"format": "pt"}, shard)
+			return safetensors.Write(w, map[string]string{"format": "pt", exportKey: "merged"}, shard)
 		}})
 	}
 	if len(shards) > 1 {

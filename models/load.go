@@ -131,7 +131,7 @@ func openModel(ctx context.Context, name string, o Options) (m *Model, err error
 	m.files = closers{m.source}
 	m.origin = Origin{Model: m.source.name, Revision: m.source.revision(), Quant: o.Quant, ChatTemplate: o.ChatTemplate}
 	if m.random {
-		m.origin.Model = randomPrefix + m.source.name
+		m.origin.Model, m.origin.Seed = randomPrefix+m.source.name, o.Seed
 	}
 	return m, nil
 }

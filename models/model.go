@@ -12,11 +12,15 @@ import (
 
 // Origin says how a model was loaded, and so which base an adapter belongs to.
 type Origin struct {
+	_ [0]func() // not comparable, so that it can gain any field
+
 	Model    string // a name for [Load], with a folder's absolute path, and without a revision
 	Revision string // the commit if Model is on the Hub, which Load takes as Model@Revision
 	// These are as in [Options], with the tokenizer pinned to its folder or commit.
 	// Quant is "none" for a checkpoint that was quantised already.
 	Quant, Tokenizer, ChatTemplate string
+	// Seed is that of [Options] if the weights are random, and otherwise 0.
+	Seed uint64
 }
 
 // A Model is a decoder with its tokenizer. It is safe for concurrent use, with any

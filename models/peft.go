@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/heddle-ml/heddle/internal/ir"
@@ -28,6 +29,7 @@ const (
 	quantKey     = "heddle.quant"
 	tokenizerKey = "heddle.tokenizer"
 	templateKey  = "heddle.chat_template"
+	seedKey      = "heddle.seed"
 )
 
 // adapterFile is the part of adapter_config.json that changes results.
@@ -49,8 +51,8 @@ type adapterFile struct {
 	Ranks         overrides      `json:"rank_pattern"`
 	Alphas        overrides      `json:"alpha_pattern"`
 
-	seed  uint64
-	loftQ bool
+	seed uint64
+	init string
 }
 
 // peftValues lists the keys of adapter_config.json that may be set, with the JSON
@@ -119,10 +121,14 @@ func AdapterOrigin(ctx context.Context, name string, o Options) (Origin, error) 
 	if err != nil {
 		return Origin{}, err
 	}
+	seed, err := strconv.ParseUint(cmp.Or(c.metadata[seedKey], "0"), 10, 64)
+	if err != nil {
+		err = fmt.Errorf("the adapter %s has %s = %.30q, which is no seed", name, seedKey, c.metadata[seedKey])
+	}
 	return Origin{
-		Model: config.Base, Revision: valueOr(config.Revision, ""),
+		Model: config.Base, Revision: valueOr(config.Revision, ""), Seed: seed,
 		Quant: c.metadata[quantKey], Tokenizer: c.metadata[tokenizerKey], ChatTemplate: c.metadata[templateKey],
-	}, c.files.Close()
+	}, errors.Join(err, c.files.Close())
 }
 
 // LoadAdapter reads a LoRA adapter in PEFT's format from a folder or the Hub. It
@@ -183,7 +189,8 @@ func (a *Adapter) takeFrozen(m *Model, c *checkpoint) error {
 	return nil
 }
 
-// Save writes a into a folder in PEFT's format, with the origin of its model.
+// Save writes a into a folder in PEFT's format, with the origin of the model that
+// last trained it in a job, or else made or loaded it.
 // Each file appears whole or not at all, and the config last. The adapter must have
 // been used in a run, which gives its Vars their values.
 func (a *Adapter) Save(dir string) error {
@@ -191,12 +198,15 @@ func (a *Adapter) Save(dir string) error {
 }
 
 func (a *Adapter) save(dir string) error {
-	config := a.config
-	config.Type, config.Task, config.Base, config.Revision = "LORA", "CAUSAL_LM", a.origin.Model, nil
-	if a.origin.Revision != "" {
-		config.Revision = &a.origin.Revision
+	config, origin := a.config, a.origin.Load()
+	config.Type, config.Task, config.Base, config.Revision = "LORA", "CAUSAL_LM", origin.Model, nil
+	if origin.Revision != "" {
+		config.Revision = &origin.Revision
 	}
-	metadata := map[string]string{"format": "pt", quantKey: a.origin.Quant, tokenizerKey: a.origin.Tokenizer, templateKey: a.origin.ChatTemplate}
+	metadata := map[string]string{"format": "pt", quantKey: origin.Quant, tokenizerKey: origin.Tokenizer, templateKey: origin.ChatTemplate}
+	if origin.Seed != 0 {
+		metadata[seedKey] = strconv.FormatUint(origin.Seed, 10)
+	}
 	maps.DeleteFunc(metadata, func(_, value string) bool { return value == "" })
 
 	var tensors []safetensors.Source

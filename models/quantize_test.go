@@ -141,7 +141,7 @@ func TestLoftQStartsNearerTheUnquantisedModel(t *testing.T) {
 	dev, dir, b := openCPU(t), modelFolder(t, object{"num_hidden_layers": 1}), pack(testRows)
 	original, m := load(t, dir), load(t, dir, quant("nf4"))
 	o := DefaultAdapterOptions()
-	o.Alpha, o.LoftQ = 40, true
+	o.Alpha, o.Init = 40, "loftq"
 	a, err := m.NewAdapter(o)
 	require.NoError(t, err)
 	losses := func(m *Model, a *Adapter) []float32 { return values(t, dev, m.Losses(b, Pass{Adapter: a})) }

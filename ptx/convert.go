@@ -1,7 +1,8 @@
 package ptx
 
 // To converts x to type t, as Go would where Go defines the result. Floats round
-// to nearest even; float to integer truncates and saturates. A number is true
+// to nearest even; float to integer truncates and saturates, for a byte at 32 bits,
+// whose lowest 8 it keeps. A number is true
 // if it is not zero, and true is 1. Bytes come back in 32-bit registers.
 // Conversions of BF16 need sm_80.
 func (x Reg) To(t Type) Reg {

@@ -101,6 +101,9 @@ func (k *Kernel) special(name string) Reg {
 // and returns their address. All of it is dynamic, because static shared memory
 // stops at 48 KB: pass [Kernel.SharedBytes] to the launch.
 func (k *Kernel) Shared(bytes, align int) Reg {
+	if bytes < 0 || align < 1 || align > 1024 || align&(align-1) != 0 {
+		k.Errorf("cannot reserve %d bytes of shared memory aligned to %d", bytes, align)
+	}
 	offset := (k.shared + align - 1) &^ (align - 1)
 	k.shared = offset + bytes
 	base, r := k.special("smem"), k.reg(S32)

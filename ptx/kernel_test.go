@@ -93,6 +93,15 @@ func TestSharedLimit(t *testing.T) {
 }
 
 // Driver 470 knows PTX up to 7.4, and must load all that is not for Hopper.
+func TestSharedChecksItsArguments(t *testing.T) {
+	for _, c := range [][2]int{{-1, 4}, {64, 0}, {64, 24}, {64, 2048}} {
+		k := ptx.NewKernel("k", ptx.Targets()[0])
+		k.Shared(c[0], c[1])
+		_, err := k.Text()
+		require.ErrorContains(t, err, "cannot reserve", "%v", c)
+	}
+}
+
 func TestDeclaresLowestVersion(t *testing.T) {
 	for _, c := range []struct {
 		target, want string

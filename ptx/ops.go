@@ -102,7 +102,6 @@ const (
 	// Copies from global to shared memory that pass no register.
 
 	CopyAsync       // (shared, global, n): 16 bytes, of which n are read and the rest zero
-	CopyAsyncWord   // (shared, global, n): the same for 4 bytes
 	CopyAsyncCommit // close a group of copies
 	CopyAsyncWait   // (n): wait until at most n groups are pending
 
@@ -120,7 +119,6 @@ const (
 	TensorCommit   // close a group of stores
 	TensorWaitRead // (n): wait until at most n groups still read shared memory
 	TensorWait     // (n): wait until at most n groups are pending
-	TensorPrefetch // (map): bring a tensor map into its cache
 	FenceAsync     // show this thread's shared writes to the TMA and wgmma
 
 	// The protocol around Kernel.WarpgroupMMA.
@@ -245,7 +243,6 @@ var forms = [numOps][]form{
 	Prefetch: {{untyped, always, "prefetch.global.L2 $g"}},
 
 	CopyAsync:       {{untyped, sm80, "cp.async.cg.shared.global $s, $g, 16, $i"}},
-	CopyAsyncWord:   {{untyped, sm80, "cp.async.ca.shared.global $s, $g, 4, $i"}},
 	CopyAsyncCommit: {{untyped, sm80, "cp.async.commit_group"}},
 	CopyAsyncWait:   {{untyped, sm80, "cp.async.wait_group $c"}},
 
@@ -259,7 +256,6 @@ var forms = [numOps][]form{
 	TensorCommit:   {{untyped, sm90, "cp.async.bulk.commit_group"}},
 	TensorWaitRead: {{untyped, sm90, "cp.async.bulk.wait_group.read $c"}},
 	TensorWait:     {{untyped, sm90, "cp.async.bulk.wait_group $c"}},
-	TensorPrefetch: {{untyped, sm90, "prefetch.tensormap $g"}},
 	FenceAsync:     {{untyped, sm90, "fence.proxy.async.shared::cta"}},
 
 	WarpgroupFence:  {{untyped, sm90, "wgmma.fence.sync.aligned"}},

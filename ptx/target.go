@@ -9,7 +9,7 @@ import (
 // A Unit is a way to multiply tiles of matrices.
 type Unit uint8
 
-// The units, from the oldest on.
+// The units. Their order is no promise.
 const (
 	FMA      Unit = iota // fp32 multiply-adds, for want of tensor cores
 	M8N8K4               // Volta's tensor cores: fp16

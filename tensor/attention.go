@@ -26,9 +26,6 @@ type AttentionOptions struct {
 	_ [0]func() // not comparable, so that it can gain any field
 }
 
-// maxFusedHead is the largest head whose tiles fit every GPU's shared memory.
-const maxFusedHead = 256
-
 // Attention returns softmax(q·kᵀ)·v for each head, without storing the scores.
 // The queries q are [..., queries, heads, size], as is the result; k and v are
 // [..., keys, kvHeads, size], where kvHeads divides heads and each serves a run
@@ -54,12 +51,12 @@ func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 	batch := ir.Size(q.shape()[:lead])
 	flat := func(t *Tensor) *Tensor { return t.reshape(append([]int{batch}, t.shape()[lead:]...)) }
 	lo, hi := o.visible(q, k.Dim(-3))
-	if q.Dim(-1) > maxFusedHead {
+	if q.Dim(-1) > ir.MaxHead {
 		return plainAttention(flat(q), flat(k), flat(v), flat(lo), flat(hi), o).reshape(q.shape())
 	}
 	attr := ir.Attr{Value: o.Scale, Cap: o.SoftCap}
 	queries := flat(q)
-	return apply(ir.OpAttention, q.DType(), queries.shape(), attr, queries, flat(k), flat(v), flat(lo), flat(hi)).reshape(q.shape())
+	return apply(ir.OpAttention, q.DType(), queries.shape(), attr, queries, flat(k), flat(v), flat(lo), flat(hi)).alias().reshape(q.shape())
 }
 
 // visible returns the interval of keys that each query sees.
@@ -69,7 +66,7 @@ func (o AttentionOptions) visible(q *Tensor, keys int) (lo, hi *Tensor) {
 		if given == nil {
 			return Full(I32, float64(otherwise), shape...)
 		}
-		if both, ok := broadcastShapes(shape, given.shape()); !ok || !slices.Equal(both, shape) || given.DType() != I32 {
+		if !given.broadcastsTo(shape) || given.DType() != I32 {
 			panic(misuse("Attention", "Start and End must be i32 and broadcast to [..., queries]", q, given))
 		}
 		return given.expand(shape)

@@ -88,14 +88,21 @@ func checkShape(op string, dtype DType, shape []int) []int {
 	if !ir.DType(dtype).Valid() {
 		panic(misuse(op, "invalid dtype"))
 	}
+	if !validShape(shape) {
+		panic(misuse(op, fmt.Sprintf("shape %v is negative or too large", shape)))
+	}
+	return slices.Clone(shape)
+}
+
+func validShape(shape []int) bool {
 	size := 1
 	for _, n := range shape {
 		if n < 0 || n > maxSize/size {
-			panic(misuse(op, fmt.Sprintf("shape %v is negative or too large", shape)))
+			return false
 		}
 		size *= max(n, 1)
 	}
-	return slices.Clone(shape)
+	return true
 }
 
 // broadcastShapes returns the shape that both a and b broadcast to.
@@ -116,6 +123,12 @@ func broadcastShapes(a, b []int) ([]int, bool) {
 		}
 	}
 	return shape, true
+}
+
+// broadcastsTo reports whether t can be expanded to a shape.
+func (t *Tensor) broadcastsTo(shape []int) bool {
+	both, ok := broadcastShapes(shape, t.shape())
+	return ok && slices.Equal(both, shape)
 }
 
 // broadcast expands the operands, in place, to their common shape.

@@ -17,14 +17,18 @@ func TestMisusePanics(t *testing.T) {
 	m, key := f32(2, 3), i32()
 	attend := func(q, k *Tensor) { Attention(q, k, k, AttentionOptions{}) }
 	for message, call := range map[string]func(){
-		"Add f32[2 3] and f32[2]: the shapes do not broadcast":                    func() { m.Add(f32(2)) },
-		"Add f32[2 3] and bf16[2 3]: the dtypes differ; cast one of them":         func() { m.Add(m.Cast(BF16)) },
-		"Exp i32[4]: the dtype must be f32 or bf16 or f16":                        func() { i32(4).Exp() },
-		"Where f32[2 3]: the dtype must be bool":                                  func() { Where(m, m, m) },
-		"MulConst i32[4]: 0.5 is no 32-bit integer; cast the tensor to a float":   func() { i32(4).MulConst(0.5) },
-		"AddConst i32[4]: 3e+09 is no 32-bit integer; cast the tensor to a float": func() { i32(4).AddConst(3e9) },
-		"Cast f32[2 3]: invalid dtype":                                            func() { m.Cast(0) },
-		"Bitcast f32[2 3]: it goes between f32 and i32, not to f16":               func() { m.Bitcast(F16) },
+		"Add f32[2 3] and f32[2]: the shapes do not broadcast":                                 func() { m.Add(f32(2)) },
+		"Add f32[2 3] and bf16[2 3]: the dtypes differ; cast one of them":                      func() { m.Add(m.Cast(BF16)) },
+		"Exp i32[4]: the dtype must be f32 or bf16 or f16":                                     func() { i32(4).Exp() },
+		"Where f32[2 3]: the dtype must be bool":                                               func() { Where(m, m, m) },
+		"MulConst i32[4]: 0.5 is no 32-bit integer; cast the tensor to a float":                func() { i32(4).MulConst(0.5) },
+		"AddConst i32[4]: 3e+09 is no 32-bit integer; cast the tensor to a float":              func() { i32(4).AddConst(3e9) },
+		"Cast f32[2 3]: invalid dtype":                                                         func() { m.Cast(0) },
+		"Bitcast f32[2 3]: it goes between f32 and i32, not to f16":                            func() { m.Bitcast(F16) },
+		"expand f32[4294967296 1]: the result, of shape [4294967296 4294967296], is too large": func() { f32(1<<32, 1).Add(f32(1, 1<<32)) },
+		"Dequantize f32[3 1 1] and f32[2 1]: the zeros must broadcast to the scales": func() {
+			Quantized{Bits: 4, Codes: i32(2, 2), Scale: f32(2, 1), Zero: f32(3, 1, 1)}.Dequantize(F32)
+		},
 		"Full: invalid dtype":                                                            func() { Zeros(200) },
 		"Full: shape [2 -1] is negative or too large":                                    func() { Zeros(F32, 2, -1) },
 		"Full: shape [4294967296 0 4294967296] is negative or too large":                 func() { Zeros(F32, 1<<32, 0, 1<<32) },

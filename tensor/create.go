@@ -54,8 +54,8 @@ func fromSlice[T Element](data []T, shape []int) *Tensor {
 }
 
 // FromReader returns a tensor whose elements lie at the start of r, row-major
-// and little-endian. Nothing is read until a run needs them; r must stay
-// readable and unchanged until then.
+// and little-endian. Nothing is read until a run needs them, and a small tensor is
+// read by each run, so r must stay readable and unchanged while the tensor is used.
 func FromReader(dtype DType, r io.ReaderAt, shape ...int) *Tensor {
 	return leaf(dtype, checkShape("FromReader", dtype, shape), r)
 }

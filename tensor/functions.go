@@ -23,17 +23,17 @@ func (t *Tensor) polynomial(c ...float64) *Tensor {
 // negative t.
 func (t *Tensor) Pow(p float64) *Tensor {
 	return t.inF32("Pow", func(x *Tensor) *Tensor {
+		// This is finite where the gradients of Log and of Div are not.
+		slope := func(g, _ *Tensor) *Tensor { return g.Mul(x.Pow(p - 1)).MulConst(p) }
 		switch {
 		case p == 0:
 			return x.constant(1)
 		case p == 1:
 			return x
 		case p < 0:
-			return x.constant(1).Div(x.Pow(-p))
+			return x.constant(1).Div(x.Pow(-p)).withGradient(x, slope)
 		case p != math.Trunc(p) || p > 1<<24:
-			return x.Log().MulConst(p).Exp().withGradient(x, func(g, _ *Tensor) *Tensor {
-				return g.Mul(x.Pow(p - 1)).MulConst(p) // finite at 0, where that of Log is not
-			})
+			return x.Log().MulConst(p).Exp().withGradient(x, slope)
 		case math.Mod(p, 2) == 1:
 			return x.Pow(p - 1).Mul(x)
 		}

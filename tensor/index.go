@@ -14,7 +14,7 @@ func (t *Tensor) checkIndices(op string, axis int, indices *Tensor) *Tensor {
 		panic(misuse(op, "the indices must have the tensor's rank", t, indices))
 	}
 	shape := withDim(t.shape(), axis, indices.Dim(axis))
-	if both, ok := broadcastShapes(shape, indices.shape()); !ok || !slices.Equal(both, shape) {
+	if !indices.broadcastsTo(shape) {
 		panic(misuse(op, fmt.Sprintf("the indices do not broadcast outside axis %d", axis), t, indices))
 	}
 	if t.Dim(axis) == 0 && ir.Size(shape) > 0 {
@@ -60,7 +60,7 @@ func (t *Tensor) ScatterAdd(axis int, indices, values *Tensor) *Tensor {
 func (t *Tensor) scatter(name string, op ir.Op, axis int, indices, values *Tensor) *Tensor {
 	axis = t.axis(name, axis)
 	indices = t.checkIndices(name, axis, indices)
-	if both, ok := broadcastShapes(indices.shape(), values.shape()); !ok || !slices.Equal(both, indices.shape()) {
+	if !values.broadcastsTo(indices.shape()) {
 		panic(misuse(name, "the values do not broadcast to the indices", indices, values))
 	}
 	return apply(op, t.DType(), t.shape(), ir.Attr{Axis: axis}, t, indices, values.expand(indices.shape()))

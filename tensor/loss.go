@@ -61,7 +61,10 @@ func (t *Tensor) LinearCrossEntropy(head, labels *Tensor, o LossOptions) *Tensor
 		directions = append(directions, slope.MulConst(l.slopeScale()).Cast(t.DType()).MatMul(head))
 	})
 	rule := func(g *ir.Node, add func(x, grad *ir.Node)) {
-		weight := (*Tensor)(g).Unsqueeze(1)
+		// The slopes only compare labels. Looking them up makes one out of range an
+		// error of the gradient too.
+		known := Arange(head.Dim(0)).Take(0, l.labels).Equal(l.labels)
+		weight := Where(known, (*Tensor)(g), Zeros(F32)).Unsqueeze(1)
 		add(l.hidden.node(), Concat(0, directions...).Cast(F32).Mul(weight.MulConst(1/l.slopeScale())).Cast(t.DType()).node())
 		add(head.node(), l.headGradient(weight).node())
 	}

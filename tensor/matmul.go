@@ -2,6 +2,7 @@ package tensor
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
@@ -36,10 +37,14 @@ func (t *Tensor) MatMul(u *Tensor) *Tensor {
 	if !ok {
 		panic(misuse("MatMul", "the leading axes do not broadcast", t, u))
 	}
-	if !t.DType().IsFloat() {
-		return t.Unsqueeze(-2).Mul(u.T().Unsqueeze(-3)).Sum(-1)
+	m, n := t.Dim(-2), u.Dim(-1)
+	plain := func(t, u *Tensor) *Tensor { return t.Unsqueeze(-2).Mul(u.T().Unsqueeze(-3)).Sum(-1) }
+	switch {
+	case !t.DType().IsFloat():
+		return plain(t, u)
+	case max(m, n, k) > math.MaxInt32: // more than a GPU's tiles can count
+		return plain(t.Cast(F32), u.Cast(F32)).Cast(t.DType())
 	}
 	matrices := func(rows, cols int) []int { return slices.Concat(batch, []int{rows, cols}) }
-	m, n := t.Dim(-2), u.Dim(-1)
 	return apply(ir.OpMatMul, t.DType(), matrices(m, n), ir.Attr{}, t.expand(matrices(m, k)), u.expand(matrices(k, n)))
 }

@@ -13,8 +13,8 @@ func (t *Tensor) shifted(axis int) (rest, peak *Tensor) {
 	if t.Dim(axis) == 0 {
 		return t, Zeros(t.DType())
 	}
-	// A finite shift turns a row of -Inf into a sum of 0, not into NaN.
-	peak = t.Max(axis).Unsqueeze(axis).Maximum(Full(F32, -math.MaxFloat32)).mark(ir.Def{Op: ir.OpStopGradient})
+	// A finite shift makes the sum 0 for a row of -Inf and +Inf for one with +Inf, not NaN.
+	peak = t.Max(axis).Unsqueeze(axis).Maximum(Full(F32, -math.MaxFloat32)).Minimum(Full(F32, math.MaxFloat32)).mark(ir.Def{Op: ir.OpStopGradient})
 	return t.Sub(peak), peak
 }
 

@@ -84,6 +84,9 @@ func (q Quantized) Dequantize(dtype DType) *Tensor {
 	if q.Scale.Rank() != x.Rank() || !slices.Equal(q.Scale.shape()[:last], x.shape()[:last]) || q.Scale.Dim(last) == 0 || x.Dim(last)%q.Scale.Dim(last) != 0 {
 		panic(misuse("Dequantize", "the scales must divide each row of codes into equal groups", q.Codes, q.Scale))
 	}
+	if q.Zero != nil && !q.Zero.broadcastsTo(q.Scale.shape()) {
+		panic(misuse("Dequantize", "the zeros must broadcast to the scales", q.Zero, q.Scale))
+	}
 	x = x.Cast(F32).inGroups("Dequantize", x.Dim(last)/q.Scale.Dim(last)).Mul(q.Scale.Cast(F32).Unsqueeze(-1))
 	if q.Zero != nil {
 		x = x.Add(q.Zero.Cast(F32).Unsqueeze(-1))

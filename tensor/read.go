@@ -40,6 +40,11 @@ func (t *Tensor) Bytes() ([]byte, error) {
 	if n, err := data.ReadAt(raw, 0); err != nil && (err != io.EOF || n < len(raw)) {
 		return nil, fmt.Errorf("tensor: reading %v: %w", t.node(), err)
 	}
+	if v := t.node().Def().Var; v != nil {
+		if err := v.Check(t.node()); err != nil { // another goroutine has updated it meanwhile
+			return nil, fmt.Errorf("tensor: %w", err)
+		}
+	}
 	return raw, nil
 }
 

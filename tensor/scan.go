@@ -85,7 +85,7 @@ func scan(in ...*Tensor) (y, end *Tensor) {
 		dx := apply(ir.OpScanGrad, x.DType(), x.shape(), ir.Attr{}, append(in[:ir.ScanSeed:ir.ScanSeed], dLast, dy, kept)...)
 		dbc := part(dx, ir.ScanGroups).Sum(0)
 		for i, grad := range []*Tensor{
-			ir.ScanX: dx, ir.ScanDelta: part(dx, ir.ScanDDelta), ir.ScanA: part(dx, ir.ScanChunks).Sum(0),
+			ir.ScanX: dx.alias(), ir.ScanDelta: part(dx, ir.ScanDDelta), ir.ScanA: part(dx, ir.ScanChunks).Sum(0),
 			ir.ScanB: dbc.Slice(0, 0, 1).Squeeze(0), ir.ScanC: dbc.Slice(0, 1, 2).Squeeze(0), ir.ScanSeed: part(dx, ir.ScanEnd),
 		} {
 			if grad != nil {

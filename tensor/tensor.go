@@ -15,6 +15,7 @@
 package tensor
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
@@ -75,6 +76,9 @@ func Group(ts ...*Tensor) *Tensor {
 
 // apply makes a node of operands that have been checked.
 func apply(op ir.Op, dtype DType, shape []int, attr ir.Attr, operands ...*Tensor) *Tensor {
+	if !validShape(shape) {
+		panic(misuse(op.String(), fmt.Sprintf("the result, of shape %v, is too large", shape), operands...))
+	}
 	in := make([]*ir.Node, len(operands))
 	for i, x := range operands {
 		in[i] = x.node()
@@ -82,11 +86,8 @@ func apply(op ir.Op, dtype DType, shape []int, attr ir.Attr, operands ...*Tensor
 	return (*Tensor)(ir.New(ir.DType(dtype), shape, ir.Def{Op: op, In: in, Attr: attr}))
 }
 
-// mark returns t behind one of the ops whose value is their input's.
-func (t *Tensor) mark(def ir.Def) *Tensor {
-	def.In = []*ir.Node{t.node()}
-	return (*Tensor)(ir.New(t.node().DType(), t.shape(), def))
-}
+func (t *Tensor) mark(def ir.Def) *Tensor { return (*Tensor)(ir.Mark(t.node(), def)) }
+func (t *Tensor) alias() *Tensor          { return (*Tensor)(ir.Alias(t.node())) }
 
 // withGradient returns t, which was computed from x alone, with a gradient
 // that is cheaper or more accurate than that of its ops.

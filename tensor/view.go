@@ -99,7 +99,7 @@ func (t *Tensor) T() *Tensor { return t.Transpose(-2, -1) }
 // Expand broadcasts t to shape.
 func (t *Tensor) Expand(shape ...int) *Tensor {
 	shape = checkShape("Expand", t.DType(), shape)
-	if both, ok := broadcastShapes(shape, t.shape()); !ok || !slices.Equal(both, shape) {
+	if !t.broadcastsTo(shape) {
 		panic(misuse("Expand", fmt.Sprintf("it does not broadcast to %v", shape), t))
 	}
 	return t.expand(shape)

@@ -38,7 +38,11 @@ func NewAdamW8Bit(lr float64, weights ...*tensor.Var) *AdamW { return newAdamW(l
 
 func newAdamW(lr float64, weights []*tensor.Var, coded bool) *AdamW {
 	o := &AdamW{LR: lr, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, weights: slices.Clone(weights), coded: coded}
-	o.steps = tensor.NewVar("adamw.steps", tensor.Zeros(tensor.I32))
+	owner := "adamw"
+	if len(weights) > 0 {
+		owner = weights[0].Name()
+	}
+	o.steps = tensor.NewVar(owner+".steps", tensor.Zeros(tensor.I32))
 	for _, w := range weights {
 		o.means = append(o.means, newMoment(w.Name()+".mean", w, coded))
 		o.squares = append(o.squares, newMoment(w.Name()+".square", w, coded))
@@ -47,7 +51,8 @@ func newAdamW(lr float64, weights []*tensor.Var, coded bool) *AdamW {
 }
 
 // State returns the Vars that a checkpoint must hold besides the weights, in a
-// fixed order.
+// fixed order. They are named after the weights, so those of several optimisers
+// can share a file.
 func (o *AdamW) State() []*tensor.Var {
 	state := []*tensor.Var{o.steps}
 	for _, m := range slices.Concat(o.means, o.squares) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -80,7 +81,9 @@ func (f *benchFlags) run(ctx context.Context, c *console, suites []string) error
 	}
 	defer s.close()
 	b := &bench.Bench{Device: s.dev, DType: s.model.DType(), Duration: f.duration, Only: f.only}
+	timed := 0
 	b.Report = func(r bench.Result) {
+		timed++
 		seconds := r.Time.Seconds()
 		ms, tflops, gbs, share := seconds*1e3, r.Flops/seconds/1e12, r.Bytes/seconds/1e9, r.Floor.Seconds()/seconds
 		line := fields{"name": r.Name, "ms": ms, "tflops": tflops, "gb_per_s": gbs, "floor_ms": share * ms, "share": share}
@@ -93,18 +96,22 @@ func (f *benchFlags) run(ctx context.Context, c *console, suites []string) error
 	if err := apart(ctx, b, f.model.jit, (*bench.Bench).Calibrate); err != nil {
 		return err
 	}
+	timed = 0
 	for _, suite := range slices.Compact(suites) {
 		switch suite {
 		case "step":
 			err = f.step(ctx, c, s, b)
 		case "decode":
-			err = b.Decode(ctx, s.model)
+			err = b.Decode(ctx, s.model, s.adapter)
 		default:
 			err = apart(ctx, b, f.model.jit, kernelSuites[suite])
 		}
 		if err != nil {
 			return err
 		}
+	}
+	if timed == 0 {
+		return fmt.Errorf("no kernel of these suites has --only %q in its name", f.only)
 	}
 	return nil
 }
@@ -116,7 +123,7 @@ func (f *benchFlags) step(ctx context.Context, c *console, s *setup, b *bench.Be
 		return err
 	}
 	defer data.Close()
-	return b.Step(ctx, s.model, data, f.rows, f.steps)
+	return b.Step(ctx, s.model, s.adapter, data, f.rows, f.steps)
 }
 
 // apart times kernels on b's device opened a second time. There they run strictly

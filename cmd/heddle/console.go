@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/heddle-ml/heddle/internal/printable"
 	"github.com/heddle-ml/heddle/jit/dist"
 )
 
@@ -76,7 +77,7 @@ func (c *console) emit(line any) {
 	}
 	text, err := json.Marshal(line)
 	if err == nil {
-		text = append(printableJSON(text), '\n')
+		text = append(printable.JSON(text), '\n')
 	}
 	c.write(string(text), err)
 }
@@ -84,7 +85,7 @@ func (c *console) emit(line any) {
 // printf writes a result as text, without --json.
 func (c *console) printf(format string, args ...any) {
 	if !c.json {
-		c.write(printable(fmt.Sprintf(format, args...)), nil)
+		c.write(printable.Text(fmt.Sprintf(format, args...)), nil)
 	}
 }
 
@@ -106,7 +107,7 @@ func (c *console) notice(message string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.erase()
-	c.tell(printable(message) + "\n")
+	c.tell(printable.Text(message) + "\n")
 }
 
 func (c *console) noticef(format string, args ...any) { c.notice(fmt.Sprintf(format, args...)) }

@@ -1,32 +1,21 @@
 package main
 
 import (
-	"encoding/json"
 	"strings"
 	"testing"
 	"time"
-	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/internal/printable"
 )
 
-func TestPrintable(t *testing.T) {
-	require.Equal(t, `\x1b[2J \a \r \u009b \u202e \xff \x7f`, printable("\x1b[2J \a \r \u009b \u202e \xff \x7f"))
-	require.Equal(t, "naïve\t日本語 👩‍🔬 \"\\\n", printable("naïve\t日本語 👩‍🔬 \"\\\n"))
-}
-
-func FuzzPrintable(f *testing.F) {
+func FuzzBar(f *testing.F) {
 	f.Add("a\x1b]0;title\a\u009b\xc2\u2066")
 	f.Fuzz(func(t *testing.T, text string) {
-		line, err := json.Marshal(text)
-		require.NoError(t, err)
 		bar := status{label: text, done: 0.5, details: []string{text}}.bar(40)
 		require.LessOrEqual(t, len(bar), 40)
-		for _, shown := range []string{printable(text), string(printableJSON(line)), bar} {
-			require.True(t, utf8.ValidString(shown))
-			require.False(t, strings.ContainsFunc(shown, drives), "%q", shown)
-		}
-		require.JSONEq(t, string(line), string(printableJSON(line)))
+		require.Equal(t, printable.Text(bar), bar)
 	})
 }
 

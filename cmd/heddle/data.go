@@ -35,9 +35,9 @@ type dataFlags struct {
 func (f *dataFlags) add(set *pflag.FlagSet) {
 	f.options = dataset.DefaultOptions()
 	o := &f.options
-	set.StringVar(&f.source, "data", "", "a file, a folder, a URL, - for standard input, a Hub data set (ORG/NAME), or random:N for rows of N random tokens (default "+sampleName+")")
-	set.StringVar(&o.Subset, "subset", o.Subset, "the subset of a Hub data set")
-	set.StringVar(&o.Split, "split", o.Split, "the split of a Hub data set")
+	nameVar(set, &f.source, "data", "", "a file, a folder, a URL, - for standard input, a Hub data set (ORG/NAME), or random:N for rows of N random tokens (default "+sampleName+")")
+	set.StringVar(&o.Subset, "subset", o.Subset, "the subset of a folder or a Hub data set")
+	set.StringVar(&o.Split, "split", o.Split, "the split of a folder or a Hub data set")
 	set.IntVar(&o.MaxLength, "max-length", o.MaxLength, "keep the first `N` tokens of a row")
 	choiceVar(set, &f.trainOn, "train-on", "the targets, which are the tokens that the loss counts; in plain text they are all", "responses", "all")
 	set.StringVar(&o.TextField, "text-field", "", "the `column` with plain text")

@@ -48,7 +48,8 @@ func holdsDemo(dir string) bool {
 		Settings map[string]string
 	}
 	text, err := os.ReadFile(filepath.Join(dir, "run.json"))
-	return err == nil && json.Unmarshal(text, &run) == nil && run.Data == sampleName && run.Settings["--model"] == builtinModel
+	return err == nil && json.Unmarshal(text, &run) == nil &&
+		run.Data == sampleName && run.Settings["--model"] == builtinModel && run.Settings["--adapter"] == "none"
 }
 
 // demonstrate shows how the model answers a prompt like the sample's, if that is

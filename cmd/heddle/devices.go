@@ -10,7 +10,7 @@ import (
 )
 
 func devicesCommand(c *console) *cobra.Command {
-	var target string
+	var arch string
 	cmd := &cobra.Command{
 		Use:   "devices",
 		Short: "List the devices and what each supports",
@@ -19,11 +19,11 @@ works on every device: an emulated one is stored as it is, and computed in fp32.
 		Example: "  heddle devices --target sm_70",
 		Args:    cobra.NoArgs,
 		RunE: c.action(func(context.Context) error {
-			if target == "" {
+			if arch == "" {
 				printDevices(c, jit.Devices())
 				return nil
 			}
-			dev, err := jit.Open(noDevice, jit.Options{Target: target})
+			dev, err := jit.Open(noDevice, jit.Options{Target: arch})
 			if err != nil {
 				return err
 			}
@@ -31,7 +31,7 @@ works on every device: an emulated one is stored as it is, and computed in fp32.
 			return dev.Close()
 		}),
 	}
-	cmd.Flags().StringVar(&target, "target", "", "describe this architecture instead, such as sm_75")
+	cmd.Flags().Var(target{(*name)(&arch)}, "target", "describe this architecture instead, such as sm_75")
 	return cmd
 }
 

@@ -41,6 +41,9 @@ func exportCommand(c *console) *cobra.Command {
 }
 
 func (f *exportFlags) run(ctx context.Context, c *console) error {
+	if f.options.Format == "merged" && f.model.set.Changed("type") {
+		c.noticef("--type has no effect: it is for --format gguf, and merged weights are stored as --dtype")
+	}
 	s, err := f.model.open(ctx, c)
 	if err != nil {
 		return err

@@ -111,7 +111,7 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 	c.event("plan", fields{
 		"device": t.dev.Info().ID, "target": t.dev.Info().Target, "dtype": t.dtype, "ranks": c.world.Size(),
 		"trainable": p.Trainable, "parameters": config.Parameters,
-		"rows": t.rows.Len(), "steps": p.Steps, "resumed_steps": p.Done, "tokens": p.Tokens,
+		"rows": t.rows.Len(), "steps": p.Steps, "resumed_steps": p.Resumed, "tokens": p.Tokens,
 		"pass_tokens": p.PassTokens, "recomputed_blocks": p.Recomputed, "mlp_tokens": p.MLPTokens,
 		"offloaded_blocks": p.Offloaded, "offloaded_embedding": p.OffloadedEmbedding,
 		"device_bytes": p.Bytes, "budget_bytes": p.Budget, "host_bytes": p.HostBytes,
@@ -139,8 +139,8 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 		}
 		say("host memory: %s, for %s", bytesize.Format(p.HostBytes), what)
 	}
-	if p.Done > 0 {
-		say("resuming after step %d", p.Done)
+	if p.Resumed > 0 {
+		say("resuming after step %d", p.Resumed)
 	}
 }
 
@@ -161,7 +161,7 @@ func (f *finetuneFlags) train(ctx context.Context, c *console, t *training) erro
 		return err
 	}
 	if p := t.job.Plan(); f.model.jit.Profile {
-		printProfile(c, t.job.Kernels(), p.Steps-p.Done, rates)
+		printProfile(c, t.job.Kernels(), p.Steps-p.Resumed, rates)
 	}
 	stats := t.dev.Stats()
 	c.event("done", fields{"out": f.options.Out, "peak_bytes": stats.PeakBytes, "driver_bytes": stats.DriverBytes, "compiled": stats.Compiled})

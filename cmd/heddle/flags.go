@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/heddle-ml/heddle/internal/bytesize"
+	"github.com/heddle-ml/heddle/ptx"
 )
 
 // choiceVar adds a flag that takes one of a few words. The first is its default.
@@ -30,6 +33,34 @@ func (c choice) Set(word string) error {
 	}
 	*c.value = word
 	return nil
+}
+
+// nameVar adds a flag that names something. It refuses an empty name, which is what
+// a shell makes of a variable that is not set, and would mean the default.
+func nameVar(set *pflag.FlagSet, value *string, flag, byDefault, usage string) {
+	*value = byDefault
+	set.Var((*name)(value), flag, usage)
+}
+
+type name string
+
+func (n *name) String() string { return string(*n) }
+func (n *name) Type() string   { return "string" }
+
+func (n *name) Set(text string) error {
+	if text == "" {
+		return errors.New("it must name something; for the default, leave the flag out")
+	}
+	*n = name(text)
+	return nil
+}
+
+// A target is the name of an architecture.
+type target struct{ *name }
+
+func (t target) Set(text string) error {
+	_, err := ptx.ParseTarget(text)
+	return cmp.Or(t.name.Set(text), err)
 }
 
 // A size is a flag's number of bytes.

@@ -22,7 +22,6 @@ type jobFlags struct {
 	options finetune.Options
 
 	batch, accum int
-	init         string
 
 	evalData, evalDataSplit string
 	evalShare               float64
@@ -43,7 +42,7 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	set.BoolVar(&l.RSLoRA, "rslora", l.RSLoRA, "scale by alpha/√rank instead")
 	set.StringSliceVar(&l.Modules, "modules", l.Modules, "the layers to adapt, such as q_proj,v_proj or all-linear,lm_head")
 	set.StringSliceVar(&l.ModulesToSave, "modules-to-save", l.ModulesToSave, "the layers to train whole, such as embed_tokens,lm_head")
-	choiceVar(set, &f.init, "init", "how a new adapter starts; loftq makes up for some of what --quant loses", "default", "loftq")
+	choiceVar(set, &l.Init, "init", "how a new adapter starts; loftq makes up for some of what --quant loses", "default", "loftq")
 	heading(set, "A new adapter (--adapter continues an old one instead)")
 
 	o := &f.options
@@ -61,7 +60,7 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	choiceVar(set, &o.Recompute, "recompute", "compute blocks again to save memory; auto does as few as it must", "auto", "on", "off")
 	heading(set, "Training")
 
-	set.StringVar(&f.evalData, "eval-data", "", "held-out data, named as for --data and read with the same flags")
+	nameVar(set, &f.evalData, "eval-data", "", "held-out data, named as for --data and read with the same flags")
 	set.StringVar(&f.evalDataSplit, "eval-data-split", "", "the `split` of --eval-data (default test if that is --data, else train)")
 	set.Float64Var(&f.evalShare, "eval-split", 0, "hold out this `share` of --data, such as 0.05")
 	set.IntVar(&o.EvalEvery, "eval-every", o.EvalEvery, "evaluate every `N` steps, besides before the first and after the last")
@@ -84,6 +83,7 @@ func (f *jobFlags) check() error {
 		mustBe(f.evalShare >= 0 && f.evalShare < 1, "eval-split", "a share below 1, such as 0.05"),
 		mustBe(f.evalShare == 0 || f.evalData == "", "eval-split", "left out with --eval-data"),
 		mustBe(f.evalData != "-" || f.data.source != "-", "eval-data", "other than standard input, which --data reads"),
+		mustBe(f.evalDataSplit == "" || f.evalData != "", "eval-data-split", "given with --eval-data"),
 		mustBe(o.EvalEvery == 0 || f.evalShare > 0 || f.evalData != "", "eval-every", "given with --eval-data or --eval-split"),
 		o.Validate(),
 	)
@@ -120,7 +120,7 @@ func (f *jobFlags) plan(ctx context.Context, c *console) (*training, error) {
 
 func (f *jobFlags) makeAdapter(c *console, s *setup) (err error) {
 	if s.adapter == nil {
-		f.lora.Seed, f.lora.LoftQ = f.model.seed, f.init == "loftq"
+		f.lora.Seed = f.model.seed
 		s.adapter, err = s.model.NewAdapter(f.lora)
 		return err
 	}
@@ -156,9 +156,11 @@ func (f *jobFlags) readData(ctx context.Context, c *console, t *training) (err e
 		if f.evalDataSplit == "" && f.evalData == f.data.source {
 			held.options.Split = "test"
 		}
-		t.held, err = read(held, f.model.seed+1) // other rows, if both are random
+		if t.held, err = read(held, f.model.seed+1); err != nil { // other rows, if both are random
+			return fmt.Errorf("--eval-data, whose split is --eval-data-split: %w", err)
+		}
 	}
-	return err
+	return nil
 }
 
 func (t *training) close() (err error) {

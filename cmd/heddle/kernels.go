@@ -66,10 +66,10 @@ func (f *kernelsFlags) run(ctx context.Context, c *console) (err error) {
 				return err
 			}
 		}
-		c.event("kernel", fields{"name": k.Name, "file": files[k.PTX], "launches": k.Count, "ops": k.Ops, "path": k.Path, "why": k.Why})
+		c.event("kernel", fields{"name": k.Name, "file": files[k.PTX], "launches": k.Count, "ops": k.Ops, "mma": k.MMA, "why": k.Why})
 		c.printf("%s ×%d\n    %s\n", files[k.PTX], k.Count, k.Ops)
-		if k.Path != "" {
-			c.printf("    %s: %s\n", k.Path, k.Why)
+		if k.MMA != "" {
+			c.printf("    %s: %s\n", k.MMA, k.Why)
 		} else if k.Why != "" {
 			c.printf("    %s\n", k.Why)
 		}

@@ -136,6 +136,10 @@ func TestWrongUsage(t *testing.T) {
 		"data --max-length 1":                     "--max-length",
 		"generate --top-p 2":                      "--top-p",
 		"bench --duration -1s":                    "--duration",
+		"devices --target sm_13":                  "sm_13",
+		"finetune --data=":                        "--data",
+		"eval --adapter=":                         "--adapter",
+		"finetune --eval-data-split test":         "--eval-data",
 		"kernels --device cpu":                    "--device",
 	} {
 		r := heddle(t, args)
@@ -164,7 +168,7 @@ func TestFailures(t *testing.T) {
 		requireFailure(t, exitFailed, "step 1", "--tokenizer")
 	heddle(t, "data --chat-template missing.jinja").requireFailure(t, exitFailed, "--chat-template", "missing.jinja")
 	heddle(t, "generate --device cpu --model", llama).requireFailure(t, exitFailed, "--prompt")
-	heddle(t, "devices --target sm_13").requireFailure(t, exitFailed, "sm_13")
+	heddle(t, "bench fused --device cpu --duration 0 --only loom").requireFailure(t, exitFailed, "--only")
 }
 
 func TestDevices(t *testing.T) {
@@ -180,6 +184,7 @@ func TestDevices(t *testing.T) {
 
 func TestVersion(t *testing.T) {
 	require.Regexp(t, `^heddle \S+, built with go`, heddle(t, "version").out)
+	require.Len(t, heddle(t, "--version --json").lines(t, "version"), 1)
 }
 
 func TestData(t *testing.T) {
@@ -191,6 +196,12 @@ func TestData(t *testing.T) {
 	row := heddle(t, "data --json --model", llama, "--data", file).lines(t, "row")[0]
 	require.Len(t, row.Mask, len(row.IDs))
 	require.Equal(t, []int{0, 1}, []int{row.Mask[0], row.Mask[len(row.Mask)-1]})
+}
+
+func TestFolderDoesNotHideATemplate(t *testing.T) {
+	t.Chdir(t.TempDir())
+	require.NoError(t, os.Mkdir("chatml", 0o700))
+	require.NotEmpty(t, heddle(t, "data --json --chat-template chatml").lines(t, "row"))
 }
 
 func TestGenerate(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -45,11 +46,11 @@ type modelFlags struct {
 // addNames adds the flags that choose a model and its tokenizer.
 func (f *modelFlags) addNames(set *pflag.FlagSet) {
 	f.set = set
-	set.StringVar(&f.model, "model", builtinModel, "a folder, a Hub name (ORG/NAME[@REV]), the built-in tiny, or random weights: "+
+	nameVar(set, &f.model, "model", builtinModel, "a folder, a Hub name (ORG/NAME[@REV]), the built-in tiny, or random weights: "+
 		strings.Join(randomModels, ", ")+" or random:FOLDER, for its config.json")
-	set.StringVar(&f.adapter, "adapter", "", "a PEFT folder or Hub name; one that heddle trained brings its own --model, --quant and template")
-	set.StringVar(&f.tokenizer, "tokenizer", "", "a folder or Hub name (default the model's)")
-	set.StringVar(&f.template, "chat-template", "", "a Jinja file, or one of "+strings.Join(templates, ", ")+" (default the model's)")
+	nameVar(set, &f.adapter, "adapter", "", "a PEFT folder or Hub name; one that heddle trained brings its own --model, --quant and template")
+	nameVar(set, &f.tokenizer, "tokenizer", "", "a folder or Hub name (default the model's)")
+	nameVar(set, &f.template, "chat-template", "", "a Jinja file, or one of "+strings.Join(templates, ", ")+" (default the model's)")
 	set.Uint64Var(&f.seed, "seed", models.DefaultOptions().Seed, "the seed of all that is random")
 	heading(set, "The model")
 }
@@ -58,7 +59,7 @@ func (f *modelFlags) addNames(set *pflag.FlagSet) {
 func (f *modelFlags) add(set *pflag.FlagSet) {
 	f.addNames(set)
 	set.StringVar(&f.device, "device", "auto", "cpu, cuda, cuda:N, sim for the PTX simulator, or auto for a card if there is one")
-	set.StringVar(&f.jit.Target, "target", "", "the architecture to generate code for, sm_50 to sm_121 (default the card's)")
+	set.Var(target{(*name)(&f.jit.Target)}, "target", "the architecture to generate code for, sm_50 to sm_121 (default the card's)")
 	choiceVar(set, &f.dtype, "dtype", "the type of the model's weights and activations; auto suits the device", "auto", "fp32", "bf16", "fp16")
 	choiceVar(set, &f.quant, "quant", "how to quantise the base model on load", "none", "nf4", "int8", "int4", "int2")
 	set.Var(&f.maxMemory, "max-memory", "a budget such as 8GiB for all memory on the device (default what is free)")
@@ -82,7 +83,10 @@ func (f *modelFlags) resolve(ctx context.Context, c *console) (name string, o mo
 	if o.Quant = cmp.Or(base.Quant, o.Quant); f.set.Changed("quant") {
 		o.Quant = f.quant
 	}
-	o.Tokenizer, o.Seed = cmp.Or(f.tokenizer, o.Tokenizer), f.seed
+	if o.Seed = f.seed; name == base.Model {
+		o.Seed = base.Seed // or a random base would be another
+	}
+	o.Tokenizer = cmp.Or(f.tokenizer, o.Tokenizer)
 	template, err := readTemplate(f.template)
 	o.ChatTemplate = cmp.Or(template, base.ChatTemplate)
 	return name, o, err
@@ -90,8 +94,11 @@ func (f *modelFlags) resolve(ctx context.Context, c *console) (name string, o mo
 
 // readTemplate returns a file's contents, or the name of a built-in template.
 func readTemplate(flag string) (string, error) {
+	if flag == "" || slices.Contains(templates, flag) { // a model's folder may have such a name too
+		return flag, nil
+	}
 	file, err := os.Open(flag)
-	if errors.Is(err, fs.ErrNotExist) && !strings.ContainsAny(flag, `./\`) || flag == "" {
+	if errors.Is(err, fs.ErrNotExist) && !strings.ContainsAny(flag, `./\`) {
 		return flag, nil
 	} else if err != nil {
 		return "", fmt.Errorf("--chat-template: %w", err)

@@ -35,11 +35,11 @@ func printProfile(c *console, kernels []jit.Kernel, steps int, rates *bench.Rate
 	for _, k := range kernels {
 		total += k.Time
 	}
-	rows := [][]string{{"ms/step", "of step", "of floor", "launches", "kernel", "path", "ops"}}
+	rows := [][]string{{"ms/step", "of step", "of floor", "launches", "kernel", "mma", "ops"}}
 	var rest time.Duration
 	for _, k := range kernels {
 		ofStep := float64(k.Time) / float64(total)
-		line := fields{"name": k.Name, "ms": perStep(k.Time), "of_step": ofStep, "launches": k.Count, "path": k.Path, "why": k.Why, "ops": k.Ops}
+		line := fields{"name": k.Name, "ms": perStep(k.Time), "of_step": ofStep, "launches": k.Count, "mma": k.MMA, "why": k.Why, "ops": k.Ops}
 		ofFloor := ""
 		if rates != nil {
 			floor := rates.Floor(k.Flops, k.Bytes)
@@ -52,7 +52,7 @@ func printProfile(c *console, kernels []jit.Kernel, steps int, rates *bench.Rate
 			continue
 		}
 		rows = append(rows, []string{
-			fmt.Sprintf("%8.3f", perStep(k.Time)), fmt.Sprintf("%6.1f%%", 100*ofStep), ofFloor, fmt.Sprint(k.Count), k.Name, k.Path, k.Ops,
+			fmt.Sprintf("%8.3f", perStep(k.Time)), fmt.Sprintf("%6.1f%%", 100*ofStep), ofFloor, fmt.Sprint(k.Count), k.Name, k.MMA, k.Ops,
 		})
 	}
 	c.printf("%s%8.3f  in the %s below 0.1%%, which --json lists\n", table(rows), perStep(rest), count(len(kernels)+1-len(rows), "kernel"))

@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"github.com/heddle-ml/heddle/internal/bytesize"
+	"github.com/heddle-ml/heddle/internal/printable"
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/finetune"
 )
@@ -42,7 +43,7 @@ func (c *console) show(s status) {
 	}
 	c.shown = c.now()
 	if width == 0 {
-		c.tell(printable(s.label+": "+strings.Join(s.details, ", ")) + "\n")
+		c.tell(printable.Text(s.label+": "+strings.Join(s.details, ", ")) + "\n")
 		return
 	}
 	line := s.bar(width - 1) // some terminals wrap at the last column
@@ -116,7 +117,7 @@ func (c *console) steps(dev *jit.Device, plan finetune.Plan) func(finetune.Step)
 	var steps, tokens, seconds float64
 	return func(s finetune.Step) {
 		keep := memory
-		if s.Step == plan.Done+2 {
+		if s.Step == plan.Resumed+2 {
 			keep = 0
 		}
 		steps, tokens, seconds = keep*steps+1, keep*tokens+float64(s.Tokens), keep*seconds+max(s.Took.Seconds(), 1e-9)
@@ -129,7 +130,7 @@ func (c *console) steps(dev *jit.Device, plan finetune.Plan) func(finetune.Step)
 				bytesize.Format(dev.Stats().PeakBytes),
 				timeLeft(seconds / steps * float64(plan.Steps-s.Step)),
 			},
-			always: s.Step == plan.Done+1 || s.Step == plan.Steps,
+			always: s.Step == plan.Resumed+1 || s.Step == plan.Steps,
 		})
 	}
 }

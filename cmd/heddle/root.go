@@ -28,14 +28,21 @@ func rootCommand(c *console) *cobra.Command {
   heddle finetune --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl
   heddle generate --adapter out
   source <(heddle completion bash)`,
-		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print results as JSON Lines")
+	version := versionCommand(c)
+	asked := root.Flags().Bool("version", false, "the same as heddle version")
+	root.RunE = func(cmd *cobra.Command, args []string) error {
+		if *asked {
+			return version.RunE(cmd, args)
+		}
+		return cmd.Help()
+	}
 	root.AddCommand(
 		finetuneCommand(c), evalCommand(c), dataCommand(c), generateCommand(c), exportCommand(c),
-		devicesCommand(c), kernelsCommand(c), benchCommand(c), versionCommand(c),
+		devicesCommand(c), kernelsCommand(c), benchCommand(c), version,
 	)
 	root.SetUsageFunc(usage)
 	complete(root)

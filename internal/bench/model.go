@@ -17,12 +17,14 @@ import (
 //
 // The result is the median time of a token, times the tokens of a mean step. Its
 // floor counts the base model's products, forward and for the input gradient.
-func (b *Bench) Step(ctx context.Context, model *models.Model, data *dataset.Dataset, rows, steps int) error {
-	adapter, err := model.NewAdapter(models.DefaultAdapterOptions())
-	if err != nil {
-		return err
+// It trains adapter or, if that is nil, a new one with the default options.
+func (b *Bench) Step(ctx context.Context, model *models.Model, adapter *models.Adapter, data *dataset.Dataset, rows, steps int) (err error) {
+	if adapter == nil {
+		if adapter, err = model.NewAdapter(models.DefaultAdapterOptions()); err != nil {
+			return err
+		}
+		defer adapter.Free()
 	}
-	defer adapter.Free()
 	var perToken []float64
 	tokens := 0
 	o := finetune.DefaultOptions()
@@ -50,10 +52,10 @@ func (b *Bench) Step(ctx context.Context, model *models.Model, data *dataset.Dat
 }
 
 // Decode times one token of greedy generation. Its floor is reading the weights.
-func (b *Bench) Decode(ctx context.Context, model *models.Model) error {
+func (b *Bench) Decode(ctx context.Context, model *models.Model, adapter *models.Adapter) error {
 	const prompt, warmUp = 64, 4
 	o := model.DefaultGenerateOptions()
-	o.Temperature, o.MaxTokens, o.Stop = 0, warmUp+b.scaled(128, 16), nil
+	o.Adapter, o.Temperature, o.MaxTokens, o.Stop = adapter, 0, warmUp+b.scaled(128, 16), nil
 	ids := make([]int32, prompt)
 	for i := range ids {
 		ids[i] = int32(i % model.Config().Vocabulary)

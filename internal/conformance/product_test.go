@@ -128,6 +128,9 @@ func TestProductFusion(t *testing.T) {
 			y := in(2, m, k).MatMul(in(2, k, n))
 			return y.Mul(in(n)).Sum(2).Add(y.Max(2))
 		},
+		"sum over a broadcast as long as a row": func(_ *rig, in inputs, m, n, k int) *twin.Value {
+			return in(m/8, k).MatMul(in(k, n)).Unsqueeze(2).Mul(in(m/8, n, n)).Sum(2)
+		},
 		"one row": func(_ *rig, in inputs, _, n, k int) *twin.Value {
 			x := in(1, 8*k).RMSNorm(1e-6).Mul(in(8 * k))
 			return x.MatMul(in(n, 8*k).T()).Add(in(1, 16).MatMul(in(n, 16).T())).Add(in(n))

@@ -51,6 +51,17 @@ func New(dtype DType, shape []int, def Def) *Node {
 	return n
 }
 
+// Mark returns n behind one of the ops whose value is their input's.
+func Mark(n *Node, def Def) *Node {
+	def.In = []*Node{n}
+	return New(n.dtype, n.shape, def)
+}
+
+// Alias returns a node with the value and the gradient of n, which costs nothing.
+// Users get one in place of a node with several results: running that would settle
+// it, and leave its other results with no source.
+func Alias(n *Node) *Node { return Mark(n, Def{Op: OpReshape}) }
+
 // DType is the type of n's elements.
 func (n *Node) DType() DType { return n.dtype }
 

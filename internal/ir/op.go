@@ -127,3 +127,6 @@ func Philox(key, c0, c1 uint32) uint32 {
 	}
 	return c0
 }
+
+// MaxHead is the largest head of an OpAttention, whose tiles fit every GPU's shared memory.
+const MaxHead = 256

@@ -89,7 +89,7 @@ func (d *Device) resident(ctx context.Context, ts []*tensor.Tensor) (nodes []*ir
 		if n.Def().Op != ir.OpVar {
 			if _, onCard := n.Def().Data.(ir.Buffer); !onCard {
 				// A small input stays on the host. Behind a marker it is a run's output.
-				n = ir.New(n.DType(), n.Shape(), ir.Def{Op: ir.OpStopGradient, In: []*ir.Node{n}})
+				n = ir.Mark(n, ir.Def{Op: ir.OpStopGradient})
 				if err := d.Run(ctx, (*tensor.Tensor)(n)); err != nil {
 					return nil, nil, err
 				}

@@ -172,18 +172,3 @@ func asText(v any) (string, bool) {
 	}
 	return "", false
 }
-
-// unpack parses v if it is JSON text, which is how a table holds a list or an object.
-func unpack(v any) (any, error) {
-	if s, ok := v.(string); ok {
-		if strings.TrimSpace(s) == "" {
-			return nil, nil
-		}
-		v, err := pyjson.Parse(s)
-		if err != nil && strings.HasPrefix(strings.TrimLeft(s, "[ "), "{'") {
-			err = errors.New("it is as Python prints it, in single quotes; write it with json.dumps")
-		}
-		return v, err
-	}
-	return v, nil
-}

@@ -15,6 +15,7 @@ import (
 	"encoding/hex"
 	"fmt"
 
+	"github.com/heddle-ml/heddle/internal/printable"
 	"github.com/heddle-ml/heddle/jit/dist"
 )
 
@@ -65,7 +66,7 @@ func DefaultOptions() Options {
 
 func (o *Options) noticef(format string, args ...any) {
 	if o.Notice != nil {
-		o.Notice(printable(fmt.Sprintf(format, args...)))
+		o.Notice(printable.Line(fmt.Sprintf(format, args...)))
 	}
 }
 

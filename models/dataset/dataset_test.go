@@ -230,6 +230,25 @@ func TestCollect(t *testing.T) {
 	_, err := collect(io.ErrUnexpectedEOF)
 	assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
 	assert.ErrorContains(t, err, "row 4")
+
+	examples[1].Text = "d"
+	_, err = collect(nil)
+	assert.ErrorContains(t, err, "row 2: an example has Text, or")
+}
+
+func TestPromptsAreWordedAsRowsAre(t *testing.T) {
+	f := setUp(t, "llama3").template("{% for m in messages %}{{ m.role }}:{{ m.content }}" +
+		"{% for c in m.tool_calls %}{{ c.function.arguments | tojson }}{% endfor %}<|eot_id|>{% endfor %}")
+	messages := []tokenizer.Message{
+		{Role: "developer", Content: "a"}, {Role: "human", Content: "b"},
+		{Role: "assistant", ToolCalls: json.RawMessage(`[{"name": "f", "arguments": "{\"x\": 1}"}]`)},
+	}
+	row, err := f.must(Collect(t.Context(), func(yield func(Example, error) bool) { yield(Example{Messages: messages}, nil) }, f.tok, f.Options)).Row(0)
+	require.NoError(t, err)
+	ids, err := f.tok.EncodeChat(tokenizer.Chat{Messages: messages})
+	require.NoError(t, err)
+	assert.Equal(t, row.IDs, ids)
+	assert.Equal(t, `system:a<|eot_id|>user:b<|eot_id|>assistant:{"x": 1}<|eot_id|>`, f.tok.Decode(ids))
 }
 
 func TestCancelStopsAnEndlessSource(t *testing.T) {

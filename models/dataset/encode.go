@@ -125,7 +125,7 @@ func holdsObjects(v any) bool {
 	if len(list) == 0 {
 		return isList
 	}
-	first, _ := unpack(list[0])
+	first, _ := pyjson.Unpack(list[0])
 	_, isObject := first.(*pyjson.Object)
 	return isObject
 }
@@ -200,7 +200,7 @@ func (e *encoder) finish(row Row, out *encoded) {
 	}
 	switch out.packed, out.targets = packRow(row); {
 	case !hadTargets && out.chat:
-		out.note("dropped for having no assistant's turn; --train-on all would keep such rows")
+		out.note("dropped for having no assistant's turn that is a target; --train-on all would train on every token")
 	case !hadTargets:
 		out.note("dropped for having no token to predict")
 	case out.targets == 0:

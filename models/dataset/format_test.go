@@ -90,6 +90,7 @@ func TestOneColumn(t *testing.T) {
 	} {
 		assert.Equal(t, want, f.show(f.read(name, contents)), name)
 	}
+	assert.Len(t, f.show(f.read("prose.txt", "Text, images and sound\nwere found, by us\nat dawn, there\n")), 3)
 	assert.Len(t, f.show(f.read("prose.txt", "a\nWell, text\nb, c\n")), 3)
 	assert.Len(t, f.show(f.read("code.txt", "a\nf(x,text,y)\nb\n")), 3)
 	assert.Len(t, f.show(f.read("code.txt", "a\n\ttext\nb\n")), 3)
@@ -139,6 +140,7 @@ func TestFaultsNameTheLineAndTheCause(t *testing.T) {
 	packed := gzipped(numbered(1000))
 	for _, c := range [][3]string{
 		{"d.jsonl", "", "d.jsonl has no rows"},
+		{"d.csv", "id,kind,body\n1,image,a\n2,text,b\n3,image,c\n", "line 2: no known kind of row"},
 		{"d.csv", "text\n", "d.csv has no rows"},
 		{"d.jsonl", cleanJSON + `{"text": "cu` + "\n" + cleanJSON, "line 3: the JSON is cut short"},
 		{"d.jsonl", cleanJSON + `{"text": "a"` + "\n" + cleanJSON, "line 3: invalid JSON: expected a comma or }"},

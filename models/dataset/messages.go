@@ -11,19 +11,11 @@ import (
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
 )
 
-// roles maps the names in use to those that templates know.
-var roles = map[string]string{
-	"system": "system", "developer": "system",
-	"user": "user", "human": "user",
-	"assistant": "assistant", "gpt": "assistant", "model": "assistant", "function_call": "assistant",
-	"tool": "tool", "function": "tool", "function_response": "tool", "observation": "tool", "ipython": "tool",
-}
-
 // conversation gathers a chat from lists of messages and the row's other
 // fields. It returns too the index at which the last list starts.
 func (t *chatTemplate) conversation(lists []any, fields *pyjson.Object, out *encoded) (c chat.Conversation, last int, err error) {
 	for _, v := range lists {
-		v, err := unpack(v)
+		v, err := pyjson.Unpack(v)
 		if err != nil {
 			return c, 0, fmt.Errorf("the messages are text that is no JSON list: %w", err)
 		}
@@ -58,14 +50,14 @@ func (t *chatTemplate) conversation(lists []any, fields *pyjson.Object, out *enc
 	if err != nil {
 		return c, 0, fmt.Errorf("chat_template_kwargs: %w", err)
 	} else if len(vars) > 0 {
-		c.Vars = withoutNulls(vars[0].(*pyjson.Object))
+		c.Vars = vars[0].(*pyjson.Object).WithoutNulls()
 	}
 	return c, last, nil
 }
 
 // objects reads nothing, an object or a list of objects, any of which may be JSON text.
 func objects(v any) ([]any, error) {
-	v, err := unpack(v)
+	v, err := pyjson.Unpack(v)
 	if err != nil || missing(v) {
 		return nil, err
 	}
@@ -74,7 +66,7 @@ func objects(v any) ([]any, error) {
 		list = []any{v}
 	}
 	for i := range list {
-		if list[i], err = unpack(list[i]); err != nil {
+		if list[i], err = pyjson.Unpack(list[i]); err != nil {
 			return nil, err
 		}
 		if _, ok := list[i].(*pyjson.Object); !ok {
@@ -82,17 +74,6 @@ func objects(v any) ([]any, error) {
 		}
 	}
 	return list, nil
-}
-
-// withoutNulls drops the keys that tables add to make all rows alike, which a template would take for present.
-func withoutNulls(o *pyjson.Object) *pyjson.Object {
-	clean := new(pyjson.Object)
-	for key, v := range o.All() {
-		if v != nil {
-			clean.Set(key, v)
-		}
-	}
-	return clean
 }
 
 // spellings maps the keys of a message to those that templates know.
@@ -122,7 +103,7 @@ func agree(key string, a, b any) bool {
 	if key == "role" {
 		x, _ := a.(string)
 		y, _ := b.(string)
-		return roles[fold(x)] == roles[fold(y)]
+		return chat.Role(x) == chat.Role(y)
 	}
 	return reflect.DeepEqual(a, b)
 }
@@ -131,7 +112,7 @@ func fold(name string) string { return strings.ToLower(strings.TrimSpace(name)) 
 
 // message returns a message in the form that templates expect.
 func (t *chatTemplate) message(v any, out *encoded) (*pyjson.Object, error) {
-	v, _ = unpack(v)
+	v, _ = pyjson.Unpack(v)
 	given, ok := v.(*pyjson.Object)
 	if !ok {
 		return nil, errors.New("expected an object with a role and content")
@@ -144,11 +125,11 @@ func (t *chatTemplate) message(v any, out *encoded) (*pyjson.Object, error) {
 	if !ok {
 		return nil, fmt.Errorf(`no "role" or "from" among %s`, sample(m.Keys()))
 	}
-	spoken := fold(name)
-	if m.Set("role", roles[spoken]); roles[spoken] == "" {
+	role := chat.Role(name)
+	if m.Set("role", role); role == "" {
 		return nil, fmt.Errorf("the role %.40q is not known; use system, user, assistant or tool", name)
 	}
-	if spoken == "function_call" { // ShareGPT puts the call in place of the content
+	if fold(name) == "function_call" { // ShareGPT puts the call in place of the content
 		m.Set("tool_calls", m.Get("content"))
 		m.Set("content", nil)
 	}
@@ -159,14 +140,14 @@ func (t *chatTemplate) message(v any, out *encoded) (*pyjson.Object, error) {
 	if m.Set("tool_calls", nil); len(calls) > 0 {
 		m.Set("tool_calls", calls)
 	}
-	m = withoutNulls(m)
+	m = m.WithoutNulls()
 	switch content := m.Get("content"); {
 	case len(calls) > 0 && blank(content):
 		m.Set("content", t.NoContent)
 	case content == nil && find(given.Keys(), "content") < 0 && find(given.Keys(), "value") < 0:
 		return nil, fmt.Errorf(`no "content" or "value" among %s`, sample(given.Keys()))
 	default:
-		if content, err = flatten(content, roles[spoken]); err != nil {
+		if content, err = flatten(content, role); err != nil {
 			return nil, err
 		}
 		if m.Set("content", content); content == "" {
@@ -203,32 +184,15 @@ func flatten(content any, role string) (any, error) {
 	return nil, errors.New("the content is not text or a list of text parts; images and sound are not supported")
 }
 
-// calls returns tool calls as {"type": "function", "function": {"name", "arguments"}}.
+// calls is [chat.Template.Calls] for any form in which a row holds them.
 func (t *chatTemplate) calls(v any, out *encoded) ([]any, error) {
-	calls, err := objects(v)
-	for i := range calls {
-		call := withoutNulls(calls[i].(*pyjson.Object))
-		function, nested := call.Get("function").(*pyjson.Object)
-		if !nested {
-			function = pyjson.NewObject("name", call.Get("name"), "arguments", call.Get("arguments"))
-			call.Set("type", "function")
-		}
-		if function = withoutNulls(function); function.Get("name") == nil {
-			return nil, errors.New("a call has no name")
-		}
-		if text, isText := function.Get("arguments").(string); isText && t.ObjectArguments {
-			arguments, err := unpack(text)
-			if err != nil {
-				return nil, fmt.Errorf("arguments: %w", err)
-			}
-			function.Set("arguments", arguments)
-			out.note("with tool arguments given as JSON text, parsed because the chat template takes objects")
-		}
-		if function.Get("arguments") == nil {
-			function.Set("arguments", new(pyjson.Object))
-		}
-		call.Set("function", function)
-		calls[i] = call
+	given, err := objects(v)
+	if err != nil {
+		return nil, err
+	}
+	calls, parsed, err := t.Calls(given)
+	if parsed {
+		out.note("with tool arguments given as JSON text, parsed because the chat template takes objects")
 	}
 	return calls, err
 }

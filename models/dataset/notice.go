@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"unicode"
+
+	"github.com/heddle-ml/heddle/internal/printable"
 )
 
 // place says where a row is.
@@ -65,23 +66,10 @@ func (t *tally) notices() (notices []string) {
 	return notices
 }
 
-// printable escapes whatever in s could drive a terminal.
-func printable(s string) string {
-	var b strings.Builder
-	for _, c := range strings.ToValidUTF8(s, "\ufffd") {
-		if unicode.IsGraphic(c) {
-			b.WriteRune(c)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(c), "'"))
-		}
-	}
-	return b.String()
-}
-
 // printableError is an error whose message may quote a file's name or a library's view of its bytes.
 type printableError struct{ error }
 
-func (e printableError) Error() string { return printable(e.error.Error()) }
+func (e printableError) Error() string { return printable.Line(e.error.Error()) }
 func (e printableError) Unwrap() error { return e.error }
 
 // sample quotes the first few of names.

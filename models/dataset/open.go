@@ -36,6 +36,7 @@ func Open(ctx context.Context, source string, tok *tokenizer.Tokenizer, o Option
 // Read reads one file's contents from r. The name appears in messages, and
 // its extension helps to tell the format.
 func Read(ctx context.Context, name string, r io.Reader, tok *tokenizer.Tokenizer, o Options) (*Dataset, error) {
+	o.noticeUnsplit(name)
 	return loadOnce(ctx, name, tok, &o, func() ([]file, error) { return spool(ctx, name, r, &o) })
 }
 
@@ -44,6 +45,11 @@ type Example struct {
 	Text               string              // all of which is learned
 	Prompt, Completion string              // joined as they are, and the second is learned
 	Messages           []tokenizer.Message // a chat, whose assistant's turns are learned
+}
+
+func (x Example) mixed() bool {
+	text, pair, chat := x.Text != "", x.Prompt != "" || x.Completion != "", len(x.Messages) > 0
+	return text && pair || chat && (text || pair)
 }
 
 func (x Example) record(at place) record {
@@ -79,6 +85,9 @@ func Collect(ctx context.Context, examples iter.Seq2[Example, error], tok *token
 		for example, err := range examples {
 			if at.row++; err != nil {
 				return at.errorf("%w", err)
+			}
+			if example.mixed() {
+				return at.errorf("an example has Text, or Prompt and Completion, or Messages, and this one has more")
 			}
 			r := example.record(at)
 			if r.bytes > maxRow {

@@ -51,9 +51,9 @@ func chooseSplit(source string, fsys fs.FS, names []string, o *Options) ([]strin
 	case len(data) == 0 && len(chosen) == 0:
 		return nil, fmt.Errorf("no file is JSON Lines, JSON, CSV, TSV, Parquet or text; there are %d: %s", len(names), sample(names))
 	case len(chosen) == 0:
-		return nil, fmt.Errorf("no files make the split %.60q; --split takes one of %s", split, sample(slices.Sorted(maps.Keys(splits))))
+		return nil, fmt.Errorf("no files make the split %.60q; the splits are %s", split, sample(slices.Sorted(maps.Keys(splits))))
 	}
-	chosen = oneFormat(chosen)
+	chosen = oneFormat(source, chosen, o)
 	o.noticef("%s: the split %.60q is %d of %d data files: %s", source, split, len(chosen), max(len(data), len(chosen)), sample(chosen))
 	return chosen, checkShards(chosen)
 }
@@ -143,16 +143,22 @@ func splitsByName(names []string) map[string][]string {
 	return splits
 }
 
-// oneFormat drops the files that repeat another under a second extension.
-func oneFormat(names []string) []string {
+// oneFormat drops the files that repeat another's name under a second extension.
+func oneFormat(source string, names []string, o *Options) (kept []string) {
 	seen := map[string]bool{}
-	return filter(names, func(name string) bool {
+	var dropped []string
+	for _, name := range names {
 		stem := strings.TrimSuffix(name, ".gz")
-		stem = strings.TrimSuffix(stem, path.Ext(stem))
-		first := !seen[stem]
-		seen[stem] = true
-		return first
-	})
+		if stem = strings.TrimSuffix(stem, path.Ext(stem)); !seen[stem] {
+			seen[stem], kept = true, append(kept, name)
+		} else if !slices.Contains(kept, name) { // two patterns may match one file
+			dropped = append(dropped, name)
+		}
+	}
+	if len(dropped) > 0 {
+		o.noticef("%s: not read, as copies of other files under a second extension: %s", source, sample(dropped))
+	}
+	return kept
 }
 
 // checkShards fails if files named as k-of-n are fewer than n, as in a cache or a copy that is not whole.

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/heddle-ml/heddle/internal/printable"
 	"github.com/heddle-ml/heddle/models/internal/hub"
 )
 
@@ -23,6 +24,7 @@ func locate(ctx context.Context, source string, o *Options) ([]file, error) {
 		return fromHub(ctx, parts[0]+"/"+parts[1], parts[2], o)
 	}
 	if strings.HasPrefix(source, "http://") || strings.HasPrefix(source, "https://") {
+		o.noticeUnsplit("the URL")
 		return fromURL(ctx, source, o)
 	}
 	info, err := os.Stat(source)
@@ -38,7 +40,8 @@ func locate(ctx context.Context, source string, o *Options) ([]file, error) {
 		return nil, fmt.Errorf("cannot read the data %s: %w", source, errors.Unwrap(err))
 	case info.IsDir():
 		return fromFolder(source, o)
-	case info.Mode().IsRegular():
+	}
+	if o.noticeUnsplit(source); info.Mode().IsRegular() {
 		return []file{diskFile(source)}, nil
 	}
 	pipe, err := os.Open(source) // such as a shell's <(command)
@@ -49,6 +52,17 @@ func locate(ctx context.Context, source string, o *Options) ([]file, error) {
 	return spool(ctx, source, pipe, o)
 }
 
+// noticeUnsplit says that a source which has no parts is read whole, if o names one.
+// Held-out rows may otherwise be the training's, with nobody the wiser.
+func (o *Options) noticeUnsplit(source string) {
+	if o.Subset != "" {
+		o.noticef("%s has no subsets, so all of it stands for %.60q", source, o.Subset)
+	}
+	if o.Split != "" && o.Split != "train" {
+		o.noticef("%s has no splits, so all of it stands for %.60q", source, o.Split)
+	}
+}
+
 func fromFolder(dir string, o *Options) (files []file, err error) {
 	var names []string
 	fsys := os.DirFS(dir)
@@ -56,8 +70,11 @@ func fromFolder(dir string, o *Options) (files []file, err error) {
 		if err == nil && entry.IsDir() && name != "." && hidden(name) {
 			return fs.SkipDir
 		}
-		if info, err := fs.Stat(fsys, name); err == nil && info.Mode().IsRegular() {
+		switch info, err := fs.Stat(fsys, name); {
+		case err != nil && isData(name), err == nil && info.Mode().IsRegular(): // a broken link fails if it is chosen
 			names = append(names, name)
+		case err == nil && info.IsDir() && entry != nil && !entry.IsDir() && !hidden(name):
+			o.noticef("%s is a link to a folder, and is not followed", filepath.Join(dir, name))
 		}
 		return err
 	})
@@ -100,6 +117,7 @@ func fromHub(ctx context.Context, name, pattern string, o *Options) (files []fil
 	if pattern == "" {
 		names, err = chooseSplit(repo.Name, snapshot.FS(ctx), names, o)
 	} else {
+		o.noticeUnsplit(pattern)
 		names, err = choosePath(names, pattern)
 	}
 	if err != nil {
@@ -145,7 +163,7 @@ func fromURL(ctx context.Context, address string, o *Options) ([]file, error) {
 	body := io.TeeReader(resp.Body, writer(func(p []byte) (int, error) {
 		silence.Reset(urlPatience)
 		done += int64(len(p))
-		o.report(printable(name), done, resp.ContentLength)
+		o.report(printable.Line(name), done, resp.ContentLength)
 		return len(p), nil
 	}))
 	return spool(ctx, name, body, o)

@@ -53,7 +53,7 @@ func TestChooseSplit(t *testing.T) {
 		{declared, "flat", "train", "a.csv"},
 		{declared, "folder", "train", "big/train.csv"},
 
-		{declared, "", "train", `error: --split takes one of "test", "train_sft"`},
+		{declared, "", "train", `error: the splits are "test", "train_sft"`},
 		{declared, "huge", "train", `error: --subset takes one of "small", "flat", "folder"`},
 		{"train.csv", "fr", "train", `error: no --subset "fr"`},
 		{"load.py", "", "train", `error: there are 1: "load.py"`},
@@ -85,6 +85,23 @@ func FuzzFileNames(f *testing.F) {
 		got, _ := chooseSplit("source", fstest.MapFS{}, names, &Options{Subset: subset, Split: split})
 		require.Subset(t, names, append(got, filter(names, glob(pattern))...))
 	})
+}
+
+func TestFilesLeftOutOfAFolderAreNamed(t *testing.T) {
+	f, dir := setUp(t, "legacy"), t.TempDir()
+	write(t, filepath.Join(dir, "a.csv"), "text\na\n")
+	write(t, filepath.Join(dir, "a.jsonl"), `{"text": "b"}`)
+	if err := os.Symlink(t.TempDir(), filepath.Join(dir, "more")); err != nil {
+		t.Skipf("this system makes no links: %v", err)
+	}
+	assert.Len(t, f.show(f.open(dir)), 1)
+	assert.Contains(t, f.notices, `under a second extension: "a.jsonl"`)
+	assert.Contains(t, f.notices, "more is a link to a folder")
+
+	require.NoError(t, os.Symlink("gone", filepath.Join(dir, "b.jsonl")))
+	_, err := f.open(dir)
+	assert.ErrorIs(t, err, os.ErrNotExist)
+	assert.ErrorContains(t, err, "b.jsonl")
 }
 
 func TestFolderAndStandardInput(t *testing.T) {

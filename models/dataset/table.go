@@ -33,9 +33,18 @@ func (h header) marksTable(format string) bool {
 		return false
 	case len(h.names) == 1:
 		return h.line == 1 && format == ""
+	case format == "text" && h.separator != "\t": // prose has commas
+		return false
 	}
 	// Below a title it must be unlike a line of prose or code.
 	return h.line == 1 || format != "json" && h.separator == "\t" && !slices.Contains(h.names, "")
+}
+
+// heads reports whether h names every cell of a later line, which is then a row of
+// h's table, whatever words it holds. A title is shorter, or padded with blanks.
+func (h header) heads(later header) bool {
+	named := !slices.ContainsFunc(h.names, func(name string) bool { return strings.TrimSpace(name) == "" })
+	return named && h.dialect == later.dialect && len(h.names) == len(later.names)
 }
 
 // findHeader looks in the head of a file for the first line that, with some
@@ -51,6 +60,8 @@ func findHeader(head []byte, ext string, ls layouts) (best header) {
 		h := readHeader(strings.TrimRight(line, "\r"), separators, ls)
 		switch h.line = i + 1; {
 		case allBlank(h.names):
+		case h.fits && len(h.names) > 1 && best.heads(h):
+			return best
 		case h.fits && len(h.names) > 1 && (!best.fits || !h.padded): // a title may be a word like "Text"
 			return h
 		case best.fits:

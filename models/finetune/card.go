@@ -42,7 +42,7 @@ func card(base models.Origin, data string, history *checkpoint.State) []byte {
 	}
 	line("\n![The loss at each step](%s)\n", plotFile)
 	line("## Use\n\nIn this folder:\n\n```sh\nheddle generate --adapter .\n```\n")
-	line("The files are in PEFT's format, so `PeftModel.from_pretrained` loads them too.\n")
+	line("The files are in PEFT's format, for `PeftModel.from_pretrained`.\n")
 	line("## Settings\n")
 	for _, s := range history.Settings {
 		line("- %s: %s", s.Name, codeSpan(s.Value))

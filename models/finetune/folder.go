@@ -17,6 +17,7 @@ import (
 // What a run writes into its folder, besides the logs.
 const (
 	adapterFile    = "adapter_model.safetensors"
+	adapterConfig  = "adapter_config.json"
 	cardFile       = "README.md"
 	checkpointsDir = "checkpoints"
 	interimDir     = checkpointsDir + "/adapter" // the newest checkpoint's weights, in PEFT's format
@@ -53,6 +54,9 @@ func openFolder(o Options) (*folder, error) {
 	}
 	f := &folder{dir: o.Out}
 	f.lock, f.checkpoints = flock.New(f.path(lockFile)), checkpoint.Store(f.path(checkpointsDir))
+	if f.isInterim(o.AdapterName) {
+		return nil, fmt.Errorf("a run in %s would delete %s, which it starts from; choose another --out", o.Out, o.AdapterName)
+	}
 	switch locked, err := f.lock.TryLock(); {
 	case errors.Is(err, errors.ErrUnsupported):
 		o.noticef("the file system of %s has no locks, so take care that no other run writes there", o.Out)
@@ -74,8 +78,16 @@ func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
 func (f *folder) close() error { return f.lock.Close() }
 
 func (f *folder) hasAdapter() bool {
-	_, err := os.Lstat(f.path(adapterFile))
-	return err == nil
+	_, noWeights := os.Lstat(f.path(adapterFile))
+	_, noConfig := os.Lstat(f.path(adapterConfig)) // an older PEFT's weights have another name
+	return noWeights == nil || noConfig == nil
+}
+
+// isInterim reports whether a name is that of the adapter that checkpoints replace.
+func (f *folder) isInterim(name string) bool {
+	named, err := os.Stat(name)
+	interim, noInterim := os.Stat(f.path(interimDir))
+	return err == nil && noInterim == nil && os.SameFile(named, interim)
 }
 
 func (f *folder) checkUnused() error {

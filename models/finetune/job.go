@@ -60,8 +60,8 @@ type Job struct {
 type Plan struct {
 	_ [0]func() // not comparable, so that it can gain any field
 
-	// Steps counts all steps, and Done those that a resumed job has behind it.
-	Steps, Done int
+	// Steps counts all steps, and Resumed those that a resumed job has behind it.
+	Steps, Resumed int
 	// Tokens is the number in all steps, estimated if a partial epoch has
 	// over a million rows.
 	Tokens int64
@@ -110,13 +110,13 @@ func New(ctx context.Context, dev *jit.Device, model *models.Model, adapter *mod
 		options: o, data: data, order: order{data.Len(), o.Batch, o.Shuffle, o.Seed},
 		needs: map[choice]int{},
 		base:  base, table: base.Lookup, memory: dev.NewReservation(),
-		stepper:   newStepper(dev, model, adapter, o),
+		stepper:   newStepper(dev, model, adapter, newGroups(adapter.Vars(), base.Embedding, o), o),
 		evaluator: newEvaluator(dev, model, adapter, base.Lock),
 		scale:     firstLossScale(model.DType()),
 		overlap:   strings.HasPrefix(dev.Info().ID, "cuda"),
 	}
 	j.release = sync.OnceFunc(func() {
-		j.memory.Release()
+		j.memory.Free()
 		base.Lock.Trained.Store(false)
 	})
 	if err := j.prepare(ctx); err != nil {

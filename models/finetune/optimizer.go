@@ -22,13 +22,13 @@ type group struct {
 // newGroups sorts weights as Trainer does. Biases and norms have no weight decay.
 // A whole embedding keeps its moments in fp32, since those of a rare token would
 // vanish beside their block's scale.
-func newGroups(weights []*tensor.Var, o Options) (groups []group) {
+func newGroups(weights []*tensor.Var, embedding string, o Options) (groups []group) {
 	var matrices, embeddings, vectors []*tensor.Var
 	for _, w := range weights {
 		switch {
 		case w.Value().Rank() < 2:
 			vectors = append(vectors, w)
-		case strings.HasSuffix(w.Name(), ".embed_tokens.weight"):
+		case strings.HasSuffix(w.Name(), "."+embedding+".weight"):
 			embeddings = append(embeddings, w)
 		default:
 			matrices = append(matrices, w)

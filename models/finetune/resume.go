@@ -44,7 +44,7 @@ func (j *Job) findCheckpoint() error {
 }
 
 func (j *Job) continueFrom(s *checkpoint.State) {
-	j.state, j.plan.Done = s, s.Step
+	j.state, j.plan.Resumed = s, s.Step
 	if s.Step > 0 {
 		j.scale = lossScale{s.LossScale, s.ScaledSince}
 	}
@@ -67,12 +67,10 @@ func sortedByName(list []checkpoint.Tensor) []checkpoint.Tensor {
 func (j *Job) restore(ctx context.Context) error {
 	dev, vars := j.stepper.dev, j.stepper.state()
 	for i, data := range j.resumed.Data {
-		// Each optimiser's count of steps has the same name, and the same value.
 		at := slices.IndexFunc(vars, func(v *tensor.Var) bool { return v.Name() == j.resumed.Tensors[i].Name })
 		if err := j.stepper.load(ctx, vars[at], data); err != nil {
 			return fmt.Errorf("loading the checkpoint: %w", err)
 		}
-		vars = slices.Delete(vars, at, at+1)
 	}
 	return errors.Join(dev.Sync(ctx), j.closeCheckpoint())
 }

@@ -59,7 +59,7 @@ func TestResumeIsIdentical(t *testing.T) {
 		tr := newTrial()
 		tr.Steps, tr.held, tr.EvalEvery, tr.dtype = 12, tr.examples[:2], 4, dtype
 		tr.adjust = func(j *Job) {
-			if j.overlap = true; j.plan.Done == 0 {
+			if j.overlap = true; j.plan.Resumed == 0 {
 				j.scale.factor *= 1 << 8 // so that in fp16 it has changed by the checkpoint
 			}
 		}
@@ -119,7 +119,7 @@ func TestResumeAfterAFullDisk(t *testing.T) {
 func TestCheckpointComesWithTime(t *testing.T) {
 	tr := newTrial()
 	var job *Job
-	tr.Out, tr.adjust = t.TempDir(), func(j *Job) { job = j }
+	tr.Steps, tr.Out, tr.adjust = 6, t.TempDir(), func(j *Job) { job = j }
 	tr.OnStep = func(s Step) {
 		if s.Step == 2 {
 			job.savedAt = job.savedAt.Add(-saveInterval)
@@ -127,7 +127,7 @@ func TestCheckpointComesWithTime(t *testing.T) {
 	}
 	steps, err := tr.run(t).folder.checkpoints.Steps()
 	require.NoError(t, err)
-	require.Equal(t, []int{0, 3}, steps)
+	require.Equal(t, []int{3, 6}, steps)
 }
 
 func TestResumeNamesTheDifference(t *testing.T) {

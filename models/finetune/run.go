@@ -24,7 +24,10 @@ func (j *Job) Run(ctx context.Context) error {
 	if err := j.start(ctx); err != nil {
 		return err
 	}
-	err := j.base.Lock.Write(ctx, func() error { return j.shareState(ctx) })
+	err := j.base.Lock.Write(ctx, func() error {
+		j.base.Train()
+		return j.shareState(ctx)
+	})
 	if err == nil {
 		err = j.train(ctx)
 	}
@@ -42,7 +45,7 @@ func (j *Job) Run(ctx context.Context) error {
 	}
 	next := "from which --resume continues"
 	if errors.Is(err, errNotFinite) { // resuming would only repeat it
-		next = "whose weights a new run can start from with --adapter " + j.folder.path(interimDir)
+		next = "whose weights a run with another --out can start from with --adapter " + j.folder.path(interimDir)
 	}
 	return fmt.Errorf("%w; the last good checkpoint is %s, %s", err, j.folder.checkpoints.Path(j.savedStep), next)
 }
@@ -207,10 +210,14 @@ func (j *Job) log() error {
 	return j.logs.catchUp(j.state)
 }
 
-// finish writes the adapter last, so that a folder with one is complete.
+// finish writes the adapter last, so that a folder with one is complete. The
+// checkpoint leaves --resume no step to take again, perhaps from that very adapter.
 func (j *Job) finish() error {
 	if err := j.checkWeights(); err != nil || j.folder == nil {
 		return err
+	}
+	if err := j.save(); err != nil { // the disk may still have room for the adapter
+		j.options.noticef("%v", err)
 	}
 	if err := j.folder.writePlot(j.state); err != nil {
 		return err

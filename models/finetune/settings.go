@@ -22,6 +22,10 @@ func (j *Job) settings() ([]checkpoint.Setting, error) {
 	if err != nil {
 		return nil, err
 	}
+	arithmetic, err := j.base.Arithmetic()
+	if err != nil {
+		return nil, err
+	}
 	o, model, lora := j.options, j.stepper.model, j.stepper.adapter.Options()
 	origin := model.Origin()
 	var list []checkpoint.Setting
@@ -31,6 +35,7 @@ func (j *Job) settings() ([]checkpoint.Setting, error) {
 	add(modelName, strings.TrimSuffix(origin.Model+"@"+origin.Revision, "@"))
 	add("the model's weights", weights)
 	add("the model's parameters", model.Config().Parameters)
+	add("the model's config.json", arithmetic)
 	add("--dtype", dtypeName(model.DType()))
 	add("--quant", origin.Quant)
 	add("--data, as tokenised", describe(j.data))
@@ -39,7 +44,7 @@ func (j *Job) settings() ([]checkpoint.Setting, error) {
 	add("--rank", lora.Rank)
 	add("--alpha", lora.Alpha)
 	add("--rslora", lora.RSLoRA)
-	add("--init loftq", lora.LoftQ)
+	add("--init", lora.Init)
 	add("--dropout", lora.Dropout)
 	add("--modules", strings.Join(lora.Modules, ","))
 	add("--modules-to-save", cmp.Or(strings.Join(lora.ModulesToSave, ","), "none"))

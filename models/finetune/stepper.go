@@ -35,9 +35,8 @@ type stepper struct {
 	compiling errgroup.Group
 }
 
-func newStepper(dev *jit.Device, model *models.Model, adapter *models.Adapter, o Options) *stepper {
-	s := &stepper{dev: dev, model: model, adapter: adapter, vocabulary: model.Config().Vocabulary, clip: o.Clip}
-	s.groups = newGroups(adapter.Vars(), o)
+func newStepper(dev *jit.Device, model *models.Model, adapter *models.Adapter, groups []group, o Options) *stepper {
+	s := &stepper{dev: dev, model: model, adapter: adapter, groups: groups, vocabulary: model.Config().Vocabulary, clip: o.Clip}
 	for _, g := range s.groups {
 		s.weights = append(s.weights, g.weights...)
 	}

@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -106,7 +107,8 @@ func (t *Tokenizer) advise(err error) error {
 	return fmt.Errorf("%w; give a Jinja file with --chat-template", err)
 }
 
-// Render returns the text of a chat.
+// Render returns the text of a chat. Roles and tool calls are read as in rows of
+// data, so "developer" is "system", but a role that is not known is left to the template.
 func (t *Tokenizer) Render(c Chat) (string, error) {
 	template, err := t.template()
 	if err != nil {
@@ -119,20 +121,33 @@ func (t *Tokenizer) Render(c Chat) (string, error) {
 		}
 	}
 	for i, m := range c.Messages {
-		message := pyjson.NewObject("role", m.Role, "content", m.Content)
-		if len(m.ToolCalls) > 0 {
-			calls, err := pyjson.Parse(string(m.ToolCalls))
-			if err != nil {
-				return "", fmt.Errorf("tool calls of message %d: %w", i+1, err)
-			}
-			if message.Set("tool_calls", calls); m.Content == "" {
-				message.Set("content", template.NoContent)
-			}
+		message, err := m.forTemplate(template)
+		if err != nil {
+			return "", fmt.Errorf("tool calls of message %d: %w", i+1, err)
 		}
 		conversation.Messages = append(conversation.Messages, message)
 	}
 	out, err := template.Render(conversation, c.Prompt)
 	return out.Text, err
+}
+
+func (m Message) forTemplate(template *chat.Template) (*pyjson.Object, error) {
+	message := pyjson.NewObject("role", cmp.Or(chat.Role(m.Role), m.Role), "content", m.Content)
+	given, err := pyjson.Unpack(string(m.ToolCalls))
+	if err != nil || given == nil {
+		return message, err
+	}
+	list, ok := given.([]any)
+	if !ok {
+		list = []any{given}
+	}
+	calls, _, err := template.Calls(list)
+	if len(calls) > 0 {
+		if message.Set("tool_calls", calls); m.Content == "" {
+			message.Set("content", template.NoContent)
+		}
+	}
+	return message, err
 }
 
 // EncodeChat returns the ids of the rendered chat. Unlike [Tokenizer.Encode]

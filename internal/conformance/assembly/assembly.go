@@ -137,11 +137,11 @@ func check(ctx context.Context, target string, kernels []kernel) (faults error) 
 		}
 	}
 	for _, m := range spill.FindAllStringSubmatch(log, -1) {
-		if i, _ := strconv.Atoi(m[1]); kernels[i].Path != "" {
+		if i, _ := strconv.Atoi(m[1]); kernels[i].MMA != "" {
 			blame(m[1], m[2])
 		}
 	}
-	if err != nil || !slices.ContainsFunc(kernels, func(k kernel) bool { return tensorCore[k.Path] != "" }) {
+	if err != nil || !slices.ContainsFunc(kernels, func(k kernel) bool { return tensorCore[k.MMA] != "" }) {
 		return faults
 	}
 	listing, err := run("nvdisasm", "--print-code", "--no-dataflow", "all.cubin")
@@ -150,8 +150,8 @@ func check(ctx context.Context, target string, kernels []kernel) (faults error) 
 	}
 	for i, k := range kernels {
 		_, code, _ := strings.Cut(listing, fmt.Sprintf("\n.text.k%d:", i))
-		if code, _, _ = strings.Cut(code, "\n.text."); !strings.Contains(code, tensorCore[k.Path]) {
-			blame(strconv.Itoa(i), fmt.Sprintf("%s was planned, but the machine code has no %s", k.Path, tensorCore[k.Path]))
+		if code, _, _ = strings.Cut(code, "\n.text."); !strings.Contains(code, tensorCore[k.MMA]) {
+			blame(strconv.Itoa(i), fmt.Sprintf("%s was planned, but the machine code has no %s", k.MMA, tensorCore[k.MMA]))
 		}
 	}
 	return faults

@@ -90,7 +90,7 @@ func TestFaultsAreFound(t *testing.T) {
 		return k
 	}
 	mislabelled := product("sm_75", tensor.F32)
-	mislabelled.Path = "m16n8k8"
+	mislabelled.MMA = "m16n8k8"
 	for _, c := range []struct {
 		target, fault string
 		kernel        jit.Kernel

@@ -23,7 +23,7 @@ func (b *Budget) Take(n int, alloc func() error) error {
 	defer b.mu.Unlock()
 	if b.Limit > 0 && n > b.Limit-b.held {
 		return fmt.Errorf("%w: %s more are needed, and %s of the budget of %s are taken",
-			ErrOutOfMemory, Bytes(n), Bytes(b.held), Bytes(b.Limit))
+			ErrOutOfMemory, bytesize.Format(n), bytesize.Format(b.held), bytesize.Format(b.Limit))
 	}
 	if err := alloc(); err != nil {
 		return err
@@ -46,6 +46,3 @@ func (b *Budget) Held() (now, peak int) {
 	defer b.mu.Unlock()
 	return b.held, b.peak
 }
-
-// Bytes formats a size for people.
-func Bytes(n int) string { return bytesize.Format(int64(n)) }

@@ -7,10 +7,10 @@ import (
 
 // A Kernel describes the launches of a program that run the same code.
 type Kernel struct {
-	Name, Ops, Path, Why, PTX string
-	Count                     int
-	Time                      time.Duration
-	Flops, Bytes              float64
+	Name, Ops, MMA, Why, PTX string
+	Count                    int
+	Time                     time.Duration
+	Flops, Bytes             float64
 }
 
 // A Tally counts a program's launches and their time by kernel. Once the last

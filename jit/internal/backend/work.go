@@ -40,16 +40,15 @@ func (m *Meter) bytes(buffers ...int) (n float64) {
 // attention counts only what the queries see. The forward pass has two products.
 // The backward pass has one for each of the four gradients, and the scores again.
 func (m *Meter) attention(k *plan.Kernel) (Work, error) {
-	const key, value, lo, hi = 1, 2, 3, 4
 	a, products := k.Attention, 2.0
 	if k.Kind == plan.AttentionGrad {
 		products = 5
 	}
-	s, err := m.sight(bounds{k.Buffers[lo], k.Buffers[hi], a.Batch, a.Keys})
+	s, err := m.sight(bounds{k.Buffers[plan.SlotLo], k.Buffers[plan.SlotHi], a.Batch, a.Keys})
 	unseen := 1 - s.keys/float64(a.Batch*a.Keys)
 	return Work{
 		Flops: 2 * products * s.pairs * float64(a.Heads*a.Dim),
-		Bytes: m.bytes(k.Buffers...) - unseen*m.bytes(k.Buffers[key], k.Buffers[value]),
+		Bytes: m.bytes(k.Buffers...) - unseen*m.bytes(k.Buffers[plan.SlotK], k.Buffers[plan.SlotV]),
 	}, err
 }
 

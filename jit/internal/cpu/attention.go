@@ -17,15 +17,6 @@ const (
 	blockKeys   = 16 * simd.StripRows
 )
 
-// The slots that both attention kernels start with.
-const (
-	slotQ = iota
-	slotK
-	slotV
-	slotLo
-	slotHi
-)
-
 // attention is what the forward and the backward kernel share.
 type attention struct {
 	*plan.AttentionSpec
@@ -58,7 +49,7 @@ func (p *probes) open(a *attention, w *worker, head, block int) {
 	p.attention, p.w, p.batch, p.head = a, w, head/a.KVHeads, head%a.KVHeads
 	p.n = min(blockProbes, a.Queries*a.group-block*blockProbes)
 	p.width, p.dim = w.path.Pad(p.n), w.path.Pad(a.Dim)
-	lo, hi := simd.As[int32](w.slots[slotLo]), simd.As[int32](w.slots[slotHi])
+	lo, hi := simd.As[int32](w.slots[plan.SlotLo]), simd.As[int32](w.slots[plan.SlotHi])
 	first, end := a.Keys, 0
 	for i := range p.n {
 		probe := block*blockProbes + i
@@ -158,12 +149,6 @@ func (p *probes) mask(scores simd.Tile, keys span) {
 	}
 }
 
-// The slots of the forward kernel's results.
-const (
-	slotOut = slotHi + 1 + iota
-	slotLSE
-)
-
 // attentionForward gives each task one block of probes, which it takes through
 // the keys with a running maximum and sum.
 type attentionForward struct{ attention }
@@ -174,7 +159,7 @@ func (a *attentionForward) do(w *worker, task int) {
 	p, heads := &w.probes, a.Batch*a.KVHeads
 	// Under a causal mask the last blocks take longest, so they go first.
 	p.open(&a.attention, w, task%heads, a.blocks-1-task/heads)
-	rows, q := p.gather(slotQ, a.queryScale())
+	rows, q := p.gather(plan.SlotQ, a.queryScale())
 	out, scores, spare := p.tile(p.dim, p.width), p.tile(blockKeys, p.width), p.tile(blockKeys, p.dim)
 	clear(out.Data)
 	// A finite start keeps -Inf - -Inf out of the rows that are all masked.
@@ -183,7 +168,7 @@ func (a *attentionForward) do(w *worker, task int) {
 
 	for k := 0; k < p.keys.n; k += blockKeys {
 		keys := p.keys.part(k, blockKeys)
-		p.multiply(scores, p.keyRows(slotK, keys, spare), q, keys.n, a.Dim, false)
+		p.multiply(scores, p.keyRows(plan.SlotK, keys, spare), q, keys.n, a.Dim, false)
 		if a.Cap != 0 {
 			w.apply(simd.Tanh, scores, scores, scores, keys.n, p.width)
 			w.apply(simd.Mul, scores, scores, limit, keys.n, p.width)
@@ -200,16 +185,16 @@ func (a *attentionForward) do(w *worker, task int) {
 		w.apply(simd.Weight, scores, scores, peak, keys.n, p.width)
 		w.apply(simd.SumDown, x, scores, scores, keys.n, p.width)
 		w.apply(simd.Add, sum, sum, x, 1, p.width)
-		p.multiply(out, transposed(p.keyRows(slotV, keys, spare)), scores, a.Dim, keys.n, true)
+		p.multiply(out, transposed(p.keyRows(plan.SlotV, keys, spare)), scores, a.Dim, keys.n, true)
 	}
 
 	w.apply(simd.Log, x, sum, sum, 1, p.width)
-	lse := simd.As[float32](w.slots[slotLSE])
+	lse := simd.As[float32](w.slots[plan.SlotLSE])
 	for i, row := range p.row[:p.n] {
 		lse[row] = peak.Data[i] + x.Data[i]
 	}
 	// The largest weight is 1, so only a probe that sees nothing has a smaller sum.
 	w.apply(simd.Max, sum, sum, p.perProbe(1), 1, p.width)
 	w.apply(simd.Div, out, out, sum, a.Dim, p.width)
-	p.scatter(slotOut, out, rows)
+	p.scatter(plan.SlotOut, out, rows)
 }

@@ -7,16 +7,6 @@ import (
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
 
-// The backward kernel's own slots.
-const (
-	slotDOut = slotHi + 1 + iota
-	slotSavedLSE
-	slotDelta
-	slotDQ
-	slotDK
-	slotDV
-)
-
 // gradTasks is the most tasks that the backward kernel is split into, if its key
 // heads give fewer. Each costs a copy of its head's dk and dv, and one over a power
 // of two would leave most threads idle for a round.
@@ -71,30 +61,30 @@ func (a *attentionGrad) do(w *worker, task int) {
 		w.probes.backward(dk, dv)
 	}
 	if a.parts == 1 {
-		a.store(w, slotDK, head, span{0, a.Keys}, dk)
-		a.store(w, slotDV, head, span{0, a.Keys}, dv)
+		a.store(w, plan.SlotDK, head, span{0, a.Keys}, dk)
+		a.store(w, plan.SlotDV, head, span{0, a.Keys}, dv)
 	}
 }
 
 // backward writes the block's dq, and adds its share to dk and dv.
 func (p *probes) backward(dk, dv simd.Tile) {
 	w := p.w
-	qRows, q := p.gather(slotQ, p.queryScale())
-	gRows, g := p.gather(slotDOut, 1)
+	qRows, q := p.gather(plan.SlotQ, p.queryScale())
+	gRows, g := p.gather(plan.SlotDOut, 1)
 	dq, kSpare, vSpare := p.tile(p.dim, p.width), p.tile(blockKeys, p.dim), p.tile(blockKeys, p.dim)
 	clear(dq.Data)
 	weights, ds, slope := p.tile(blockKeys, p.width), p.tile(blockKeys, p.width), p.tile(blockKeys, p.width)
 	lse, delta := p.perProbe(0), p.perProbe(0)
 	scale, limit, one := p.perProbe(float32(p.Scale)), p.perProbe(float32(p.Cap)), p.perProbe(1)
 	for i, row := range p.row[:p.n] {
-		lse.Data[i] = max(simd.As[float32](w.slots[slotSavedLSE])[row], -math.MaxFloat32)
-		delta.Data[i] = simd.As[float32](w.slots[slotDelta])[row]
+		lse.Data[i] = max(simd.As[float32](w.slots[plan.SlotLSE])[row], -math.MaxFloat32)
+		delta.Data[i] = simd.As[float32](w.slots[plan.SlotDelta])[row]
 	}
 
 	for n := 0; n < p.keys.n; n += blockKeys {
 		keys := p.keys.part(n, blockKeys)
 		apply := func(op simd.Op, out, x, y simd.Tile) { w.apply(op, out, x, y, keys.n, p.width) }
-		k := p.keyRows(slotK, keys, kSpare)
+		k := p.keyRows(plan.SlotK, keys, kSpare)
 		p.multiply(weights, k, q, keys.n, p.Dim, false)
 		if p.Cap != 0 {
 			apply(simd.Tanh, weights, weights, weights)
@@ -105,7 +95,7 @@ func (p *probes) backward(dk, dv simd.Tile) {
 		p.mask(weights, keys)
 		apply(simd.Weight, weights, weights, lse)
 
-		p.multiply(ds, p.keyRows(slotV, keys, vSpare), g, keys.n, p.Dim, false)
+		p.multiply(ds, p.keyRows(plan.SlotV, keys, vSpare), g, keys.n, p.Dim, false)
 		apply(simd.Sub, ds, ds, delta)
 		apply(simd.Mul, ds, ds, weights)
 		apply(simd.Mul, ds, ds, scale)
@@ -117,7 +107,7 @@ func (p *probes) backward(dk, dv simd.Tile) {
 		p.multiply(dk.From(keys.first, 0), asLeft(ds), qRows, keys.n, p.n, true)
 		p.multiply(dq, transposed(k), ds, p.Dim, keys.n, true)
 	}
-	p.scatter(slotDQ, dq, qRows)
+	p.scatter(plan.SlotDQ, dq, qRows)
 }
 
 // store writes some keys of one head's dk or dv.
@@ -145,6 +135,6 @@ func (s *attentionSum) do(w *worker, task int) {
 		add(dk, k)
 		add(dv, v)
 	}
-	a.store(w, slotDK, head, keys, dk)
-	a.store(w, slotDV, head, keys, dv)
+	a.store(w, plan.SlotDK, head, keys, dk)
+	a.store(w, plan.SlotDV, head, keys, dv)
 }

@@ -12,12 +12,13 @@ import (
 // unpacking returns one step for e if that is words[…+v/n] >> (v%n·bits) & mask,
 // with v the inner variable and n codes in a word; or else nil.
 func (r *routine) unpacking(e *plan.Expr) *step {
-	shifted, mask := withConstant(e, ir.OpAnd)
-	if shifted == nil || shifted.Op != ir.OpShr {
+	shifted, mask := e.WithConstant(ir.OpAnd)
+	if e.DType != ir.I32 || shifted.Op != ir.OpShr {
 		return nil
 	}
-	position, bits := withConstant(shifted.In[1], ir.OpMul)
-	if position == nil || position.Op != plan.OpIndex || bits != 2 && bits != 4 && bits != 8 || mask != 1<<bits-1 {
+	position, width := shifted.In[1].WithConstant(ir.OpMul)
+	bits := int(width)
+	if position.Op != plan.OpIndex || bits != 2 && bits != 4 && bits != 8 || int(mask) != 1<<bits-1 {
 		return nil
 	}
 	words, n := shifted.In[0], 32/bits
@@ -28,14 +29,6 @@ func (r *routine) unpacking(e *plan.Expr) *step {
 		return nil
 	}
 	return r.located(step{kind: stepUnpack, slot: words.Slot, bits: bits}, words.Index)
-}
-
-// withConstant returns x and c if e is op(x, c) for a constant c.
-func withConstant(e *plan.Expr, op ir.Op) (x *plan.Expr, c int) {
-	if e.Op != op || e.DType != ir.I32 || e.In[1].Op != ir.OpConst {
-		return nil, 0
-	}
-	return e.In[0], int(e.In[1].Value)
 }
 
 // isRemainder reports whether x is v%n.

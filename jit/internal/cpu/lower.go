@@ -81,7 +81,7 @@ func (r *routine) lowerNew(e *plan.Expr) *step {
 	}
 	class := e.In[0].DType.Class()
 	switch {
-	case e.Op == plan.OpCheck && maskedBelow(e.In[0], e.Value):
+	case e.Op == plan.OpCheck && e.CannotFail():
 		return in[0]
 	case e.Op == plan.OpCheck:
 		return r.add(step{kind: stepCheck, in: in, limit: int(e.Value)})
@@ -100,17 +100,6 @@ func (r *routine) located(s step, x *plan.Index) *step {
 	s.address, s.in = r.address(x)
 	s.shape = r.shapeOf(x.Uses)
 	return r.add(s)
-}
-
-// maskedBelow reports whether e is masked to the range from 0 up to limit, as a
-// packed code or a byte is.
-func maskedBelow(e *plan.Expr, limit float64) bool {
-	if e.Op == ir.OpCast && e.DType == ir.I32 {
-		return maskedBelow(e.In[0], limit)
-	}
-	return e.Op == plan.OpLoad && e.DType == ir.U8 && limit > math.MaxUint8 || e.Op == ir.OpAnd && slices.ContainsFunc(e.In, func(mask *plan.Expr) bool {
-		return mask.Op == ir.OpConst && 0 <= mask.Value && mask.Value < limit
-	})
 }
 
 func (r *routine) floatOp(op ir.Op, in []*step) *step {

@@ -195,9 +195,9 @@ func (r *reference) attention() {
 			}
 			return s
 		}
-		for j := max(0, int(r.get(slotLo, query))); j < min(a.Keys, int(r.get(slotHi, query))); j++ {
+		for j := max(0, int(r.get(plan.SlotLo, query))); j < min(a.Keys, int(r.get(plan.SlotHi, query))); j++ {
 			key := ((query/a.Queries*a.Keys+j)*a.KVHeads + row%a.Heads/(a.Heads/a.KVHeads)) * a.Dim
-			s, slope := a.Scale*dot(slotQ, slotK, key), a.Scale
+			s, slope := a.Scale*dot(plan.SlotQ, plan.SlotK, key), a.Scale
 			if t := math.Tanh(s / a.Cap); a.Cap != 0 {
 				s, slope = a.Cap*t, slope*(1-t*t)
 			}
@@ -205,22 +205,22 @@ func (r *reference) attention() {
 				weight := math.Exp(s)
 				sum += weight
 				for d := range result {
-					result[d] += weight * r.get(slotV, key+d)
+					result[d] += weight * r.get(plan.SlotV, key+d)
 				}
 				continue
 			}
-			weight := math.Exp(s - r.get(slotSavedLSE, row))
-			ds := slope * weight * (dot(slotDOut, slotV, key) - r.get(slotDelta, row))
+			weight := math.Exp(s - r.get(plan.SlotLSE, row))
+			ds := slope * weight * (dot(plan.SlotDOut, plan.SlotV, key) - r.get(plan.SlotDelta, row))
 			for d := range result {
-				result[d] += ds * r.get(slotK, key+d)
-				dk[key+d] += ds * r.get(slotQ, row*a.Dim+d)
-				dv[key+d] += weight * r.get(slotDOut, row*a.Dim+d)
+				result[d] += ds * r.get(plan.SlotK, key+d)
+				dk[key+d] += ds * r.get(plan.SlotQ, row*a.Dim+d)
+				dv[key+d] += weight * r.get(plan.SlotDOut, row*a.Dim+d)
 			}
 		}
-		slot := slotDQ
+		slot := plan.SlotDQ
 		if r.Kind == plan.Attention {
-			slot = slotOut
-			r.set(slotLSE, row, math.Log(sum))
+			slot = plan.SlotOut
+			r.set(plan.SlotLSE, row, math.Log(sum))
 		}
 		for d, v := range result {
 			if sum > 0 {
@@ -230,7 +230,7 @@ func (r *reference) attention() {
 		}
 	}
 	for i := 0; i < len(dk) && r.Kind == plan.AttentionGrad; i++ {
-		r.set(slotDK, i, dk[i])
-		r.set(slotDV, i, dv[i])
+		r.set(plan.SlotDK, i, dk[i])
+		r.set(plan.SlotDV, i, dv[i])
 	}
 }

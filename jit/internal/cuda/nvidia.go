@@ -9,6 +9,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/heddle-ml/heddle/internal/bytesize"
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 )
@@ -108,10 +109,10 @@ func (n *nvidia) memory() (free, total, taken int, err error) {
 }
 
 func (n *nvidia) alloc(size int) (p address, err error) {
-	err = n.call("allocating "+backend.Bytes(size), func() result { return n.cu.MemAlloc(&p, uintptr(size)) })
+	err = n.call("allocating "+bytesize.Format(size), func() result { return n.cu.MemAlloc(&p, uintptr(size)) })
 	if errors.Is(err, backend.ErrOutOfMemory) {
 		if free, total, _, unknown := n.memory(); unknown == nil {
-			err = fmt.Errorf("%w, with %s of %s free", err, backend.Bytes(free), backend.Bytes(total))
+			err = fmt.Errorf("%w, with %s of %s free", err, bytesize.Format(free), bytesize.Format(total))
 		}
 	}
 	return p, err
@@ -162,7 +163,7 @@ func (n *nvidia) fill(dst address, value byte, size int) error {
 }
 
 func (n *nvidia) allowShared(f function, size int) error {
-	return n.call("asking for "+backend.Bytes(size)+" of shared memory", func() result {
+	return n.call("asking for "+bytesize.Format(size)+" of shared memory", func() result {
 		return n.cu.FuncSetAttribute(f, funcMaxDynamicShared, int32(size))
 	})
 }

@@ -63,7 +63,7 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 		}
 		regionOf := p.layout.add(k, codes[k.Key])
 		for nth, c := range codes[k.Key] {
-			row := backend.Kernel{Name: c.Name, Ops: k.Ops, Path: c.Atom, Why: c.Why, PTX: c.PTX}
+			row := backend.Kernel{Name: c.Name, Ops: k.Ops, MMA: c.Atom, Why: c.Why, PTX: c.PTX}
 			s := step{code: c, kernel: k, row: p.Add(c.Launch, row)}
 			for _, a := range c.Args {
 				s.regions = append(s.regions, regionOf(a))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
 )
@@ -19,13 +20,7 @@ import (
 // The backward pass thus makes the scores twice. In exchange each result has one
 // owner, so nothing is summed by atomics and every run gives the same bits.
 
-// An attnShape describes attention in which query i sees the keys from lo[i] up
-// to hi[i]. All arrays are contiguous:
-//
-//	q, out, dOut, dq   [batch, queries, heads, dim]    of elem
-//	k, v, dk, dv       [batch, keys, kvHeads, dim]     of elem
-//	lo, hi             [batch, queries]                int32
-//	lse, delta         [batch, queries, heads]         fp32
+// An attnShape is a [plan.AttentionSpec] as kernels take it.
 //
 // A key that is masked gets weight zero but may still be read, so k and v must
 // be finite throughout.
@@ -38,16 +33,8 @@ type attnShape struct {
 	folded bool // see fold
 }
 
-// The slots of the forward pass, and those in which the backward pass differs.
-const (
-	attnQ, attnK, attnV, attnLo, attnHi, attnOut, attnLSE = 0, 1, 2, 3, 4, 5, 6
-	attnDOut, attnDelta, attnDQ, attnDK, attnDV           = 5, 7, 8, 9, 10
-)
-
-const attnMaxDim = 256
-
 func (s attnShape) check() error {
-	if s.dim < 1 || s.dim > attnMaxDim || s.kvHeads < 1 || s.heads%s.kvHeads != 0 || min(s.batch, s.queries, s.keys, s.heads) < 1 {
+	if s.dim < 1 || s.dim > ir.MaxHead || s.kvHeads < 1 || s.heads%s.kvHeads != 0 || min(s.batch, s.queries, s.keys, s.heads) < 1 {
 		return fmt.Errorf("gen: no attention kernel for %+v", s)
 	}
 	return nil

@@ -3,6 +3,7 @@ package gen
 import (
 	"math"
 
+	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
 )
@@ -59,8 +60,8 @@ func attnQueryGradient(s attnShape, t ptx.Target) (*tile.Launch, attnNotes, erro
 	notes.spansAt = 4 * s.batch * s.heads * attnNoteRows * notes.length()
 	notes.bytes = notes.spansAt + 8*s.batch*notes.blocks
 
-	q, k, v := a.querySide(attnQ), a.keySide(attnK), a.keySide(attnV)
-	dOut, dq := a.querySide(attnDOut), a.querySide(attnDQ)
+	q, k, v := a.querySide(plan.SlotQ), a.keySide(plan.SlotK), a.keySide(plan.SlotV)
+	dOut, dq := a.querySide(plan.SlotDOut), a.querySide(plan.SlotDQ)
 	sight, order := a.sight(), a.order(s.queries, s.heads, true)
 	launch, err := a.each(order, sight.turns, func(it attnItem, from, to ptx.Reg) {
 		total := a.zeros()
@@ -103,7 +104,7 @@ func (r attnRows) shifts() (shifts []ptx.Reg) {
 
 func (s attnSight) readRows(it attnItem, f *tile.Frag) attnRows {
 	r := attnRows{mask: s.rowMask(it, f)}
-	lses, deltas := s.Buffer(attnLSE), s.Buffer(attnDelta)
+	lses, deltas := s.Buffer(plan.SlotLSE), s.Buffer(plan.SlotDelta)
 	for i := range f.V {
 		index, inside := s.rowIndex(it, f, i)
 		s.When(inside, func() {

@@ -3,6 +3,7 @@ package gen
 import (
 	"math"
 
+	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
 )
@@ -49,7 +50,7 @@ func attnDecode(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	lseAt := 4 * splits * rows * s.dim
 	bytes := lseAt + 4*splits*rows
 
-	q, k, v := a.querySide(attnQ), a.keySide(attnK), a.keySide(attnV)
+	q, k, v := a.querySide(plan.SlotQ), a.keySide(plan.SlotK), a.keySide(plan.SlotV)
 	queries, heads := s.queryAxes()
 	out := a.side(tile.Place{Slot: tile.ScratchSlot}, ptx.F32, splits*s.batch, queries, heads)
 	sight, split := a.sight(), a.Block(1)
@@ -100,11 +101,11 @@ func attnMerge(s attnShape, t ptx.Target, splits, lseAt, bytes int) (*tile.Launc
 		sum = part.MulAdd(k.Do(ptx.Shuffle, weight, split), sum)
 	}
 	k.When(inside, func() {
-		out := k.Buffer(attnOut).Index(row, s.dim*s.elem.Size()).Index(col, s.elem.Size())
+		out := k.Buffer(plan.SlotOut).Index(row, s.dim*s.elem.Size()).Index(col, s.elem.Size())
 		k.StoreFloats(s.elem, out.At(0), sum.Mul(mass.Eq(0).Select(0, k.Do(ptx.FastRcp, mass))))
 	})
 	k.When(col.Eq(0), func() {
-		k.Store(k.Buffer(attnLSE).Index(row, 4).At(0), k.Do(ptx.Log2, mass).MulAdd(math.Ln2, peak))
+		k.Store(k.Buffer(plan.SlotLSE).Index(row, 4).At(0), k.Do(ptx.Log2, mass).MulAdd(math.Ln2, peak))
 	})
 	return k.Finish(s.batch * s.queries * s.heads)
 }

@@ -3,6 +3,7 @@ package gen
 import (
 	"math"
 
+	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
 )
@@ -22,8 +23,8 @@ func attnForward(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	if err != nil {
 		return nil, err
 	}
-	q, k, v, out := a.querySide(attnQ), a.keySide(attnK), a.keySide(attnV), a.querySide(attnOut)
-	lse, sight, order := a.Buffer(attnLSE), a.sight(), a.order(s.queries, s.heads, true)
+	q, k, v, out := a.querySide(plan.SlotQ), a.keySide(plan.SlotK), a.keySide(plan.SlotV), a.querySide(plan.SlotOut)
+	lse, sight, order := a.Buffer(plan.SlotLSE), a.sight(), a.order(s.queries, s.heads, true)
 
 	launch, err := a.each(order, sight.turns, func(it attnItem, from, to ptx.Reg) {
 		soft := a.attend(it, sight, q.Batch(it.head, it.batch), a.keysOf(it, k, v), from, to)

@@ -3,6 +3,7 @@ package gen
 import (
 	"slices"
 
+	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
 )
@@ -28,8 +29,8 @@ func attnKeyGradients(s attnShape, t ptx.Target, pass attnKeyPass, n attnNotes) 
 	if err != nil {
 		return nil, err
 	}
-	q, k, v, dOut := a.querySide(attnQ), a.keySide(attnK), a.keySide(attnV), a.querySide(attnDOut)
-	dk, dv := a.keySide(attnDK), a.keySide(attnDV)
+	q, k, v, dOut := a.querySide(plan.SlotQ), a.keySide(plan.SlotK), a.keySide(plan.SlotV), a.querySide(plan.SlotDOut)
+	dk, dv := a.keySide(plan.SlotDK), a.keySide(plan.SlotDV)
 	notes := a.Matrix(tile.Place{Slot: tile.ScratchSlot}, ptx.F32,
 		tile.Axis{Size: attnNoteRows, Stride: n.length()}, tile.Axis{Size: n.length(), Stride: 1},
 		tile.Axis{Size: s.batch * s.heads, Stride: attnNoteRows * n.length()})

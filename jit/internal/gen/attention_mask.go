@@ -3,6 +3,7 @@ package gen
 import (
 	"math"
 
+	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
 )
@@ -14,7 +15,7 @@ type attnSight struct {
 }
 
 func (a *attnKernel) sight() attnSight {
-	return attnSight{a, a.Buffer(attnLo), a.Buffer(attnHi), a.Int(a.queries), a.Int(a.keys)}
+	return attnSight{a, a.Buffer(plan.SlotLo), a.Buffer(plan.SlotHi), a.Int(a.queries), a.Int(a.keys)}
 }
 
 // of returns the keys that a query sees, not yet clamped. A query past the end sees none.

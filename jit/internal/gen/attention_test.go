@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/jit/internal/tile/tiletest"
 	"github.com/heddle-ml/heddle/ptx"
@@ -32,9 +33,9 @@ var attnMasks = map[string]attnMask{
 // attnReference fills in the results of both passes with float64 loops. in and
 // the results are indexed by slot; out, which shares a slot, is returned apart.
 func attnReference(s attnShape, in [][]float64) (out []float64) {
-	out = make([]float64, len(in[attnQ]))
-	in[attnLSE], in[attnDelta] = make([]float64, len(out)/s.dim), make([]float64, len(out)/s.dim)
-	in[attnDQ], in[attnDK], in[attnDV] = make([]float64, len(out)), make([]float64, len(in[attnK])), make([]float64, len(in[attnK]))
+	out = make([]float64, len(in[plan.SlotQ]))
+	in[plan.SlotLSE], in[plan.SlotDelta] = make([]float64, len(out)/s.dim), make([]float64, len(out)/s.dim)
+	in[plan.SlotDQ], in[plan.SlotDK], in[plan.SlotDV] = make([]float64, len(out)), make([]float64, len(in[plan.SlotK])), make([]float64, len(in[plan.SlotK]))
 	row := func(x []float64, r int) []float64 { return x[r*s.dim:][:s.dim] }
 	dot := func(x, y []float64) (sum float64) {
 		for d := range x {
@@ -47,13 +48,13 @@ func attnReference(s attnShape, in [][]float64) (out []float64) {
 			y[d] += a * x[d]
 		}
 	}
-	for r := range in[attnLSE] {
+	for r := range in[plan.SlotLSE] {
 		query, head := r/s.heads, r%s.heads
 		key := func(j int) int { return (query/s.queries*s.keys+j)*s.kvHeads + head/s.group() }
-		lo, hi := max(0, int(in[attnLo][query])), min(s.keys, int(in[attnHi][query]))
+		lo, hi := max(0, int(in[plan.SlotLo][query])), min(s.keys, int(in[plan.SlotHi][query]))
 		logit, slope, mass := make([]float64, s.keys), make([]float64, s.keys), 0.0
 		for j := lo; j < hi; j++ {
-			logit[j], slope[j] = float64(s.scale)*dot(row(in[attnQ], r), row(in[attnK], key(j))), float64(s.scale)
+			logit[j], slope[j] = float64(s.scale)*dot(row(in[plan.SlotQ], r), row(in[plan.SlotK], key(j))), float64(s.scale)
 			if c := float64(s.softCap); c > 0 {
 				th := math.Tanh(logit[j] / c)
 				logit[j], slope[j] = c*th, slope[j]*(1-th*th)
@@ -61,15 +62,15 @@ func attnReference(s attnShape, in [][]float64) (out []float64) {
 			mass += math.Exp(logit[j])
 		}
 		for j := lo; j < hi; j++ {
-			axpy(row(out, r), math.Exp(logit[j])/mass, row(in[attnV], key(j)))
+			axpy(row(out, r), math.Exp(logit[j])/mass, row(in[plan.SlotV], key(j)))
 		}
-		in[attnLSE][r], in[attnDelta][r] = math.Log(mass), dot(row(out, r), row(in[attnDOut], r))
+		in[plan.SlotLSE][r], in[plan.SlotDelta][r] = math.Log(mass), dot(row(out, r), row(in[plan.SlotDOut], r))
 		for j := lo; j < hi; j++ {
 			p := math.Exp(logit[j]) / mass
-			ds := p * (dot(row(in[attnDOut], r), row(in[attnV], key(j))) - in[attnDelta][r]) * slope[j]
-			axpy(row(in[attnDV], key(j)), p, row(in[attnDOut], r))
-			axpy(row(in[attnDQ], r), ds, row(in[attnK], key(j)))
-			axpy(row(in[attnDK], key(j)), ds, row(in[attnQ], r))
+			ds := p * (dot(row(in[plan.SlotDOut], r), row(in[plan.SlotV], key(j))) - in[plan.SlotDelta][r]) * slope[j]
+			axpy(row(in[plan.SlotDV], key(j)), p, row(in[plan.SlotDOut], r))
+			axpy(row(in[plan.SlotDQ], r), ds, row(in[plan.SlotK], key(j)))
+			axpy(row(in[plan.SlotDK], key(j)), ds, row(in[plan.SlotQ], r))
 		}
 	}
 	return out
@@ -95,13 +96,13 @@ func attnNear(t *testing.T, name string, got, want []float64, tol float64) {
 func attnCheck(t *testing.T, s attnShape, target ptx.Target, mask attnMask, run func([][]byte, []*tile.Launch)) {
 	t.Helper()
 	rng := rand.New(rand.NewPCG(3, 4))
-	in := make([][]float64, attnDV+1)
+	in := make([][]float64, plan.SlotDV+1)
 	queries, keys := s.batch*s.queries*s.heads*s.dim, s.batch*s.keys*s.kvHeads*s.dim
-	in[attnQ], in[attnDOut] = tiletest.Random(rng, queries), tiletest.Random(rng, queries)
-	in[attnK], in[attnV] = tiletest.Random(rng, keys), tiletest.Random(rng, keys)
+	in[plan.SlotQ], in[plan.SlotDOut] = tiletest.Random(rng, queries), tiletest.Random(rng, queries)
+	in[plan.SlotK], in[plan.SlotV] = tiletest.Random(rng, keys), tiletest.Random(rng, keys)
 	for i := range s.batch * s.queries {
 		lo, hi := mask(s, i%s.queries, rng)
-		in[attnLo], in[attnHi] = append(in[attnLo], float64(lo)), append(in[attnHi], float64(hi))
+		in[plan.SlotLo], in[plan.SlotHi] = append(in[plan.SlotLo], float64(lo)), append(in[plan.SlotHi], float64(hi))
 	}
 	out := attnReference(s, in)
 	var buffers [][]byte
@@ -115,20 +116,20 @@ func attnCheck(t *testing.T, s attnShape, target ptx.Target, mask attnMask, run 
 
 	launches, err := attnForward(s, target)
 	require.NoError(t, err)
-	forward := slices.Concat(buffers[:attnOut], [][]byte{tiletest.Blank(s.elem, queries), tiletest.Blank(ptx.F32, queries/s.dim)})
+	forward := slices.Concat(buffers[:plan.SlotOut], [][]byte{tiletest.Blank(s.elem, queries), tiletest.Blank(ptx.F32, queries/s.dim)})
 	run(forward, launches)
-	attnNear(t, "out", tiletest.Floats(s.elem, forward[attnOut]), out, tol)
+	attnNear(t, "out", tiletest.Floats(s.elem, forward[plan.SlotOut]), out, tol)
 	lseTol := fp32
 	if s.softCap > 0 && s.elem == ptx.BF16 {
 		lseTol += 0x1p-11 // tanh.approx
 	}
-	attnNear(t, "lse", tiletest.Floats(ptx.F32, forward[attnLSE]), in[attnLSE], lseTol)
+	attnNear(t, "lse", tiletest.Floats(ptx.F32, forward[plan.SlotLSE]), in[plan.SlotLSE], lseTol)
 
 	launches, err = attnBackward(s, target)
 	require.NoError(t, err)
 	buffers = append(buffers, tiletest.Blank(s.elem, queries), tiletest.Blank(s.elem, keys), tiletest.Blank(s.elem, keys))
 	run(buffers, launches)
-	for slot, name := range map[int]string{attnDQ: "dq", attnDK: "dk", attnDV: "dv"} {
+	for slot, name := range map[int]string{plan.SlotDQ: "dq", plan.SlotDK: "dk", plan.SlotDV: "dv"} {
 		attnNear(t, name, tiletest.Floats(s.elem, buffers[slot]), in[slot], tol)
 	}
 }

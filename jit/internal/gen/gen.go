@@ -1,4 +1,4 @@
-// Package gen writes the GPU code of a plan's kernels, one family to a file.
+// Package gen writes the GPU code of a plan's kernels.
 // Every family evaluates the plan's expressions through a point, so whatever
 // fuses into one fuses into all.
 package gen
@@ -13,7 +13,8 @@ import (
 const WholeRow = 128
 
 // Generate returns the launches that, in order, compute k on target t. Their
-// slots count through k.Buffers. The result depends on k.Key and t alone.
+// slots count through k.Buffers. But for its names, the result depends on k.Key
+// and t alone.
 func Generate(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
 	var family func(*plan.Kernel, ptx.Target) (*tile.Launch, error)
 	switch {

@@ -203,7 +203,7 @@ func (m *multiplier) computed(e *plan.Expr, outer plan.Var, extent, depth int) f
 	if m.Unit == ptx.FMA {
 		lanes = min(lanes, 4) // its tiles hold fp32
 	}
-	matrix := m.Computed(m.elem, m.Int(sizes[0]), m.Int(sizes[1]), lanes, nil)
+	matrix := m.Computed(m.elem, m.Int(sizes[0]), m.Int(sizes[1]), lanes)
 	return func(at workItem) tile.Matrix {
 		x := matrix.With(func(row, col ptx.Reg) []ptx.Reg {
 			return m.pointAt(at, fast, lanes).at(slow, row).at(fast, col).all(e)

@@ -65,7 +65,7 @@ func (k *kernel) scalar(e *plan.Expr, in []ptx.Reg) ptx.Reg {
 	case ir.OpRandom:
 		return k.philox(in[0], in[1], in[2])
 	case plan.OpCheck:
-		if masked(e.In[0], e.Value) {
+		if e.CannotFail() {
 			return in[0]
 		}
 		return k.check(in[0], int(e.Value))
@@ -122,23 +122,6 @@ func (k *kernel) philox(key, c0, c1 ptx.Reg) ptx.Reg {
 		c0, c1, key = high.Xor(key).Xor(c1), low, key.Add(ir.PhiloxKeyStep)
 	}
 	return c0.As(ptx.S32)
-}
-
-// masked reports whether e cannot be negative or reach limit, as a code that
-// indexes its table cannot.
-func masked(e *plan.Expr, limit float64) bool {
-	_, mask := splitMask(e)
-	return 0 <= mask && mask < limit || e.DType == ir.U8 && limit > 0xff
-}
-
-// splitMask returns x and the constant of which e is the bitwise and, or a mask of -1.
-func splitMask(e *plan.Expr) (x *plan.Expr, mask float64) {
-	for i, c := range e.In {
-		if e.Op == ir.OpAnd && c.Op == ir.OpConst {
-			return e.In[1-i], c.Value
-		}
-	}
-	return e, -1
 }
 
 func (k *kernel) check(index ptx.Reg, limit int) ptx.Reg {

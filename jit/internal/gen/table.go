@@ -1,6 +1,7 @@
 package gen
 
 import (
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/ptx"
 )
@@ -27,7 +28,7 @@ func (p *point) spreadTables() {
 // out of its word can be left out.
 func (p *point) lookUp(e *plan.Expr, lane int) ptx.Reg {
 	index := e.Index.Terms[0].Value
-	if code, mask := splitMask(index.In[0]); mask == index.Value-1 {
+	if code, mask := index.In[0].WithConstant(ir.OpAnd); mask == index.Value-1 {
 		index = code
 	}
 	return p.Do(ptx.Shuffle, p.tables[e], p.value(index, lane))

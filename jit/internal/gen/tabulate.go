@@ -56,7 +56,7 @@ func (k *kernel) tabulate(o plan.Operand, lanes int) *tabulator {
 		if !slices.ContainsFunc(inputs, func(in *plan.Expr) bool { return follows[in] }) {
 			continue
 		}
-		if e.Op == plan.OpCheck && !masked(e.In[0], e.Value) {
+		if e.Op == plan.OpCheck && !e.CannotFail() {
 			return nil // a code that the data lacks might fail it
 		}
 		follows[e], t.shared = true, append(t.shared, slices.DeleteFunc(slices.Clone(inputs), func(in *plan.Expr) bool { return follows[in] })...)
@@ -78,7 +78,7 @@ func (k *kernel) tabulate(o plan.Operand, lanes int) *tabulator {
 
 // wordOfCode returns w if e is w >> (depth%8·4) & 15, as tensor.Unpack makes it.
 func wordOfCode(e *plan.Expr) (w *plan.Expr) {
-	shifted, mask := splitMask(e)
+	shifted, mask := e.WithConstant(ir.OpAnd)
 	if mask != codeValues-1 || shifted.Op != ir.OpShr || shifted.In[0].Steady(plan.Depth)%codesInWord != 0 {
 		return nil
 	}

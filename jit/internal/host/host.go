@@ -8,6 +8,7 @@ import (
 	"io"
 	"runtime/debug"
 
+	"github.com/heddle-ml/heddle/internal/bytesize"
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 	"github.com/heddle-ml/heddle/jit/internal/cpu"
@@ -52,7 +53,7 @@ func (d *device) Alloc(n int) (backend.Block, error) {
 	// Go ends the process when the system refuses it memory.
 	if held, _ := d.Budget.Held(); d.total > 0 && n > d.total-held {
 		return backend.Block{}, fmt.Errorf("%w: %s more are needed, and %s of the machine's %s are taken",
-			backend.ErrOutOfMemory, backend.Bytes(n), backend.Bytes(held), backend.Bytes(d.total))
+			backend.ErrOutOfMemory, bytesize.Format(n), bytesize.Format(held), bytesize.Format(d.total))
 	}
 	var b backend.Block
 	err := d.Budget.Take(n, func() error {

@@ -48,10 +48,11 @@ func (p *planner) isolate() {
 // Limits on what is computed where it is used. A cost counts arithmetic ops,
 // once for each path to them, which bounds the code that inlining makes.
 const (
-	maxRepeatedCost = 3    // for a value that a broadcast repeats
-	maxSharedCost   = 256  // for a value that several nodes use
-	maxCost         = 1024 // for any
-	maxReads        = 32   // arrays that one stored node may read
+	maxRepeatedCost = 3       // for a value that a broadcast repeats
+	maxSharedCost   = 256     // for a value that several nodes use
+	maxCost         = 1024    // for any
+	maxReads        = 32      // arrays that one stored node may read
+	maxDigits       = 1 << 16 // in the index of one of them
 	// A product computes an operand itself if it uses each element this few times,
 	maxOperandReuse = 16
 	// or, if the operand is packed, within the width of one tile.
@@ -69,6 +70,9 @@ type demand struct {
 type inlined struct {
 	cost  int
 	reads []*node
+	// digits bounds the size of an index that reads are made at. Each reshape may
+	// put the whole index so far into every coordinate of its input.
+	digits int
 }
 
 // bytes is the memory that stays in use for as long as the value may be needed.
@@ -145,11 +149,11 @@ func (p *planner) demands() map[*node]demand {
 func reuse(product *node, i int) int { return product.shape[len(product.shape)-1-i%2] }
 
 // inline sums up what n's inputs take. It stores inputs if that is too many
-// arrays, or if n would keep several large temporaries alive for the sake of a
+// arrays or too deep an index, or if n would keep several large temporaries alive for the sake of a
 // few elements of each, as the losses of all chunks would their logits.
 func inline(n *node, costs map[*node]inlined) inlined {
 	for {
-		sum := inlined{cost: opCost(n)}
+		sum := inlined{cost: opCost(n), digits: 1}
 		var widest *node
 		for i, x := range n.in {
 			in := inlined{reads: []*node{x}}
@@ -158,9 +162,13 @@ func inline(n *node, costs map[*node]inlined) inlined {
 					widest = x
 				}
 			}
-			if !slices.Contains(n.in[:i], x) {
+			if n.op == ir.OpGather || n.op == ir.OpConcat || !slices.Contains(n.in[:i], x) { // else at the same place
 				sum.cost += in.cost
 			}
+			if n.op == ir.OpReshape {
+				in.digits *= len(x.shape)
+			}
+			sum.digits = max(sum.digits, in.digits)
 			for _, r := range in.reads {
 				if !slices.Contains(sum.reads, r) {
 					sum.reads = append(sum.reads, r)
@@ -175,7 +183,7 @@ func inline(n *node, costs map[*node]inlined) inlined {
 		case hoarder >= 0:
 			n.in[hoarder].flat().stored = true
 			costs[n.in[hoarder]] = inlined{reads: []*node{n.in[hoarder].flat()}}
-		case len(sum.reads) > maxReads && widest != nil:
+		case len(sum.reads) > maxReads && widest != nil, sum.digits > maxDigits:
 			widest.stored = true
 		default:
 			return sum

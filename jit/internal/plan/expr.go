@@ -179,3 +179,21 @@ func Reachable(roots ...*Expr) []*Expr {
 	}
 	return list
 }
+
+// WithConstant returns x and c if e is op(x, c) or op(c, x), for a constant c and
+// an op that commutes. Otherwise it returns e and -1.
+func (e *Expr) WithConstant(op ir.Op) (x *Expr, c float64) {
+	for i, in := range e.In {
+		if e.Op == op && in.Op == ir.OpConst {
+			return e.In[1-i], in.Value
+		}
+	}
+	return e, -1
+}
+
+// CannotFail reports whether the index of the OpCheck e is in range whatever the
+// data, as a packed code or a byte is in its table.
+func (e *Expr) CannotFail() bool {
+	_, mask := e.In[0].WithConstant(ir.OpAnd)
+	return 0 <= mask && mask < e.Value || e.In[0].DType == ir.U8 && e.Value > 0xff
+}

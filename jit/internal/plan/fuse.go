@@ -177,6 +177,9 @@ func (f *fuser) merge(a, b *group) {
 	if b.kind != Map || a.kind != Map && a.kind != MatMul || !fits(a) || !fits(b) || both.code > maxCode {
 		return
 	}
+	if a.kind == MatMul && both.size != a.size { // its points are the product's, which b broadcasts
+		return
+	}
 	arrays := map[*node]bool{}
 	for _, n := range both.members {
 		arrays[n] = true

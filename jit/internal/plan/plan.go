@@ -160,6 +160,27 @@ type ScatterSpec struct {
 	Add           bool
 }
 
+// The slots of an Attention kernel.
+const (
+	SlotQ = iota
+	SlotK
+	SlotV
+	SlotLo
+	SlotHi
+	SlotOut
+	SlotLSE
+)
+
+// The slots in which an AttentionGrad differs.
+const (
+	SlotDOut = SlotOut + iota
+	_        // SlotLSE
+	SlotDelta
+	SlotDQ
+	SlotDK
+	SlotDV
+)
+
 // An AttentionSpec gives the sizes of contiguous operands: q, out and their
 // gradients are [Batch, Queries, Heads, Dim]; k, v and theirs are
 // [Batch, Keys, KVHeads, Dim]; lo and hi are I32 [Batch, Queries]; lse and delta

@@ -15,7 +15,7 @@ type Launch struct {
 	// card may set it up while that one still runs.
 	Early bool
 
-	Scratch  int // bytes of workspace, whose contents no other launch relies on
+	Scratch  int // bytes of workspace, kept between the launches of one plan.Kernel and no longer
 	Counters int // 32-bit counters that are zero at the start and left zero
 
 	Atom string // "fma", "m8n8k4", "m16n8k8", "m16n8k16" or "wgmma"; empty if it multiplies no tiles

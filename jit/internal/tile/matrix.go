@@ -102,15 +102,13 @@ func (k *Kernel) Matrix(at Place, elem ptx.Type, rows, cols Axis, batch ...Axis)
 	return m
 }
 
-// Computed declares a matrix of type elem whose elements come from f, which
-// returns the width values that start at (row, col), as F32 or as elem. width is
-// a power of two of at most 16 bytes of elem (4 values for the FMA unit), and
-// divides cols. f runs inside When, so it must not branch; its loads are masked
-// outside the matrix.
-func (k *Kernel) Computed(elem ptx.Type, rows, cols ptx.Reg, width int, f func(row, col ptx.Reg) []ptx.Reg) Matrix {
+// Computed declares a matrix of type elem whose elements come, width at a time,
+// from the function given to [Matrix.With]. width is a power of two of at most 16
+// bytes of elem (4 values for the FMA unit), and divides cols.
+func (k *Kernel) Computed(elem ptx.Type, rows, cols ptx.Reg, width int) Matrix {
 	k.byHand = true
 	return Matrix{
-		k: k, elem: elem, width: width, compute: f,
+		k: k, elem: elem, width: width,
 		rows: func() ptx.Reg { return rows },
 		cols: func() ptx.Reg { return cols },
 	}
@@ -123,7 +121,9 @@ func (m Matrix) T() Matrix { m.trans = !m.trans; return m }
 func (m Matrix) Batch(index ...ptx.Reg) Matrix { m.batch = index; return m }
 
 // With returns a computed matrix with f as its function, so that f can use
-// registers that did not exist when m was declared.
+// registers that did not exist when m was declared. f returns the values that start
+// at (row, col). It runs inside When, so it must not branch; its loads are masked
+// outside the matrix.
 func (m Matrix) With(f func(row, col ptx.Reg) []ptx.Reg) Matrix { m.compute = f; return m }
 
 // A Window is a tile's worth of a Matrix.

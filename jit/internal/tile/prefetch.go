@@ -15,11 +15,14 @@ type prefetcher struct {
 
 func (k *Kernel) async() bool { return k.Target().Has(ptx.CopyAsync, 0) }
 
-func (p *prefetcher) ahead() int { return max(1, p.stages-1) }
+func (p *prefetcher) ahead() int { return p.stages - 1 }
 
 func (p *prefetcher) loop(from ptx.Reg) {
 	k := p.k
-	p.copier = copier{k: k, thread: k.Thread(), threads: k.Threads, free: p.stages > 1}
+	if p.stages < 2 {
+		k.Errorf("a loop needs a ring of two stages or more")
+	}
+	p.copier = copier{k: k, thread: k.Thread(), threads: k.Threads, free: true}
 	p.read, p.write = k.Var(ptx.S32, 0), k.Var(ptx.S32, 0)
 	zero := k.Const(ptx.S32, 0)
 
@@ -58,9 +61,6 @@ func (p *prefetcher) step(s Step, i, j ptx.Reg, fetch func()) {
 	fetch()
 	s.Use(i, j, p.tiles(p.read, s.Load(i, j)))
 	p.advance(p.read)
-	if p.stages == 1 {
-		k.Do(ptx.SyncBlock)
-	}
 	p.copier.land()
 }
 

@@ -14,7 +14,7 @@ type Tiling struct {
 	Elem           ptx.Type // of both operands
 	M, N, K        int      // the block's tile, and the depth of one stage
 	WarpsM, WarpsN int
-	Stages         int // at least 2 for wgmma; more than 2 gain nothing before sm_80
+	Stages         int // at least 2; more than 2 gain nothing before sm_80
 }
 
 func (t Tiling) String() string {

@@ -42,7 +42,7 @@ func (c matmul) build(target ptx.Target) (*tile.Launch, error) {
 	a, w := c.operand(k, 0, c.batch, c.m, c.k, c.transA), c.operand(k, 1, 1, c.n, c.k, c.transW)
 	if c.computed {
 		base, depth := k.Buffer(1), k.Int(c.k)
-		w = k.Computed(c.Elem, k.Int(c.n), depth, 2, func(row, col ptx.Reg) []ptx.Reg {
+		w = k.Computed(c.Elem, k.Int(c.n), depth, 2).With(func(row, col ptx.Reg) []ptx.Reg {
 			return k.LoadFloats(c.Elem, 2, base.Index(row.MulAdd(depth, col), c.Elem.Size()).At(0).ReadOnly())
 		})
 	}
@@ -126,7 +126,7 @@ var tilings = []struct {
 	target string
 	list   []tile.Tiling
 }{
-	{"sm_61", []tile.Tiling{tiling(ptx.FMA, ptx.F32, 128, 128, 16, 4, 2, 2), tiling(ptx.FMA, ptx.F16, 128, 16, 16, 4, 1, 1), tiling(ptx.FMA, ptx.BF16, 32, 64, 32, 1, 2, 2), tiling(ptx.FMA, ptx.F32, 64, 16, 8, 1, 1, 2)}},
+	{"sm_61", []tile.Tiling{tiling(ptx.FMA, ptx.F32, 128, 128, 16, 4, 2, 2), tiling(ptx.FMA, ptx.F16, 128, 16, 16, 4, 1, 2), tiling(ptx.FMA, ptx.BF16, 32, 64, 32, 1, 2, 2), tiling(ptx.FMA, ptx.F32, 64, 16, 8, 1, 1, 2)}},
 	{"sm_70", []tile.Tiling{tiling(ptx.M8N8K4, ptx.F16, 128, 128, 32, 2, 4, 2), tiling(ptx.M8N8K4, ptx.F16, 64, 16, 64, 4, 1, 2)}},
 	{"sm_75", []tile.Tiling{tiling(ptx.M16N8K8, ptx.F16, 128, 128, 32, 2, 4, 2), tiling(ptx.M16N8K8, ptx.F16, 64, 16, 64, 4, 1, 2)}},
 	{"sm_80", []tile.Tiling{tiling(ptx.M16N8K16, ptx.BF16, 128, 128, 32, 2, 2, 4), tiling(ptx.M16N8K16, ptx.F16, 64, 96, 64, 4, 1, 2), tiling(ptx.FMA, ptx.F32, 64, 64, 16, 2, 2, 3)}},

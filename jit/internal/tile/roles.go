@@ -78,8 +78,6 @@ func (k *Kernel) registerSplit() (producer, consumer int) {
 	switch {
 	case k.byHand:
 		producer = 120
-	case groups > 2:
-		producer = 32
 	case k.LeanProducer:
 		producer = 24
 	default:

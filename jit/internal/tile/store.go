@@ -2,17 +2,17 @@ package tile
 
 import "github.com/heddle-ml/heddle/ptx"
 
-// Store rounds f and writes it to a matrix in memory, starting at (row, col).
+// Store rounds f and writes it to a row-major matrix in memory, starting at (row, col).
 func (f *Frag) Store(m Matrix, row, col ptx.Reg) {
 	k := f.k
-	if m.direct && !m.trans && m.elem.Size() == 2 && f.share.col%StagedCols == 0 && k.stage(f) {
+	if m.trans {
+		k.Errorf("a result must be stored by rows")
+	}
+	if m.direct && m.elem.Size() == 2 && f.share.col%StagedCols == 0 && k.stage(f) {
 		f.storeStaged(m, row, col)
 		return
 	}
 	width := m.width
-	if m.trans {
-		width = 1
-	}
 	g, perReg := f, 1
 	if m.elem.Size() == 2 && width > 1 {
 		g, perReg = f.packed(m.elem), 2 // pairs halve the exchanges
@@ -23,14 +23,9 @@ func (f *Frag) Store(m Matrix, row, col ptx.Reg) {
 		n *= 2
 	}
 
-	if row, col = row.Add(g.Row), col.Add(g.Col); m.trans {
-		row, col = col, row
-	}
+	row, col = row.Add(g.Row), col.Add(g.Col)
 	address, inside := m.cursor(row, col), m.bounds(row, col, ptx.Reg{})
 	g.runs(n, func(at coord, v []ptx.Reg) {
-		if m.trans {
-			at = at.swapped()
-		}
 		k.When(inside(at), func() {
 			if perReg == 2 {
 				k.Store(address(at), v...)

@@ -12,6 +12,12 @@ type Model struct {
 	Lock *Lock
 	// Fingerprint identifies the base's weights, by a sample of each.
 	Fingerprint func() (string, error)
+	// Arithmetic identifies what config.json says of the base beyond its weights' shapes.
+	Arithmetic func() (string, error)
+	// Train makes the model the base that the adapter records. It needs Lock.Write.
+	Train func()
+	// Embedding is the last part of the embedding's path.
+	Embedding string
 	// Residual is the dtype of what passes from block to block.
 	Residual tensor.DType
 	// Lookup is the embedding table if passes only read rows of it, so that it suits

@@ -38,6 +38,9 @@ type Setting struct {
 	Value string `msg:"value"`
 }
 
+// Steps and evaluations are many, so their fields are stored by position, and are
+// fixed. Another metric takes a list of its own in State.
+//
 //msgp:tuple Step Evaluation
 
 // Step holds the metrics of one step.

@@ -1,6 +1,7 @@
 package pyjson
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -240,4 +241,20 @@ func (p *parser) codeUnit(prefix string) (rune, bool) {
 	}
 	p.at += len(prefix) + 4
 	return rune(n), true
+}
+
+// Unpack parses v if it is JSON text, as a table's cell or a call's arguments may be.
+// Blank text is null.
+func Unpack(v any) (any, error) {
+	if s, ok := v.(string); ok {
+		if strings.TrimSpace(s) == "" {
+			return nil, nil
+		}
+		v, err := Parse(s)
+		if err != nil && strings.HasPrefix(strings.TrimLeft(s, "[ "), "{'") {
+			err = errors.New("it is as Python prints it, in single quotes; write it with json.dumps")
+		}
+		return v, err
+	}
+	return v, nil
 }

@@ -118,3 +118,15 @@ func FormatFloat(x float64) string {
 	}
 	return s
 }
+
+// WithoutNulls drops the keys that tables add to make all rows alike, which a
+// template would take for present.
+func (o *Object) WithoutNulls() *Object {
+	clean := new(Object)
+	for key, v := range o.All() {
+		if v != nil {
+			clean.Set(key, v)
+		}
+	}
+	return clean
+}

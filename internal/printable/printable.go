@@ -1,4 +1,6 @@
-package main
+// Package printable escapes whatever could drive a terminal. All that comes from a
+// file, a model or a server is shown through it.
+package printable
 
 import (
 	"fmt"
@@ -13,9 +15,8 @@ func drives(r rune) bool {
 	return unicode.IsControl(r) && r != '\n' && r != '\t' || unicode.Is(unicode.Bidi_Control, r)
 }
 
-// printable spells out, as Go would, whatever in text could drive a terminal.
-// All that comes from a file, a model or a server is printed through it.
-func printable(text string) string {
+// Text spells out such characters as Go would, and keeps line breaks and tabs.
+func Text(text string) string {
 	var b strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
@@ -29,8 +30,13 @@ func printable(text string) string {
 	return b.String()
 }
 
-// printableJSON escapes the controls that encoding/json leaves as they are.
-func printableJSON(line []byte) []byte {
+var spacing = strings.NewReplacer("\n", `\n`, "\t", `\t`)
+
+// Line is [Text] for what must stay on one line.
+func Line(text string) string { return spacing.Replace(Text(text)) }
+
+// JSON escapes the controls that encoding/json leaves as they are.
+func JSON(line []byte) []byte {
 	var escaped []byte
 	for _, r := range string(line) {
 		if drives(r) {

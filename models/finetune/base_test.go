@@ -1,0 +1,58 @@
+package finetune
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/models"
+)
+
+func TestAdapterRecordsTheBaseThatTrainedIt(t *testing.T) {
+	tr, load := newTrial(), models.DefaultOptions()
+	plain, err := models.Load(t.Context(), llama, load)
+	require.NoError(t, err)
+	defer plain.Close()
+	adapter, err := plain.NewAdapter(tr.lora)
+	require.NoError(t, err)
+	load.Quant = "int8"
+	packed, err := models.Load(t.Context(), llama, load)
+	require.NoError(t, err)
+	defer packed.Close()
+	dev, err := jit.Open("cpu")
+	require.NoError(t, err)
+	defer dev.Close()
+
+	tr.Steps, tr.Out = 1, t.TempDir()
+	job, err := New(t.Context(), dev, packed, adapter, collect(t, packed, tr.examples), tr.Options)
+	require.NoError(t, err)
+	defer job.Close()
+	require.NoError(t, job.Run(t.Context()))
+	origin, err := models.AdapterOrigin(t.Context(), tr.Out, load)
+	require.NoError(t, err)
+	assert.Equal(t, packed.Origin(), origin)
+
+	o, said := models.DefaultExportOptions(), ""
+	o.Adapter, o.Notice = adapter, func(message string) { said += message }
+	require.NoError(t, plain.Export(t.Context(), dev, t.TempDir(), o))
+	assert.Contains(t, said, `trained with --quant "int8"`)
+}
+
+func TestEmbeddingOfAnyFamilyKeepsWideMoments(t *testing.T) {
+	for model, embedding := range map[string]string{llama: "embed_tokens", "random:mamba-130m": "embeddings"} {
+		tr := newTrial()
+		tr.model, tr.Optimizer, tr.lora.ModulesToSave = model, "adamw8bit", []string{embedding}
+		r, err := tr.plan(t)
+		require.NoError(t, err)
+		var state []string
+		for _, v := range r.stepper.state() {
+			if _, rest, ok := strings.Cut(v.Name(), embedding+".weight."); ok {
+				state = append(state, rest)
+			}
+		}
+		assert.ElementsMatch(t, []string{"steps", "mean", "square"}, state, model)
+	}
+}

@@ -1,0 +1,57 @@
+package chat
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/heddle-ml/heddle/models/internal/pyjson"
+)
+
+// Rows and prompts both pass through this file, so that a model is asked in the
+// words that it was trained on.
+
+// roles maps the names in use to those that templates know.
+var roles = map[string]string{
+	"system": "system", "developer": "system",
+	"user": "user", "human": "user",
+	"assistant": "assistant", "gpt": "assistant", "model": "assistant", "function_call": "assistant",
+	"tool": "tool", "function": "tool", "function_response": "tool", "observation": "tool", "ipython": "tool",
+}
+
+// Role returns what templates call a role, or "" if the name is not known.
+func Role(name string) string { return roles[strings.ToLower(strings.TrimSpace(name))] }
+
+// Calls returns tool calls as {"type": "function", "function": {"name", "arguments"}}.
+// It reports whether it has parsed arguments that were JSON text.
+func (t *Template) Calls(given []any) (calls []any, parsed bool, err error) {
+	for _, v := range given {
+		call, ok := v.(*pyjson.Object)
+		if !ok {
+			return nil, false, errors.New("expected JSON objects")
+		}
+		call = call.WithoutNulls()
+		function, nested := call.Get("function").(*pyjson.Object)
+		if !nested {
+			function = pyjson.NewObject("name", call.Get("name"), "arguments", call.Get("arguments"))
+			call.Set("type", "function")
+		}
+		if function = function.WithoutNulls(); function.Get("name") == nil {
+			return nil, false, errors.New("a call has no name")
+		}
+		if text, isText := function.Get("arguments").(string); isText && t.ObjectArguments {
+			arguments, err := pyjson.Unpack(text)
+			if err != nil {
+				return nil, false, fmt.Errorf("arguments: %w", err)
+			}
+			function.Set("arguments", arguments)
+			parsed = true
+		}
+		if function.Get("arguments") == nil {
+			function.Set("arguments", new(pyjson.Object))
+		}
+		call.Set("function", function)
+		calls = append(calls, call)
+	}
+	return calls, parsed, nil
+}
