@@ -62,6 +62,16 @@ func TestCodeGrowsWithTheGraphAlone(t *testing.T) {
 			},
 			func(x []int32, i int) int32 { return slices.Concat(x, x[:1], x)[20+i] },
 		},
+		"shuffles of three axes": {
+			func(x *tensor.Tensor) *tensor.Tensor { return x.Reshape(2, 13, 2).Transpose(0, 2).Reshape(52) },
+			func(x []int32, i int) int32 { return x[i%2*26+i%26/2*2+i/26] },
+		},
+		"rotated shuffles": {
+			func(x *tensor.Tensor) *tensor.Tensor {
+				return tensor.Concat(0, x.Slice(0, 7, 52), x.Slice(0, 0, 7)).Reshape(4, 13).T().Reshape(52)
+			},
+			func(x []int32, i int) int32 { return x[(i%4*13+i/4+7)%52] },
+		},
 		"shuffles": {
 			func(x *tensor.Tensor) *tensor.Tensor { return x.Reshape(2, 26).T().Reshape(52) },
 			func(x []int32, i int) int32 { return x[i%2*26+i/2] },

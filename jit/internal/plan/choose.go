@@ -52,7 +52,7 @@ const (
 	maxSharedCost   = 256     // for a value that several nodes use
 	maxCost         = 1024    // for any
 	maxReads        = 32      // arrays that one stored node may read
-	maxDigits       = 1 << 16 // in the index of one of them
+	maxDigits       = 1 << 12 // in the indices into them
 	// A product computes an operand itself if it uses each element this few times,
 	maxOperandReuse = 16
 	// or, if the operand is packed, within the width of one tile.
@@ -70,7 +70,7 @@ type demand struct {
 type inlined struct {
 	cost  int
 	reads []*node
-	// digits bounds the size of an index that reads are made at. Each reshape may
+	// digits bounds the size of the indices that reads are made at. Each reshape may
 	// put the whole index so far into every coordinate of its input.
 	digits int
 }
@@ -162,13 +162,18 @@ func inline(n *node, costs map[*node]inlined) inlined {
 					widest = x
 				}
 			}
-			if n.op == ir.OpGather || n.op == ir.OpConcat || !slices.Contains(n.in[:i], x) { // else at the same place
+			apart := n.op == ir.OpGather || n.op == ir.OpConcat // each input is read at a place of its own
+			if apart || !slices.Contains(n.in[:i], x) {
 				sum.cost += in.cost
 			}
-			if n.op == ir.OpReshape {
-				in.digits *= len(x.shape)
+			switch {
+			case apart:
+				sum.digits += in.digits
+			case n.op == ir.OpReshape:
+				sum.digits = max(in.digits*len(x.shape), 1)
+			default:
+				sum.digits = max(sum.digits, in.digits)
 			}
-			sum.digits = max(sum.digits, in.digits)
 			for _, r := range in.reads {
 				if !slices.Contains(sum.reads, r) {
 					sum.reads = append(sum.reads, r)
