@@ -74,6 +74,8 @@ func TestAdapterBringsTheSeedOfARandomBase(t *testing.T) {
 	out, data := t.TempDir(), eightRows(t)
 	r := heddle(t, briefly+" --seed 7 --model random:"+llama, "--data", data, "--eval-data", data, "--out", out)
 	require.Contains(t, r.err, "has no splits")
-	got := heddle(t, "eval --json --device cpu", "--adapter", out, "--data", data).lines(t, "eval")[0]
-	require.InEpsilon(t, r.lines(t, "eval")[1].Loss, got.Loss, 1e-6)
+	for _, flags := range []string{"", " --model random:" + llama} {
+		got := heddle(t, "eval --json --device cpu"+flags, "--adapter", out, "--data", data).lines(t, "eval")[0]
+		require.InEpsilon(t, r.lines(t, "eval")[1].Loss, got.Loss, 1e-6)
+	}
 }

@@ -157,7 +157,7 @@ func (f *jobFlags) readData(ctx context.Context, c *console, t *training) (err e
 			held.options.Split = "test"
 		}
 		if t.held, err = read(held, f.model.seed+1); err != nil { // other rows, if both are random
-			return fmt.Errorf("--eval-data, whose split is --eval-data-split: %w", err)
+			return fmt.Errorf("--eval-data: %w", err)
 		}
 	}
 	return nil

@@ -83,8 +83,8 @@ func (f *modelFlags) resolve(ctx context.Context, c *console) (name string, o mo
 	if o.Quant = cmp.Or(base.Quant, o.Quant); f.set.Changed("quant") {
 		o.Quant = f.quant
 	}
-	if o.Seed = f.seed; name == base.Model {
-		o.Seed = base.Seed // or a random base would be another
+	if o.Seed = f.seed; strings.HasPrefix(base.Model, "random:") {
+		o.Seed = base.Seed // or its weights would be others
 	}
 	o.Tokenizer = cmp.Or(f.tokenizer, o.Tokenizer)
 	template, err := readTemplate(f.template)
