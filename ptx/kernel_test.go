@@ -92,7 +92,6 @@ func TestSharedLimit(t *testing.T) {
 	require.ErrorContains(t, err, "needs 65552 bytes of shared memory, and a block may have 65536")
 }
 
-// Driver 470 knows PTX up to 7.4, and must load all that is not for Hopper.
 func TestSharedChecksItsArguments(t *testing.T) {
 	for _, c := range [][2]int{{-1, 4}, {64, 0}, {64, 24}, {64, 2048}} {
 		k := ptx.NewKernel("k", ptx.Targets()[0])
@@ -102,6 +101,7 @@ func TestSharedChecksItsArguments(t *testing.T) {
 	}
 }
 
+// Driver 470 knows PTX up to 7.4, and must load all that is not for Hopper.
 func TestDeclaresLowestVersion(t *testing.T) {
 	for _, c := range []struct {
 		target, want string

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,6 +63,12 @@ func newLayouts(o *Options) (layouts, error) {
 	return nil, errors.New("give only one of --text-field, --messages-field, and --prompt-field with --completion-field")
 }
 
+// fitByChance reports whether cells fit only through one common word, such as
+// "text", that the user has not named.
+func (ls layouts) fitByChance(cells []string) bool {
+	return len(ls) > 1 && !slices.ContainsFunc(ls, func(l layout) bool { return len(l.columns) > 1 && l.fits(cells) })
+}
+
 // fit reports whether a header has the columns of some layout.
 func (ls layouts) fit(header []string) bool {
 	return slices.ContainsFunc(ls, func(l layout) bool { return l.fits(header) })
@@ -87,7 +92,7 @@ func (ls layouts) choose(fields *pyjson.Object) (layout, error) {
 		switch {
 		case !some(func(v any) bool { return !blank(v) }):
 			unfilled = cmp.Or(unfilled, &ls[i])
-		case some(missing):
+		case some(pyjson.Missing):
 			partial = cmp.Or(partial, &ls[i])
 		default:
 			return l, nil
@@ -147,13 +152,7 @@ func blank(v any) bool {
 	case []any:
 		return len(v) == 0
 	}
-	return missing(v)
-}
-
-// missing reports whether v is null, or the NaN that pandas writes in its place.
-func missing(v any) bool {
-	x, isFloat := v.(float64)
-	return v == nil || isFloat && math.IsNaN(x)
+	return pyjson.Missing(v)
 }
 
 // asText returns a string, or a number or truth value as JSON spells it.

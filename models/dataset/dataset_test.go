@@ -242,13 +242,14 @@ func TestPromptsAreWordedAsRowsAre(t *testing.T) {
 	messages := []tokenizer.Message{
 		{Role: "developer", Content: "a"}, {Role: "human", Content: "b"},
 		{Role: "assistant", ToolCalls: json.RawMessage(`[{"name": "f", "arguments": "{\"x\": 1}"}]`)},
+		{Role: "user", Content: "c"}, {Role: "function_call", Content: `{"name": "g"}`},
 	}
 	row, err := f.must(Collect(t.Context(), func(yield func(Example, error) bool) { yield(Example{Messages: messages}, nil) }, f.tok, f.Options)).Row(0)
 	require.NoError(t, err)
 	ids, err := f.tok.EncodeChat(tokenizer.Chat{Messages: messages})
 	require.NoError(t, err)
 	assert.Equal(t, row.IDs, ids)
-	assert.Equal(t, `system:a<|eot_id|>user:b<|eot_id|>assistant:{"x": 1}<|eot_id|>`, f.tok.Decode(ids))
+	assert.Equal(t, `system:a<|eot_id|>user:b<|eot_id|>assistant:{"x": 1}<|eot_id|>user:c<|eot_id|>assistant:{}<|eot_id|>`, f.tok.Decode(ids))
 }
 
 func TestCancelStopsAnEndlessSource(t *testing.T) {

@@ -78,7 +78,7 @@ func (e *encoder) encode(r record) (out encoded, err error) {
 	out.note(l.note)
 	values := make([]any, len(l.columns))
 	for i, column := range l.columns {
-		if values[i] = field(r.fields, column); missing(values[i]) || l.kind == chatRow && blank(values[i]) {
+		if values[i] = field(r.fields, column); pyjson.Missing(values[i]) || l.kind == chatRow && blank(values[i]) {
 			out.note(fmt.Sprintf("dropped for having no %.60q", column))
 			return out, nil
 		}

@@ -97,6 +97,13 @@ func TestOneColumn(t *testing.T) {
 	assert.Len(t, f.show(f.read("prose.csv", "text\nWell, text\nb, c\n")), 2)
 }
 
+func TestTitleAsWideAsTheTable(t *testing.T) {
+	f := setUp(t, "llama3")
+	assert.Len(t, f.show(f.read("d.csv", "Tickets,2024\nprompt,completion\na,b\n")), 1)
+	f.TextField = "text"
+	assert.Len(t, f.show(f.read("d.csv", "Tickets,2024\nid,text\n1,b\n")), 1)
+}
+
 func TestParquet(t *testing.T) {
 	f := setUp(t, "qwen3").template("chatml")
 	rows := f.show(f.open("testdata/tools.parquet"))

@@ -40,40 +40,19 @@ func (t *chatTemplate) conversation(lists []any, fields *pyjson.Object, out *enc
 			out.note(`whose "system" is not used, for it is no text or the messages have their own`)
 		}
 	}
-	tools, err := objects(field(fields, "tools"))
+	tools, err := pyjson.Objects(field(fields, "tools"))
 	if err != nil {
 		return c, 0, fmt.Errorf("tools: %w", err)
 	} else if len(tools) > 0 {
 		c.Tools = tools
 	}
-	vars, err := objects(field(fields, "chat_template_kwargs"))
+	vars, err := pyjson.Objects(field(fields, "chat_template_kwargs"))
 	if err != nil {
 		return c, 0, fmt.Errorf("chat_template_kwargs: %w", err)
 	} else if len(vars) > 0 {
 		c.Vars = vars[0].(*pyjson.Object).WithoutNulls()
 	}
 	return c, last, nil
-}
-
-// objects reads nothing, an object or a list of objects, any of which may be JSON text.
-func objects(v any) ([]any, error) {
-	v, err := pyjson.Unpack(v)
-	if err != nil || missing(v) {
-		return nil, err
-	}
-	list, ok := v.([]any)
-	if !ok {
-		list = []any{v}
-	}
-	for i := range list {
-		if list[i], err = pyjson.Unpack(list[i]); err != nil {
-			return nil, err
-		}
-		if _, ok := list[i].(*pyjson.Object); !ok {
-			return nil, errors.New("expected JSON objects")
-		}
-	}
-	return list, nil
 }
 
 // spellings maps the keys of a message to those that templates know.
@@ -129,13 +108,16 @@ func (t *chatTemplate) message(v any, out *encoded) (*pyjson.Object, error) {
 	if m.Set("role", role); role == "" {
 		return nil, fmt.Errorf("the role %.40q is not known; use system, user, assistant or tool", name)
 	}
-	if fold(name) == "function_call" { // ShareGPT puts the call in place of the content
+	if chat.IsCall(name) {
 		m.Set("tool_calls", m.Get("content"))
 		m.Set("content", nil)
 	}
-	calls, err := t.calls(m.Get("tool_calls"), out)
+	calls, parsed, err := t.Calls(m.Get("tool_calls"))
 	if err != nil {
 		return nil, fmt.Errorf("tool calls: %w", err)
+	}
+	if parsed {
+		out.note("with tool arguments given as JSON text, parsed because the chat template takes objects")
 	}
 	if m.Set("tool_calls", nil); len(calls) > 0 {
 		m.Set("tool_calls", calls)
@@ -159,7 +141,7 @@ func (t *chatTemplate) message(v any, out *encoded) (*pyjson.Object, error) {
 
 // flatten returns content as text. Only a tool may answer with other JSON.
 func flatten(content any, role string) (any, error) {
-	if missing(content) {
+	if pyjson.Missing(content) {
 		return "", nil
 	}
 	if text, ok := asText(content); ok {
@@ -182,17 +164,4 @@ func flatten(content any, role string) (any, error) {
 		return content, nil
 	}
 	return nil, errors.New("the content is not text or a list of text parts; images and sound are not supported")
-}
-
-// calls is [chat.Template.Calls] for any form in which a row holds them.
-func (t *chatTemplate) calls(v any, out *encoded) ([]any, error) {
-	given, err := objects(v)
-	if err != nil {
-		return nil, err
-	}
-	calls, parsed, err := t.Calls(given)
-	if parsed {
-		out.note("with tool arguments given as JSON text, parsed because the chat template takes objects")
-	}
-	return calls, err
 }

@@ -40,8 +40,8 @@ func (h header) marksTable(format string) bool {
 	return h.line == 1 || format != "json" && h.separator == "\t" && !slices.Contains(h.names, "")
 }
 
-// heads reports whether h names every cell of a later line, which is then a row of
-// h's table, whatever words it holds. A title is shorter, or padded with blanks.
+// heads reports whether h names every cell of a later line, which may then be a row
+// of h's table. A title is shorter, or padded with blanks.
 func (h header) heads(later header) bool {
 	named := !slices.ContainsFunc(h.names, func(name string) bool { return strings.TrimSpace(name) == "" })
 	return named && h.dialect == later.dialect && len(h.names) == len(later.names)
@@ -60,7 +60,7 @@ func findHeader(head []byte, ext string, ls layouts) (best header) {
 		h := readHeader(strings.TrimRight(line, "\r"), separators, ls)
 		switch h.line = i + 1; {
 		case allBlank(h.names):
-		case h.fits && len(h.names) > 1 && best.heads(h):
+		case h.fits && len(h.names) > 1 && best.heads(h) && ls.fitByChance(h.names):
 			return best
 		case h.fits && len(h.names) > 1 && (!best.fits || !h.padded): // a title may be a word like "Text"
 			return h

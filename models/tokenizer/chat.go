@@ -132,16 +132,11 @@ func (t *Tokenizer) Render(c Chat) (string, error) {
 }
 
 func (m Message) forTemplate(template *chat.Template) (*pyjson.Object, error) {
+	if chat.IsCall(m.Role) {
+		m.Content, m.ToolCalls = "", json.RawMessage(m.Content)
+	}
 	message := pyjson.NewObject("role", cmp.Or(chat.Role(m.Role), m.Role), "content", m.Content)
-	given, err := pyjson.Unpack(string(m.ToolCalls))
-	if err != nil || given == nil {
-		return message, err
-	}
-	list, ok := given.([]any)
-	if !ok {
-		list = []any{given}
-	}
-	calls, _, err := template.Calls(list)
+	calls, _, err := template.Calls(string(m.ToolCalls))
 	if len(calls) > 0 {
 		if message.Set("tool_calls", calls); m.Content == "" {
 			message.Set("content", template.NoContent)

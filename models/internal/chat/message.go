@@ -19,18 +19,24 @@ var roles = map[string]string{
 	"tool": "tool", "function": "tool", "function_response": "tool", "observation": "tool", "ipython": "tool",
 }
 
-// Role returns what templates call a role, or "" if the name is not known.
-func Role(name string) string { return roles[strings.ToLower(strings.TrimSpace(name))] }
+func fold(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
 
-// Calls returns tool calls as {"type": "function", "function": {"name", "arguments"}}.
-// It reports whether it has parsed arguments that were JSON text.
-func (t *Template) Calls(given []any) (calls []any, parsed bool, err error) {
+// Role returns what templates call a role, or "" if the name is not known.
+func Role(name string) string { return roles[fold(name)] }
+
+// IsCall reports whether a role is ShareGPT's, whose content is a tool call.
+func IsCall(role string) bool { return fold(role) == "function_call" }
+
+// Calls returns the tool calls in v, which is as for [pyjson.Objects], each as
+// {"type": "function", "function": {"name", "arguments"}}. It reports whether it
+// has parsed arguments that were JSON text.
+func (t *Template) Calls(v any) (calls []any, parsed bool, err error) {
+	given, err := pyjson.Objects(v)
+	if err != nil {
+		return nil, false, err
+	}
 	for _, v := range given {
-		call, ok := v.(*pyjson.Object)
-		if !ok {
-			return nil, false, errors.New("expected JSON objects")
-		}
-		call = call.WithoutNulls()
+		call := v.(*pyjson.Object).WithoutNulls()
 		function, nested := call.Get("function").(*pyjson.Object)
 		if !nested {
 			function = pyjson.NewObject("name", call.Get("name"), "arguments", call.Get("arguments"))

@@ -258,3 +258,24 @@ func Unpack(v any) (any, error) {
 	}
 	return v, nil
 }
+
+// Objects reads nothing, an object or a list of objects, any of which may be JSON text.
+func Objects(v any) ([]any, error) {
+	v, err := Unpack(v)
+	if err != nil || Missing(v) {
+		return nil, err
+	}
+	list, ok := v.([]any)
+	if !ok {
+		list = []any{v}
+	}
+	for i := range list {
+		if list[i], err = Unpack(list[i]); err != nil {
+			return nil, err
+		}
+		if _, ok := list[i].(*Object); !ok {
+			return nil, errors.New("expected JSON objects")
+		}
+	}
+	return list, nil
+}

@@ -130,3 +130,9 @@ func (o *Object) WithoutNulls() *Object {
 	}
 	return clean
 }
+
+// Missing reports whether v is null, or the NaN that pandas writes in its place.
+func Missing(v any) bool {
+	x, isFloat := v.(float64)
+	return v == nil || isFloat && math.IsNaN(x)
+}
