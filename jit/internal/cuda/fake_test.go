@@ -39,7 +39,8 @@ type Fake struct {
 	blocks  map[address]int
 	pinned  map[*byte][]byte
 	aside   fakeAside
-	current int // contexts pushed
+	awake   bool // whether a link that compiles nothing has loaded the compiler
+	current int  // contexts pushed
 	queue   []func() error
 	done    int // of queue
 	broken  result
@@ -304,6 +305,8 @@ func (f *Fake) api() *api {
 		EventDestroy: f.destroy,
 
 		LinkCreate: func(_ uint32, _ *int32, values *linkValues, state *handle) result {
+			f.awake = f.awake || values == nil
+			assert.True(f.t, f.awake, "a kernel's link may race to load the compiler")
 			return f.make(state, &fakeLink{values: values})
 		},
 		LinkAddData: func(state handle, _ int32, data *byte, size uintptr, _ *byte, _ uint32, _ *int32, _ *linkValues) result {
@@ -373,6 +376,7 @@ func (f *Fake) api() *api {
 	if f.CUDA >= 12000 {
 		a.TensorMapEncodeTiled = f.encodeMap
 		a.LibraryLoadData = func(library *handle, code *byte, _ *int32, _ *linkValues, _ uint32, _, _ uintptr, _ uint32) result {
+			assert.True(f.t, f.awake, "a library may race to load the compiler")
 			return f.loadModule(library, code)
 		}
 		a.LibraryGetModule = func(module *handle, library handle) result { *module = library; return success }

@@ -26,6 +26,8 @@ type nvidia struct {
 	stream, reader handle
 	aside, turn    handle // the stream of transfers and the event that orders it, made at first use
 
+	awake sync.Once // the compiler
+
 	mu    sync.Mutex
 	owned []func() result // releases what lasts until close
 }

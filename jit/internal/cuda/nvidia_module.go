@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
+	"sync"
 	"unsafe"
 )
 
@@ -43,8 +44,25 @@ func (n *nvidia) compile(ptx string) (image []byte, err error) {
 	return image, err
 }
 
+// waking lets one card at a time wake the compiler, which is the process's.
+var waking sync.Mutex
+
+// wakeCompiler makes the driver load its compiler, and holds on to it. The driver
+// does that at first use, and not safely: with driver 580, a link that starts while
+// a library's thread is loading the compiler jumps to address 0. A failure is left
+// to the call that follows, which has a log.
+func (n *nvidia) wakeCompiler() {
+	waking.Lock()
+	defer waking.Unlock()
+	var state handle
+	if n.call("starting the compiler", func() result { return n.cu.LinkCreate(0, nil, nil, &state) }) == nil {
+		n.own(func() result { return n.cu.LinkDestroy(state) })
+	}
+}
+
 // callCompiler gives f the options that ask for a log, which it adds to an error.
 func (n *nvidia) callCompiler(f func(options *int32, values *linkValues) result) error {
+	n.awake.Do(n.wakeCompiler)
 	log := make([]byte, 16<<10)
 	values := &linkValues{&log[0], uintptr(len(log) - 1)}
 	err := n.call("the driver rejected it", func() result { return f(&linkOptions[0], values) })
