@@ -47,17 +47,19 @@ func (n *nvidia) compile(ptx string) (image []byte, err error) {
 // waking lets one card at a time wake the compiler, which is the process's.
 var waking sync.Mutex
 
-// wakeCompiler makes the driver load its compiler, and holds on to it. The driver
-// does that at first use, and not safely: with driver 580, a link that starts while
-// a library's thread is loading the compiler jumps to address 0. A failure is left
-// to the call that follows, which has a log.
+// wakeCompiler makes the driver load its compiler, which it would otherwise do in
+// the first calls to need it. With driver 580, a first link beside a first library
+// has jumped to address 0. A failure is left to the call that follows, which has a log.
 func (n *nvidia) wakeCompiler() {
 	waking.Lock()
 	defer waking.Unlock()
-	var state handle
-	if n.call("starting the compiler", func() result { return n.cu.LinkCreate(0, nil, nil, &state) }) == nil {
-		n.own(func() result { return n.cu.LinkDestroy(state) })
-	}
+	_ = n.call("starting the compiler", func() result {
+		var state handle
+		if r := n.cu.LinkCreate(0, nil, nil, &state); r != success {
+			return r
+		}
+		return n.cu.LinkDestroy(state) // a link stays on one thread
+	})
 }
 
 // callCompiler gives f the options that ask for a log, which it adds to an error.
