@@ -148,6 +148,9 @@ func TestFaultsNameTheLineAndTheCause(t *testing.T) {
 	for _, c := range [][3]string{
 		{"d.jsonl", "", "d.jsonl has no rows"},
 		{"d.csv", "id,kind,body\n1,image,a\n2,text,b\n3,image,c\n", "line 2: no known kind of row"},
+		{"d.csv", "\n", "d.csv has no rows"},
+		{"d.tsv", "\t\n \n", "d.tsv has no rows"},
+		{"d.csv", strings.Repeat(",\n", 50) + "text\na\n", "no header in its first 50 lines"},
 		{"d.csv", "text\n", "d.csv has no rows"},
 		{"d.jsonl", cleanJSON + `{"text": "cu` + "\n" + cleanJSON, "line 3: the JSON is cut short"},
 		{"d.jsonl", cleanJSON + `{"text": "a"` + "\n" + cleanJSON, "line 3: invalid JSON: expected a comma or }"},

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -47,14 +48,16 @@ func (h header) heads(later header) bool {
 	return named && h.dialect == later.dialect && len(h.names) == len(later.names)
 }
 
+const mostTitleLines = 50
+
 // findHeader looks in the head of a file for the first line that, with some
-// separator, names the columns of a layout. Failing that it takes the first line.
+// separator, names the columns of a layout. Failing that it takes the first line
+// that is not blank, or returns the zero header.
 func findHeader(head []byte, ext string, ls layouts) (best header) {
 	separators := []string{",", "\t", ";", "|"}
 	if ext == ".tsv" {
 		separators[0], separators[1] = "\t", ","
 	}
-	const mostTitleLines = 50
 	lines := strings.SplitN(string(head), "\n", mostTitleLines+1)
 	for i, line := range lines[:min(len(lines), mostTitleLines)] {
 		h := readHeader(strings.TrimRight(line, "\r"), separators, ls)
@@ -148,6 +151,9 @@ func (d dialect) split(line string, more func() (string, error)) (cells []string
 }
 
 func readTable(name string, r *bufio.Reader, h header, ls layouts, out sink) error {
+	if h.line == 0 { // and so there is no separator to split at
+		return fmt.Errorf("%s has no rows, or no header in its first %d lines", name, mostTitleLines)
+	}
 	lines := lineReader{r, place{file: name}}
 	for titled := false; lines.line < h.line; {
 		line, err := lines.next()
