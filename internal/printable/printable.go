@@ -16,12 +16,19 @@ func drives(r rune) bool {
 }
 
 // Text spells out such characters as Go would, and keeps line breaks and tabs.
-func Text(text string) string {
+func Text(text string) string { return escape(text, drives) }
+
+// Line spells out all that would not show too, as a name in a message needs.
+func Line(text string) string {
+	return escape(text, func(r rune) bool { return !unicode.IsGraphic(r) })
+}
+
+func escape(text string, needsIt func(rune) bool) string {
 	var b strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
 		char := text[:size]
-		if drives(r) || !utf8.ValidString(char) {
+		if needsIt(r) || !utf8.ValidString(char) {
 			char = strings.Trim(strconv.QuoteToASCII(char), `"`)
 		}
 		b.WriteString(char)
@@ -29,11 +36,6 @@ func Text(text string) string {
 	}
 	return b.String()
 }
-
-var spacing = strings.NewReplacer("\n", `\n`, "\t", `\t`)
-
-// Line is [Text] for what must stay on one line.
-func Line(text string) string { return spacing.Replace(Text(text)) }
 
 // JSON escapes the controls that encoding/json leaves as they are.
 func JSON(line []byte) []byte {

@@ -13,6 +13,7 @@ func TestEscapes(t *testing.T) {
 	require.Equal(t, `\x1b[2J \a \r \u009b \u202e \xff \x7f`, Text("\x1b[2J \a \r \u009b \u202e \xff \x7f"))
 	require.Equal(t, "naïve\t日本語 👩‍🔬 \"\\\n", Text("naïve\t日本語 👩‍🔬 \"\\\n"))
 	require.Equal(t, `a\nb\tc\r`, Line("a\nb\tc\r"))
+	require.Equal(t, `é\u200b\u2028\ufeff`, Line("é\u200b\u2028\ufeff"))
 }
 
 func FuzzEscapes(f *testing.F) {
