@@ -89,14 +89,20 @@ func (j *Job) saveDue(step int) bool {
 	return j.folder != nil && time.Since(j.savedAt) >= saveInterval
 }
 
-// save writes a checkpoint of the steps done, if there is none yet.
+func (j *Job) unsaved() bool { return j.folder != nil && j.savedStep != j.state.Step }
+
+// save writes a checkpoint of the steps done, if there is none yet and the weights are sound.
 func (j *Job) save() error {
-	if j.folder == nil || j.savedStep == j.state.Step {
+	if !j.unsaved() {
 		return nil
 	}
 	if err := j.checkWeights(); err != nil {
 		return err
 	}
+	return j.writeCheckpoint()
+}
+
+func (j *Job) writeCheckpoint() error {
 	vars := j.stepper.state()
 	j.state.Tensors, j.state.LossScale, j.state.ScaledSince = listed(vars), j.scale.factor, j.scale.since
 	if err := j.folder.checkpoints.Save(j.state, func(i int) ([]byte, error) { return vars[i].Value().Bytes() }); err != nil {

@@ -216,8 +216,10 @@ func (j *Job) finish() error {
 	if err := j.checkWeights(); err != nil || j.folder == nil {
 		return err
 	}
-	if err := j.save(); err != nil { // the disk may still have room for the adapter
-		j.options.noticef("%v", err)
+	if j.unsaved() {
+		if err := j.writeCheckpoint(); err != nil { // the disk may still have room for the adapter
+			j.options.noticef("%v", err)
+		}
 	}
 	if err := j.folder.writePlot(j.state); err != nil {
 		return err
