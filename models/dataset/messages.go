@@ -65,7 +65,7 @@ var spellings = map[string]string{
 func respell(given *pyjson.Object) (*pyjson.Object, error) {
 	m := new(pyjson.Object)
 	for key, v := range given.All() {
-		known := cmp.Or(spellings[fold(key)], key)
+		known := cmp.Or(spellings[chat.Fold(key)], key)
 		switch other := m.Get(known); {
 		case v == nil:
 		case blank(other):
@@ -86,8 +86,6 @@ func agree(key string, a, b any) bool {
 	}
 	return reflect.DeepEqual(a, b)
 }
-
-func fold(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
 
 // message returns a message in the form that templates expect.
 func (t *chatTemplate) message(v any, out *encoded) (*pyjson.Object, error) {

@@ -44,8 +44,7 @@ func (h header) marksTable(format string) bool {
 // heads reports whether h names every cell of a later line, which may then be a row
 // of h's table. A title is shorter, or padded with blanks.
 func (h header) heads(later header) bool {
-	named := !slices.ContainsFunc(h.names, func(name string) bool { return strings.TrimSpace(name) == "" })
-	return named && h.dialect == later.dialect && len(h.names) == len(later.names)
+	return !slices.ContainsFunc(h.names, blankCell) && h.dialect == later.dialect && len(h.names) == len(later.names)
 }
 
 const mostTitleLines = 50
@@ -95,8 +94,10 @@ func readHeader(line string, separators []string, ls layouts) (best header) {
 	return best
 }
 
+func blankCell(cell string) bool { return strings.TrimSpace(cell) == "" }
+
 func allBlank(cells []string) bool {
-	return !slices.ContainsFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) != "" })
+	return !slices.ContainsFunc(cells, func(cell string) bool { return !blankCell(cell) })
 }
 
 var errOpenQuote = errors.New(`a quote opens a cell and is never closed; put such a cell in quotes, and write its own as ""`)

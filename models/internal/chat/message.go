@@ -19,13 +19,14 @@ var roles = map[string]string{
 	"tool": "tool", "function": "tool", "function_response": "tool", "observation": "tool", "ipython": "tool",
 }
 
-func fold(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
+// Fold returns the name of a role or of a message's key as it is compared.
+func Fold(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
 
 // Role returns what templates call a role, or "" if the name is not known.
-func Role(name string) string { return roles[fold(name)] }
+func Role(name string) string { return roles[Fold(name)] }
 
 // IsCall reports whether a role is ShareGPT's, whose content is a tool call.
-func IsCall(role string) bool { return fold(role) == "function_call" }
+func IsCall(role string) bool { return Fold(role) == "function_call" }
 
 // Calls returns the tool calls in v, which is as for [pyjson.Objects], each as
 // {"type": "function", "function": {"name", "arguments"}}. It reports whether it
