@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"net/url"
 	"strings"
@@ -47,7 +48,15 @@ func (f *dataFlags) add(set *pflag.FlagSet) {
 	heading(set, "The data")
 }
 
-func (f *dataFlags) check() error { return mustBe(f.options.MaxLength >= 2, "max-length", "2 or more") }
+func (f *dataFlags) check() error {
+	o := f.options
+	pair := o.PromptField + o.CompletionField
+	return cmp.Or(
+		mustBe(o.MaxLength >= 2, "max-length", "2 or more"),
+		mustBe(o.TextField == "" || o.MessagesField+pair == "", "text-field", "the only flag that names a column"),
+		mustBe(o.MessagesField == "" || pair == "", "messages-field", "the only flag that names a column"),
+	)
+}
 
 func (f *dataFlags) open(ctx context.Context, c *console, tok *tokenizer.Tokenizer, seed uint64) (*dataset.Dataset, error) {
 	o := f.options

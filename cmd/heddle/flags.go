@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -53,6 +54,18 @@ func (n *name) Set(text string) error {
 	}
 	*n = name(text)
 	return nil
+}
+
+// A device is the name of one, which may yet turn out not to be there.
+type device struct{ *name }
+
+var deviceName = regexp.MustCompile(`^(auto|cpu|cuda(:\d+)?|sim|` + noDevice + `)$`)
+
+func (d device) Set(text string) error {
+	if !deviceName.MatchString(text) {
+		return errors.New("it must be one of: auto, cpu, cuda, cuda:N, sim")
+	}
+	return d.name.Set(text)
 }
 
 // A target is the name of an architecture.

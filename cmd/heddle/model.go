@@ -58,7 +58,8 @@ func (f *modelFlags) addNames(set *pflag.FlagSet) {
 // add adds the flags of a command that runs a model.
 func (f *modelFlags) add(set *pflag.FlagSet) {
 	f.addNames(set)
-	set.StringVar(&f.device, "device", "auto", "cpu, cuda, cuda:N, sim for the PTX simulator, or auto for a card if there is one")
+	f.device = "auto"
+	set.Var(device{(*name)(&f.device)}, "device", "cpu, cuda, cuda:N, sim for the PTX simulator, or auto for a card if there is one")
 	set.Var(target{(*name)(&f.jit.Target)}, "target", "the architecture to generate code for, sm_50 to sm_121 (default the card's)")
 	choiceVar(set, &f.dtype, "dtype", "the type of the model's weights and activations; auto suits the device", "auto", "fp32", "bf16", "fp16")
 	choiceVar(set, &f.quant, "quant", "how to quantise the base model on load", "none", "nf4", "int8", "int4", "int2")
