@@ -15,6 +15,9 @@ import (
 // kernel that counts on it spills. A library has neither fault and hands back
 // nothing, so the image of such a kernel is its text, and the driver's own cache
 // keeps the result.
+//
+// A link must end on the thread that began it. Otherwise driver 580 crashes in a
+// later link.
 
 func needsLibrary(text []byte) bool { return bytes.Contains(text, []byte("setmaxnreg")) }
 
@@ -58,7 +61,7 @@ func (n *nvidia) wakeCompiler() {
 		if r := n.cu.LinkCreate(0, nil, nil, &state); r != success {
 			return r
 		}
-		return n.cu.LinkDestroy(state) // a link stays on one thread
+		return n.cu.LinkDestroy(state)
 	})
 }
 
