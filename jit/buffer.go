@@ -72,7 +72,7 @@ func (b *buffer) ReadAt(p []byte, offset int64) (int, error) {
 	return n, nil
 }
 
-// Free never waits for the device's turn.
+// Free never waits for another goroutine's run to give up the device's turn.
 func (b *buffer) Free() {
 	if b.invalidate(errFreed) {
 		b.device.releaseLater(b.memory)

@@ -48,6 +48,7 @@ type Device struct {
 
 	choresMu sync.Mutex
 	chores   []func() error // what to do once the turn is free
+	laterMu  sync.Mutex     // held by whoever takes the turn for those alone
 }
 
 func newDevice(id string, b backend.Device, budget *backend.Budget, o Options) *Device {

@@ -22,11 +22,15 @@ func (d *Device) do(ctx context.Context, f func() error) error {
 	return f()
 }
 
-// later calls chore in d's turn: now if that is free, and without waiting if not.
+// later calls chore in d's turn: now, unless a call of do has it, and then without
+// waiting. It does wait for another call of later, which may be the collector's, so
+// that memory freed on an idle device is back on return. A chore must not call it.
 func (d *Device) later(chore func() error) {
 	d.choresMu.Lock()
 	d.chores = append(d.chores, chore)
 	d.choresMu.Unlock()
+	d.laterMu.Lock()
+	defer d.laterMu.Unlock()
 	select {
 	case d.turn <- struct{}{}:
 		d.endTurn()

@@ -29,6 +29,7 @@ type Fake struct {
 	Idle     bool              // whether to skip all work, and so need no memory behind addresses
 	Reject   string            // if set, the log with which every module is rejected
 	Fail     map[string]result // by entry point
+	OnFree   func()            // if set, called before memory is freed
 
 	t       *testing.T
 	mu      sync.Mutex
@@ -248,6 +249,9 @@ func (f *Fake) api() *api {
 			return success
 		},
 		MemFree: func(p address) result {
+			if f.OnFree != nil {
+				f.OnFree()
+			}
 			assert.NoError(f.t, f.machine.Free(p))
 			delete(f.blocks, p)
 			return success

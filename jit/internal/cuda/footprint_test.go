@@ -1,7 +1,10 @@
 package cuda_test
 
 import (
+	"runtime"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,6 +54,23 @@ func TestClosingGivesTheCardItsMemoryBack(t *testing.T) {
 	small.Free()
 	assert.Zero(t, d.Stats().Bytes)
 	assert.Equal(t, free, d.Info().FreeMemory)
+}
+
+// A program cannot know when the collector is at the device, so Free must not
+// leave its work to that.
+func TestFreeIsCompleteWhileTheCollectorFreesToo(t *testing.T) {
+	fake := cuda.NewFake(t)
+	var freeing atomic.Bool
+	fake.Idle, fake.OnFree = true, func() { freeing.Store(true); time.Sleep(50 * time.Millisecond) }
+	d := open(t, jit.Options{})
+	kept, dropped := tensor.NewVar("kept", filled(1, 2<<20)), tensor.NewVar("dropped", filled(1, 2<<20))
+	require.NoError(t, d.Run(t.Context(), kept.Value(), dropped.Value()))
+	require.Equal(t, 16<<20, d.Stats().Bytes)
+	runtime.KeepAlive(dropped)
+
+	require.Eventually(t, func() bool { runtime.GC(); return freeing.Load() }, 10*time.Second, time.Millisecond)
+	kept.Free()
+	assert.Zero(t, d.Stats().Bytes)
 }
 
 // However others fill the card, in blocks that waste pages and slabs, and though
