@@ -44,7 +44,10 @@ type Module struct {
 	// sets Unstacked if the checkpoint has a tensor for each expert and part.
 	Parts     []string
 	Unstacked bool
-	PerToken  int // how many of the experts a token goes through
+	// Transposed is set for Experts that transformers holds as [experts, in, out]. Only
+	// files have that layout: Shape and Weight are [experts, out, in] here too.
+	Transposed bool
+	PerToken   int // how many of the experts a token goes through
 	// Init and BiasInit draw the values of a random model. If they are nil, a matrix
 	// is normally distributed and anything else is zero.
 	Init, BiasInit Initializer
