@@ -55,8 +55,10 @@ func (o Options) newWeight(t Tensor, s Stored) *Weight {
 }
 
 func (t Tensor) isQuantizable() bool {
-	return t.Module.Block >= 0 && !t.Module.Gate && (t.isMatrix() || t.Module.Kind == Experts)
+	return t.Module.Block >= 0 && !t.Module.Gate && (t.isMatrix() || t.isStack())
 }
+
+func (t Tensor) isStack() bool { return t.Module.Kind == Experts && len(t.Shape) == 3 }
 
 func (t Tensor) isMatrix() bool { return t.Module.Kind == Linear && len(t.Shape) == 2 }
 
@@ -85,9 +87,9 @@ func (ms *Modules) Load(c *Checkpoint, q *Quantization, o Options) (err error) {
 
 // takeWeight keeps a quantised tensor in its format, and holds any other as o says.
 func (c *Checkpoint) takeWeight(t Tensor, q *Quantization, o Options) (*Weight, error) {
-	if m := t.Module; m.Kind == Experts {
-		m.Unstacked = !c.Has(t.Name)
-		if q.isFP8() && (c.Has(t.Name+fp8Scales) || c.Has(m.PartPaths()[0]+".weight"+fp8Scales)) {
+	if m := t.Module; t.isStack() {
+		m.Unstacked = m.Parts != nil && !c.Has(t.Name)
+		if q.isFP8() && (c.Has(t.Name+fp8Scales) || m.Unstacked && c.Has(m.PartPaths()[0]+".weight"+fp8Scales)) {
 			return c.takeFP8Experts(m, q)
 		}
 		if err := c.stackExperts(m, q); err != nil {
@@ -97,11 +99,20 @@ func (c *Checkpoint) takeWeight(t Tensor, q *Quantization, o Options) (*Weight, 
 	if q != nil && t.isMatrix() && c.find(t.Module.Path, quantMethods[q.Method].markers) != "" {
 		return quantMethods[q.Method].take(c, t.Module, q)
 	}
-	s, err := c.take(t.Name, t.Shape...)
+	s, err := c.takeFloats(t)
 	if err != nil {
 		return nil, err
 	}
 	return o.newWeight(t, s), nil
+}
+
+// takeFloats removes t, and gives it its module's order of axes.
+func (c *Checkpoint) takeFloats(t Tensor) (Stored, error) {
+	if !t.isStack() || !t.Module.Transposed {
+		return c.take(t.Name, t.Shape...)
+	}
+	s, err := c.take(t.Name, t.Shape[0], t.Shape[2], t.Shape[1])
+	return Stored{s.DType, t.Shape, func(start, end int) *tensor.Tensor { return s.Rows(start, end).T() }}, err
 }
 
 // Draw gives each module random weights, as transformers initialises them. Matrices
@@ -124,7 +135,7 @@ func (t Tensor) draw(key *tensor.Tensor, std float64) *tensor.Tensor {
 	switch {
 	case t.init != nil:
 		return t.init(key, t.Shape...)
-	case len(t.Shape) == 2, t.Module.Kind == Experts:
+	case len(t.Shape) == 2, t.isStack():
 		return tensor.Normal(key, t.Shape...).MulConst(std)
 	}
 	return tensor.Zeros(tensor.F32, t.Shape...)

@@ -70,7 +70,12 @@ func (m *Module) WeightName() string {
 }
 
 // BiasName returns the name of m's bias in a checkpoint.
-func (m *Module) BiasName() string { return m.Path + ".bias" }
+func (m *Module) BiasName() string {
+	if m.Kind == Experts {
+		return m.Path + "_bias"
+	}
+	return m.Path + ".bias"
+}
 
 // Modules are all the modules of a model.
 type Modules struct {
@@ -99,7 +104,11 @@ type Tensor struct {
 func (m *Module) Tensors() []Tensor {
 	tensors := []Tensor{{m, m.WeightName(), m.Shape, &m.Weight, m.Init}}
 	if m.Biased {
-		tensors = append(tensors, Tensor{m, m.BiasName(), m.Shape[:1], &m.Bias, m.BiasInit})
+		shape := m.Shape[:1]
+		if m.Kind == Experts {
+			shape = m.Shape[:2]
+		}
+		tensors = append(tensors, Tensor{m, m.BiasName(), shape, &m.Bias, m.BiasInit})
 	}
 	return tensors
 }
