@@ -100,7 +100,6 @@ var rules = map[ir.Op]rule{
 	ir.OpMatMul: func(g, _ val, x vals, _ ir.Attr) vals {
 		return vals{g.MatMul(x[1].T()), x[0].T().MatMul(g)}
 	},
-	ir.OpAttention: attention,
 }
 
 func unary(f func(g, y, x val) val) rule {
@@ -114,22 +113,6 @@ func noGradient(_, _ val, _ vals, _ ir.Attr) vals { return nil }
 func maxOrMin(g, y val, x vals, _ ir.Attr) vals {
 	share := tensor.Where(x[0].Equal(x[1]), g.MulConst(0.5), g)
 	return vals{where(x[0].Equal(y), share), where(x[1].Equal(y), share)}
-}
-
-// attention recomputes the weights from the log-sum-exp that the forward kernel
-// kept, as FlashAttention does.
-func attention(g, y val, x vals, a ir.Attr) vals {
-	part := func(of *ir.Node, number int, like val) *ir.Node {
-		def := ir.Def{Op: ir.OpPart, In: []*ir.Node{of}, Attr: ir.Number(number)}
-		return ir.New(node(like).DType(), like.Shape(), def)
-	}
-	delta := g.Cast(tensor.F32).Mul(y.Cast(tensor.F32)).Sum(-1)
-	var in []*ir.Node
-	for _, t := range append(x, g, value(part(node(y), 1, delta)), delta) {
-		in = append(in, node(t))
-	}
-	dq := ir.New(node(y).DType(), y.Shape(), ir.Def{Op: ir.OpAttentionGrad, In: in, Attr: a})
-	return vals{value(ir.Alias(dq)), value(part(dq, 1, x[1])), value(part(dq, 2, x[2]))}
 }
 
 func axisOf(a ir.Attr) int       { return int(a.(ir.Axis)) }

@@ -26,14 +26,18 @@ type AttentionOptions struct {
 	// Bias, if not nil, is added to the scores after Scale and SoftCap, and has a gradient. It is
 	// of any floats, and broadcasts as Mask does. A bias of -Inf masks a key.
 	Bias *Tensor
+	// Sinks, if not nil, is one more score for each head, which takes part in the softmax and has no
+	// value, as in gpt-oss. It is of any floats, [heads], and has a gradient. Scale and SoftCap do
+	// not apply to it.
+	Sinks *Tensor
 
 	_ [0]func() // not comparable, so that it can gain any field
 }
 
 // Attention returns softmax(q·kᵀ)·v for each head, without storing the scores. The queries q
-// are [..., queries, heads, size], as is the result; k and v are [..., keys, kvHeads, size],
-// where kvHeads divides heads and each serves a run of consecutive query heads. Masked keys
-// and values must still be finite.
+// are [..., queries, heads, size], k is [..., keys, kvHeads, size], v is [..., keys, kvHeads,
+// valueSize], and the result is [..., queries, heads, valueSize]. kvHeads divides heads, and each
+// serves a run of consecutive query heads. Masked keys and values must still be finite.
 //
 // With a Mask or a Bias, or heads of more than 256 elements, it is computed in plain ops, which
 // do store the scores. Otherwise it has a gradient, but no second derivative.
@@ -41,12 +45,14 @@ func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 	floats.require("Attention", q, k, v)
 	lead := q.Rank() - 3
 	switch {
-	case lead < 0 || k.Rank() != q.Rank() || !slices.Equal(k.shape(), v.shape()):
-		panic(misuse("Attention", "they must be [..., positions, heads, size], with k and v alike", q, k, v))
+	case lead < 0 || k.Rank() != q.Rank() || v.Rank() != q.Rank() || !slices.Equal(k.shape()[:lead+2], v.shape()[:lead+2]):
+		panic(misuse("Attention", "they must be [..., positions, heads, size], with k and v alike but for their size", q, k, v))
 	case !slices.Equal(q.shape()[:lead], k.shape()[:lead]) || q.Dim(-1) != k.Dim(-1):
 		panic(misuse("Attention", "the leading axes or the head sizes differ", q, k))
 	case k.Dim(-2) == 0 || q.Dim(-2)%k.Dim(-2) != 0:
 		panic(misuse("Attention", "the key heads must divide the query heads", q, k))
+	case o.Sinks != nil && (!o.Sinks.DType().IsFloat() || !slices.Equal(o.Sinks.shape(), []int{q.Dim(-2)})):
+		panic(misuse("Attention", "Sinks must be floats [heads]", q, o.Sinks))
 	}
 	if o.Scale == 0 {
 		o.Scale = 1 / math.Sqrt(float64(q.Dim(-1)))
@@ -55,15 +61,48 @@ func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 	switch {
 	case o.Mask != nil || o.Bias != nil:
 		return plainAttention(q, k, v, o)
-	case q.Dim(-1) > ir.MaxHead: // the kernels do not round the scores to 16 bits, so neither does this
+	case q.Dim(-1) == 0 || max(q.Dim(-1), v.Dim(-1)) > ir.MaxHead: // the kernels do not round the scores to 16 bits, so neither does this
 		return plainAttention(q.Cast(F32), k.Cast(F32), v.Cast(F32), o).Cast(q.DType())
 	}
 	batch := ir.Size(q.shape()[:lead])
 	flat := func(t *Tensor) *Tensor { return t.reshape(append([]int{batch}, t.shape()[lead:]...)) }
 	lo, hi := o.visible(q, k.Dim(-3))
+	size := max(q.Dim(-1), v.Dim(-1))
+	pad := func(t *Tensor) *Tensor { return flat(t.Pad(-1, 0, size-t.Dim(-1))) }
+	return o.fused(pad(q), pad(k), pad(v), flat(lo), flat(hi)).Slice(3, 0, v.Dim(-1)).reshape(withDim(q.shape(), lead+2, v.Dim(-1)))
+}
+
+// fused is attention by its kernels, for operands with one leading axis. Its gradient recomputes
+// the weights from the log-sum-exp of the scores, as FlashAttention does.
+//
+// The kernels know nothing of sinks. A sink only enlarges the softmax's denominator, so it scales
+// the result, and the backward kernel needs just the larger log-sum-exp.
+func (o AttentionOptions) fused(q, k, v, lo, hi *Tensor) *Tensor {
 	attr := ir.Attention{Scale: o.Scale, SoftCap: o.SoftCap}
-	queries := flat(q)
-	return apply(ir.OpAttention, q.DType(), queries.shape(), attr, queries, flat(k), flat(v), flat(lo), flat(hi)).alias().reshape(q.shape())
+	part := func(of *Tensor, number int, dtype DType, shape []int) *Tensor {
+		return apply(ir.OpPart, dtype, shape, ir.Number(number), of)
+	}
+	forward := apply(ir.OpAttention, q.DType(), withDim(q.shape(), 3, v.Dim(3)), attr, q, k, v, lo, hi)
+	out, lse := forward.alias(), part(forward, 1, F32, q.shape()[:3])
+	var sinkWeight *Tensor
+	if o.Sinks != nil {
+		keys, sinks := lse.Maximum(Full(F32, -math.MaxFloat32/2)), o.Sinks.Cast(F32) // ∞ - ∞ would be NaN
+		peak := keys.Maximum(sinks)
+		lse = keys.Sub(peak).Exp().Add(sinks.Sub(peak).Exp()).Log().Add(peak)
+		sinkWeight = sinks.Sub(keys).Sigmoid()
+		out = out.Cast(F32).Mul(keys.Sub(sinks).Sigmoid().Unsqueeze(3)).Cast(q.DType())
+	}
+	return out.mark(ir.Def{Op: ir.OpCustom, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
+		dOut := (*Tensor)(g)
+		delta := dOut.Cast(F32).Mul(out.Cast(F32)).Sum(3)
+		backward := apply(ir.OpAttentionGrad, q.DType(), q.shape(), attr, q, k, v, lo, hi, dOut, lse, delta)
+		add(q.node(), backward.alias().node())
+		add(k.node(), part(backward, 1, k.DType(), k.shape()).node())
+		add(v.node(), part(backward, 2, v.DType(), v.shape()).node())
+		if o.Sinks != nil {
+			add(o.Sinks.node(), sinkWeight.Mul(delta).Sum(0, 1).Neg().Cast(o.Sinks.DType()).node())
+		}
+	}})
 }
 
 // visible returns the interval of keys that each query sees.

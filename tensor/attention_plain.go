@@ -41,8 +41,12 @@ func plainAttention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 		key, unitAxes := Arange(keys), []int{len(lead), len(lead) + 2}
 		scores = Where(lo.withUnitAxes(unitAxes).LessEqual(key).And(key.Less(hi.withUnitAxes(unitAxes))), scores, hidden)
 	}
-	weights := scores.attentionWeights(q.DType()).reshape(dots.shape())
-	return weights.MatMul(byHead(v)).Permute(0, 3, 1, 2, 4).reshape(q.shape())
+	if o.Sinks != nil {
+		sinks := o.Sinks.Cast(F32).Reshape(heads, 1, 1).expand(withDim(shape, len(shape)-1, 1))
+		scores = Concat(-1, scores, sinks)
+	}
+	weights := scores.attentionWeights(q.DType()).Slice(-1, 0, keys).reshape(dots.shape())
+	return weights.MatMul(byHead(v)).Permute(0, 3, 1, 2, 4).reshape(withDim(q.shape(), q.Rank()-1, v.Dim(-1)))
 }
 
 // attentionWeights returns the softmax of F32 scores along the last axis, rounded to dtype,

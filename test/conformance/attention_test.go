@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"math"
 	"testing"
 
 	"github.com/heddle-ml/heddle/tensor"
@@ -93,6 +94,47 @@ func TestAttentionHeadSizes(t *testing.T) {
 				c := attentionCase{"", 1, 70, 83, 2, 1, dim, causal, 0, 0}
 				each(t, fmt.Sprintf("%d/%v", dim, d), func(r *rig) { r.check(c.claims(r, d)...) })
 			}
+		}
+	}
+}
+
+func TestAttentionValueSizes(t *testing.T) {
+	t.Parallel()
+	for i, size := range []struct{ queries, key, value int }{{70, 192, 128}, {70, 24, 72}, {70, 33, 5}, {1, 192, 128}, {1, 16, 40}} {
+		d := twin.Floats[(i+1)%3]
+		each(t, fmt.Sprintf("%v/%v", size, d), func(r *rig) {
+			q, k, v := r.gaussian(d, 1, size.queries, 2, size.key), r.gaussian(d, 1, 83, 1, size.key), r.gaussian(d, 1, 83, 1, size.value)
+			r.check(r.withGradients("attention", twin.Attention(q, k, v, twin.Mask{Causal: true}, 0, 0), q, k, v)...)
+		})
+	}
+}
+
+func TestAttentionSinks(t *testing.T) {
+	t.Parallel()
+	for i, c := range []attentionCase{
+		{"window", 2, 70, 70, 4, 2, 64, window(20), 0, 0},
+		{"scattered", 1, 30, 40, 4, 4, 16, scattered, 0.5, 3},
+		{"decoding", 2, 1, 200, 4, 1, 64, filled(177), 0, 0},
+		{"no key", 1, 5, 0, 4, 1, 16, unmasked, 0, 0},
+	} {
+		d := twin.Floats[(i+1)%3]
+		for _, plain := range []bool{false, true} {
+			if plain && d != tensor.F32 { // in 16 bits the plain ops round the scores
+				continue
+			}
+			each(t, fmt.Sprintf("%s/%v/plain %v", c.name, d, plain), func(r *rig) {
+				q := r.gaussian(d, c.batch, c.queries, c.heads, c.dim)
+				k, v := r.gaussian(d, c.batch, c.keys, c.kvHeads, c.dim), r.gaussian(d, c.batch, c.keys, c.kvHeads, 24)
+				sinks := twin.Tabulate(d, func(head int) float64 { return []float64{2.5, -1, math.Inf(-1), 9}[head] }, c.heads)
+				mask := c.mask(r, c)
+				out := twin.AttentionWithSinks(q, k, v, sinks, mask, c.scale, c.softCap)
+				if plain {
+					o := mask.Options()
+					o.Scale, o.SoftCap, o.Sinks, o.Mask = c.scale, c.softCap, sinks.Tensor, tensor.Scalar(true)
+					out = out.As(tensor.Attention(q.Tensor, k.Tensor, v.Tensor, o))
+				}
+				r.check(r.withGradients("attention", out, q, k, v, sinks)...)
+			})
 		}
 	}
 }
