@@ -18,6 +18,8 @@ type AdapterOptions struct {
 	Rank           int
 	Alpha, Dropout float64
 	RSLoRA         bool
+	// DoRA also trains the norm of each row of an adapted weight. It excludes experts.
+	DoRA bool
 	// Modules get a LoRA pair. An entry is a suffix of a path, such as "q_proj",
 	// "layers.0.mlp.up_proj", "embed_tokens" or "lm_head", or else "all-linear":
 	// every linear layer of every block, or on Mamba in_proj and x_proj. It covers
@@ -59,7 +61,7 @@ func (m *Model) NewAdapter(o AdapterOptions) (*Adapter, error) {
 // become [Adapter.Tokenizer], unless the [Options] that m was loaded with name others
 // than it was trained with. Those options also say how to reach the Hub.
 //
-// It refuses settings that change results in ways that heddle lacks, such as DoRA.
+// It refuses settings that change results in ways that heddle lacks, such as trained biases.
 // The files are read in full, so the adapter may be saved over them.
 func (m *Model) LoadAdapter(ctx context.Context, name string) (*Adapter, error) {
 	a, err := m.inner().LoadAdapter(ctx, name)

@@ -30,7 +30,7 @@ type jobFlags struct {
 }
 
 // loraFlags are those that an existing adapter overrides.
-var loraFlags = []string{"rank", "alpha", "dropout", "rslora", "modules", "modules-to-save", "init"}
+var loraFlags = []string{"rank", "alpha", "dropout", "rslora", "dora", "modules", "modules-to-save", "init"}
 
 func (f *jobFlags) add(set *pflag.FlagSet) {
 	f.model.add(set)
@@ -43,6 +43,7 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	set.Float64Var(&l.Alpha, "alpha", l.Alpha, "scales each update by alpha/rank")
 	set.Float64Var(&l.Dropout, "dropout", l.Dropout, "the share of the adapter's inputs to drop")
 	set.BoolVar(&l.RSLoRA, "rslora", l.RSLoRA, "scale by alpha/√rank instead")
+	set.BoolVar(&l.DoRA, "dora", l.DoRA, "also train the norm of each row of an adapted weight (DoRA)")
 	set.StringSliceVar(&l.Modules, "modules", l.Modules, "the layers to adapt, such as q_proj,v_proj or all-linear,lm_head")
 	set.StringSliceVar(&l.ModulesToSave, "modules-to-save", l.ModulesToSave, "the layers to train in full, such as embed_tokens,lm_head")
 	choiceVar(set, &l.Init, "init", "how a new adapter starts; loftq makes up for some of what --quant loses", "default", "loftq")

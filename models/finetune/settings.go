@@ -49,6 +49,7 @@ func (j *Job) settings() ([]checkpoint.Setting, error) {
 	add("--rank", lora.Rank)
 	add("--alpha", lora.Alpha)
 	add("--rslora", lora.RSLoRA)
+	add("--dora", lora.DoRA)
 	add("--init", lora.Init)
 	add("--dropout", lora.Dropout)
 	add("--modules", strings.Join(lora.Modules, ","))

@@ -151,7 +151,8 @@ func (e *exporter) mergedTensors() (outputs []output) {
 			}
 			out.Stored = e.adapter.TokenRows(m).Merge(out.Stored)
 			if pair := e.adapter.Pair(m); pair != nil && t.Name == m.WeightName() {
-				out.steps = append(out.steps, func(rows *tensor.Tensor, start, end int) *tensor.Tensor { return rows.Add(pair.Delta(m, start, end)) })
+				out.whole = out.whole || pair.MergesWhole(m)
+				out.steps = append(out.steps, func(rows *tensor.Tensor, start, end int) *tensor.Tensor { return pair.Merge(m, rows, start, end) })
 			}
 			outputs = append(outputs, out)
 		}

@@ -183,6 +183,8 @@ func (e *exporter) ggufAdapter() ([]weights.File, error) {
 		return nil, errors.New("the format gguf-lora needs an adapter")
 	case a.ChangesVocabulary():
 		return nil, errors.New("a GGUF adapter cannot add or train tokens; export the whole model as gguf")
+	case a.IsDoRA():
+		return nil, errors.New("a GGUF adapter cannot hold DoRA's magnitudes; export the whole model as gguf")
 	case a.HasCopies():
 		return nil, errors.New("a GGUF adapter cannot hold modules_to_save; export the whole model as gguf")
 	case e.arch.Tied && a.Pair(e.arch.Head) != nil:

@@ -32,6 +32,9 @@ func (l Linear) Forward(p *Pass, x *tensor.Tensor) (y *tensor.Tensor) {
 	if pair != nil {
 		y = y.Add(lowRank.MatMul(pair.B.Value().Cast(p.DType).T()))
 	}
+	if pair != nil && pair.Magnitude != nil {
+		y = l.dora(p, pair, x, y)
+	}
 	if l.Biased {
 		y = y.Add(p.bias(l.Module))
 	}
@@ -47,10 +50,28 @@ func (l Linear) lora(p *Pass, x *tensor.Tensor) (*lora.Pair, *tensor.Tensor) {
 		return nil, nil
 	case l.Kind == weights.Embedding:
 		return pair, pair.A.Value().T().Take(0, x).Cast(p.DType).MulConst(pair.Scale)
-	case pair.Dropout > 0 && p.DropoutKeys != nil:
-		x = x.Dropout(pair.Dropout, p.DropoutKeys.Mix(i32(l.Index)))
 	}
-	return pair, x.MatMul(pair.A.Value().Cast(p.DType).T()).MulConst(pair.Scale)
+	return pair, l.dropout(p, pair, x).MatMul(pair.A.Value().Cast(p.DType).T()).MulConst(pair.Scale)
+}
+
+// dropout returns the input of l's pair, which is x itself if nothing is dropped.
+func (l Linear) dropout(p *Pass, pair *lora.Pair, x *tensor.Tensor) *tensor.Tensor {
+	if p.DropoutKeys == nil || l.Kind == weights.Embedding {
+		return x
+	}
+	return x.Dropout(pair.Dropout, p.DropoutKeys.Mix(i32(l.Index)))
+}
+
+// dora applies DoRA's gain to y, the sum of the base's output and the pair's. With dropout,
+// PEFT gives all that the gain changes the dropped input, at the cost of a second matmul.
+func (l Linear) dora(p *Pass, pair *lora.Pair, x, y *tensor.Tensor) *tensor.Tensor {
+	w := p.weight(l.Module, p.DType)
+	gain := pair.Gain(l.Module, w)
+	y = y.Cast(tensor.F32).Mul(gain)
+	if dropped := l.dropout(p, pair, x); dropped != x {
+		y = y.Add(dropped.Sub(x).MatMul(w.T()).Cast(tensor.F32).Mul(gain.AddConst(-1)))
+	}
+	return y.Cast(p.DType)
 }
 
 // operands returns two matrices for which left·rightᵀ is l.Forward(p, x), without a
@@ -59,10 +80,16 @@ func (l Linear) lora(p *Pass, x *tensor.Tensor) (*lora.Pair, *tensor.Tensor) {
 // place for dropout.
 func (l Linear) operands(p *Pass, x *tensor.Tensor) (left, right *tensor.Tensor) {
 	pair, lowRank := l.lora(p, x)
-	if pair != nil {
-		return tensor.Concat(1, x, lowRank), tensor.Concat(1, p.weight(l.Module, p.DType), pair.B.Value().Cast(p.DType))
+	w := p.weight(l.Module, p.DType)
+	switch {
+	case pair == nil:
+		return p.Adapter.TokenRows(l.Module).Operands(x, w)
+	case pair.Magnitude == nil:
+		return tensor.Concat(1, x, lowRank), tensor.Concat(1, w, pair.B.Value().Cast(p.DType))
 	}
-	return p.Adapter.TokenRows(l.Module).Operands(x, p.weight(l.Module, p.DType))
+	gain := pair.Gain(l.Module, w).Unsqueeze(1)
+	change := w.Cast(tensor.F32).Mul(gain.AddConst(-1)).Cast(p.DType)
+	return tensor.Concat(1, x, l.dropout(p, pair, x), lowRank), tensor.Concat(1, w, change, pair.B.Value().Mul(gain).Cast(p.DType))
 }
 
 // An expertLinear is a linear layer without a bias for each of some experts.

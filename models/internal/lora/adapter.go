@@ -64,11 +64,12 @@ type Adapter struct {
 // A Pair adds Scale·B·A to the weight of a linear layer, and its transpose to an embedding.
 type Pair struct {
 	A, B           *tensor.Var // [rank, in] and [out, rank]; for experts, see [Pair.PerExpert]
+	Magnitude      *tensor.Var // [out] for DoRA, or nil; see [Pair.Gain]
 	Scale, Dropout float64
 }
 
-// Delta returns a slice along the first axis of what p adds to the weight of m, in F32.
-func (p *Pair) Delta(m *weights.Module, start, end int) *tensor.Tensor {
+// delta returns a slice along the first axis of what p adds to the weight of m, in F32.
+func (p *Pair) delta(m *weights.Module, start, end int) *tensor.Tensor {
 	left, right := p.B.Value(), p.A.Value()
 	if m.Kind == weights.Embedding {
 		left, right = right.T(), left.T()

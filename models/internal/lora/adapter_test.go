@@ -90,7 +90,7 @@ func TestAdapterOfTheFirstRelease(t *testing.T) {
 
 func TestPEFTOptionsAreRefusedByName(t *testing.T) {
 	for _, option := range []string{
-		`"use_dora": true`, `"lora_bias": true`, `"use_qalora": true`, `"layer_replication": [[0, 1]]`,
+		`"lora_bias": true`, `"use_qalora": true`, `"layer_replication": [[0, 1]]`,
 		`"kasa_config": {"beta": 1}`, `"alora_invocation_tokens": [1]`,
 		`"ensure_weight_tying": true`, `"bias": "all"`, `"init_lora_weights": "pissa"`, `"init_lora_weights": [1]`,
 		`"peft_type": "IA3"`, `"task_type": "SEQ_CLS"`, `"use_mora": true`, `"sinelora_config": {"a": 1}`, `"lora_scale": 2`,

@@ -22,6 +22,7 @@ type Config struct {
 	Alpha         float64               `json:"lora_alpha"`
 	Dropout       float64               `json:"lora_dropout"`
 	RSLoRA        bool                  `json:"use_rslora"`
+	DoRA          bool                  `json:"use_dora,omitempty"`
 	Targets       moduleSet             `json:"target_modules"`
 	Excluded      moduleSet             `json:"exclude_modules"`
 	Layers        pyjson.OneOrMany[int] `json:"layers_to_transform"`
@@ -50,7 +51,7 @@ var peftKeys = map[string][]string{
 	"base_model_name_or_path": nil, "revision": nil, "r": nil, "lora_alpha": nil, "lora_dropout": nil,
 	"use_rslora": nil, "target_modules": nil, "exclude_modules": nil, "layers_to_transform": nil,
 	"layers_pattern": nil, "modules_to_save": nil, "rank_pattern": nil, "alpha_pattern": nil,
-	"trainable_token_indices": nil, "target_parameters": nil,
+	"trainable_token_indices": nil, "target_parameters": nil, "use_dora": nil,
 
 	// These change nothing by themselves, or only how PEFT saves memory in the backward pass.
 	"auto_mapping": nil, "inference_mode": nil, "peft_version": nil, "runtime_config": nil, "fan_in_fan_out": nil,
@@ -58,7 +59,7 @@ var peftKeys = map[string][]string{
 	"astra_config": nil, "lora_ga_config": nil, "velora_config": nil,
 
 	// These change the forward pass in ways that heddle lacks.
-	"use_dora": {}, "use_qalora": {}, "use_bdlora": {}, "lora_bias": {}, "layer_replication": {},
+	"use_qalora": {}, "use_bdlora": {}, "lora_bias": {}, "layer_replication": {},
 	"alora_invocation_tokens": {}, "ensure_weight_tying": {}, "megatron_config": {}, "monteclora_config": {},
 	"arrow_config": {}, "kasa_config": {},
 }

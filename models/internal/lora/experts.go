@@ -40,6 +40,8 @@ func (c *Config) checkParameter(m *weights.Module) error {
 		return fmt.Errorf("target_parameters names %s; only the experts and the linear layers of blocks are supported there", m.WeightName())
 	case c.Dropout != 0:
 		return fmt.Errorf("PEFT cannot load a LoRA pair on %s with dropout; set --dropout 0, or name other layers in --modules", m.Path)
+	case c.DoRA:
+		return fmt.Errorf("PEFT cannot load DoRA on %s; leave --dora out, or name other layers in --modules", m.Path)
 	case c.init == loftQInit && m.Kind == weights.Experts:
 		return errors.New("LoftQ is not supported on experts; use --init default, or name other layers in --modules")
 	}

@@ -19,7 +19,7 @@ import (
 type Options struct {
 	Rank                   int
 	Alpha, Dropout         float64
-	RSLoRA                 bool
+	RSLoRA, DoRA           bool
 	Modules, ModulesToSave []string
 	Init                   string
 	Seed                   uint64
@@ -39,7 +39,7 @@ func (a *Adapter) Options() Options {
 		modules = append(modules, strings.TrimSuffix(name, ".weight"))
 	}
 	return Options{
-		Rank: c.Rank, Alpha: c.Alpha, Dropout: c.Dropout, RSLoRA: c.RSLoRA, Init: cmp.Or(c.init, DefaultInit), Seed: c.seed,
+		Rank: c.Rank, Alpha: c.Alpha, Dropout: c.Dropout, RSLoRA: c.RSLoRA, DoRA: c.DoRA, Init: cmp.Or(c.init, DefaultInit), Seed: c.seed,
 		Modules: modules, ModulesToSave: slices.Clone(c.ModulesToSave),
 	}
 }
@@ -48,7 +48,7 @@ func (a *Adapter) Options() Options {
 // target. excluded is a regular expression for modules that PEFT must skip, or "".
 func (b *Base) NewConfig(o Options, excluded string) (Config, error) {
 	c := Config{
-		Rank: o.Rank, Alpha: o.Alpha, Dropout: o.Dropout, RSLoRA: o.RSLoRA, Targets: moduleSet{names: []string{}},
+		Rank: o.Rank, Alpha: o.Alpha, Dropout: o.Dropout, RSLoRA: o.RSLoRA, DoRA: o.DoRA, Targets: moduleSet{names: []string{}},
 		ModulesToSave: slices.Clone(o.ModulesToSave), seed: o.Seed, init: cmp.Or(o.Init, DefaultInit),
 	}
 	if err := b.addTargets(&c, o.Modules); err != nil {
@@ -92,6 +92,7 @@ func (b *Base) addTargets(c *Config, names []string) error {
 				suffix = m.Leaf()
 			}
 			switch {
+			case isParameter(m) && name == AllLinear && c.DoRA: // PEFT has no DoRA for experts
 			case isParameter(m):
 				target, err := parameterTarget(m, name, names)
 				if err != nil {
@@ -132,11 +133,13 @@ type param struct {
 	init  weights.Initializer
 }
 
+func (p param) initial(seed uint64) *tensor.Tensor {
+	return p.init(weights.RandomKey(seed, p.name), p.shape...)
+}
+
 // New returns the adapter that c describes, initialised as PEFT does.
 func (b *Base) New(c Config) (*Adapter, error) {
-	return b.build(c, func(p param) (*tensor.Tensor, error) {
-		return p.init(weights.RandomKey(c.seed, p.name), p.shape...), nil
-	})
+	return b.build(c, func(p param) (*tensor.Tensor, error) { return p.initial(c.seed), nil })
 }
 
 // build makes the Vars that c asks for, from the values that valueOf returns.
@@ -185,7 +188,10 @@ func (b *Base) build(c Config, valueOf func(param) (*tensor.Tensor, error)) (*Ad
 			if c.init == loftQInit && m.Weight.Unquantized != nil {
 				pa, pb = b.loftQ(m, pa, pb, scale, c.seed)
 			}
-			a.pairs[m.Index] = &Pair{newVar(pa), newVar(pb), scale, c.Dropout}
+			a.pairs[m.Index] = &Pair{A: newVar(pa), B: newVar(pb), Scale: scale, Dropout: c.Dropout}
+			if c.DoRA {
+				a.pairs[m.Index].Magnitude = newVar(b.magnitudeParam(m, pa, pb, scale, c.seed))
+			}
 		}
 	}
 	if err := b.addTokenRows(a, newVar); err != nil {

@@ -40,6 +40,8 @@ type Module struct {
 	// Gate is set for a router, or a linear layer with one output that weighs a branch.
 	// It is never quantised on load, and "all-linear" leaves it out.
 	Gate bool
+	// Buffer is set if transformers holds the weight as a buffer, which training never changes.
+	Buffer bool
 	// Parts name the linear layers whose rows make up each matrix of Experts. [Modules.Load]
 	// sets Unstacked if the checkpoint has a tensor for each expert and part.
 	Parts     []string
