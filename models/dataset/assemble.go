@@ -65,6 +65,10 @@ func assemble(ctx context.Context, tok *tokenizer.Tokenizer, o *Options, loaders
 		return nil, err
 	}
 
+	if err := wordPrompts(sources, tok, template, o); err != nil {
+		return nil, err
+	}
+
 	var changes []string
 	if len(sources) > 1 {
 		changes = append(changes, "every --data is now read, and the first release read only the last (give that one alone for the old rows)")

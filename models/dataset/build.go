@@ -139,6 +139,14 @@ func writeStore(ctx context.Context, name string, file scratch.File, e *encoder,
 	defer index.Close()
 
 	w := newStoreWriter(file, index)
+	if e.options.Prompts != NoPrompts {
+		records, err := e.options.cache().scratch()
+		if err != nil {
+			return err
+		}
+		defer records.Close()
+		w.records, w.onlyPrompts = newRecordWriter(records), e.options.Prompts == OnlyPrompts
+	}
 	var ofReader summary // the reader runs on another goroutine, so its findings are kept apart until it has finished
 	notice := func(format string, args ...any) {
 		ofReader.Notices = appendNew(ofReader.Notices, fmt.Sprintf(format, args...))

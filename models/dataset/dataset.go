@@ -20,7 +20,8 @@ import (
 )
 
 // Row is one sequence. Targets[i] says whether IDs[i] is to be predicted from
-// those before it. Targets[0] is false, and at least one other is true.
+// those before it. Targets[0] is false, and at least one other is true unless
+// the row is only a prompt (see [PromptMode]).
 type Row struct {
 	IDs     []int32
 	Targets []bool
@@ -75,6 +76,9 @@ type rowInfo struct {
 	offset          int64 // in a store, the tokens of all earlier rows
 	tokens, targets int
 	sameChat        bool // the row continues a chat that became several rows
+
+	store *store // that holds the row, or nil if it is random
+	index int    // in that store
 }
 
 // Len returns the number of rows.

@@ -32,6 +32,7 @@ type encoded struct {
 	split, cut, dropped int         // counts for [Stats]
 	lost                int         // targets past the length limit
 	kinds               kindCounts
+	record              string // the JSON of the columns, if the prompt is kept
 
 	chat           bool
 	addedReasoning bool // from a column of its own
@@ -72,7 +73,8 @@ func newEncoder(tok *tokenizer.Tokenizer, o *Options) (*encoder, error) {
 func (e *encoder) key() string {
 	o := e.options
 	return digest(storeVersion, vocab.Of(e.tok).Digest, e.chatKey(), e.layouts, e.asChats, o.PromptFormat,
-		o.limit(true), o.limit(false), o.LongRows, o.TrainOnAll, o.TrainOnResponses, o.Reasoning, o.TextRows)
+		o.limit(true), o.limit(false), o.LongRows, o.TrainOnAll, o.TrainOnResponses, o.Reasoning, o.TextRows,
+		o.Prompts, o.PromptField, o.CompletionField, o.AnswerField, o.System, o.Context)
 }
 
 func (e *encoder) encode(r record) (out encoded, err error) {
@@ -82,7 +84,7 @@ func (e *encoder) encode(r record) (out encoded, err error) {
 			return out, err
 		}
 	}
-	if err := e.encodeFields(r.fields, &out); err != nil {
+	if err := e.encodeRecord(r.fields, &out); err != nil {
 		return out, r.errorf("%w", err)
 	}
 	return out, nil

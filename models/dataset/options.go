@@ -52,6 +52,14 @@ type Options struct {
 	// completion, Alpaca's, and text.
 	TextField, PromptField, CompletionField, MessagesField string
 
+	// Prompts keeps each row's prompt, answer and columns, for [Dataset.Prompt].
+	Prompts PromptMode
+	// AnswerField names the column of the prompts' answers (--answer-field). By default an answer is
+	// the chat's last turn, or the first of completion, answer, solution, output, response and chosen.
+	AnswerField string
+	// System is the system message of each prompt that has none of its own (--system).
+	System string
+
 	// The part of a Hub data set or a folder to read (--subset, --split).
 	Subset, Split string
 

@@ -19,6 +19,7 @@ import (
 //	tokens   a u32 for each: its id, with the top bit set if it is a target
 //	index    for each row: the u64 count of tokens before it, u32 tokens, and u32 targets,
 //	         with the top bit set if the row is of the same chat as the one before
+//	records  only with Options.Prompts; see records.go
 //	summary  JSON
 //	trailer  the u32 size of the summary, and the u32 CRC-32C of all before it
 const (
@@ -42,6 +43,7 @@ type summary struct {
 	Notices     []string // repeated whenever the store is used
 	Changes     []string
 	Kinds       kindCounts
+	RecordBytes int64
 }
 
 // storeWriter appends rows to a file. It writes the index to a second file, and appends that at the end.
@@ -51,6 +53,8 @@ type storeWriter struct {
 	indexFile     io.ReadSeeker
 	checksum      hash.Hash32
 	content       hash.Hash
+	records       *recordWriter // or nil
+	onlyPrompts   bool          // the records decide what is learned, so they count in the fingerprint
 }
 
 func newStoreWriter(file io.Writer, indexFile io.ReadWriteSeeker) *storeWriter {
@@ -86,6 +90,7 @@ func (w *storeWriter) add(record encoded) error {
 	w.Stats.LostTargets += int64(record.lost)
 	w.Kinds.add(record.kinds)
 	w.Changes = appendNew(w.Changes, record.changes...)
+	w.records.add(record.record, len(record.rows))
 	for i, row := range record.rows {
 		tokens, targets := len(row.words)/4, uint32(row.targets)
 		if record.chat && i > 0 {
@@ -116,6 +121,14 @@ func (w *storeWriter) finish() error {
 		return err
 	}
 	w.Fingerprint = hex.EncodeToString(w.content.Sum(nil))
+	size, err := w.records.appendTo(w.tokens)
+	if err := errors.Join(err, w.tokens.Flush()); err != nil {
+		return err
+	}
+	w.RecordBytes = size
+	if w.onlyPrompts {
+		w.Fingerprint = hex.EncodeToString(w.content.Sum(nil))
+	}
 	data, err := json.Marshal(w.summary)
 	if err != nil {
 		return err
@@ -130,6 +143,7 @@ type store struct {
 	summary
 	file  io.ReaderAt
 	close func() error
+	asker *encoder // words the prompts; nil without Options.Prompts
 
 	mu        sync.Mutex
 	page      []byte // the part of the index last read, so that a scan of sizes makes few reads
@@ -151,7 +165,7 @@ func openStore(file io.ReaderAt, size int64, closeFile func() error) (*store, er
 		json.NewDecoder(io.NewSectionReader(file, body, summarySize)).Decode(&s.summary) != nil {
 		return nil, errDamaged
 	}
-	if rows, tokens := int64(s.Stats.Rows), s.Stats.Tokens; rows < 1 || rows > tokens || tokens > body || 4*tokens+entrySize*rows != body {
+	if rows, tokens := int64(s.Stats.Rows), s.Stats.Tokens; rows < 1 || rows > tokens || tokens > body || s.RecordBytes < 0 || 4*tokens+entrySize*rows+s.RecordBytes != body {
 		return nil, errDamaged
 	}
 	return s, nil
@@ -174,7 +188,7 @@ func (s *store) info(i int) (rowInfo, error) {
 	}
 	entry := s.page[entrySize*(i-s.pageStart):]
 	targets := le.Uint32(entry[12:])
-	e := rowInfo{int64(le.Uint64(entry)), int(le.Uint32(entry[8:])), int(targets &^ sameChatBit), targets&sameChatBit != 0}
+	e := rowInfo{int64(le.Uint64(entry)), int(le.Uint32(entry[8:])), int(targets &^ sameChatBit), targets&sameChatBit != 0, s, i}
 	if e.offset < 0 || e.offset > s.Stats.Tokens-int64(e.tokens) {
 		return rowInfo{}, errDamaged
 	}
@@ -186,17 +200,21 @@ func (s *store) row(i int) (Row, error) {
 	if err != nil {
 		return Row{}, err
 	}
-	n := e.tokens
-	packed := make([]byte, 4*n)
+	packed := make([]byte, 4*e.tokens)
 	if _, err := s.file.ReadAt(packed, 4*e.offset); err != nil {
 		return Row{}, fmt.Errorf("reading tokenised rows: %w", err)
 	}
+	return unpackRow(packed), nil
+}
+
+func unpackRow(packed []byte) Row {
+	n := len(packed) / 4
 	row := Row{make([]int32, n), make([]bool, n)}
 	for j := range n {
 		word := le.Uint32(packed[4*j:])
 		row.IDs[j], row.Targets[j] = int32(word&^targetBit), word&targetBit != 0
 	}
-	return row, nil
+	return row
 }
 
 func (s *store) Close() error { return s.close() }
