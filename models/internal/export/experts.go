@@ -1,12 +1,11 @@
 package export
 
 import (
-	"fmt"
 	"io"
-	"strings"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/internal/safetensors"
+	"github.com/heddle-ml/heddle/models/internal/family"
 	"github.com/heddle-ml/heddle/models/internal/gguf"
 	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/tensor"
@@ -46,30 +45,24 @@ func (e *exporter) unstacked(t output, dtype tensor.DType) (sources []safetensor
 	return sources
 }
 
-// ggufPart returns llama.cpp's name for part i of the experts m, and that part of t,
-// whose second axis is m's outputs.
-func ggufPart(m *weights.Module, i int, t output) (string, output) {
-	rows := m.PartShape()[0]
-	t.Shape = []int{t.Shape[0], rows, t.Shape[2]}
-	name := fmt.Sprintf("blk.%d.ffn_%s_exps.weight", m.Block, strings.TrimSuffix(m.Parts[i], "_proj"))
-	return name, t.then(func(w *tensor.Tensor) *tensor.Tensor { return w.Slice(1, i*rows, (i+1)*rows) })
-}
-
-// addExperts adds each part of t, and returns how many of them need more bits than wanted.
-func (e *exporter) addExperts(f *gguf.File, t output, wanted gguf.Type) (widened int) {
-	element := wanted.Fitting(t.Shape[2])
-	for i := range t.module.Parts {
-		name, part := ggufPart(t.module, i, t)
-		e.addTensor(f, name, part, element)
-		if element != wanted {
-			widened++
+// addPieces adds the pieces that llama.cpp holds t in, and returns how many of them need more bits than wanted.
+func (e *exporter) addPieces(f *gguf.File, t output, pieces []family.Piece, wanted gguf.Type) (widened int) {
+	t.whole = t.whole || t.module.Kind != weights.Experts
+	for _, piece := range pieces {
+		name, element := piece.Name+".bias", gguf.F32
+		if len(piece.Shape) == 3 {
+			name, element = piece.Name+".weight", wanted.Fitting(piece.Shape[2])
+			if element != wanted {
+				widened++
+			}
 		}
+		f.Add(name, element, piece.Shape, e.stream(t.then(piece.Cut), tensor.F32, element.Encode))
 	}
 	return widened
 }
 
 // addExpertPair adds the pair of the experts m, for llama.cpp to scale by alpha over its
-// rank. The parts have their own rows of B, and each has a copy of A.
+// rank. The pieces have their own rows of B, and each has a copy of A.
 func (e *exporter) addExpertPair(f *gguf.File, m *weights.Module, alpha float64, element gguf.Type) {
 	pair := e.adapter.Pair(m)
 	sliced := func(t *tensor.Tensor, factor float64) output {
@@ -77,9 +70,9 @@ func (e *exporter) addExpertPair(f *gguf.File, m *weights.Module, alpha float64,
 		return output{Stored: weights.Stored{DType: tensor.F32, Shape: t.Shape(), Rows: rows}}
 	}
 	a, b := pair.PerExpert(m.Shape[0])
-	for i := range m.Parts {
-		name, part := ggufPart(m, i, sliced(b, pair.Scale*float64(a.Dim(1))/alpha))
-		e.addTensor(f, name+".lora_a", sliced(a, 1), element)
-		e.addTensor(f, name+".lora_b", part, element)
+	scaled := sliced(b, pair.Scale*float64(a.Dim(1))/alpha)
+	for _, piece := range e.arch.GGUF.Pieces(m, b.Shape()) {
+		e.addTensor(f, piece.Name+".weight.lora_a", sliced(a, 1), element)
+		f.Add(piece.Name+".weight.lora_b", element, piece.Shape, e.stream(scaled.then(piece.Cut), tensor.F32, element.Encode))
 	}
 }

@@ -89,8 +89,8 @@ func (e *exporter) ggufModel() ([]weights.File, error) {
 	chat.describe(f)
 	widened := 0
 	for _, t := range e.mergedTensors() {
-		if t.module.Kind == weights.Experts {
-			widened += e.addExperts(f, t, e.matrixType(kind, t.module))
+		if pieces := g.Pieces(t.module, t.Shape); pieces != nil {
+			widened += e.addPieces(f, t, pieces, e.matrixType(kind, t.module))
 			continue
 		}
 		element := gguf.F32
@@ -142,6 +142,9 @@ func (e *exporter) describeArchitecture(f *gguf.File, g *family.GGUF) {
 	}
 	for _, how := range g.Differences {
 		e.differs(how)
+	}
+	for _, notice := range g.Notices {
+		e.notice("%s", notice)
 	}
 }
 
@@ -210,7 +213,7 @@ func (e *exporter) ggufAdapter() ([]weights.File, error) {
 		if pair == nil {
 			continue
 		}
-		if m.Block < 0 && !slices.Contains(e.arch.Tables(), m) {
+		if m.Block < 0 && !slices.Contains(e.arch.Tables(), m) || slices.Contains(e.arch.GGUF.IgnoredPairs, m.Leaf()) {
 			return nil, fmt.Errorf("llama.cpp would ignore a LoRA pair on %s; export the whole model as gguf", m.Leaf())
 		}
 		if m.Kind == weights.Experts {

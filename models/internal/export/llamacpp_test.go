@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -78,7 +79,7 @@ func TestLlamaCpp(t *testing.T) {
 	for name, c := range cases {
 		c.Config["vocab_size"], c.Config["vocab_size_per_layer_input"] = 2048, 2048 // llama.cpp needs all of the tokenizer
 		formats := []string{"gguf"}
-		if c.Adapter != nil && name != "lora-saved" && name != "lora-dora" && name != "lora-tied-ends" && name != "lora-gemma4" {
+		if c.Adapter != nil && !slices.Contains([]string{"lora-saved", "lora-dora", "lora-tied-ends", "lora-gemma4", "lora-glm4-moe-lite"}, name) {
 			formats = append(formats, "gguf-lora")
 		}
 		for _, format := range formats {

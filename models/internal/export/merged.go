@@ -108,8 +108,12 @@ func (e *exporter) sources(t output, dtype tensor.DType) []safetensors.Source {
 	if t.module.Unstacked {
 		return e.unstacked(t, dtype)
 	}
+	shape := t.Shape
+	if t.module.Transposed && len(shape) == 3 {
+		t, shape = t.then((*tensor.Tensor).T), []int{shape[0], shape[2], shape[1]}
+	}
 	return []safetensors.Source{{
-		Info:      safetensors.Info{Name: t.module.Path + t.suffix, DType: safetensors.DTypeOf(ir.DType(dtype)), Shape: t.Shape},
+		Info:      safetensors.Info{Name: t.module.Path + t.suffix, DType: safetensors.DTypeOf(ir.DType(dtype)), Shape: shape},
 		WriteData: e.stream(t, dtype, func(raw []byte) []byte { return raw }),
 	}}
 }

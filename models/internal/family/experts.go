@@ -32,3 +32,43 @@ func (g *GGUF) describeExperts(e layers.Experts) {
 		g.differs("llama.cpp would scale the weights of a token's experts to sum to 1")
 	}
 }
+
+// sigmoidRouter reads and checks the keys of the router that DeepSeek-V3 introduced.
+func (a *Architecture) sigmoidRouter() layers.SigmoidRouter {
+	var c struct {
+		Count          int     `json:"n_routed_experts"`
+		PerToken       int     `json:"num_experts_per_tok"`
+		Groups         int     `json:"n_group"`
+		GroupsPerToken int     `json:"topk_group"`
+		Normalize      bool    `json:"norm_topk_prob"`
+		Scale          float64 `json:"routed_scaling_factor"`
+	}
+	a.read(&c)
+	a.checkSize("n_routed_experts", c.Count, 1<<12)
+	a.checkSize("n_group", c.Groups, c.Count/2)
+	if c.Count%c.Groups != 0 {
+		a.refuse("n_group (%d) does not divide n_routed_experts (%d)", c.Groups, c.Count)
+	}
+	a.checkSize("topk_group", c.GroupsPerToken, c.Groups)
+	a.checkSize("num_experts_per_tok", c.PerToken, c.Count/c.Groups*c.GroupsPerToken)
+	a.moreArithmetic = append(a.moreArithmetic, "num_experts_per_tok", "norm_topk_prob", "routed_scaling_factor", "n_group", "topk_group")
+	return layers.SigmoidRouter{
+		Hidden: a.Hidden, Count: c.Count, PerToken: c.PerToken, Groups: c.Groups, GroupsPerToken: c.GroupsPerToken, Normalize: c.Normalize, Scale: c.Scale,
+	}
+}
+
+// describeSigmoidRouter adds the keys of such a router to g.
+func (g *GGUF) describeSigmoidRouter(r layers.SigmoidRouter) {
+	g.add(Key{"expert_count", r.Count}, Key{"expert_used_count", r.PerToken}, Key{"expert_weights_norm", r.Normalize}, Key{"expert_weights_scale", r.Scale})
+	if r.GroupsPerToken < r.Groups {
+		g.add(Key{"expert_group_count", r.Groups}, Key{"expert_group_used_count", r.GroupsPerToken})
+	}
+}
+
+// mixtureNames are llama.cpp's names for routers and shared experts, for [GGUF.nameBySuffix].
+var mixtureNames = map[string][]string{
+	"gate": {"ffn_gate_inp"}, "gate.weight": {"ffn_gate_inp.weight"}, "e_score_correction_bias": {"exp_probs_b.bias"},
+	"shared_expert.gate_proj": {"ffn_gate_shexp"}, "shared_expert.up_proj": {"ffn_up_shexp"}, "shared_expert.down_proj": {"ffn_down_shexp"},
+	"shared_experts.gate_proj": {"ffn_gate_shexp"}, "shared_experts.up_proj": {"ffn_up_shexp"}, "shared_experts.down_proj": {"ffn_down_shexp"},
+	"shared_expert_gate": {"ffn_gate_inp_shexp"},
+}

@@ -20,6 +20,10 @@ type GGUF struct {
 	NeedsNewOllama string // what Ollama's own engine would compute wrongly, or ""
 	// Differences says in what ways llama.cpp would compute something else than heddle.
 	Differences []string
+	// Notices are the small ones among them that every GGUF of the family has, whoever wrote it.
+	Notices []string
+	// IgnoredPairs lists the last parts of the paths on which llama.cpp applies no LoRA pair.
+	IgnoredPairs []string
 
 	// These say what llama.cpp does for the architecture, whatever its keys are.
 	names           map[string]string // of tensors, where they are not those of tensorNames
@@ -31,8 +35,10 @@ type GGUF struct {
 	scoreSize       int               // it divides scores by the root of this, if not of head_dim
 	scaleIsKey      bool              // it takes the factor on scores from one of Keys
 	plainYaRN       bool              // its YaRN has no gain on cosines and sines
+	untruncatedYaRN bool              // it runs the published models, although it cannot turn YaRN's truncate off
 	splitsGateUp    bool              // it has two matrices where the MLP has a fused one
 	deltaNet        *layers.DeltaNet  // of the blocks that have one, or nil
+	latent          *layers.LatentAttention
 
 	Shapes  map[*weights.Module][]int                            // of weights, where llama.cpp has other axes
 	parts   func(*weights.Module) []string                       // overrides [GGUF.Parts], unless it returns nil
@@ -167,8 +173,10 @@ func (g *GGUF) describeRoPE(full, sliding *layers.RoPE) {
 	case r.Type == "default", r.Type == "dynamic": // which scales only beyond the GGUF's context
 	case r.Type == "linear", r.Type == "yarn":
 		g.add(Key{"rope.scaling.type", r.Type}, Key{"rope.scaling.factor", r.Factor}, originalContext)
-		if r.Type == "yarn" && (cmp.Or(r.BetaFast, 32) != 32 || cmp.Or(r.BetaSlow, 1) != 1 || !r.Truncate) {
+		if r.Type == "yarn" && (cmp.Or(r.BetaFast, 32) != 32 || cmp.Or(r.BetaSlow, 1) != 1 || !r.Truncate && !g.untruncatedYaRN) {
 			g.differs("llama.cpp would use YaRN's default beta_fast, beta_slow and truncate")
+		} else if r.Type == "yarn" && !r.Truncate {
+			g.Notices = append(g.Notices, "llama.cpp rounds the ends of YaRN's ramp, as it does in every GGUF of this family, so its results differ slightly")
 		}
 	case r.Type != g.ropeType:
 		g.differs("llama.cpp's %s has no %s RoPE scaling", g.Architecture, r.Type)

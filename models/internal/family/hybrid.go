@@ -52,5 +52,10 @@ func (g *GGUF) setPerBlock(name string, value int, has func(block int) bool) {
 			values[block] = int32(value) //nolint:gosec // a size that has been checked
 		}
 	}
-	g.Keys[slices.IndexFunc(g.Keys, func(k Key) bool { return k.Name == name })].Value = values
+	g.set(name, values)
+}
+
+// set replaces the value of a key that g has.
+func (g *GGUF) set(name string, value any) {
+	g.Keys[slices.IndexFunc(g.Keys, func(k Key) bool { return k.Name == name })].Value = value
 }

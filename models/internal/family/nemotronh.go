@@ -45,10 +45,7 @@ func nemotronH(a *Architecture) {
 	t.windows, t.noRoPE = make([]int, a.Layers), slices.Repeat([]bool{true}, a.Layers)
 	a.renames = []string{"backbone.", "model."}
 	a.kept = []string{"mtp."} // the heads that predict later tokens
-	a.moreArithmetic = []string{
-		"mlp_hidden_act", "mamba_hidden_act", "time_step_limit", "mamba_dt_limit", "n_groups", "mamba_n_groups",
-		"num_experts_per_tok", "norm_topk_prob", "routed_scaling_factor", "n_group", "topk_group",
-	}
+	a.moreArithmetic = []string{"mlp_hidden_act", "mamba_hidden_act", "time_step_limit", "mamba_dt_limit", "n_groups", "mamba_n_groups"}
 
 	mlp := layers.UngatedMLP{Hidden: a.Hidden, Intermediate: a.Intermediate, Bias: t.MLPBias, Activation: squaredReLU}
 	if c.MLPActivation != "relu2" {
@@ -145,31 +142,16 @@ func nemotronMixer(a *Architecture) layers.Mamba2 {
 
 func nemotronMixture(a *Architecture, shared layers.UngatedMLP) layers.UngatedExperts {
 	var c struct {
-		Count          int     `json:"n_routed_experts"`
-		PerToken       int     `json:"num_experts_per_tok"`
-		Groups         int     `json:"n_group"`
-		GroupsPerToken int     `json:"topk_group"`
-		Normalize      bool    `json:"norm_topk_prob"`
-		Scale          float64 `json:"routed_scaling_factor"`
-		Intermediate   int     `json:"moe_intermediate_size"`
-		Shared         int     `json:"moe_shared_expert_intermediate_size"`
-		Latent         *int    `json:"moe_latent_size"`
+		Intermediate int  `json:"moe_intermediate_size"`
+		Shared       int  `json:"moe_shared_expert_intermediate_size"`
+		Latent       *int `json:"moe_latent_size"`
 	}
 	a.read(&c)
-	a.checkSize("n_routed_experts", c.Count, 1<<12)
-	a.checkSize("n_group", c.Groups, c.Count/2)
-	if c.Count%c.Groups != 0 {
-		a.refuse("n_group (%d) does not divide n_routed_experts (%d)", c.Groups, c.Count)
-	}
-	a.checkSize("topk_group", c.GroupsPerToken, c.Groups)
-	a.checkSize("num_experts_per_tok", c.PerToken, c.Count/c.Groups*c.GroupsPerToken)
 	a.checkSize("moe_intermediate_size", c.Intermediate, 1<<16)
 	a.checkSize("moe_shared_expert_intermediate_size", c.Shared, weights.MaxSize)
 	a.checkSize("moe_latent_size", pyjson.ValueOr(c.Latent, 1), weights.MaxSize)
 	shared.Intermediate = c.Shared
-	return layers.UngatedExperts{Intermediate: c.Intermediate, Latent: pyjson.ValueOr(c.Latent, 0), Shared: shared, Router: layers.SigmoidRouter{
-		Hidden: a.Hidden, Count: c.Count, PerToken: c.PerToken, Groups: c.Groups, GroupsPerToken: c.GroupsPerToken, Normalize: c.Normalize, Scale: c.Scale,
-	}}
+	return layers.UngatedExperts{Router: a.sigmoidRouter(), Intermediate: c.Intermediate, Latent: pyjson.ValueOr(c.Latent, 0), Shared: shared}
 }
 
 // describeNemotronH describes the model to llama.cpp, unless it has biases on linear layers, or both
@@ -181,21 +163,15 @@ func describeNemotronH(t *transformer, pattern string, mixer layers.Mamba2, expe
 	}
 	g := GGUF{Architecture: "nemotron_h", names: map[string]string{"embeddings": "token_embd", "norm": "attn_norm", "norm_f": "output_norm"}}
 	names := mamba2Names("mixer")
-	maps.Copy(names, map[string][]string{
-		"gate.weight": {"ffn_gate_inp.weight"}, "e_score_correction_bias": {"exp_probs_b.bias"},
-		"shared_experts.up_proj": {"ffn_up_shexp"}, "shared_experts.down_proj": {"ffn_down_shexp"},
-		"fc1_latent_proj": {"ffn_latent_down"}, "fc2_latent_proj": {"ffn_latent_up"},
-	})
+	maps.Copy(names, mixtureNames)
+	names["fc1_latent_proj"], names["fc2_latent_proj"] = []string{"ffn_latent_down"}, []string{"ffn_latent_up"}
 	g.nameBySuffix(names)
 	size := t.Intermediate
-	if r := experts.Router; sparse {
+	if sparse {
 		g.Architecture, size = "nemotron_h_moe", experts.Intermediate
-		g.add(Key{"expert_count", r.Count}, Key{"expert_used_count", r.PerToken}, Key{"expert_feed_forward_length", size},
-			Key{"expert_shared_count", 1}, Key{"expert_shared_feed_forward_length", experts.Shared.Intermediate},
-			Key{"expert_weights_norm", r.Normalize}, Key{"expert_weights_scale", r.Scale}, Key{"moe_latent_size", experts.Latent})
-		if r.GroupsPerToken < r.Groups {
-			g.add(Key{"expert_group_count", r.Groups}, Key{"expert_group_used_count", r.GroupsPerToken})
-		}
+		g.describeSigmoidRouter(experts.Router)
+		g.add(Key{"expert_feed_forward_length", size}, Key{"moe_latent_size", experts.Latent},
+			Key{"expert_shared_count", 1}, Key{"expert_shared_feed_forward_length", experts.Shared.Intermediate})
 	}
 	t.describe(g)
 	t.GGUF.describeMamba2(mixer, "mixer")

@@ -38,7 +38,7 @@ func qwen35Text(a *Architecture) {
 	q := newQwen35(a)
 	q.mlp.Activation = a.activation()
 	q.buildWith(q.mlp.New)
-	q.describeQwen35()
+	q.describeQwen35(nil)
 }
 
 // A qwen35 is a transformer in which most blocks have a DeltaNet in place of attention.

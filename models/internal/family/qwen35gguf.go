@@ -13,7 +13,8 @@ import (
 
 // This file describes Qwen3.5 and its DeltaNet to llama.cpp.
 
-func (q *qwen35) describeQwen35() {
+// describeQwen35 describes the model, whose blocks have the given experts unless that is nil.
+func (q *qwen35) describeQwen35(experts *layers.Experts) {
 	d, rope := q.deltaNet, q.attention.RoPE
 	if d.KeySize != d.ValueSize || q.AttentionBias {
 		return // llama.cpp would not load the file
@@ -32,6 +33,21 @@ func (q *qwen35) describeQwen35() {
 	if rope.Type == "yarn" && math.Abs(rope.Gain-1-0.1*math.Log(rope.Factor)) > 1e-9 {
 		g.differs("llama.cpp would use YaRN's default attention_factor")
 	}
+	if experts == nil {
+		q.describe(g)
+		return
+	}
+	g.Architecture = "qwen35moe"
+	g.describeExperts(*experts)
+	g.add(Key{"expert_shared_feed_forward_length", experts.SharedIntermediate})
+	g.nameBySuffix(mixtureNames)
+	g.Shapes = map[*weights.Module][]int{}
+	for _, m := range q.All {
+		if m.Leaf() == "shared_expert_gate" {
+			g.Shapes[m] = []int{q.Hidden}
+		}
+	}
+	g.IgnoredPairs = []string{"shared_expert_gate"}
 	q.describe(g)
 }
 

@@ -1,6 +1,9 @@
 package family
 
-import "github.com/heddle-ml/heddle/models/internal/weights"
+import (
+	"github.com/heddle-ml/heddle/models/internal/layers"
+	"github.com/heddle-ml/heddle/models/internal/weights"
+)
 
 func init() {
 	const defaults = `{"hidden_size": 2048, "num_hidden_layers": 40, "num_key_value_heads": 2, "num_experts": 256, "num_experts_per_tok": 8,
@@ -11,12 +14,19 @@ func init() {
 
 func qwen35MoEText(a *Architecture) {
 	q := newQwen35(a)
+	experts := q.expertsWithShared(true)
+	q.buildWith(experts.New)
+	q.describeQwen35(&experts)
+}
+
+// expertsWithShared is [transformer.experts] with a shared expert.
+func (q *qwen35) expertsWithShared(normalize bool) layers.Experts {
 	var c struct {
 		Shared int `json:"shared_expert_intermediate_size"`
 	}
-	a.read(&c)
-	a.checkSize("shared_expert_intermediate_size", c.Shared, weights.MaxSize)
-	experts := q.experts(true)
+	q.read(&c)
+	q.checkSize("shared_expert_intermediate_size", c.Shared, weights.MaxSize)
+	experts := q.experts(normalize)
 	experts.SharedIntermediate = c.Shared
-	q.buildWith(experts.New)
+	return experts
 }

@@ -48,18 +48,38 @@ func (e Experts) choose(logits *tensor.Tensor) (weights, chosen *tensor.Tensor) 
 	return weights, chosen
 }
 
-// newMix declares the experts at s. The function adds up the results of the chosen ones.
-func (e Experts) newMix(s Scope) func(p *Pass, x, weights, chosen *tensor.Tensor) *tensor.Tensor {
+// A mixer adds up the results of each token's chosen experts, with the given F32 weights.
+// Those two are [tokens, experts per token].
+type mixer func(p *Pass, x, weights, chosen *tensor.Tensor) *tensor.Tensor
+
+// newMix declares the experts at s.
+func (e Experts) newMix(s Scope) mixer {
 	gateUpProj := newExpertLinear(s.In("gate_up_proj"), e.Count, e.Hidden, 2*e.Intermediate, "gate_proj", "up_proj")
 	downProj := newExpertLinear(s.In("down_proj"), e.Count, e.Intermediate, e.Hidden, "down_proj")
-	gateUpProj.PerToken, downProj.PerToken = e.PerToken, e.PerToken
+	return newMixer(gateUpProj, downProj, e.PerToken, func(gateUp *tensor.Tensor) *tensor.Tensor {
+		halves := gateUp.Split(2, e.Intermediate)
+		return e.Activation(halves[0]).Mul(halves[1])
+	})
+}
 
+// newMixer returns the mixer of experts that compute down(activation(up(x))).
+func newMixer(up, down expertLinear, perToken int, activation Activation) mixer {
+	count := up.Shape[0]
+	up.PerToken, down.PerToken = perToken, perToken
 	return func(p *Pass, x, weights, chosen *tensor.Tensor) *tensor.Tensor {
-		r := newRouting(chosen, e.Count, blockRows(chosen.Size(), e.Count))
-		gateUp := gateUpProj.forward(p, r.dispatch(x), r.expertOfBlock).Split(2, e.Intermediate)
-		// down_proj is linear, so the weights can come before it. The backward pass then
-		// does not need its result, which is the layer's largest tensor.
-		hidden := e.Activation(gateUp[0]).Mul(gateUp[1]).Mul(r.perRow(weights.Cast(p.DType)))
-		return r.combine(downProj.forward(p, hidden, r.expertOfBlock))
+		r := newRouting(chosen, count, blockRows(chosen.Size(), count))
+		hidden := up.forward(p, r.dispatch(x), r.expertOfBlock)
+		if up.Biased {
+			hidden = hidden.Add(p.bias(up.Module).Take(0, r.expertOfBlock).Unsqueeze(1))
+		}
+		// down is linear, so the weights can come before it. The backward pass then does
+		// not need its result, which is the layer's largest tensor.
+		hidden = activation(hidden).Mul(r.perRow(weights.Cast(p.DType)))
+		y := r.combine(down.forward(p, hidden, r.expertOfBlock))
+		if down.Biased {
+			perExpert := chosen.OneHot(tensor.F32, count).Mul(weights.Unsqueeze(2)).Sum(1)
+			y = y.Add(perExpert.Cast(p.DType).MatMul(p.bias(down.Module)))
+		}
+		return y
 	}
 }

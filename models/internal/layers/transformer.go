@@ -56,6 +56,9 @@ type Attention struct {
 	// Gated makes q_proj give a gate after each head's query. Its sigmoid multiplies that head's output.
 	Gated bool
 
+	// Sinks gives each head one more learned score, which has no value, as in gpt-oss.
+	Sinks bool
+
 	QKVBias, OutBias bool
 	Fused            string // the name under which q, k and v are one matrix, or ""
 }
@@ -75,6 +78,10 @@ func (a Attention) New(s Scope) Layer {
 		qNorm, kNorm = norm.New(s.In("q_norm")), norm.New(s.In("k_norm"))
 	}
 	oProj := NewLinear(s.In("o_proj"), queries, a.Hidden, a.OutBias)
+	var sinks *weights.Module
+	if a.Sinks {
+		sinks = s.In("sinks").module(weights.Parameter, false, a.Heads)
+	}
 	perToken := State{Shape: []int{a.KVHeads, a.HeadSize}, PerToken: true}
 	kCache, vCache := s.state(perToken), s.state(perToken)
 	s.decoder.attention = append(s.decoder.attention, a)
@@ -96,7 +103,11 @@ func (a Attention) New(s Scope) Layer {
 			slots := p.Positions.Reshape(-1, 1, 1)
 			k, v = p.store(kCache, p.load(kCache).Scatter(0, slots, k)), p.store(vCache, p.load(vCache).Scatter(0, slots, v))
 		}
-		o := tensor.Attention(q, k, v, tensor.AttentionOptions{Scale: a.Scale, SoftCap: a.SoftCap, Start: p.starts[a.Window], End: p.End})
+		options := tensor.AttentionOptions{Scale: a.Scale, SoftCap: a.SoftCap, Start: p.starts[a.Window], End: p.End}
+		if a.Sinks {
+			options.Sinks = p.weight(sinks, tensor.F32)
+		}
+		o := tensor.Attention(q, k, v, options)
 		if a.Gated {
 			o = o.Mul(gate.Sigmoid())
 		}

@@ -103,7 +103,7 @@ func (b *Base) expertParts() map[string]bool {
 // checkStacked refuses an adapter with a pair for each expert by itself.
 func (b *Base) checkStacked(s *Saved) error {
 	for _, m := range b.All {
-		if m.Kind == weights.Experts && s.Has(peftPrefix+m.PartPaths()[0]+".lora_A.weight") {
+		if m.Parts != nil && s.Has(peftPrefix+m.PartPaths()[0]+".lora_A.weight") {
 			return errors.New("it has a LoRA pair for each expert, as with transformers 4, which is not supported; load it in PEFT with transformers 5 and save it again")
 		}
 	}

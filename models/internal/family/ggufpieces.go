@@ -1,0 +1,52 @@
+package family
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/heddle-ml/heddle/models/internal/weights"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// A Piece is a tensor of llama.cpp that holds some elements of each expert, or each head, of a module.
+type Piece struct {
+	Name  string // without .weight or .bias
+	Shape []int
+	// Cut picks the piece's elements. Of a stack of experts it takes any range of the first axis.
+	Cut func(*tensor.Tensor) *tensor.Tensor
+}
+
+// Pieces returns those of a tensor of m with the given shape: its weight, or for experts also
+// their bias or their LoRA pair's B. It returns nil if [GGUF.Parts] and [GGUF.Convert] describe m.
+func (g *GGUF) Pieces(m *weights.Module, shape []int) []Piece {
+	switch {
+	case m.Kind == weights.Experts:
+		return expertPieces(m, shape)
+	case g.latent != nil && m.Leaf() == "kv_b_proj":
+		l := g.latent
+		heads := func(w *tensor.Tensor) []*tensor.Tensor {
+			return w.Reshape(l.Heads, -1, l.KVRank).Split(1, l.PlainSize, l.ValueSize)
+		}
+		return []Piece{ // llama.cpp multiplies each query by the first, and each head's result by the second
+			{fmt.Sprintf("blk.%d.attn_k_b", m.Block), []int{l.Heads, l.KVRank, l.PlainSize}, func(w *tensor.Tensor) *tensor.Tensor { return heads(w)[0].T() }},
+			{fmt.Sprintf("blk.%d.attn_v_b", m.Block), []int{l.Heads, l.ValueSize, l.KVRank}, func(w *tensor.Tensor) *tensor.Tensor { return heads(w)[1] }},
+		}
+	}
+	return nil
+}
+
+// expertPieces separates the gate and up projections, whose outputs are the second axis.
+// They are one after the other, or alternate in the stacks that have no Parts.
+func expertPieces(m *weights.Module, shape []int) (pieces []Piece) {
+	names := strings.Split(strings.TrimSuffix(m.Leaf(), "_proj"), "_")
+	n, rows := len(names), shape[1]/len(names)
+	for i, name := range names {
+		cut := func(w *tensor.Tensor) *tensor.Tensor { return w.Slice(1, i*rows, (i+1)*rows) }
+		if m.Parts == nil {
+			cut = func(w *tensor.Tensor) *tensor.Tensor { return w.SliceStep(1, i, n*rows, n) }
+		}
+		pieces = append(pieces, Piece{fmt.Sprintf("blk.%d.ffn_%s_exps", m.Block, name), slices.Concat([]int{shape[0], rows}, shape[2:]), cut})
+	}
+	return pieces
+}
