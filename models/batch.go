@@ -38,6 +38,7 @@ type Batch struct {
 	predictors, labels, weights *tensor.Tensor
 
 	rowEnds []int // among the targets
+	slots   []int // of the targets that are not padding
 }
 
 // Placeholders returns a batch without values, to compile a program with.
@@ -61,7 +62,7 @@ func (b Bucket) Pack(rows []dataset.Row, numbers []int) *Batch {
 	ids, positions, rowNumbers := make([]int32, b.Tokens), make([]int32, b.Tokens), make([]int32, b.Tokens)
 	lengths := slices.Repeat([]int32{1}, b.Tokens)
 	predictors, labels, weights := make([]int32, b.Targets), make([]int32, b.Targets), make([]float32, b.Targets)
-	var rowEnds []int
+	var rowEnds, slots []int
 	token, target := 0, 0
 	for number, row := range rows {
 		if numbers != nil {
@@ -76,6 +77,7 @@ func (b Bucket) Pack(rows []dataset.Row, numbers []int) *Batch {
 			ids[token], positions[token], lengths[token], rowNumbers[token] = id, int32(position), int32(len(row.IDs)), int32(number)
 			if predicts {
 				predictors[target], labels[target], weights[target] = int32(token), row.IDs[position+1], 1
+				slots = append(slots, target)
 			}
 			token++
 			if predicts || b.dense() {
@@ -85,7 +87,7 @@ func (b Bucket) Pack(rows []dataset.Row, numbers []int) *Batch {
 		rowEnds = append(rowEnds, target)
 	}
 	return &Batch{
-		bucket: b, rowEnds: rowEnds,
+		bucket: b, rowEnds: rowEnds, slots: slots,
 		ids: tensor.FromSlice(ids), positions: tensor.FromSlice(positions),
 		lengths: tensor.FromSlice(lengths), numbers: tensor.FromSlice(rowNumbers),
 		predictors: tensor.FromSlice(predictors), labels: tensor.FromSlice(labels), weights: tensor.FromSlice(weights),
@@ -96,6 +98,22 @@ func (b Bucket) Pack(rows []dataset.Row, numbers []int) *Batch {
 // compile a program with, and to run it on. A graph need not use them all.
 func (b *Batch) Tensors() []*tensor.Tensor {
 	return []*tensor.Tensor{b.ids, b.positions, b.lengths, b.numbers, b.predictors, b.labels, b.weights}
+}
+
+// IsTarget returns a Bool for each element of [Model.Losses], which is false for padding.
+func (b *Batch) IsTarget() *tensor.Tensor { return b.weights.Greater(tensor.Zeros(tensor.F32)) }
+
+// PerTarget lays values out as [Model.Losses] does, with 0 for padding. It panics unless
+// there is one value for each target of each row of a packed batch.
+func (b *Batch) PerTarget(values []float32) *tensor.Tensor {
+	if len(values) != len(b.slots) {
+		panic(&tensor.ShapeError{Op: "PerTarget", Reason: fmt.Sprintf("there are %d values for %d targets", len(values), len(b.slots))})
+	}
+	padded := make([]float32, b.bucket.Targets)
+	for i, slot := range b.slots {
+		padded[slot] = values[i]
+	}
+	return tensor.FromSlice(padded)
 }
 
 // RowLosses sums the values of [Model.Losses] for each row of a packed batch.

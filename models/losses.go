@@ -1,6 +1,8 @@
 package models
 
 import (
+	"cmp"
+
 	"github.com/heddle-ml/heddle/models/internal/layers"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -28,14 +30,28 @@ type Pass struct {
 	LossRows int
 }
 
+// Outputs are a model's results for the targets of a [Batch], as tensors of a graph. They
+// have as many elements as the bucket has targets. None holds the logits of all at once.
+type Outputs struct {
+	decoder     *layers.Decoder
+	pass        *layers.Pass // for the tokens that predict the targets
+	batch       *Batch
+	hidden      *tensor.Tensor
+	chunkRows   int
+	temperature float64 // or 0 for 1
+}
+
 // Losses returns the cross-entropy of each of b's targets: F32, as many as the
-// bucket has targets, with 0 for padding. Each row attends to itself alone. It
+// bucket has targets, with 0 for padding. It panics as [Model.Forward] does.
+func (m *Model) Losses(b *Batch, p Pass) *tensor.Tensor { return m.Forward(b, p).losses() }
+
+// Forward builds the graph of m on b, in which each row attends to itself alone. It
 // panics, as a tensor op does, if p's adapter does not fit m.
-func (m *Model) Losses(b *Batch, p Pass) *tensor.Tensor {
+func (m *Model) Forward(b *Batch, p Pass) *Outputs {
 	if err := m.inner().CheckFit(p.Adapter.inner()); err != nil {
-		panic(&tensor.ShapeError{Op: "Losses", Reason: err.Error()})
+		panic(&tensor.ShapeError{Op: "Forward", Reason: err.Error()})
 	}
-	decoder, index := m.inner().Architecture(), tensor.Arange(b.bucket.Tokens)
+	decoder, index := &m.inner().Architecture().Decoder, tensor.Arange(b.bucket.Tokens)
 	pass := decoder.NewPass(layers.Pass{
 		DType: m.DType(), Adapter: p.Adapter.inner(), Recompute: p.Recompute, Offload: p.Offload, MLPTokens: p.MLPTokens,
 		Positions: b.positions, Lengths: b.lengths, Start: index.Sub(b.positions), End: index.AddConst(1),
@@ -47,5 +63,29 @@ func (m *Model) Losses(b *Batch, p Pass) *tensor.Tensor {
 	if !b.bucket.dense() {
 		x, pass = x.Take(0, b.predictors), pass.ForTokens(func(t *tensor.Tensor) *tensor.Tensor { return t.Take(0, b.predictors) })
 	}
-	return decoder.Losses(pass, x, b.labels, p.LossRows).Mul(b.weights)
+	return &Outputs{decoder: decoder, pass: pass, batch: b, hidden: decoder.FinalNorm(pass, x), chunkRows: p.LossRows}
+}
+
+// Hidden returns the states from which the head predicts the targets, after the last norm.
+// They are [targets, hidden] in the model's dtype. Those of padding mean nothing.
+func (o *Outputs) Hidden() *tensor.Tensor { return o.hidden }
+
+// LogProbs returns the log-probability of each target: F32, with 0 for padding. Its gradient
+// costs the same whether or not a target's weight in the loss depends on the results.
+func (o *Outputs) LogProbs() *tensor.Tensor { return o.losses().Neg() }
+
+// WithTemperature returns the outputs that o would be if its logits were divided by t.
+func (o *Outputs) WithTemperature(t float64) *Outputs {
+	scaled := *o
+	scaled.temperature = t * cmp.Or(o.temperature, 1)
+	return &scaled
+}
+
+func (o *Outputs) losses() *tensor.Tensor {
+	x, head := o.decoder.HeadOperands(o.pass, o.hidden)
+	return x.LinearCrossEntropy(head, o.batch.labels, o.lossOptions()).Mul(o.batch.weights)
+}
+
+func (o *Outputs) lossOptions() tensor.LossOptions {
+	return tensor.LossOptions{SoftCap: o.decoder.LogitCap, Temperature: o.temperature, ChunkRows: o.chunkRows}
 }

@@ -36,6 +36,8 @@ func (t *Tensor) CrossEntropy(labels *Tensor) *Tensor {
 type LossOptions struct {
 	// SoftCap, if not 0, turns a logit x into SoftCap·tanh(x/SoftCap).
 	SoftCap float64
+	// Temperature, if not 0, divides the logits after SoftCap.
+	Temperature float64
 	// ChunkRows is the number of rows whose logits are in memory at a time. 0 means equal chunks
 	// of at most about 2^27 logits.
 	ChunkRows int
@@ -102,11 +104,18 @@ func (l linearLoss) eachChunk(hidden *Tensor, f func(start, end int, loss, dLogi
 		end := min(start+l.ChunkRows, rows)
 		labels := l.labels.Slice(0, start, end).Unsqueeze(1)
 		logits := hidden.Slice(0, start, end).MatMul(l.head.T()).Cast(F32).softCap(l.SoftCap)
+		capped := logits
+		if l.Temperature != 0 {
+			logits = logits.MulConst(1 / l.Temperature)
+		}
 		lse := logits.LogSumExp(1).Unsqueeze(1)
 		loss := lse.Sub(logits.gather("LinearCrossEntropy", 1, labels)).Squeeze(1)
 		dLogits := logits.Sub(lse).Exp().Sub(Arange(l.head.Dim(0)).Equal(labels).Cast(F32))
 		if l.SoftCap != 0 {
-			dLogits = dLogits.Mul(logits.Mul(logits).MulConst(-1 / (l.SoftCap * l.SoftCap)).AddConst(1))
+			dLogits = dLogits.Mul(capped.Mul(capped).MulConst(-1 / (l.SoftCap * l.SoftCap)).AddConst(1))
+		}
+		if l.Temperature != 0 {
+			dLogits = dLogits.MulConst(1 / l.Temperature)
 		}
 		f(start, end, loss, dLogits)
 	}

@@ -1,6 +1,11 @@
 package finetune
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+
+	"github.com/heddle-ml/heddle/models/internal/checkpoint"
+)
 
 // Best returns the evaluation of the adapter with the lowest held-out loss so far,
 // which is in the folder best of [Options.Out]. It reports false if there is none.
@@ -8,7 +13,8 @@ func (j *Job) Best() (Evaluation, bool) {
 	if j.state.Best == nil {
 		return Evaluation{}, false
 	}
-	return evaluationOf(*j.state.Best), true
+	i := slices.IndexFunc(j.state.Evaluations, func(e checkpoint.Evaluation) bool { return e.Step == j.state.Best.Step })
+	return evaluationOf(j.state, i), true
 }
 
 // lowestEvaluation returns the index of the first evaluation with the lowest loss, or 0 if there is none.

@@ -51,7 +51,7 @@ func (p *planner) candidates() (list []memoryPlan) {
 		maxTokens = 2048 // enough to keep it busy, and other programs need its memory
 	}
 	o, ranks := p.options, p.options.World.Size()
-	stepTokens := min(int64((o.Batch+ranks-1)/ranks)*int64(p.rows.Longest), p.rows.Tokens, maxTokens)
+	stepTokens := min(int64((p.stepGroups+ranks-1)/ranks)*int64(p.rows.Longest), p.rows.Tokens, maxTokens)
 	sizes := microBatchSizes(p.rows.Longest, int(stepTokens))
 	for _, size := range sizes[:len(sizes)-1] {
 		list = append(list, p.savings(size, o.Recompute)[0])

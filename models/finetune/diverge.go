@@ -42,7 +42,7 @@ func (j *Job) checkLoss(what string, loss float64, stuck bool) error {
 	if len(j.state.Steps) > 0 {
 		first = j.state.Steps[0].Loss
 	}
-	suspect := first < uniform-0.1 || stuck && first > uniform+0.1
+	suspect := isCrossEntropy(j.objective) && (first < uniform-0.1 || stuck && first > uniform+0.1)
 	switch {
 	case !finite(loss):
 		return j.notFinite(what, loss)
@@ -69,25 +69,28 @@ func (j *Job) checkWeights() error {
 // checkLastUpdate runs one more micro-batch of the last step's rows, with no update. It
 // takes the step's own program, so it compiles nothing and needs no more memory.
 func (j *Job) checkLastUpdate(ctx context.Context) error {
-	j.kernels = j.Kernels() // a profile counts the steps alone
+	j.kernels = j.Kernels()                    // a profile counts the steps alone
+	if j.training.OnPolicy && j.drawn == nil { // a resumed run that had finished would have to sample again
+		return j.checkWeights()
+	}
 	s, err := j.begin(ctx, j.state.Step)
 	if err != nil {
 		return err
 	}
-	loss, err := s.summedLoss()
+	part, err := s.read()
 	if err != nil {
 		return err
 	}
-	part := Evaluation{Loss: loss, Targets: join(s.microBatches[:len(s.losses)]).targets}
-	whole, err := meanOverRanks(ctx, j.options.World, part)
+	whole, err := part.overRanks(ctx, j.options.World)
 	if err != nil {
 		return err
 	}
-	if err := j.checkLoss("loss after the last update", whole.Loss, true); err != nil {
+	loss := whole.Loss.value()
+	if err := j.checkLoss("loss after the last update", loss, true); err != nil {
 		return err
 	}
-	if first := j.state.Steps[0].Loss; whole.Loss > max(j.uniformLoss(), 1.25*first) {
-		j.options.noticef("warning: the training loss rose from %.4f to %.4f, which is worse than guessing; try a lower --lr", first, whole.Loss)
+	if first := j.state.Steps[0].Loss; isCrossEntropy(j.objective) && loss > max(j.uniformLoss(), 1.25*first) {
+		j.options.noticef("warning: the training loss rose from %.4f to %.4f, which is worse than guessing; try a lower --lr", first, loss)
 	}
 	return j.checkWeights()
 }

@@ -20,7 +20,9 @@ const evalMLPTokens = 4 * evalTokens
 
 // EvaluateOptions adjust [Evaluate]. The zero value holds the defaults.
 type EvaluateOptions struct {
-	// OnRow, if not nil, is told the loss of each row, in order.
+	// Objective gives the loss and the metrics, as in [Options].
+	Objective Objective
+	// OnRow, if not nil, is told the loss of each row, or of each group of rows, in order.
 	OnRow func(Evaluation)
 }
 
@@ -35,91 +37,120 @@ func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter
 	if isEmpty(data) {
 		return Evaluation{}, errors.New("there is no row to evaluate")
 	}
-	forward := newForward(m)
-	sum, err := supervised{m, data}.evaluate(ctx, forward, 0, data.Len(), evalTokens, o.OnRow)
-	if err == nil && !finite(sum.Loss) {
-		err = fmt.Errorf("the loss is %v; check the weights, or if the model overflows fp16, try --dtype bf16 or fp32", sum.Loss)
+	objective := objectiveFor(o.Objective, data)
+	s, err := newSource(objective, data, true)
+	if err != nil {
+		return Evaluation{}, err
 	}
-	return sum.mean(), errors.Join(err, forward.close())
+	t := newTask(m, objective, DefaultOptions(), s)
+	e, err := t.evaluate(ctx, s, 0, evalTokens, o.OnRow)
+	if err == nil && !finite(e.Loss) {
+		err = fmt.Errorf("the loss is %v; check the weights, or if the model overflows fp16, try --dtype bf16 or fp32", e.Loss)
+	}
+	return e, errors.Join(err, t.close())
 }
 
-// newForward returns the programs that give the loss of each target, with no backward pass.
-func newForward(m *boundModel) *programs {
+// newForward returns the programs that give each element of an objective's loss and the
+// sums of its metrics, with no backward pass.
+func newForward(m *boundModel, o Objective, groupRows int, groups dataset.Stats) *programs {
+	graph := &lossGraph{boundModel: m, objective: o, groupRows: groupRows}
 	compile := func(b models.Bucket, pass models.Pass) (*jit.Program, error) {
-		batch := b.Placeholders()
-		return m.dev.Compile(batch.Tensors(), m.model.Losses(batch, pass))
-	}
-	return &programs{pass: models.Pass{Adapter: m.adapter, MLPTokens: evalMLPTokens}, compile: compile}
-}
-
-// largestEvalBucket returns the bucket that holds any micro-batch of an evaluation of data.
-func largestEvalBucket(data *dataset.Dataset, limit int) models.Bucket {
-	return largestBucket(data.Stats(), max(min(limit, evalTokens), data.Stats().Longest))
-}
-
-// evaluate adds up the losses of the rows from first to before end, in micro-batches of up
-// to limit tokens. It stops at the first loss that is not finite, and returns that.
-func (s supervised) evaluate(ctx context.Context, forward *programs, first, end, limit int, onRow func(Evaluation)) (Evaluation, error) {
-	limit = largestEvalBucket(s.data, limit).Tokens
-	var sum Evaluation
-	for next := first; next < end; {
-		rows, err := s.nextRows(next, end, limit)
-		if err != nil {
-			return Evaluation{}, err
-		}
-		losses, err := s.rowLosses(ctx, forward, join(rows))
-		if err != nil {
-			return Evaluation{}, err
-		}
-		for i, loss := range losses {
-			if !finite(loss) {
-				return Evaluation{Loss: loss}, nil
-			}
-			sum.Loss, sum.Targets = sum.Loss+loss, sum.Targets+rows[i].targets
-			if onRow != nil {
-				onRow(Evaluation{Loss: loss / float64(rows[i].targets), Targets: rows[i].targets})
-			}
-		}
-		next += len(rows)
-	}
-	return sum, nil
-}
-
-// mean turns a summed loss into the mean loss of a target.
-func (e Evaluation) mean() Evaluation {
-	e.Loss /= float64(max(e.Targets, 1))
-	return e
-}
-
-// nextRows returns as many rows from first on, and before end, as fit into limit tokens.
-func (s supervised) nextRows(first, end, limit int) (rows []microBatch, err error) {
-	for i := first; i < end; i++ {
-		row, err := s.groups(i)
+		built, err := graph.build(b, pass)
 		if err != nil {
 			return nil, err
 		}
-		limit -= row[0].tokens
-		if limit < 0 && i > first {
-			break
-		}
-		rows = append(rows, row...)
+		return m.dev.Compile(built.programInputs(), built.withMetrics(built.losses))
 	}
-	return rows, nil
+	return &programs{lossGraph: graph, groups: groups, pass: models.Pass{Adapter: m.adapter, MLPTokens: evalMLPTokens}, compile: compile}
 }
 
-func (s supervised) rowLosses(ctx context.Context, forward *programs, m microBatch) ([]float64, error) {
-	var result *tensor.Tensor
+// largestForward returns the bucket that holds any micro-batch of forward programs, in a
+// job whose steps have micro-batches of up to limit tokens.
+func (ps *programs) largestForward(limit int) models.Bucket {
+	return largestBucket(ps.groups, max(min(limit, evalTokens), ps.groups.Longest))
+}
+
+// evaluate returns the mean loss and metrics on s after the given step. It fills micro-batches
+// of up to limit tokens in the order of the rows, and the ranks take them in turn.
+func (t *task) evaluate(ctx context.Context, s *source, step, limit int, onGroup func(Evaluation)) (Evaluation, error) {
+	limit = t.forward.largestForward(limit).Tokens
+	var part, reported tally
+	var filling microBatch
+	turn := 0
+	flush := func() error {
+		m, mine := filling, turn%t.world.Size() == t.world.Rank()
+		filling, turn = microBatch{}, turn+1
+		if !mine || !finite(part.Loss.Sum) { // more rows would not change a loss that is not finite
+			return nil
+		}
+		groups, metrics, err := t.forward.groupLosses(ctx, m)
+		part.add(metrics)
+		for _, g := range groups {
+			part.add(g)
+			if onGroup != nil && finite(part.Loss.Sum) {
+				onGroup(g.evaluation())
+			}
+		}
+		return err
+	}
+
+	inOrder := order{rows: s.data.Len(), batch: t.batchRows}
+	for batch := range inOrder.perEpoch() {
+		d, err := t.draw(ctx, s, step, inOrder.rowsOf(batch+1))
+		if err != nil {
+			return Evaluation{}, err
+		}
+		reported.add(d.tally)
+		for _, g := range d.groups {
+			if filling.tokens+g.tokens > limit {
+				if err := flush(); err != nil {
+					return Evaluation{}, err
+				}
+			}
+			filling.add(g)
+		}
+	}
+	if err := flush(); err != nil {
+		return Evaluation{}, err
+	}
+	whole, err := part.overRanks(ctx, t.world)
+	whole.add(reported)
+	return whole.evaluation(), err
+}
+
+// groupLosses runs a forward program on m. It returns each group's loss, and the metrics of all together.
+func (ps *programs) groupLosses(ctx context.Context, m microBatch) (groups []tally, metrics tally, err error) {
+	var pending *tensor.Tensor
 	var batch *models.Batch
-	err := s.lora.ReadLocked(ctx, func() (err error) { // since it may compile
-		result, batch, err = forward.run(ctx, s, m)
+	err = ps.lora.ReadLocked(ctx, func() (err error) { // since it may compile
+		pending, batch, err = ps.run(ctx, m)
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return nil, tally{}, err
 	}
-	losses, err := readAndFree(result)
+	result, err := readAndFree(pending)
 	if err != nil {
-		return nil, err
+		return nil, tally{}, err
 	}
-	return batch.RowLosses(losses), nil
+	losses, metrics := ps.split(m, result)
+
+	var terms []float64 // of which each group has width
+	width := int(ps.loss)
+	if ps.loss == perTarget {
+		terms, width = batch.RowLosses(losses), ps.groupRows
+	} else {
+		for _, loss := range losses[:len(m.groups)*width] {
+			terms = append(terms, float64(loss))
+		}
+	}
+	for i, g := range m.groups {
+		alone := microBatchOf(g)
+		t := tally{Loss: mean{Count: ps.loss.count(alone)}, Targets: alone.targets}
+		for _, term := range terms[i*width:][:width] {
+			t.Loss.Sum += term
+		}
+		groups = append(groups, t)
+	}
+	return groups, metrics, nil
 }

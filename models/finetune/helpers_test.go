@@ -165,9 +165,24 @@ func (r *outcome) gradient(t *testing.T) (loss float64, grad []float32) {
 	grad = flatten(t, r.params.grads)
 	s.norm, err = r.params.apply(t.Context(), 0, math.NaN())
 	require.NoError(t, err)
-	loss, _, err = s.wait()
+	sum, _, err := s.wait()
 	require.NoError(t, err)
-	return loss, grad
+	return sum.Loss.value(), grad
+}
+
+// rowsOfLengths returns a micro-batch for each length, whose row has its index as its number.
+func rowsOfLengths(lengths ...int) (rows []microBatch) {
+	for i, n := range lengths {
+		rows = append(rows, microBatch{[]Group{{{Number: i}}}, n, n - 1})
+	}
+	return rows
+}
+
+func rowNumbers(m microBatch) (numbers []int) {
+	for _, row := range slices.Concat(m.groups...) {
+		numbers = append(numbers, row.Number)
+	}
+	return numbers
 }
 
 func length(v []float32) (l2 float64) {

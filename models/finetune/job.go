@@ -26,15 +26,14 @@ import (
 // A Job is one run of training. It is not safe for concurrent use, but several
 // jobs may share a device and a model, and others may use its adapter meanwhile.
 type Job struct {
-	*boundModel
+	*task
 	options Options
 	plan    Plan
 	data    *dataset.Dataset
 
-	objective objective
-	params    *parameters
-	// backward adds a micro-batch's gradient to params, and forward gives its losses alone.
-	backward, forward *programs
+	training, heldOut *source // the second may be nil
+	params            *parameters
+	backward          *programs // adds a micro-batch's gradient to params
 	planner           *planner
 	folder            *folder // nil without Options.Out
 	loop
@@ -50,7 +49,7 @@ type Plan struct {
 
 	// Steps counts all steps, and Resumed those that were done before the job resumed.
 	Steps, Resumed int
-	// Tokens counts the tokens of all steps. It is an estimate if a partial epoch
+	// Tokens counts the data's tokens in all steps. It is an estimate if a partial epoch
 	// has over a million rows.
 	Tokens int64
 	// Trainable counts the adapter's parameters.
@@ -105,6 +104,15 @@ func New(ctx context.Context, dev *jit.Device, model *models.Model, adapter *mod
 	if err != nil {
 		return nil, err
 	}
+	objective := objectiveFor(o.Objective, data)
+	training, err := newSource(objective, data, false)
+	if err != nil {
+		return nil, err
+	}
+	heldOut, err := newSource(objective, o.Eval, true)
+	if err != nil {
+		return nil, fmt.Errorf("the held-out data: %w", err)
+	}
 	if m.lora.Claimed().Swap(true) {
 		return nil, errors.New("another job is training the adapter; wait until it has run, or close it")
 	}
@@ -112,12 +120,13 @@ func New(ctx context.Context, dev *jit.Device, model *models.Model, adapter *mod
 		o.Out, o.Resume = "", false
 	}
 	j := &Job{
-		boundModel: m, options: o, data: data, objective: supervised{m, data}, params: newParameters(m, o), forward: newForward(m),
+		task: newTask(m, objective, o, heldOut), options: o, data: data, training: training, heldOut: heldOut, params: newParameters(m, o),
 		loop: loop{order: order{data.Len(), o.Batch, o.Shuffle, o.Seed}, scale: initialLossScale(model.DType()), overlap: isCard(dev)},
 	}
-	j.backward = &programs{compile: j.compileBackward}
+	j.backward = &programs{lossGraph: &lossGraph{boundModel: m, objective: objective, groupRows: training.GroupRows}, compile: j.compileBackward}
 	j.planner = &planner{
-		boundModel: m, options: o, rows: data.Stats(), params: j.params, backward: j.backward, forward: j.forward,
+		boundModel: m, options: o, rows: training.stats(), stepGroups: o.Batch * training.GroupsPerRow,
+		params: j.params, backward: j.backward, forward: j.forwardPrograms(),
 		table: m.base.OffloadableEmbedding(m.lora), needs: map[memoryPlan]int{}, reservation: dev.NewReservation(),
 	}
 	j.release = sync.OnceFunc(func() {
@@ -153,6 +162,7 @@ func (j *Job) prepare(ctx context.Context) (err error) {
 	}
 	j.state = &checkpoint.State{Date: o.day()}
 	j.state.Settings, err = j.settings()
+	j.state.Settings = append(j.state.Settings, j.training.settings()...)
 	if err == nil && o.Out != "" {
 		err = j.claimFolder()
 	}
@@ -181,7 +191,8 @@ func (j *Job) template() string {
 	return template
 }
 
-// countTokens reads the row sizes of a partial last epoch only. If that would take
+// countTokens counts the data's tokens, without any that the objective adds.
+// It reads the row sizes of a partial last epoch only. If that would take
 // more than about a second, it assumes rows of average length.
 func (j *Job) countTokens() (int64, error) {
 	const maxRows = 1 << 20
@@ -191,11 +202,13 @@ func (j *Job) countTokens() (int64, error) {
 	}
 	tokens := int64(epochs) * j.data.Stats().Tokens
 	for step := epochs*j.order.perEpoch() + 1; step <= j.plan.Steps; step++ {
-		groups, err := j.objective.groups(j.order.rowsOf(step)...)
-		if err != nil {
-			return 0, err
+		for _, row := range j.order.rowsOf(step) {
+			n, _, err := j.data.Size(row)
+			if err != nil {
+				return 0, err
+			}
+			tokens += int64(n)
 		}
-		tokens += int64(join(groups).tokens)
 	}
 	return tokens, nil
 }
@@ -221,7 +234,7 @@ func (j *Job) Kernels() []jit.Kernel {
 func (j *Job) Close() error {
 	j.started = true
 	defer j.release()
-	if err := errors.Join(j.backward.close(), j.forward.close(), j.params.close(), j.folder.close()); err != nil {
+	if err := errors.Join(j.backward.close(), j.task.close(), j.params.close(), j.folder.close()); err != nil {
 		return fmt.Errorf("closing the job: %w", err)
 	}
 	return nil

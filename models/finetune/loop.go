@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/heddle-ml/heddle/jit"
@@ -16,6 +17,7 @@ type loop struct {
 	order order
 	state *checkpoint.State // what has been done so far
 	scale lossScale
+	drawn *draw // for the newest step that has begun
 	// overlap queues the next step before this one is read, for a device that runs beside the host.
 	overlap   bool
 	stepStart time.Time    // from which the next step is timed
@@ -102,7 +104,7 @@ func (j *Job) train(ctx context.Context) error {
 		}
 		saving := j.folder.saveDue(step)
 		pausing := saving || j.evaluationDue(step) || step == j.plan.Steps
-		if j.overlap && !pausing {
+		if j.overlap && !pausing && !j.training.OnPolicy {
 			next, _ = j.begin(ctx, step+1) // a failure recurs once this step is recorded
 		}
 
@@ -124,10 +126,12 @@ func (j *Job) train(ctx context.Context) error {
 // record waits for a step and records it. It reports false if the gradient has
 // overflowed, so that the step must be redone at a lower loss scale.
 func (j *Job) record(ctx context.Context, s *pendingStep) (bool, error) {
-	loss, norm, err := s.wait()
+	sum, norm, err := s.wait()
 	if err == nil {
-		loss, norm, err = sumOverRanks(context.WithoutCancel(ctx), j.options.World, loss, norm)
+		sum, norm, err = sumOverRanks(context.WithoutCancel(ctx), j.options.World, sum, norm)
 	}
+	sum.add(s.tally)
+	loss := sum.Loss.value()
 	switch err := cmp.Or(err, j.checkLoss("loss", loss, norm == 0)); {
 	case err != nil:
 		return false, err
@@ -138,16 +142,16 @@ func (j *Job) record(ctx context.Context, s *pendingStep) (bool, error) {
 		return false, j.lora.WriteLocked(ctx, func() error { return j.params.zeroGrad(ctx) })
 	}
 	now := time.Now()
-	metrics := checkpoint.Step{
+	done := checkpoint.Step{
 		Ended: now.UnixNano(), Took: int64(now.Sub(j.stepStart)),
 		Tokens: s.tokens, Epoch: j.order.epochs(s.step), Loss: loss, GradNorm: norm, LR: s.lr,
 	}
 	j.state.Step, j.stepStart = s.step, now
 	if j.folder != nil || s.step == 1 { // only the folder's files need the whole history
-		j.state.Steps = append(j.state.Steps, metrics)
+		j.state.AddStep(done, sum.metrics())
 	}
 	if j.options.OnStep != nil {
-		j.options.OnStep(stepOf(s.step, metrics))
+		j.options.OnStep(stepOf(s.step, done, sum.metrics()))
 	}
 	return true, j.folder.log(j.state)
 }
@@ -186,7 +190,7 @@ func (j *Job) save() error {
 
 func (j *Job) evaluationDue(step int) bool {
 	o := j.options
-	return o.Eval != nil && (step == 0 || step == j.plan.Steps || o.EvalEvery > 0 && step%o.EvalEvery == 0)
+	return j.heldOut != nil && (step == 0 || step == j.plan.Steps || o.EvalEvery > 0 && step%o.EvalEvery == 0)
 }
 
 func (j *Job) evaluateIfDue(ctx context.Context) error {
@@ -194,20 +198,21 @@ func (j *Job) evaluateIfDue(ctx context.Context) error {
 	if !j.evaluationDue(step) || len(past) > 0 && past[len(past)-1].Step == step {
 		return nil
 	}
-	e, err := j.evaluate(ctx)
+	e, err := j.evaluate(ctx, j.heldOut, step, j.plan.PassTokens, nil)
 	if err := cmp.Or(err, j.checkLoss("held-out loss", e.Loss, step == j.plan.Steps)); err != nil {
 		return fmt.Errorf("evaluating after step %d: %w", step, err)
 	}
-	metrics := checkpoint.Evaluation{Ended: time.Now().UnixNano(), Step: step, Targets: e.Targets, Loss: e.Loss}
-	if best := j.state.Best; best == nil || e.Loss < best.Loss {
+	e.Step = step
+	done := checkpoint.Evaluation{Ended: time.Now().UnixNano(), Step: step, Targets: e.Targets, Loss: e.Loss}
+	if best, ok := j.Best(); !ok || e.Loss < best.Loss {
 		if err := j.folder.saveAdapter(bestDir); err != nil {
 			return err
 		}
-		j.state.Best = &metrics
+		j.state.Best = &done
 	}
-	j.state.Evaluations = append(j.state.Evaluations, metrics)
+	j.state.AddEvaluation(done, maps.Clone(e.Metrics))
 	if j.options.OnEval != nil {
-		j.options.OnEval(evaluationOf(metrics))
+		j.options.OnEval(e)
 	}
 	return j.folder.log(j.state)
 }

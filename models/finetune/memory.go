@@ -20,10 +20,12 @@ import (
 // It compiles each plan that it tries, and asks the device what those programs need.
 type planner struct {
 	*boundModel
-	options           Options
-	rows              dataset.Stats // of the training data
-	params            *parameters
-	backward, forward *programs
+	options    Options
+	rows       dataset.Stats // of the training data, with each of the objective's groups as a row
+	stepGroups int           // the most of those in a step
+	params     *parameters
+	backward   *programs
+	forward    []*programs
 
 	// table is the embedding table, or nil if it cannot be offloaded.
 	table *tensor.Var
@@ -126,7 +128,7 @@ func (p *planner) measure(ctx context.Context, c memoryPlan, reserve bool) (rese
 	}
 	// Two steps may be pending, and each of their micro-batches leaves a loss.
 	const lossBytes = 256 // with its alignment
-	w := jit.Workload{Extra: 2 * min(p.options.Batch, p.rows.Rows) * lossBytes}
+	w := jit.Workload{Extra: 2 * min(p.stepGroups, p.rows.Rows) * lossBytes}
 	w.Programs, err = p.compile(c)
 	if err != nil {
 		return false, err
@@ -160,13 +162,17 @@ func (p *planner) compile(c memoryPlan) (programs []*jit.Program, err error) {
 	pass, bucket := p.passOptions(c), largestBucket(p.rows, c.PassTokens)
 	if !reflect.DeepEqual(pass, p.backward.pass) || p.backward.byBucket[bucket] == nil {
 		p.backward.pass = pass
-		p.forward.pass.MLPTokens, p.forward.pass.LossRows = min(cmp.Or(c.MLPTokens, evalMLPTokens), evalMLPTokens), pass.LossRows
-		if err := errors.Join(p.backward.close(), p.forward.close()); err != nil {
+		err = p.backward.close()
+		for _, ps := range p.forward {
+			ps.pass.MLPTokens, ps.pass.LossRows = min(cmp.Or(c.MLPTokens, evalMLPTokens), evalMLPTokens), pass.LossRows
+			err = errors.Join(err, ps.close())
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
-	if eval := p.options.Eval; eval != nil {
-		forward, err := p.forward.get(largestEvalBucket(eval, c.PassTokens))
+	for _, ps := range p.forward {
+		forward, err := ps.get(ps.largestForward(c.PassTokens))
 		if err != nil {
 			return nil, err
 		}

@@ -5,16 +5,34 @@ import (
 	"slices"
 
 	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/dataset"
 )
 
-// A microBatch is rows that go through the model together, packed end to end.
+// A microBatch is groups of rows that go through the model together, packed end to end.
 type microBatch struct {
-	rows            []int // their numbers in the data set
+	groups          []Group
 	tokens, targets int
 }
 
+func microBatchOf(g Group) microBatch {
+	m := microBatch{groups: []Group{g}}
+	for _, row := range g {
+		m.tokens, m.targets = m.tokens+len(row.IDs), m.targets+row.targets()
+	}
+	return m
+}
+
 func (m *microBatch) add(other microBatch) {
-	m.rows, m.tokens, m.targets = append(m.rows, other.rows...), m.tokens+other.tokens, m.targets+other.targets
+	m.groups, m.tokens, m.targets = append(m.groups, other.groups...), m.tokens+other.tokens, m.targets+other.targets
+}
+
+func (m *microBatch) pack() *models.Batch {
+	var rows []dataset.Row
+	var numbers []int
+	for _, row := range slices.Concat(m.groups...) {
+		rows, numbers = append(rows, row.Row), append(numbers, row.Number)
+	}
+	return m.bucket().Pack(rows, numbers)
 }
 
 func (m *microBatch) bucket() models.Bucket { return models.BucketFor(m.tokens, m.targets) }
@@ -28,7 +46,7 @@ func pack(groups []microBatch, limit int) (packed []microBatch) {
 		if i := slices.IndexFunc(packed, func(m microBatch) bool { return m.tokens+g.tokens <= limit }); i >= 0 {
 			packed[i].add(g)
 		} else {
-			packed = append(packed, g)
+			packed = append(packed, join([]microBatch{g})) // a copy, since more will be added to it
 		}
 	}
 	return packed

@@ -14,6 +14,9 @@ import (
 // Options say how a job trains. Start from [DefaultOptions]. Errors and notices
 // name each option by its flag in the heddle command.
 type Options struct {
+	// Objective is what the job minimises. nil is [SFT].
+	Objective Objective
+
 	// Batch is the number of rows in a step. How they are split into micro-batches
 	// changes no result, so there is no option for gradient accumulation.
 	Batch int

@@ -55,14 +55,10 @@ func TestPack(t *testing.T) {
 		{[]int{2048, 2048}, 3072, [][]int{{0}, {1}}},
 		{[]int{30, 30, 70, 70}, 100, [][]int{{2, 0}, {3, 1}}}, // in file order it would take three
 	} {
-		var rows []microBatch
-		for i, n := range c.tokens {
-			rows = append(rows, microBatch{[]int{i}, n, n - 1})
-		}
 		var got [][]int
-		for _, p := range pack(rows, c.limit) {
-			require.Equal(t, p.tokens-len(p.rows), p.targets)
-			got = append(got, p.rows)
+		for _, p := range pack(rowsOfLengths(c.tokens...), c.limit) {
+			require.Equal(t, p.tokens-len(p.groups), p.targets)
+			got = append(got, rowNumbers(p))
 		}
 		require.Equal(t, c.want, got)
 	}

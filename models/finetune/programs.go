@@ -6,12 +6,15 @@ import (
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
 // programs caches one kind of program, for each bucket of micro-batch sizes that has occurred.
 type programs struct {
-	pass     models.Pass // the options of the forward pass in all of them
+	*lossGraph
+	groups   dataset.Stats // that forward programs are run on
+	pass     models.Pass   // the options of the forward pass in all of them
 	compile  func(models.Bucket, models.Pass) (*jit.Program, error)
 	byBucket map[models.Bucket]*jit.Program
 	inOrder  []*jit.Program
@@ -34,17 +37,17 @@ func (ps *programs) get(b models.Bucket) (*jit.Program, error) {
 
 // run queues the program of a micro-batch on its tokens and more inputs. It returns the
 // program's first output, and the batch with its tensors freed.
-func (ps *programs) run(ctx context.Context, o objective, m microBatch, more ...*tensor.Tensor) (*tensor.Tensor, *models.Batch, error) {
-	batch, err := o.batch(m)
-	if err != nil {
-		return nil, nil, err
-	}
+func (ps *programs) run(ctx context.Context, m microBatch, more ...*tensor.Tensor) (*tensor.Tensor, *models.Batch, error) {
 	p, err := ps.get(m.bucket())
 	if err != nil {
 		return nil, nil, err
 	}
-	outputs, err := p.Run(ctx, append(batch.Tensors(), more...)...)
-	for _, t := range batch.Tensors() {
+	batch, inputs, err := ps.pack(m)
+	if err != nil {
+		return nil, nil, err
+	}
+	outputs, err := p.Run(ctx, append(inputs, more...)...)
+	for _, t := range inputs {
 		t.Free() // a large one has device memory, and the plan allows for only one batch
 	}
 	if err != nil {

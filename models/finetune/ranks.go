@@ -19,9 +19,8 @@ import (
 // rankShare returns one rank's share of a step's rows. Each row, from the longest
 // down, goes to the rank with the fewest tokens so far.
 func rankShare(rows []microBatch, rank, ranks int) (share []microBatch) {
-	slices.SortStableFunc(rows, longestFirst)
 	tokens := make([]int, ranks)
-	for _, row := range rows {
+	for _, row := range slices.SortedStableFunc(slices.Values(rows), longestFirst) {
 		to := slices.Index(tokens, slices.Min(tokens))
 		tokens[to] += row.tokens
 		if to == rank {
@@ -99,35 +98,19 @@ func countLocalRanks(ctx context.Context, w *dist.World) (int, error) {
 	return len(slices.DeleteFunc(hosts, func(h string) bool { return h != host })), err
 }
 
-// sumOverRanks returns the loss of a whole step, given this rank's part, and rank 0's
+// sumOverRanks returns the results of a whole step, given this rank's part, and rank 0's
 // gradient norm, so that all ranks agree on whether the step has overflowed.
-func sumOverRanks(ctx context.Context, w *dist.World, part, ownNorm float64) (loss, norm float64, err error) {
-	all, err := dist.Gather(ctx, w, [2]float64{part, ownNorm})
+func sumOverRanks(ctx context.Context, w *dist.World, part tally, ownNorm float64) (sum tally, norm float64, err error) {
+	type results struct {
+		Part tally
+		Norm float64
+	}
+	all, err := dist.Gather(ctx, w, results{part, ownNorm})
 	if err != nil {
-		return 0, 0, err
+		return tally{}, 0, err
 	}
 	for _, rank := range all {
-		loss += rank[0]
+		sum.add(rank.Part)
 	}
-	return loss, all[0][1], nil
-}
-
-// evaluate returns the held-out loss, of which each rank computes a range of rows.
-func (j *Job) evaluate(ctx context.Context) (Evaluation, error) {
-	w, data := j.options.World, j.options.Eval
-	first := func(rank int) int { return data.Len() * rank / w.Size() }
-	part, err := supervised{j.boundModel, data}.evaluate(ctx, j.forward, first(w.Rank()), first(w.Rank()+1), j.plan.PassTokens, nil)
-	if err != nil {
-		return Evaluation{}, err
-	}
-	return meanOverRanks(ctx, w, part)
-}
-
-// meanOverRanks returns the mean loss of a target, given this rank's summed loss.
-func meanOverRanks(ctx context.Context, w *dist.World, part Evaluation) (whole Evaluation, err error) {
-	parts, err := dist.Gather(ctx, w, part)
-	for _, p := range parts {
-		whole.Loss, whole.Targets = whole.Loss+p.Loss, whole.Targets+p.Targets
-	}
-	return whole.mean(), err
+	return sum, all[0].Norm, nil
 }

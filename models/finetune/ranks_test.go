@@ -11,23 +11,20 @@ import (
 func TestRankShare(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		lengths, ranks := rapid.SliceOfN(rapid.IntRange(2, 2048), 1, 40).Draw(t, "lengths"), rapid.IntRange(1, 9).Draw(t, "ranks")
-		var rows []microBatch
-		for i, n := range lengths {
-			rows = append(rows, microBatch{[]int{i}, n, n - 1})
-		}
+		rows := rowsOfLengths(lengths...)
 		var assigned, tokens []int
 		for rank := range ranks {
 			share := join(rankShare(slices.Clone(rows), rank, ranks))
-			assigned, tokens = append(assigned, share.rows...), append(tokens, share.tokens)
+			assigned, tokens = append(assigned, rowNumbers(share)...), append(tokens, share.tokens)
 		}
-		require.ElementsMatch(t, join(rows).rows, assigned)
+		require.ElementsMatch(t, rowNumbers(join(rows)), assigned)
 		require.LessOrEqual(t, slices.Max(tokens)-slices.Min(tokens), slices.Max(lengths), "shares differ by less than a row")
 		require.Equal(t, pack(slices.Clone(rows), 4096), pack(rankShare(rows, 0, 1), 4096), "one rank packs as if there were none")
 	})
 }
 
 func TestRankShareCountsTokensAndNotRows(t *testing.T) {
-	rows := []microBatch{{[]int{0}, 10, 9}, {[]int{1}, 10, 9}, {[]int{2}, 30, 29}, {[]int{3}, 10, 9}}
-	require.Equal(t, []int{2}, join(rankShare(rows, 0, 2)).rows)
-	require.Equal(t, []int{0, 1, 3}, join(rankShare(rows, 1, 2)).rows)
+	rows := rowsOfLengths(10, 10, 30, 10)
+	require.Equal(t, []int{2}, rowNumbers(join(rankShare(rows, 0, 2))))
+	require.Equal(t, []int{0, 1, 3}, rowNumbers(join(rankShare(rows, 1, 2))))
 }

@@ -11,34 +11,57 @@ import (
 // A pendingStep is a step that has been queued on the device, in part or in full. begin
 // queues its first micro-batch, queueRest the others and the update, and wait reads the results.
 type pendingStep struct {
-	step            int
-	tokens, targets int // of all ranks
-	lr, scale       float64
+	*draw
+	tokens    int // of all ranks
+	elements  int // of the loss, on all ranks
+	lr, scale float64
 
+	graph        *lossGraph
 	microBatches []microBatch     // of this rank
-	losses       []*tensor.Tensor // of the micro-batches that have been queued
+	results      []*tensor.Tensor // of the micro-batches that have been queued
 	norm         *tensor.Tensor
 }
 
-// compileBackward returns the forward and backward pass of a micro-batch. The program takes
-// a batch, a dropout key and the weight of a target in the gradient, and returns the summed loss.
+// compileBackward returns the forward and backward pass of a micro-batch. After the inputs
+// of the loss, the program takes a dropout key and the weight of an element of the loss in
+// the gradient. It returns the sums of the losses and of the metrics.
 func (j *Job) compileBackward(b models.Bucket, pass models.Pass) (*jit.Program, error) {
-	batch, key, weight := b.Placeholders(), tensor.Placeholder(tensor.I32), tensor.Placeholder(tensor.F32)
-	pass.Adapter, pass.DropoutKey = j.adapter, key
-	loss := j.objective.losses(batch, pass).Sum()
-	return j.dev.Compile(append(batch.Tensors(), key, weight), loss, j.params.accumulate(loss.Mul(weight)))
-}
-
-func (j *Job) begin(ctx context.Context, step int) (*pendingStep, error) {
-	groups, err := j.objective.groups(j.order.rowsOf(step)...)
+	key, weight := tensor.Placeholder(tensor.I32), tensor.Placeholder(tensor.F32)
+	pass.Adapter = j.adapter
+	if !j.training.NoDropout {
+		pass.DropoutKey = key
+	}
+	built, err := j.backward.build(b, pass)
 	if err != nil {
 		return nil, err
 	}
-	o, all := j.options, join(groups)
+	loss := built.losses.Sum()
+	return j.dev.Compile(append(built.programInputs(), key, weight), built.withMetrics(loss), j.params.accumulate(loss.Mul(weight)))
+}
+
+// drawStep returns the groups of a step. It keeps the last, so that a step that is taken
+// again does not sample again.
+func (j *Job) drawStep(ctx context.Context, step int) (d *draw, err error) {
+	if j.drawn == nil || j.drawn.step != step {
+		d, err = j.draw(ctx, j.training, step, j.order.rowsOf(step))
+		if err != nil {
+			return nil, err
+		}
+		j.drawn = d
+	}
+	return j.drawn, nil
+}
+
+func (j *Job) begin(ctx context.Context, step int) (*pendingStep, error) {
+	d, err := j.drawStep(ctx, step)
+	if err != nil {
+		return nil, err
+	}
+	o, all := j.options, join(d.groups)
 	s := &pendingStep{
-		step: step, tokens: all.tokens, targets: all.targets,
+		draw: d, graph: j.backward.lossGraph, tokens: all.tokens, elements: max(j.backward.loss.count(all), 1),
 		lr: o.LR * schedules[o.Schedule](o.warmupSteps(j.plan.Steps), j.plan.Steps)(step-1), scale: j.scale.at(step),
-		microBatches: pack(rankShare(groups, o.World.Rank(), o.World.Size()), j.plan.PassTokens),
+		microBatches: pack(rankShare(d.groups, o.World.Rank(), o.World.Size()), j.plan.PassTokens),
 	}
 	if err := j.queue(ctx, s, min(len(s.microBatches), 1)); err != nil { // a rank may have no rows
 		return nil, err
@@ -48,14 +71,14 @@ func (j *Job) begin(ctx context.Context, step int) (*pendingStep, error) {
 
 // queue queues the micro-batches of s until n of them are.
 func (j *Job) queue(ctx context.Context, s *pendingStep, n int) error {
-	for _, m := range s.microBatches[len(s.losses):n] {
+	for _, m := range s.microBatches[len(s.results):n] {
 		key := tensor.Scalar(int32(hash(^j.options.Seed, uint64(s.step)))) // the complement sets it apart from the shuffle's keys
-		weight := tensor.Scalar(float32(s.scale / float64(s.targets)))
-		loss, _, err := j.backward.run(ctx, j.objective, m, key, weight)
+		weight := tensor.Scalar(float32(s.scale / float64(s.elements)))
+		result, _, err := j.backward.run(ctx, m, key, weight)
 		if err != nil {
 			return err
 		}
-		s.losses = append(s.losses, loss)
+		s.results = append(s.results, result)
 	}
 	return nil
 }
@@ -65,7 +88,7 @@ func (j *Job) queueRest(ctx context.Context, s *pendingStep) error {
 		return err
 	}
 	return j.lora.WriteLocked(ctx, func() (err error) {
-		// Each micro-batch is weighted by the whole step's targets, so the ranks' gradients just add up.
+		// Each micro-batch is weighted for the mean over the whole step, so the ranks' gradients just add up.
 		if err := j.options.World.SumVars(ctx, j.dev, j.params.grads...); err != nil {
 			return err
 		}
@@ -81,7 +104,7 @@ func (s *pendingStep) discard() {
 	if s == nil {
 		return
 	}
-	for _, t := range s.losses {
+	for _, t := range s.results {
 		t.Free()
 	}
 	if s.norm != nil {
@@ -89,28 +112,30 @@ func (s *pendingStep) discard() {
 	}
 }
 
-// summedLoss waits for the micro-batches that have been queued, and adds up their losses.
+// read waits for the micro-batches that have been queued, and adds up their results.
 // Reading each is also how its errors are found.
-func (s *pendingStep) summedLoss() (sum float64, err error) {
-	for _, t := range s.losses {
-		loss, err := readAndFree(t)
+func (s *pendingStep) read() (sum tally, err error) {
+	for i, t := range s.results {
+		result, err := readAndFree(t)
 		if err != nil {
-			return 0, err
+			return tally{}, err
 		}
-		sum += float64(loss[0])
+		loss, part := s.graph.split(s.microBatches[i], result)
+		part.Loss = mean{float64(loss[0]), s.graph.loss.count(s.microBatches[i])}
+		sum.add(part)
 	}
 	return sum, nil
 }
 
-// wait returns this rank's part of the step's loss, and the gradient's norm.
-func (s *pendingStep) wait() (loss, norm float64, err error) {
-	loss, err = s.summedLoss()
+// wait returns this rank's part of the step's results, and the gradient's norm.
+func (s *pendingStep) wait() (part tally, norm float64, err error) {
+	part, err = s.read()
 	if err != nil {
-		return 0, 0, err
+		return tally{}, 0, err
 	}
 	result, err := readAndFree(s.norm)
 	if err != nil {
-		return 0, 0, err
+		return tally{}, 0, err
 	}
-	return loss / float64(s.targets), float64(result[0]), nil
+	return part, float64(result[0]), nil
 }

@@ -25,8 +25,14 @@ type State struct {
 	// rewrites its logs.
 	Steps       []Step       `msg:"steps"`
 	Evaluations []Evaluation `msg:"evaluations"`
+	// StepMetrics and EvaluationMetrics hold the objective's own figures for each of those.
+	StepMetrics       Metrics `msg:"step_metrics,omitempty"`
+	EvaluationMetrics Metrics `msg:"evaluation_metrics,omitempty"`
 	// Best is the evaluation of the adapter that was last saved as the best, or nil.
 	Best *Evaluation `msg:"best"`
+
+	// Reference holds what the model made of the rows before the first step, if the objective compares with that.
+	Reference []RowLogProb `msg:"reference,omitempty"`
 
 	// AdapterFiles holds the files of the adapter's folder by path, with the trained
 	// weights left out of its safetensors file. The first release left them out.
@@ -34,6 +40,36 @@ type State struct {
 
 	// Tensors lists the tensors whose bytes follow the state in the file.
 	Tensors []Tensor `msg:"tensors"`
+}
+
+// AddStep records a step, with the objective's figures if it has any.
+func (s *State) AddStep(step Step, metrics map[string]float64) {
+	s.StepMetrics.set(len(s.Steps), metrics)
+	s.Steps = append(s.Steps, step)
+}
+
+// AddEvaluation is AddStep for an evaluation.
+func (s *State) AddEvaluation(e Evaluation, metrics map[string]float64) {
+	s.EvaluationMetrics.set(len(s.Evaluations), metrics)
+	s.Evaluations = append(s.Evaluations, e)
+}
+
+// Metrics has figures by name for each record of a list, up to the last record that has any.
+type Metrics []map[string]float64
+
+// At returns the figures of record i, or nil.
+func (m Metrics) At(i int) map[string]float64 {
+	if i >= len(m) {
+		return nil
+	}
+	return m[i]
+}
+
+// set gives figures to record i, which is the newest.
+func (m *Metrics) set(i int, figures map[string]float64) {
+	if len(figures) > 0 {
+		*m = append(append(*m, make(Metrics, i-len(*m))...), figures)
+	}
 }
 
 // State stores these fields as its own, so the type needs no codec.
@@ -63,7 +99,7 @@ type Setting struct {
 // Steps and evaluations are many, so their fields are stored by position, and are
 // fixed. Another metric takes a list of its own in State.
 //
-//msgp:tuple Step Evaluation
+//msgp:tuple Step Evaluation RowLogProb
 
 // Step holds the metrics of one step.
 type Step struct {
@@ -79,6 +115,12 @@ type Evaluation struct {
 	Step    int
 	Targets int
 	Loss    float64
+}
+
+// RowLogProb is the summed log-probability of the targets of the row whose tokens have that hash.
+type RowLogProb struct {
+	Hash    uint64
+	LogProb float32
 }
 
 // Tensor describes the bytes of one tensor.

@@ -61,6 +61,125 @@ func (z *Evaluation) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z Metrics) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendArrayHeader(o, uint32(len(z)))
+	for za0001 := range z {
+		o = msgp.AppendMapHeader(o, uint32(len(z[za0001])))
+		for za0002, za0003 := range z[za0001] {
+			o = msgp.AppendString(o, za0002)
+			o = msgp.AppendFloat64(o, za0003)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Metrics) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var zb0004 uint32
+	zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	if cap((*z)) >= int(zb0004) {
+		(*z) = (*z)[:zb0004]
+	} else {
+		(*z) = make(Metrics, zb0004)
+	}
+	for zb0001 := range *z {
+		var zb0005 uint32
+		zb0005, bts, err = msgp.ReadMapHeaderBytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err, zb0001)
+			return
+		}
+		if (*z)[zb0001] == nil {
+			(*z)[zb0001] = make(map[string]float64, zb0005)
+		} else if len((*z)[zb0001]) > 0 {
+			clear((*z)[zb0001])
+		}
+		var field []byte
+		_ = field
+		for zb0005 > 0 {
+			var zb0003 float64
+			zb0005--
+			var zb0002 string
+			zb0002, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, zb0001)
+				return
+			}
+			zb0003, bts, err = msgp.ReadFloat64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, zb0001, zb0002)
+				return
+			}
+			(*z)[zb0001][zb0002] = zb0003
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Metrics) Msgsize() (s int) {
+	s = msgp.ArrayHeaderSize
+	for zb0006 := range z {
+		s += msgp.MapHeaderSize
+		if z[zb0006] != nil {
+			for zb0007, zb0008 := range z[zb0006] {
+				_ = zb0008
+				s += msgp.StringPrefixSize + len(zb0007) + msgp.Float64Size
+			}
+		}
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z RowLogProb) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// array header, size 2
+	o = append(o, 0x92)
+	o = msgp.AppendUint64(o, z.Hash)
+	o = msgp.AppendFloat32(o, z.LogProb)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *RowLogProb) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadArrayHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	if zb0001 != 2 {
+		err = msgp.ArrayError{Wanted: 2, Got: zb0001}
+		return
+	}
+	z.Hash, bts, err = msgp.ReadUint64Bytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err, "Hash")
+		return
+	}
+	z.LogProb, bts, err = msgp.ReadFloat32Bytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err, "LogProb")
+		return
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z RowLogProb) Msgsize() (s int) {
+	s = 1 + msgp.Uint64Size + msgp.Float32Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z Setting) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 2
@@ -125,12 +244,24 @@ func (z Setting) Msgsize() (s int) {
 func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(16)
-	var zb0001Mask uint16 /* 16 bits */
+	zb0001Len := uint32(19)
+	var zb0001Mask uint32 /* 19 bits */
 	_ = zb0001Mask
-	if z.AdapterFiles == nil {
+	if z.StepMetrics == nil {
+		zb0001Len--
+		zb0001Mask |= 0x2000
+	}
+	if z.EvaluationMetrics == nil {
 		zb0001Len--
 		zb0001Mask |= 0x4000
+	}
+	if z.Reference == nil {
+		zb0001Len--
+		zb0001Mask |= 0x10000
+	}
+	if z.AdapterFiles == nil {
+		zb0001Len--
+		zb0001Mask |= 0x20000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -199,6 +330,30 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 				return
 			}
 		}
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+			// string "step_metrics"
+			o = append(o, 0xac, 0x73, 0x74, 0x65, 0x70, 0x5f, 0x6d, 0x65, 0x74, 0x72, 0x69, 0x63, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.StepMetrics)))
+			for za0004 := range z.StepMetrics {
+				o = msgp.AppendMapHeader(o, uint32(len(z.StepMetrics[za0004])))
+				for za0005, za0006 := range z.StepMetrics[za0004] {
+					o = msgp.AppendString(o, za0005)
+					o = msgp.AppendFloat64(o, za0006)
+				}
+			}
+		}
+		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+			// string "evaluation_metrics"
+			o = append(o, 0xb2, 0x65, 0x76, 0x61, 0x6c, 0x75, 0x61, 0x74, 0x69, 0x6f, 0x6e, 0x5f, 0x6d, 0x65, 0x74, 0x72, 0x69, 0x63, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.EvaluationMetrics)))
+			for za0007 := range z.EvaluationMetrics {
+				o = msgp.AppendMapHeader(o, uint32(len(z.EvaluationMetrics[za0007])))
+				for za0008, za0009 := range z.EvaluationMetrics[za0007] {
+					o = msgp.AppendString(o, za0008)
+					o = msgp.AppendFloat64(o, za0009)
+				}
+			}
+		}
 		// string "best"
 		o = append(o, 0xa4, 0x62, 0x65, 0x73, 0x74)
 		if z.Best == nil {
@@ -210,22 +365,33 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 				return
 			}
 		}
-		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000) == 0 { // if not omitted
+			// string "reference"
+			o = append(o, 0xa9, 0x72, 0x65, 0x66, 0x65, 0x72, 0x65, 0x6e, 0x63, 0x65)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Reference)))
+			for za0010 := range z.Reference {
+				// array header, size 2
+				o = append(o, 0x92)
+				o = msgp.AppendUint64(o, z.Reference[za0010].Hash)
+				o = msgp.AppendFloat32(o, z.Reference[za0010].LogProb)
+			}
+		}
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
 			// string "adapter_files"
 			o = append(o, 0xad, 0x61, 0x64, 0x61, 0x70, 0x74, 0x65, 0x72, 0x5f, 0x66, 0x69, 0x6c, 0x65, 0x73)
 			o = msgp.AppendMapHeader(o, uint32(len(z.AdapterFiles)))
-			for za0004, za0005 := range z.AdapterFiles {
-				o = msgp.AppendString(o, za0004)
-				o = msgp.AppendBytes(o, za0005)
+			for za0011, za0012 := range z.AdapterFiles {
+				o = msgp.AppendString(o, za0011)
+				o = msgp.AppendBytes(o, za0012)
 			}
 		}
 		// string "tensors"
 		o = append(o, 0xa7, 0x74, 0x65, 0x6e, 0x73, 0x6f, 0x72, 0x73)
 		o = msgp.AppendArrayHeader(o, uint32(len(z.Tensors)))
-		for za0006 := range z.Tensors {
-			o, err = z.Tensors[za0006].MarshalMsg(o)
+		for za0013 := range z.Tensors {
+			o, err = z.Tensors[za0013].MarshalMsg(o)
 			if err != nil {
-				err = msgp.WrapError(err, "Tensors", za0006)
+				err = msgp.WrapError(err, "Tensors", za0013)
 				return
 			}
 		}
@@ -397,6 +563,88 @@ func (z *State) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "step_metrics":
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "StepMetrics")
+				return
+			}
+			if cap(z.StepMetrics) >= int(zb0006) {
+				z.StepMetrics = (z.StepMetrics)[:zb0006]
+			} else {
+				z.StepMetrics = make(Metrics, zb0006)
+			}
+			for za0004 := range z.StepMetrics {
+				var zb0007 uint32
+				zb0007, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "StepMetrics", za0004)
+					return
+				}
+				if z.StepMetrics[za0004] == nil {
+					z.StepMetrics[za0004] = make(map[string]float64, zb0007)
+				} else if len(z.StepMetrics[za0004]) > 0 {
+					clear(z.StepMetrics[za0004])
+				}
+				for zb0007 > 0 {
+					var za0006 float64
+					zb0007--
+					var za0005 string
+					za0005, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "StepMetrics", za0004)
+						return
+					}
+					za0006, bts, err = msgp.ReadFloat64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "StepMetrics", za0004, za0005)
+						return
+					}
+					z.StepMetrics[za0004][za0005] = za0006
+				}
+			}
+		case "evaluation_metrics":
+			var zb0008 uint32
+			zb0008, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "EvaluationMetrics")
+				return
+			}
+			if cap(z.EvaluationMetrics) >= int(zb0008) {
+				z.EvaluationMetrics = (z.EvaluationMetrics)[:zb0008]
+			} else {
+				z.EvaluationMetrics = make(Metrics, zb0008)
+			}
+			for za0007 := range z.EvaluationMetrics {
+				var zb0009 uint32
+				zb0009, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "EvaluationMetrics", za0007)
+					return
+				}
+				if z.EvaluationMetrics[za0007] == nil {
+					z.EvaluationMetrics[za0007] = make(map[string]float64, zb0009)
+				} else if len(z.EvaluationMetrics[za0007]) > 0 {
+					clear(z.EvaluationMetrics[za0007])
+				}
+				for zb0009 > 0 {
+					var za0009 float64
+					zb0009--
+					var za0008 string
+					za0008, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "EvaluationMetrics", za0007)
+						return
+					}
+					za0009, bts, err = msgp.ReadFloat64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "EvaluationMetrics", za0007, za0008)
+						return
+					}
+					z.EvaluationMetrics[za0007][za0008] = za0009
+				}
+			}
 		case "best":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -414,50 +662,84 @@ func (z *State) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "reference":
+			var zb0010 uint32
+			zb0010, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Reference")
+				return
+			}
+			if cap(z.Reference) >= int(zb0010) {
+				z.Reference = (z.Reference)[:zb0010]
+			} else {
+				z.Reference = make([]RowLogProb, zb0010)
+			}
+			for za0010 := range z.Reference {
+				var zb0011 uint32
+				zb0011, bts, err = msgp.ReadArrayHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Reference", za0010)
+					return
+				}
+				if zb0011 != 2 {
+					err = msgp.ArrayError{Wanted: 2, Got: zb0011}
+					return
+				}
+				z.Reference[za0010].Hash, bts, err = msgp.ReadUint64Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Reference", za0010, "Hash")
+					return
+				}
+				z.Reference[za0010].LogProb, bts, err = msgp.ReadFloat32Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Reference", za0010, "LogProb")
+					return
+				}
+			}
 		case "adapter_files":
-			var zb0006 uint32
-			zb0006, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0012 uint32
+			zb0012, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "AdapterFiles")
 				return
 			}
 			if z.AdapterFiles == nil {
-				z.AdapterFiles = make(map[string][]byte, zb0006)
+				z.AdapterFiles = make(map[string][]byte, zb0012)
 			} else if len(z.AdapterFiles) > 0 {
 				clear(z.AdapterFiles)
 			}
-			for zb0006 > 0 {
-				var za0005 []byte
-				zb0006--
-				var za0004 string
-				za0004, bts, err = msgp.ReadStringBytes(bts)
+			for zb0012 > 0 {
+				var za0012 []byte
+				zb0012--
+				var za0011 string
+				za0011, bts, err = msgp.ReadStringBytes(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "AdapterFiles")
 					return
 				}
-				za0005, bts, err = msgp.ReadBytesBytes(bts, za0005)
+				za0012, bts, err = msgp.ReadBytesBytes(bts, za0012)
 				if err != nil {
-					err = msgp.WrapError(err, "AdapterFiles", za0004)
+					err = msgp.WrapError(err, "AdapterFiles", za0011)
 					return
 				}
-				z.AdapterFiles[za0004] = za0005
+				z.AdapterFiles[za0011] = za0012
 			}
 		case "tensors":
-			var zb0007 uint32
-			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0013 uint32
+			zb0013, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Tensors")
 				return
 			}
-			if cap(z.Tensors) >= int(zb0007) {
-				z.Tensors = (z.Tensors)[:zb0007]
+			if cap(z.Tensors) >= int(zb0013) {
+				z.Tensors = (z.Tensors)[:zb0013]
 			} else {
-				z.Tensors = make([]Tensor, zb0007)
+				z.Tensors = make([]Tensor, zb0013)
 			}
-			for za0006 := range z.Tensors {
-				bts, err = z.Tensors[za0006].UnmarshalMsg(bts)
+			for za0013 := range z.Tensors {
+				bts, err = z.Tensors[za0013].UnmarshalMsg(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Tensors", za0006)
+					err = msgp.WrapError(err, "Tensors", za0013)
 					return
 				}
 			}
@@ -487,22 +769,42 @@ func (z *State) Msgsize() (s int) {
 	for za0003 := range z.Evaluations {
 		s += z.Evaluations[za0003].Msgsize()
 	}
+	s += 13 + msgp.ArrayHeaderSize
+	for za0004 := range z.StepMetrics {
+		s += msgp.MapHeaderSize
+		if z.StepMetrics[za0004] != nil {
+			for za0005, za0006 := range z.StepMetrics[za0004] {
+				_ = za0006
+				s += msgp.StringPrefixSize + len(za0005) + msgp.Float64Size
+			}
+		}
+	}
+	s += 19 + msgp.ArrayHeaderSize
+	for za0007 := range z.EvaluationMetrics {
+		s += msgp.MapHeaderSize
+		if z.EvaluationMetrics[za0007] != nil {
+			for za0008, za0009 := range z.EvaluationMetrics[za0007] {
+				_ = za0009
+				s += msgp.StringPrefixSize + len(za0008) + msgp.Float64Size
+			}
+		}
+	}
 	s += 5
 	if z.Best == nil {
 		s += msgp.NilSize
 	} else {
 		s += z.Best.Msgsize()
 	}
-	s += 14 + msgp.MapHeaderSize
+	s += 10 + msgp.ArrayHeaderSize + (len(z.Reference) * (14 + msgp.Uint64Size + msgp.Float32Size)) + 14 + msgp.MapHeaderSize
 	if z.AdapterFiles != nil {
-		for za0004, za0005 := range z.AdapterFiles {
-			_ = za0005
-			s += msgp.StringPrefixSize + len(za0004) + msgp.BytesPrefixSize + len(za0005)
+		for za0011, za0012 := range z.AdapterFiles {
+			_ = za0012
+			s += msgp.StringPrefixSize + len(za0011) + msgp.BytesPrefixSize + len(za0012)
 		}
 	}
 	s += 8 + msgp.ArrayHeaderSize
-	for za0006 := range z.Tensors {
-		s += z.Tensors[za0006].Msgsize()
+	for za0013 := range z.Tensors {
+		s += z.Tensors[za0013].Msgsize()
 	}
 	return
 }

@@ -96,11 +96,10 @@ func (d *Decoder) Logits(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 	return logits
 }
 
-// Losses returns the cross-entropy of such rows against their labels. It holds the
-// logits of only chunkRows rows at a time; see [tensor.LossOptions].
-func (d *Decoder) Losses(p *Pass, x, labels *tensor.Tensor, chunkRows int) *tensor.Tensor {
-	x, head := Linear{d.Head}.operands(p, d.FinalNorm(p, x))
-	return x.LinearCrossEntropy(head, labels, tensor.LossOptions{SoftCap: d.LogitCap, ChunkRows: chunkRows})
+// HeadOperands returns two matrices for which left·rightᵀ is the logits before their cap,
+// given rows of FinalNorm's result. A fused loss multiplies them a chunk at a time.
+func (d *Decoder) HeadOperands(p *Pass, hidden *tensor.Tensor) (left, right *tensor.Tensor) {
+	return Linear{d.Head}.operands(p, hidden)
 }
 
 // InvalidatesCache reports whether a sequence that grows to the given length must be
