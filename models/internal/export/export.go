@@ -145,7 +145,7 @@ func (e *exporter) mergedTensors() (outputs []output) {
 		}
 		for _, t := range m.Tensors() {
 			w := e.adapter.Resolve(t.Name, *t.Weight)
-			out := output{Stored: w.Stored, module: m, suffix: strings.TrimPrefix(t.Name, m.Path), whole: w.Unquantized != nil || w.Packed() && m.Kind == weights.Experts}
+			out := output{Stored: w.Stored, module: m, suffix: strings.TrimPrefix(t.Name, m.Path), whole: w.Unquantized != nil}
 			if e.model.Trainable() {
 				out.Stored = weights.Current(w.Var, w.DType)
 			}

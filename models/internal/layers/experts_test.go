@@ -124,19 +124,26 @@ func TestPickedExpertsAreNotCopied(t *testing.T) {
 	defer func() { require.NoError(t, dev.Close()) }()
 	e := layers.Experts{Hidden: 2048, Intermediate: 768, Count: 128, PerToken: 8, Activation: (*tensor.Tensor).SiLU}
 	matrix := e.Hidden * e.Intermediate * tensor.BF16.Bytes() // the smaller of an expert's two
+	published := map[string]string{
+		"fp8": `{"quant_method": "fp8"}`, "mxfp4": `{"quant_method": "mxfp4"}`, "nvfp4": `{"quant_algo": "NVFP4"}`, "gptq": `{"quant_method": "gptq"}`,
+	}
 	for _, c := range []struct {
 		quant         string
 		tokens, limit int
 	}{
 		{"none", 1, matrix}, {"nf4", 1, matrix}, {"int4", 1, matrix}, {"int8", 1, matrix}, {"fp8", 1, matrix},
+		{"mxfp4", 1, matrix}, {"nvfp4", 1, matrix}, {"gptq", 1, matrix},
+		{"mxfp4", 512, e.Count * matrix / 2}, {"nvfp4", 512, e.Count * matrix / 2},
 		{"none", 512, e.Count * matrix / 2},
 		{"nf4", 512, e.Count * matrix / 2},
 		{"fp8", 4096, e.Count * matrix * 4},
 		{"nf4", 4096, e.Count * matrix * 4}, // gate_up_proj, dequantised once, is half of that; a copy for each block would be 1.5 times it
 	} {
 		o := weights.Options{DType: tensor.BF16, Quant: c.quant}
-		if c.quant == "fp8" {
-			o.Quant, o.Declared = weights.NoQuant, &weights.Quantization{Method: "fp8", Block: []int{128, 128}}
+		if config := published[c.quant]; config != "" {
+			o.Quant = weights.NoQuant
+			o.Declared, err = weights.ParseQuantization([]byte(config))
+			require.NoError(t, err)
 		}
 		layer, _ := randomLayer(e, o)
 		x := tensor.Placeholder(tensor.BF16, c.tokens, e.Hidden)

@@ -25,7 +25,7 @@ func (l Linear) Forward(p *Pass, x *tensor.Tensor) (y *tensor.Tensor) {
 	pair, lowRank := l.lora(p, x)
 	rows := p.Adapter.TokenRows(l.Module)
 	if l.Kind == weights.Embedding {
-		y = rows.Embed(p.Adapter.Weight(l.Module).Value(), x, p.DType)
+		y = rows.Embed(p.Adapter.Weight(l.Module).Floats(), x, p.DType)
 	} else {
 		y = rows.Logits(x, x.MatMul(p.weight(l.Module, p.DType).T()))
 	}

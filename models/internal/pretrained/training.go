@@ -30,11 +30,11 @@ func (m *Model) Fingerprint() (string, error) {
 
 // OffloadableEmbedding returns the embedding if forward passes only look rows up in it,
 // so that it suits [tensor.Var.Offload]. It returns nil if the embedding is also the
-// head, if a replaces it, or if it is on a device already.
+// head, if it is packed, if a replaces it, or if it is on a device already.
 func (m *Model) OffloadableEmbedding(a *lora.Adapter) *tensor.Var {
 	table := m.arch.Embedding.Weight
 	v := (*ir.Var)(table.Var)
-	if resident, _ := v.Storage(); m.arch.Tied || a.Weight(m.arch.Embedding) != table || resident != nil && !v.OnHost() {
+	if resident, _ := v.Storage(); m.arch.Tied || table.Packed() || a.Weight(m.arch.Embedding) != table || resident != nil && !v.OnHost() {
 		return nil
 	}
 	return table.Var

@@ -61,18 +61,27 @@ func (f blockFormat) dtype() tensor.DType {
 	return 0
 }
 
-func checkBitsAndBytes(q *Quantization) error {
+func parseBitsAndBytes(q *Quantization) error {
 	if q.EightBits {
 		return errors.New("load_in_8bit is not supported; use the model's 16-bit checkpoint with --quant int8")
 	}
 	return nil
 }
 
-var quantStates = []string{".weight.quant_state.bitsandbytes__nf4", ".weight.quant_state.bitsandbytes__fp4"}
+const bitsAndBytesMethod = "bitsandbytes"
 
-func (c *Checkpoint) takeBitsAndBytes(mod *Module, _ *Quantization) (*Weight, error) {
-	name := mod.WeightName()
-	f, err := c.takeBlockFormat(c.find(mod.Path, quantStates), mod.Shape)
+var quantStates = []string{".quant_state.bitsandbytes__nf4", ".quant_state.bitsandbytes__fp4"}
+
+func takeBitsAndBytes(r *partReader, _ *Quantization) (*Weight, error) {
+	c, name := r.c, r.names[0]
+	state := c.find(name, quantStates)
+	switch {
+	case state == "":
+		return nil, nil
+	case r.m.Unstacked:
+		return nil, c.errorf("experts that bitsandbytes quantised one by one are not supported; use the model's 16-bit checkpoint with --quant nf4")
+	}
+	f, err := c.takeBlockFormat(state, r.m.Shape)
 	if err != nil {
 		return nil, err
 	}

@@ -37,9 +37,9 @@ func TestBadExpertsAreRefusedByName(t *testing.T) {
 	config := maps.Clone(fixture.ExpertsConfig)
 	config["quantization_config"] = fixture.Object{"quant_method": "gptq"}
 	for want, edit := range map[string]func(fixture.Tensors){
-		layer + `.weight" is missing`:        func(ts fixture.Tensors) { delete(ts, layer+".weight") },
-		layer + `.weight" has the shape`:     func(ts fixture.Tensors) { ts[layer+".weight"] = fixture.NamedTensor("", []int{64, 32}, 1) },
-		"experts that are quantised by gptq": func(ts fixture.Tensors) { ts[layer+".qweight"] = ts[layer+".weight"] },
+		layer + `.weight" is missing`:          func(ts fixture.Tensors) { delete(ts, layer+".weight") },
+		layer + `.weight" has the shape`:       func(ts fixture.Tensors) { ts[layer+".weight"] = fixture.NamedTensor("", []int{64, 32}, 1) },
+		"gate_proj.qweight\" is BF16, not I32": func(ts fixture.Tensors) { ts["model.layers.1.mlp.experts.0.gate_proj.qweight"] = ts[layer+".weight"] },
 	} {
 		_, err := models.Load(t.Context(), fixture.ModelFolder(t, config, fixture.Unstack, edit), fixture.Options())
 		require.ErrorContains(t, err, want)

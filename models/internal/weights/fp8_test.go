@@ -101,7 +101,7 @@ func TestRandomWeightsFollowAnFP8Config(t *testing.T) {
 }
 
 func TestOtherFP8IsRefusedByName(t *testing.T) {
-	for key, value := range map[string]string{"fmt": `"e5m2"`, "expert_dtype": `"fp4"`, "activation_scheme": `"static"`, "weight_block_size": "null"} {
+	for key, value := range map[string]string{"fmt": `"e5m2"`, "expert_dtype": `"fp4"`, "weight_block_size": "[0, 1]"} {
 		_, err := weights.ParseQuantization([]byte(`{"quant_method": "fp8", "` + key + `": ` + value + "}"))
 		require.ErrorContains(t, err, key)
 	}

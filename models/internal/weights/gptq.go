@@ -8,68 +8,43 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/heddle-ml/heddle/internal/safetensors"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-// A groupFormat is what GPTQ and AWQ have in common. An element is
-// scale·(code - zero), with a scale and a zero for each output and group of inputs.
-//
-// The arrays are the codes, [out, words], then the scales and the U8 zeros, both
-// [out, groups]. If the groups are not contiguous, a last array is g_idx: each input's group.
-type groupFormat struct {
-	bits, group int
-	out, in     int
-}
+// This file reads GPTQ and AWQ. Both have a scale and a zero point for each output and
+// group of inputs, in arrays of [groups, out].
 
-func newGroupFormat(mod *Module, q *Quantization) groupFormat {
-	f := groupFormat{bits: q.Bits, group: q.Group, out: mod.Shape[0], in: mod.Shape[1]}
-	if f.group < 0 || f.group > f.in {
-		f.group = f.in
-	}
-	return f
-}
+const groupCodes = ".qweight"
 
-func (f groupFormat) groups() int { return ceilDiv(f.in, f.group) }
+var wordType = []safetensors.DType{"I32"}
 
-// words returns the number of 32-bit words that hold n codes.
-func (f groupFormat) words(n int) int { return ceilDiv(n*f.bits, 32) }
-
-func (f groupFormat) unpack(arrays []*tensor.Tensor) *tensor.Tensor {
-	perInput := func(t *tensor.Tensor) *tensor.Tensor {
-		if len(arrays) > 3 {
-			return t.Take(1, arrays[3])
-		}
-		return repeatInterleave(t, f.group, f.in)
-	}
-	codes, scales, zeros := arrays[0].Unpack(f.bits).Slice(1, 0, f.in), perInput(arrays[1]), perInput(arrays[2])
-	return codes.Sub(zeros.Cast(tensor.I32)).Cast(tensor.F32).Mul(scales.Cast(tensor.F32))
-}
-
-// take removes the tensors that both methods have. Only the shape of their codes differs.
-func (f groupFormat) take(c *Checkpoint, mod *Module, codeShape ...int) (codes, scales, zeros Stored, err error) {
-	codes, err1 := c.takeArray(mod.Path+".qweight", tensor.I32, codeShape...)
-	scales, err2 := c.take(mod.Path+".scales", f.groups(), f.out)
-	zeros, err3 := c.takeArray(mod.Path+".qzeros", tensor.I32, f.groups(), f.words(f.out))
-	return codes, scales, zeros, cmp.Or(err1, err2, err3, c.dropZeroBias(mod))
+// takeGroupArrays removes the tensors that both methods have. Only the shape of their codes differs.
+func (r *partReader) takeGroupArrays(f scaledFormat, codeShape ...int) (codes, scales, zeros partArray) {
+	_, groups := f.grid()
+	codes = r.take(arraySpec{groupCodes, wordType, codeShape})
+	scales = r.take(arraySpec{".scales", floatTypes, []int{groups, f.out}})
+	zeros = r.take(arraySpec{".qzeros", wordType, []int{groups, f.words(f.out)}})
+	r.dropZeroBias()
+	return codes, scales, zeros
 }
 
 // dropZeroBias removes the bias that early versions of AutoGPTQ saved with every
 // layer, whether or not the architecture has one.
-func (c *Checkpoint) dropZeroBias(mod *Module) error {
-	name := mod.BiasName()
-	if mod.Biased || !c.Has(name) {
-		return nil
+func (r *partReader) dropZeroBias() {
+	if r.m.Biased || !r.has(".bias") {
+		return
 	}
-	bias, err := c.take(name, mod.Shape[0])
-	if err != nil {
-		return err
+	bias := r.take(arraySpec{".bias", floatTypes, r.matrix[:1]})
+	if r.err != nil {
+		return
 	}
-	values, err := tensor.ToSlice[float32](bias.Whole())
-	if slices.ContainsFunc(values, func(v float32) bool { return v != 0 }) {
-		return c.errorf("tensor %q is not zero, and this model has no such bias", name)
+	var values []float32
+	values, r.err = tensor.ToSlice[float32](bias.read(0, len(r.names)))
+	if i := slices.IndexFunc(values, func(v float32) bool { return v != 0 }); i >= 0 {
+		r.err = r.c.errorf("tensor %q is not zero, and this model has no such bias", sibling(r.names[i/r.matrix[0]], ".bias"))
 	}
-	return err
 }
 
 // The values of GPTQ's checkpoint_format.
@@ -82,14 +57,19 @@ func (q *Quantization) format(otherwise string) string {
 	return strings.ToLower(cmp.Or(q.CheckpointFormat, q.Version, q.Format, otherwise))
 }
 
-func (q *Quantization) checkGroup() error {
+func (q *Quantization) parseGroup() error {
 	if q.Group < 1 && q.Group != -1 {
 		return fmt.Errorf("group_size is %d; it must be positive, or -1 for whole rows", q.Group)
 	}
+	q.schemes = []scheme{{code: codeType{bits: q.Bits}, block: [2]int{1, max(q.Group, 0)}, asymmetric: true, targets: Tensor.isQuantizable}}
 	return nil
 }
 
-func checkGPTQ(q *Quantization) error {
+func (q *Quantization) groupFormat(r *partReader) scaledFormat {
+	return newScaledFormat(r.m.Shape, r.matrix, q.schemes[0].block, q.schemes[0].code)
+}
+
+func parseGPTQ(q *Quantization) error {
 	switch format := q.format(gptqV1); {
 	case q.Bits != 2 && q.Bits != 4 && q.Bits != 8:
 		return fmt.Errorf("bits is %d; it must be 2, 4 or 8", q.Bits)
@@ -98,60 +78,38 @@ func checkGPTQ(q *Quantization) error {
 	case q.Rotation != "":
 		return fmt.Errorf("the rotation %.50q is not supported", q.Rotation)
 	}
-	return q.checkGroup()
+	return q.parseGroup()
 }
 
 // takeGPTQ reads a layer whose codes are packed along the inputs, as heddle's are,
 // and whose zeros are packed along the outputs.
-func (c *Checkpoint) takeGPTQ(mod *Module, q *Quantization) (*Weight, error) {
-	f := newGroupFormat(mod, q)
-	codes, scales, zeros, err := f.take(c, mod, f.words(f.in), f.out)
-	if err != nil {
-		return nil, err
-	}
-	groupOf, err := c.takeGroups(mod.Path+".g_idx", f)
-	if err != nil {
-		return nil, err
-	}
-	arrays := func() []*tensor.Tensor {
-		words := zeros.Whole()
-		if q.format(gptqV1) == gptqV1 { // GPTQModel subtracts from whole words, so a zero of 0 borrows from the next
-			words = words.Add(i32(int32(math.MaxUint32 / (uint32(1)<<f.bits - 1)))) //nolint:gosec // a 1 in each field
-		}
-		arrays := []*tensor.Tensor{codes.Whole().T(), scales.Whole().T(), words.Unpack(f.bits).Slice(1, 0, f.out).T().Cast(tensor.U8)}
-		if groupOf != nil {
-			arrays = append(arrays, tensor.FromSlice(groupOf))
-		}
-		return arrays
-	}
-	return packedWeight(mod.WeightName(), packing{arrays, f.unpack}, scales.DType, mod.Shape), nil
-}
-
-// takeGroups returns each input's group, or nil if the groups are contiguous, as they
-// are without desc_act.
-func (c *Checkpoint) takeGroups(name string, f groupFormat) ([]int32, error) {
-	if !c.Has(name) {
+func takeGPTQ(r *partReader, q *Quantization) (*Weight, error) {
+	if !r.has(groupCodes) {
 		return nil, nil
 	}
-	s, err := c.takeArray(name, tensor.I32, f.in)
-	if err != nil {
-		return nil, err
+	f := q.groupFormat(r)
+	codes, scales, zeros := r.takeGroupArrays(f, f.words(f.in), f.out)
+	groups := r.takeGroups(".g_idx", f)
+	if r.err != nil {
+		return nil, r.err
 	}
-	groupOf, err := tensor.ToSlice[int32](s.Whole())
-	contiguous := true
-	for i, g := range groupOf {
-		if g < 0 || int(g) >= f.groups() {
-			return nil, c.errorf("tensor %q puts input %d into group %d of %d", name, i, g, f.groups())
+	return f.weight(r.m.WeightName(), scales.element(), func(start, end int) scaledArrays {
+		words := zeros.read(start, end)
+		if q.format(gptqV1) == gptqV1 { // GPTQModel subtracts from whole words, so a zero of 0 borrows from the next
+			words = words.Add(i32(int32(math.MaxUint32 / (uint32(1)<<q.Bits - 1)))) //nolint:gosec // a 1 in each field
 		}
-		contiguous = contiguous && int(g) == i/f.group
-	}
-	if contiguous {
-		return nil, err
-	}
-	return groupOf, nil
+		a := scaledArrays{
+			codes: codes.read(start, end).T().Reshape(-1), scales: scales.read(start, end).T(),
+			zeros: words.Unpack(q.Bits).Slice(2, 0, f.out).T().Cast(tensor.U8),
+		}
+		if groups != nil {
+			a.groups = groups(start, end)
+		}
+		return a
+	}), nil
 }
 
-func checkAWQ(q *Quantization) error {
+func parseAWQ(q *Quantization) error {
 	switch format := q.format("gemm"); {
 	case q.Bits != 4:
 		return fmt.Errorf("bits is %d; it must be 4", q.Bits)
@@ -160,24 +118,28 @@ func checkAWQ(q *Quantization) error {
 	case !pyjson.ValueOr(q.ZeroPoint, true):
 		return errors.New("zero_point must be true")
 	}
-	return q.checkGroup()
+	return q.parseGroup()
 }
 
 // takeAWQ reads a layer that is packed along the outputs. Each word holds four even
 // outputs and then four odd ones.
-func (c *Checkpoint) takeAWQ(mod *Module, q *Quantization) (*Weight, error) {
-	f := newGroupFormat(mod, q)
-	codes, scales, zeros, err := f.take(c, mod, f.in, f.words(f.out))
-	if err != nil {
-		return nil, err
+func takeAWQ(r *partReader, q *Quantization) (*Weight, error) {
+	if !r.has(groupCodes) {
+		return nil, nil
 	}
-	byOutput := func(s Stored) *tensor.Tensor {
-		rows := s.Shape[0]
-		return s.Whole().Unpack(f.bits).Reshape(rows, -1, 2, 4).Transpose(2, 3).Reshape(rows, -1).Slice(1, 0, f.out).T()
+	f := q.groupFormat(r)
+	codes, scales, zeros := r.takeGroupArrays(f, f.in, f.words(f.out))
+	if r.err != nil {
+		return nil, r.err
 	}
-	arrays := func() []*tensor.Tensor {
-		padded := byOutput(codes).Pad(1, 0, f.words(f.in)*32/f.bits-f.in)
-		return []*tensor.Tensor{padded.Pack(f.bits), scales.Whole().T(), byOutput(zeros).Cast(tensor.U8)}
-	}
-	return packedWeight(mod.WeightName(), packing{arrays, f.unpack}, scales.DType, mod.Shape), nil
+	return f.weight(r.m.WeightName(), scales.element(), func(start, end int) scaledArrays {
+		byOutput := func(a partArray) *tensor.Tensor {
+			fields := a.read(start, end).Unpack(q.Bits).Reshape(-1, 2, 4).T()
+			return fields.Reshape(end-start, a.shape[0], -1).Slice(2, 0, f.out).T()
+		}
+		return scaledArrays{
+			codes:  byOutput(codes).Pad(2, 0, f.pitch-f.in).Pack(q.Bits).Reshape(-1),
+			scales: scales.read(start, end).T(), zeros: byOutput(zeros).Cast(tensor.U8),
+		}
+	}), nil
 }

@@ -3,10 +3,12 @@ package weights
 import (
 	"fmt"
 	"hash/fnv"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"strings"
 
+	"github.com/heddle-ml/heddle/internal/safetensors"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -16,7 +18,7 @@ type Options struct {
 	DType     tensor.DType
 	Quant     string // how the blocks' matrices are quantised on load
 	Trainable bool   // keep fp32, so that an optimiser can update the weights
-	// Declared is the format that config.json gives, or nil. [Modules.Draw] follows it if it is FP8.
+	// Declared is the format that config.json gives, or nil. [Modules.Draw] follows it unless Quant is set.
 	Declared *Quantization
 }
 
@@ -62,6 +64,9 @@ func (t Tensor) isStack() bool { return t.Module.Kind == Experts && len(t.Shape)
 
 func (t Tensor) isMatrix() bool { return t.Module.Kind == Linear && len(t.Shape) == 2 }
 
+// isMatrices reports whether a checkpoint may hold t in a quantised format.
+func (t Tensor) isMatrices() bool { return t.isMatrix() || t.isStack() || t.Module.Kind == Embedding }
+
 // Load gives each module its weights from c, whose quantised format is q, or nil. It
 // checks names and shapes, but reads no matrix until a run needs it.
 func (ms *Modules) Load(c *Checkpoint, q *Quantization, o Options) (err error) {
@@ -82,50 +87,51 @@ func (ms *Modules) Load(c *Checkpoint, q *Quantization, o Options) (err error) {
 		}
 	}
 	ms.tie()
+	if q != nil {
+		maps.DeleteFunc(c.Tensors, func(name string, _ safetensors.Tensor) bool { return activationScale.MatchString(name) })
+	}
 	return c.CheckAllTaken()
 }
 
 // takeWeight keeps a quantised tensor in its format, and holds any other as o says.
-func (c *Checkpoint) takeWeight(t Tensor, q *Quantization, o Options) (*Weight, error) {
-	if m := t.Module; t.isStack() {
-		m.Unstacked = m.Parts != nil && !c.Has(t.Name)
-		if q.isFP8() && (c.Has(t.Name+fp8Scales) || m.Unstacked && c.Has(m.PartPaths()[0]+".weight"+fp8Scales)) {
-			return c.takeFP8Experts(m, q)
+func (c *Checkpoint) takeWeight(t Tensor, q *Quantization, o Options) (w *Weight, err error) {
+	var s Stored
+	if t.isMatrices() {
+		r := c.newPartReader(t.Module)
+		if q != nil {
+			w, err = quantMethods[q.Method].take(r, q)
 		}
-		if err := c.stackExperts(m, q); err != nil {
-			return nil, err
+		if w != nil || err != nil {
+			return w, err
 		}
+		s, err = r.takeFloats()
+	} else {
+		s, err = c.take(t.Name, t.Shape...)
 	}
-	if q != nil && t.isMatrix() && c.find(t.Module.Path, quantMethods[q.Method].markers) != "" {
-		return quantMethods[q.Method].take(c, t.Module, q)
-	}
-	s, err := c.takeFloats(t)
 	if err != nil {
 		return nil, err
 	}
 	return o.newWeight(t, s), nil
 }
 
-// takeFloats removes t, and gives it its module's order of axes.
-func (c *Checkpoint) takeFloats(t Tensor) (Stored, error) {
-	if !t.isStack() || !t.Module.Transposed {
-		return c.take(t.Name, t.Shape...)
-	}
-	s, err := c.take(t.Name, t.Shape[0], t.Shape[2], t.Shape[1])
-	return Stored{s.DType, t.Shape, func(start, end int) *tensor.Tensor { return s.Rows(start, end).T() }}, err
-}
-
 // Draw gives each module random weights, as transformers initialises them. Matrices
 // have the standard deviation std. Nothing is drawn until a run needs it.
 func (ms *Modules) Draw(seed uint64, std float64, o Options) {
+	q := o.Declared
+	if o.Quant != NoQuant || o.Trainable {
+		q = nil
+	} else if q != nil && q.Method == bitsAndBytesMethod {
+		o.Quant = "nf4"
+	}
 	for _, t := range ms.Tensors() {
-		if o.Declared.isFP8() && o.Quant == NoQuant && !o.Trainable && t.isQuantizable() {
-			*t.Weight = drawFP8(t.Module, o.Declared, func() *tensor.Tensor { return RandomKey(seed, t.Name) }, std)
+		key := func() *tensor.Tensor { return RandomKey(seed, t.Name) }
+		*t.Weight = q.draw(t, key, std)
+		if *t.Weight != nil {
 			continue
 		}
 		dtype := o.storageType(t.Module)
 		*t.Weight = o.newWeight(t, Stored{dtype, t.Shape, func(start, end int) *tensor.Tensor {
-			return t.draw(RandomKey(seed, t.Name), std).Slice(0, start, end).Cast(dtype)
+			return t.draw(key(), std).Slice(0, start, end).Cast(dtype)
 		}})
 	}
 	ms.tie()

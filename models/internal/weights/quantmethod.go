@@ -35,22 +35,30 @@ type Quantization struct {
 	Block       []int  `json:"weight_block_size"`
 	FloatFormat string `json:"fmt"`
 	ExpertType  string `json:"expert_dtype"`
-	Activations string `json:"activation_scheme"`
+
+	Skipped []string `json:"modules_to_not_convert"`
+
+	text    []byte // for the methods that have a struct of their own
+	schemes []scheme
+	ignores func(Tensor) bool // whether the config keeps a weight in floats
 }
 
 // A quantMethod reads the checkpoints of one quant_method.
 type quantMethod struct {
-	check func(q *Quantization) error
-	// markers follow a module's path in the name of a tensor that only a quantised layer has.
-	markers []string
-	take    func(c *Checkpoint, mod *Module, q *Quantization) (*Weight, error)
+	// parse checks the settings, and sets the schemes.
+	parse func(q *Quantization) error
+	// take returns nil for a weight that the checkpoint holds as floats.
+	take func(r *partReader, q *Quantization) (*Weight, error)
 }
 
 var quantMethods = map[string]quantMethod{
-	"bitsandbytes": {checkBitsAndBytes, quantStates, (*Checkpoint).takeBitsAndBytes},
-	"gptq":         {checkGPTQ, []string{".qweight"}, (*Checkpoint).takeGPTQ},
-	"awq":          {checkAWQ, []string{".qweight"}, (*Checkpoint).takeAWQ},
-	fp8Method:      {checkFP8, []string{".weight" + fp8Scales}, (*Checkpoint).takeFP8},
+	bitsAndBytesMethod:   {parseBitsAndBytes, takeBitsAndBytes},
+	"gptq":               {parseGPTQ, takeGPTQ},
+	"awq":                {parseAWQ, takeAWQ},
+	fp8Method:            {parseFP8, takeScaled},
+	"mxfp4":              {parseMXFP4, takeScaled},
+	"compressed-tensors": {parseCompressedTensors, takeScaled},
+	modelOptMethod:       {parseModelOpt, takeScaled},
 }
 
 // ParseQuantization returns nil for null or no text, which is a checkpoint of floats.
@@ -58,12 +66,16 @@ func ParseQuantization(text []byte) (*Quantization, error) {
 	if len(text) == 0 || string(text) == "null" {
 		return nil, nil
 	}
-	q := &Quantization{Bits: 4, Group: 128, Block: []int{128, 128}}
+	q := &Quantization{Bits: 4, Group: 128, Block: []int{128, 128}, text: text}
 	err := pyjson.Unmarshal(text, q) // another method's keys may have other types, so name it first
+	var keys pyjson.Fields
+	_ = pyjson.Unmarshal(text, &keys) // err has any fault
 	switch {
-	case q.Method != "": // the earliest files of these two name none
+	case q.Method != "": // the earliest files of these three name none
 	case q.FourBits || q.EightBits:
-		q.Method = "bitsandbytes"
+		q.Method = bitsAndBytesMethod
+	case keys["quant_algo"] != nil || keys["quantization"] != nil:
+		q.Method = modelOptMethod
 	default:
 		q.Method = "gptq"
 	}
@@ -71,8 +83,13 @@ func ParseQuantization(text []byte) (*Quantization, error) {
 	if !ok {
 		return nil, fmt.Errorf("the quant_method %.50q is not supported; these are: %s", q.Method, pyjson.Choices(quantMethods))
 	}
+	var skipped []string
+	for _, pattern := range q.Skipped { // which may be any run of a name's parts
+		skipped = append(skipped, `(?:.*\.)?`+pattern+`(?:\.|$)`)
+	}
+	q.ignores = matcher(skipped)
 	if err == nil {
-		err = method.check(q)
+		err = method.parse(q)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("quantisation by %s: %w", q.Method, err)
@@ -83,13 +100,19 @@ func ParseQuantization(text []byte) (*Quantization, error) {
 // Quantization returns the format of c, or nil if it holds floats. declared is the
 // format that config.json gives, or nil.
 func (c *Checkpoint) Quantization(declared *Quantization) (*Quantization, error) {
-	isCodes := func(name string) bool { return strings.HasSuffix(name, ".qweight") }
-	if declared != nil || !slices.ContainsFunc(slices.Collect(maps.Keys(c.Tensors)), isCodes) {
+	if declared != nil {
 		return declared, nil
 	}
-	q, err := ParseFile(c.source, quantizeConfigName, ParseQuantization)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s has quantised weights, but no quantization_config and no %s", c.source.Label, quantizeConfigName)
+	for _, old := range [][2]string{{groupCodes, quantizeConfigName}, {".weight" + scaleSuffix, modelOptConfigName}} {
+		marker, file := old[0], old[1]
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(c.Tensors)), func(name string) bool { return strings.HasSuffix(name, marker) }) {
+			continue
+		}
+		q, err := ParseFile(c.source, file, ParseQuantization)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("%s has quantised weights, but no quantization_config and no %s", c.source.Label, file)
+		}
+		return q, err
 	}
-	return q, err
+	return nil, nil
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -140,7 +141,7 @@ func quantCases() map[string]quantCase {
 		config := fixture.Object{"quant_method": "gptq", "checkpoint_format": format, "bits": bits, "group_size": group}
 		return quantCase{config, writeGroups(format, bits, group, shuffled)}
 	}
-	return map[string]quantCase{
+	cases := map[string]quantCase{
 		"nf4 double":       {bnb, writeBitsAndBytes("nf4", 64, 4, ir.BF16)},
 		"fp4":              {bnb, writeBitsAndBytes("fp4", 32, 0, ir.F16)},
 		"fp4 in one block": {fixture.Object{"load_in_4bit": true}, writeBitsAndBytes("fp4", 4096, 256, ir.F32)},
@@ -150,6 +151,8 @@ func quantCases() map[string]quantCase {
 		"gptq_v2 4":        gptq("gptq_v2", 4, 16, false),
 		"awq":              {fixture.Object{"quant_method": "awq", "version": "GEMM", "group_size": 16}, writeGroups("gemm", 4, 16, false)},
 	}
+	maps.Copy(cases, schemeCases())
+	return cases
 }
 
 // tensors returns a checkpoint whose linear layers, but for k_proj, are quantised,
@@ -232,6 +235,13 @@ func TestBadQuantisedCheckpointsAreRefusedByName(t *testing.T) {
 		{"gptq 2", "qweight", fixture.Object{"bits": 4}, nil},
 		{"gptq 2", "group 2 of 2", nil, func(ts rawTensors) { ts.set(up+".g_idx", "I32", slices.Repeat([]int32{2}, 21), 21) }},
 		{"gptq 2", "is not zero", nil, func(ts rawTensors) { ts.set(up+".bias", "F32", slices.Repeat([]float32{1}, 35), 35) }},
+		{"nvfp4", `weight_scale_2" is missing`, nil, func(ts rawTensors) { delete(ts, up+".weight_scale_2") }},
+		{"nvfp4", "pre_quant_scale", nil, func(ts rawTensors) { ts.set(up+".pre_quant_scale", "F32", make([]float32, 21), 21) }},
+		{"nvfp4", "W4A16_AWQ", fixture.Object{"quant_algo": "W4A16_AWQ"}, nil},
+		{"nvfp4", "needs [32 1]", fixture.Object{"group_size": 32}, nil},
+		{"int4", "marlin-24", fixture.Object{"format": "marlin-24"}, nil},
+		{"int4", "sparse-24-bitmask", fixture.Object{"sparsity_config": fixture.Object{"format": "sparse-24-bitmask"}}, nil},
+		{"int4", "rotates activations", fixture.Object{"transform_config": json.RawMessage(`{"config_groups": {"u": {"apply": [{"location": "input"}]}}}`)}, nil},
 		{"awq", "gemv", fixture.Object{"version": "gemv"}, nil},
 		{"awq", "zero_point", fixture.Object{"zero_point": false}, nil},
 	} {
@@ -243,6 +253,31 @@ func TestBadQuantisedCheckpointsAreRefusedByName(t *testing.T) {
 		}
 		_, err := models.Load(t.Context(), packed.folder(t, config), fixture.Options())
 		require.ErrorContains(t, err, c.want, fmt.Sprint(c.format, c.settings))
+	}
+}
+
+func TestQuantisedExpertsAreStackedInTheirFormat(t *testing.T) {
+	dev := fixture.OpenCPU(t)
+	for _, name := range []string{"gptq 4 desc_act", "awq", "nvfp4", "int4 with zero points and actorder", "fp8 by tensor"} {
+		c, config := quantCases()[name], fixture.Config(fixture.ExpertsConfig)
+		tensors, packed, r := fixture.WeightsFor(t, config), rawTensors{}, rand.New(rand.NewPCG(1, 2))
+		fixture.Unstack(tensors)
+		for name, w := range tensors {
+			if strings.Contains(name, ".experts.") {
+				tensors[name] = fixture.Tensor{Values: c.write(packed, r, strings.TrimSuffix(name, ".weight"), w.Shape[0], w.Shape[1])}
+			} else {
+				packed.set(name, "F32", w.Values, w.Shape...)
+			}
+		}
+		config["quantization_config"] = c.config
+		m := fixture.Module(fixture.Load(t, packed.folder(t, config)), "experts.gate_up_proj")
+		var want []float32
+		for _, path := range m.PartPaths() {
+			want = append(want, tensors[path+".weight"].Values...)
+		}
+		require.True(t, m.Weight.Packed())
+		require.Equal(t, want, fixture.Values(t, dev, m.Weight.Floats()), name)
+		require.Equal(t, want[len(want)/m.Shape[0]:], fixture.Values(t, dev, m.Weight.Rows(1, m.Shape[0])), name)
 	}
 }
 
