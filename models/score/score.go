@@ -7,6 +7,7 @@ package score
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +26,15 @@ type Sample struct {
 	Completion string
 	// Reply is the completion split into reasoning, content and tool calls.
 	Reply tokenizer.Message
+}
+
+// NewSample returns the sample of a completion, with its reply parsed.
+func NewSample(tok *tokenizer.Tokenizer, p dataset.Prompt, completion string) Sample {
+	tools := p.Tools
+	if tools == nil { // a row's answer may be a call even if the row lists no tools
+		tools = json.RawMessage("[]")
+	}
+	return Sample{Prompt: p, Completion: completion, Reply: tok.ParseReply(p.IDs, tools, completion)}
 }
 
 // A Scorer gives a sample a finite number, which is higher for a better one. Samples
