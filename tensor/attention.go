@@ -39,8 +39,12 @@ type AttentionOptions struct {
 // valueSize], and the result is [..., queries, heads, valueSize]. kvHeads divides heads, and each
 // serves a run of consecutive query heads. Masked keys and values must still be finite.
 //
-// With a Mask or a Bias, or heads of more than 256 elements, it is computed in plain ops, which
+// With a Mask or a Bias, or heads of more than 1,024 elements, it is computed in plain ops, which
 // do store the scores. Otherwise it has a gradient, but no second derivative.
+//
+// For a paged cache, give pool.Take(0, table) reshaped to [sequences, keys, kvHeads, size] as k and
+// as v, with a pool of [pages, pageSize, kvHeads, size] for each and one table. The pages are read
+// in place, and only between Start and End, unless a GPU is given a pageSize that 32 does not divide.
 func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 	floats.require("Attention", q, k, v)
 	lead := q.Rank() - 3
@@ -61,15 +65,13 @@ func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 	switch {
 	case o.Mask != nil || o.Bias != nil:
 		return plainAttention(q, k, v, o)
-	case q.Dim(-1) == 0 || max(q.Dim(-1), v.Dim(-1)) > ir.MaxHead: // the kernels do not round the scores to 16 bits, so neither does this
+	case min(q.Dim(-1), v.Dim(-1)) == 0 || max(q.Dim(-1), v.Dim(-1)) > ir.MaxHead: // the kernels do not round the scores to 16 bits, so neither does this
 		return plainAttention(q.Cast(F32), k.Cast(F32), v.Cast(F32), o).Cast(q.DType())
 	}
 	batch := ir.Size(q.shape()[:lead])
 	flat := func(t *Tensor) *Tensor { return t.reshape(append([]int{batch}, t.shape()[lead:]...)) }
 	lo, hi := o.visible(q, k.Dim(-3))
-	size := max(q.Dim(-1), v.Dim(-1))
-	pad := func(t *Tensor) *Tensor { return flat(t.Pad(-1, 0, size-t.Dim(-1))) }
-	return o.fused(pad(q), pad(k), pad(v), flat(lo), flat(hi)).Slice(3, 0, v.Dim(-1)).reshape(withDim(q.shape(), lead+2, v.Dim(-1)))
+	return o.fused(flat(q), flat(k), flat(v), flat(lo), flat(hi)).reshape(withDim(q.shape(), lead+2, v.Dim(-1)))
 }
 
 // fused is attention by its kernels, for operands with one leading axis. Its gradient recomputes

@@ -122,6 +122,6 @@ func Philox(key, c0, c1 uint32) uint32 {
 	return c0
 }
 
-// MaxHead is the largest head dimension of an OpAttention. Its tiles fit the shared memory of every
-// GPU.
-const MaxHead = 256
+// MaxHead is the largest head size of an OpAttention. A GPU computes the scores again for every 256
+// columns of a head, so its work grows with the square of the size.
+const MaxHead = 1024

@@ -88,7 +88,7 @@ func TestAttention(t *testing.T) {
 
 func TestAttentionHeadSizes(t *testing.T) {
 	t.Parallel()
-	for i, dim := range []int{1, 3, 8, 16, 20, 40, 80, 96, 100, 160, 192, 255, 256, 264} {
+	for i, dim := range []int{1, 3, 8, 16, 20, 40, 80, 96, 100, 160, 192, 255, 256, 264, 512, 1032} {
 		for _, d := range twin.Floats {
 			if dim == 256 || d == twin.Floats[i%3] {
 				c := attentionCase{"", 1, 70, 83, 2, 1, dim, causal, 0, 0}

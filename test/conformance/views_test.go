@@ -119,6 +119,10 @@ func TestIndexOutOfRange(t *testing.T) {
 			w := x.Cast(tensor.BF16).Unsqueeze(1).Expand(rows, 32, 8)
 			return w.MatMul(w.Take(0, at).T())
 		},
+		"Take of pages": func(x, at *tensor.Tensor) *tensor.Tensor {
+			keys := x.Unsqueeze(1).Expand(rows, 32, 8).Take(0, at).Reshape(-1, 1, 8)
+			return tensor.Attention(x.Slice(0, 0, 1).Unsqueeze(1), keys, keys, tensor.AttentionOptions{})
+		},
 		"Scatter one-hot": func(x, at *tensor.Tensor) *tensor.Tensor {
 			return tensor.Zeros(tensor.F32, rows, rows).Scatter(1, at.Unsqueeze(1), x.Slice(1, 0, 1))
 		},

@@ -40,15 +40,16 @@ func (m *Meter) bytes(buffers ...int) (n float64) {
 // attention counts only the scores that the mask allows. The forward pass has two matmuls. The
 // backward pass has one for each of the four gradients, and one to recompute the scores.
 func (m *Meter) attention(k *plan.Kernel) (Work, error) {
-	a, matmuls := k.Attention, 2.0
+	a := k.Attention
+	columns := a.Dim + a.ValueDim
 	if k.Kind == plan.AttentionGrad {
-		matmuls = 5
+		columns = 3*a.Dim + 2*a.ValueDim
 	}
 	s, err := m.unmasked(bounds{k.Buffers[plan.SlotLo], k.Buffers[plan.SlotHi], a.Batch, a.Keys})
-	masked := 1 - s.keys/float64(a.Batch*a.Keys)
+	perKey := a.KVHeads * (a.Dim + a.ValueDim) * k.Slots[plan.SlotK].DType.Bytes()
 	return Work{
-		Flops: 2 * matmuls * s.pairs * float64(a.Heads*a.Dim),
-		Bytes: m.bytes(k.Buffers...) - masked*m.bytes(k.Buffers[plan.SlotK], k.Buffers[plan.SlotV]),
+		Flops: 2 * s.pairs * float64(a.Heads*columns),
+		Bytes: m.bytes(k.Buffers...) - m.bytes(k.Buffers[plan.SlotK], k.Buffers[plan.SlotV]) + s.keys*float64(perKey),
 	}, err
 }
 

@@ -37,7 +37,6 @@ type queryBlock struct {
 	w           *worker
 	batch, head int // the key head
 	n, width    int // the number of queries, and that rounded up to whole vectors
-	dim         int // Dim rounded up to whole vectors
 	// Each query's row in q, and the keys that it sees.
 	row, lo, hi [blockQueries]int
 	keys        span // the keys that any query sees
@@ -48,7 +47,7 @@ type queryBlock struct {
 func (p *queryBlock) open(a *attention, w *worker, head, block int) {
 	p.attention, p.w, p.batch, p.head = a, w, head/a.KVHeads, head%a.KVHeads
 	p.n = min(blockQueries, a.Queries*a.group-block*blockQueries)
-	p.width, p.dim = w.path.Pad(p.n), w.path.Pad(a.Dim)
+	p.width = w.path.Pad(p.n)
 	lo, hi := simd.As[int32](w.slots[plan.SlotLo]), simd.As[int32](w.slots[plan.SlotHi])
 	first, end := a.Keys, 0
 	for i := range p.n {
@@ -62,8 +61,20 @@ func (p *queryBlock) open(a *attention, w *worker, head, block int) {
 	}
 	p.keys = span{first, max(0, end-first)}
 	// This is what the backward kernel needs. The forward kernel needs less.
-	p.free = w.scratch[0].words(blockQueries*(5*p.dim+3*blockKeys+8) + 2*blockKeys*p.dim)
+	dim := w.path.Pad(max(a.Dim, a.ValueDim))
+	p.free = w.scratch[0].words(blockQueries*(6*dim+3*blockKeys+8) + 2*blockKeys*dim)
 }
+
+// size returns the elements of one head in a slot.
+func (a *attention) size(slot int) int {
+	if slot == plan.SlotV || slot == plan.SlotOut || slot == plan.SlotDV {
+		return a.ValueDim
+	}
+	return a.Dim
+}
+
+// padded is size, rounded up to whole vectors.
+func (p *queryBlock) padded(slot int) int { return p.w.path.Pad(p.size(slot)) }
 
 // tile allocates a tile of scratch memory.
 func (p *queryBlock) tile(rows, cols int) simd.Tile {
@@ -79,42 +90,56 @@ func (p *queryBlock) perQuery(v float32) simd.Tile {
 	return simd.Dense(t.Data, 0)
 }
 
-// gather reads the queries' rows of a slot that is shaped like q, times scale. It returns
+// gather reads the queries' rows of a slot that has a row for each, times scale. It returns
 // them as rows and as columns.
 func (p *queryBlock) gather(slot int, scale float64) (rows, columns simd.Tile) {
-	rows, columns = p.tile(p.width, p.dim), p.tile(p.dim, p.width)
-	if p.n < p.width || p.Dim < p.dim {
+	dtype, size, padded := p.slots[slot].DType, p.size(slot), p.padded(slot)
+	rows, columns = p.tile(p.width, padded), p.tile(padded, p.width)
+	if p.n < p.width || size < padded {
 		clear(rows.Data)
 	}
-	dtype := p.slots[slot].DType
 	for i, row := range p.row[:p.n] {
-		p.w.path.Widen(dtype, rows.Row(i, p.Dim), p.w.slots[slot][row*p.Dim*dtype.Bytes():])
+		p.w.path.Widen(dtype, rows.Row(i, size), p.w.slots[slot][row*size*dtype.Bytes():])
 	}
-	p.w.transpose(columns, rows, p.width, p.dim)
+	p.w.transpose(columns, rows, p.width, padded)
 	if scale != 1 {
-		p.w.apply(simd.Mul, columns, columns, p.perQuery(float32(scale)), p.dim, p.width)
+		p.w.apply(simd.Mul, columns, columns, p.perQuery(float32(scale)), padded, p.width)
 	}
 	return rows, columns
 }
 
-// scatter writes columns to the queries' rows of a slot, with rows as scratch memory.
-func (p *queryBlock) scatter(slot int, columns, rows simd.Tile) {
-	p.w.transpose(rows, columns, p.dim, p.width)
-	dtype := p.slots[slot].DType
+// scatter writes columns to the queries' rows of a slot.
+func (p *queryBlock) scatter(slot int, columns simd.Tile) {
+	dtype, size, rows := p.slots[slot].DType, p.size(slot), p.tile(p.width, p.padded(slot))
+	p.w.transpose(rows, columns, p.padded(slot), p.width)
 	for i, row := range p.row[:p.n] {
-		p.w.path.Narrow(dtype, p.w.slots[slot][row*p.Dim*dtype.Bytes():], rows.Row(i, p.Dim))
+		p.w.path.Narrow(dtype, p.w.slots[slot][row*size*dtype.Bytes():], rows.Row(i, size))
 	}
 }
 
-// keyRows returns some keys' rows of k or v, widened into spare if they must be.
+// keysFrom returns the next block of keys after the first n. It does not cross the end of a page.
+func (p *queryBlock) keysFrom(n int) span {
+	keys := p.keys.part(n, blockKeys)
+	if p.PageSize > 0 {
+		keys.n = min(keys.n, p.PageSize-keys.first%p.PageSize)
+	}
+	return keys
+}
+
+// keyRows returns a block of keys' rows of k or v, widened into spare if they must be.
 func (p *queryBlock) keyRows(slot int, keys span, spare simd.Tile) simd.Left {
-	dtype, stride := p.slots[slot].DType, p.KVHeads*p.Dim
-	memory := p.w.slots[slot][((p.batch*p.Keys+keys.first)*stride+p.head*p.Dim)*dtype.Bytes():]
+	dtype, size, first := p.slots[slot].DType, p.size(slot), p.batch*p.Keys+keys.first
+	if p.PageSize > 0 {
+		page := simd.As[int32](p.w.slots[plan.SlotPages])[first/p.PageSize]
+		first = int(page)*p.PageSize + first%p.PageSize
+	}
+	stride := p.KVHeads * size
+	memory := p.w.slots[slot][(first*stride+p.head*size)*dtype.Bytes():]
 	if dtype == ir.F32 {
 		return simd.Left{Data: simd.As[float32](memory), Stride: stride, KStride: 1}
 	}
 	for i := range keys.n {
-		p.w.path.Widen(dtype, spare.Row(i, p.Dim), memory[i*stride*dtype.Bytes():])
+		p.w.path.Widen(dtype, spare.Row(i, size), memory[i*stride*dtype.Bytes():])
 	}
 	return asLeft(spare)
 }
@@ -159,15 +184,16 @@ func (a *attentionForward) do(w *worker, task int) {
 	p, heads := &w.queryBlock, a.Batch*a.KVHeads
 	// Under a causal mask the last blocks take longest, so they go first.
 	p.open(&a.attention, w, task%heads, a.blocks-1-task/heads)
-	rows, q := p.gather(plan.SlotQ, a.queryScale())
-	out, scores, spare := p.tile(p.dim, p.width), p.tile(blockKeys, p.width), p.tile(blockKeys, p.dim)
+	_, q := p.gather(plan.SlotQ, a.queryScale())
+	out, scores, spare := p.tile(p.padded(plan.SlotOut), p.width), p.tile(blockKeys, p.width), p.tile(blockKeys, max(p.padded(plan.SlotK), p.padded(plan.SlotV)))
 	clear(out.Data)
 	// A finite start keeps -Inf - -Inf out of the rows that are all masked.
 	rowMax, sum, newMax, x := p.perQuery(-math.MaxFloat32), p.perQuery(0), p.perQuery(0), p.perQuery(0)
 	limit := p.perQuery(float32(a.Cap))
 
-	for k := 0; k < p.keys.n; k += blockKeys {
-		keys := p.keys.part(k, blockKeys)
+	var keys span
+	for k := 0; k < p.keys.n; k += keys.n {
+		keys = p.keysFrom(k)
 		p.multiply(scores, p.keyRows(plan.SlotK, keys, spare), q, keys.n, a.Dim, false)
 		if a.Cap != 0 {
 			w.apply(simd.Tanh, scores, scores, scores, keys.n, p.width)
@@ -179,13 +205,13 @@ func (a *attentionForward) do(w *worker, task int) {
 		if k > 0 {
 			w.apply(simd.Weight, x, rowMax, newMax, 1, p.width)
 			w.apply(simd.Mul, sum, sum, x, 1, p.width)
-			w.apply(simd.Mul, out, out, x, a.Dim, p.width)
+			w.apply(simd.Mul, out, out, x, a.ValueDim, p.width)
 		}
 		rowMax, newMax = newMax, rowMax
 		w.apply(simd.Weight, scores, scores, rowMax, keys.n, p.width)
 		w.apply(simd.SumDown, x, scores, scores, keys.n, p.width)
 		w.apply(simd.Add, sum, sum, x, 1, p.width)
-		p.multiply(out, transposed(p.keyRows(plan.SlotV, keys, spare)), scores, a.Dim, keys.n, true)
+		p.multiply(out, transposed(p.keyRows(plan.SlotV, keys, spare)), scores, a.ValueDim, keys.n, true)
 	}
 
 	w.apply(simd.Log, x, sum, sum, 1, p.width)
@@ -195,6 +221,6 @@ func (a *attentionForward) do(w *worker, task int) {
 	}
 	// The largest weight is 1, so only a query that sees no key has a smaller sum.
 	w.apply(simd.Max, sum, sum, p.perQuery(1), 1, p.width)
-	w.apply(simd.Div, out, out, sum, a.Dim, p.width)
-	p.scatter(plan.SlotOut, out, rows)
+	w.apply(simd.Div, out, out, sum, a.ValueDim, p.width)
+	p.scatter(plan.SlotOut, out)
 }

@@ -36,7 +36,9 @@ func (a *attentionGrad) run(t *threadPool) {
 	}
 }
 
-func (a *attentionGrad) sumWords(path *simd.Path) int { return 2 * a.Keys * path.Pad(a.Dim) }
+func (a *attentionGrad) sumWords(path *simd.Path) int {
+	return a.Keys * (path.Pad(a.Dim) + path.Pad(a.ValueDim))
+}
 
 // sums returns a task's dk and dv.
 func (a *attentionGrad) sums(w *worker, task int) (dk, dv simd.Tile) {
@@ -47,7 +49,8 @@ func (a *attentionGrad) sums(w *worker, task int) (dk, dv simd.Tile) {
 	} else {
 		memory = w.scratch[1].words(n)
 	}
-	return simd.Dense(memory[:n/2], w.path.Pad(a.Dim)), simd.Dense(memory[n/2:], w.path.Pad(a.Dim))
+	dim := w.path.Pad(a.Dim)
+	return simd.Dense(memory[:a.Keys*dim], dim), simd.Dense(memory[a.Keys*dim:], w.path.Pad(a.ValueDim))
 }
 
 func (a *attentionGrad) do(w *worker, task int) {
@@ -71,7 +74,7 @@ func (p *queryBlock) backward(dk, dv simd.Tile) {
 	w := p.w
 	qRows, q := p.gather(plan.SlotQ, p.queryScale())
 	gRows, g := p.gather(plan.SlotDOut, 1)
-	dq, kSpare, vSpare := p.tile(p.dim, p.width), p.tile(blockKeys, p.dim), p.tile(blockKeys, p.dim)
+	dq, kSpare, vSpare := p.tile(qRows.Stride, p.width), p.tile(blockKeys, qRows.Stride), p.tile(blockKeys, gRows.Stride)
 	clear(dq.Data)
 	weights, ds, dTanh := p.tile(blockKeys, p.width), p.tile(blockKeys, p.width), p.tile(blockKeys, p.width)
 	lse, delta := p.perQuery(0), p.perQuery(0)
@@ -95,7 +98,7 @@ func (p *queryBlock) backward(dk, dv simd.Tile) {
 		p.mask(weights, keys)
 		apply(simd.Weight, weights, weights, lse)
 
-		p.multiply(ds, p.keyRows(plan.SlotV, keys, vSpare), g, keys.n, p.Dim, false)
+		p.multiply(ds, p.keyRows(plan.SlotV, keys, vSpare), g, keys.n, p.ValueDim, false)
 		apply(simd.Sub, ds, ds, delta)
 		apply(simd.Mul, ds, ds, weights)
 		apply(simd.Mul, ds, ds, scale)
@@ -107,15 +110,15 @@ func (p *queryBlock) backward(dk, dv simd.Tile) {
 		p.multiply(dk.From(keys.first, 0), asLeft(ds), qRows, keys.n, p.n, true)
 		p.multiply(dq, transposed(k), ds, p.Dim, keys.n, true)
 	}
-	p.scatter(plan.SlotDQ, dq, qRows)
+	p.scatter(plan.SlotDQ, dq)
 }
 
 // store writes some keys of one head's dk or dv.
 func (a *attention) store(w *worker, slot, head int, keys span, sums simd.Tile) {
-	dtype := a.slots[slot].DType
+	dtype, size := a.slots[slot].DType, a.size(slot)
 	for key := keys.first; key < keys.first+keys.n; key++ {
 		row := (head/a.KVHeads*a.Keys+key)*a.KVHeads + head%a.KVHeads
-		w.path.Narrow(dtype, w.slots[slot][row*a.Dim*dtype.Bytes():], sums.Row(key, a.Dim))
+		w.path.Narrow(dtype, w.slots[slot][row*size*dtype.Bytes():], sums.Row(key, size))
 	}
 }
 

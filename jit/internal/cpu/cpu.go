@@ -18,7 +18,7 @@ import (
 var fastest = simd.Paths()[0]
 
 // Planning holds the options of the plans that suit the CPU.
-var Planning = plan.Options{WholeRow: maxBlockCols, MiddleReductions: true, Tiled: true}
+var Planning = plan.Options{WholeRow: maxBlockCols, MiddleReductions: true, Tiled: true, PageMultiple: 1}
 
 // Describe returns the processor's name and the instruction set in use:
 // "avx512", "avx2", "neon" or "portable".

@@ -65,7 +65,7 @@ func secondsOnOneSM(k *plan.Kernel) float64 {
 	}
 	if a := k.Attention; a != nil {
 		const matmuls = 7 // of the gradient, which recomputes the scores twice
-		return matmuls * product(2, a.Batch, a.Heads, a.Queries, a.Keys, a.Dim) / flopsPerSM
+		return matmuls * product(2, a.Batch, a.Heads, a.Queries, a.Keys, max(a.Dim, a.ValueDim)) / flopsPerSM
 	}
 	points := product(k.Copies, k.Batch, k.Rows, k.Cols)
 	if k.Scatter != nil {

@@ -1,8 +1,10 @@
 package gen
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
@@ -20,24 +22,45 @@ import (
 //
 // The backward pass thus computes the scores twice. In exchange each result has one owner, so
 // there are no atomics and results are deterministic.
+//
+// A sum of more than attnMaxColumns columns does not fit the registers. Several blocks then own
+// the same rows. Each computes all their scores, and one part of the sum's columns.
+
+// attnPageMultiple divides the size of the pages that the kernels read in place: every list of
+// tilings has one with this step.
+const attnPageMultiple = 32
+
+func attention(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
+	a := k.Attention
+	s := attnShape{
+		batch: a.Batch, queries: a.Queries, keys: a.Keys, heads: a.Heads, kvHeads: a.KVHeads, dim: a.Dim, valueDim: a.ValueDim,
+		pitch: a.Pitch, pitchedGradients: a.PitchedGradients, pages: a.Pages, pageSize: a.PageSize,
+		elem: memoryTypes[k.Slots[0].DType], scale: float32(a.Scale), softCap: float32(a.Cap),
+	}
+	if k.Kind == plan.AttentionGrad {
+		return attnBackward(s, t)
+	}
+	return attnForward(s, t)
+}
 
 // An attnShape is a [plan.AttentionSpec] as kernels take it.
 //
 // A key that is masked gets weight zero but may still be read, so k and v must
 // be finite throughout.
 type attnShape struct {
-	batch, queries, keys, heads, kvHeads, dim int
+	batch, queries, keys, heads, kvHeads, dim, valueDim int
 
 	elem           ptx.Type
 	scale, softCap float32 // scores are softCap·tanh(scale·q·k / softCap), or scale·q·k for 0
 
 	pitch            int  // of q, k and v, if not 0
 	pitchedGradients bool // and of dq, dk and dv too
+	pages, pageSize  int  // of the pools that k and v are, if not 0
 	folded           bool // see fold
 }
 
 func (s attnShape) check() error {
-	if s.dim < 1 || s.dim > ir.MaxHead || s.kvHeads < 1 || s.heads%s.kvHeads != 0 || min(s.batch, s.queries, s.keys, s.heads) < 1 {
+	if min(s.dim, s.valueDim) < 1 || max(s.dim, s.valueDim) > ir.MaxHead || s.kvHeads < 1 || s.heads%s.kvHeads != 0 || min(s.batch, s.queries, s.keys, s.heads) < 1 {
 		return fmt.Errorf("gen: no attention kernel for %+v", s)
 	}
 	return nil
@@ -54,6 +77,7 @@ type attnKernel struct {
 
 	mma                *tile.MMA
 	ownRing, stageRing *tile.Ring
+	statsRing          *tile.Ring // if the tiling is apart
 	probs              [2]*tile.Chained
 	queue              *tile.Queue
 }
@@ -61,12 +85,16 @@ type attnKernel struct {
 // side declares q, k or an array of the same shape, as a matrix for each head
 // and batch.
 func (a *attnKernel) side(at tile.Place, elem ptx.Type, batch int, length, heads tile.Axis) tile.Matrix {
-	all := tile.Axis{Size: batch, Stride: length.Size * heads.Size * a.dim}
-	length.Stride, heads.Stride = length.Stride*a.dim, heads.Stride*a.dim
+	dim := a.valueDim
+	if slices.Contains([]int{plan.SlotQ, plan.SlotK, plan.SlotDQ, plan.SlotDK}, at.Slot) {
+		dim = a.dim
+	}
+	all := tile.Axis{Size: batch, Stride: length.Size * heads.Size * dim}
+	length.Stride, heads.Stride = length.Stride*dim, heads.Stride*dim
 	if a.pitch != 0 && plan.SlotQ <= at.Slot && at.Slot <= plan.SlotV || a.pitchedGradients && at.Slot >= plan.SlotDQ {
 		length.Stride, all.Stride = a.pitch, length.Size*a.pitch
 	}
-	return a.Matrix(at, elem, length, tile.Axis{Size: a.dim, Stride: 1}, heads, all)
+	return a.Matrix(at, elem, length, tile.Axis{Size: dim, Stride: 1}, heads, all)
 }
 
 // queryAxes returns the axes of lse.
@@ -82,8 +110,10 @@ func (a *attnKernel) querySide(slot int) tile.Matrix {
 	return a.side(tile.Place{Slot: slot}, a.elem, a.batch, queries, heads)
 }
 
+// keySide has a matrix for each page, instead of each batch, if the keys are paged.
 func (a *attnKernel) keySide(slot int) tile.Matrix {
-	return a.side(tile.Place{Slot: slot}, a.elem, a.batch, tile.Axis{Size: a.keys, Stride: a.kvHeads}, tile.Axis{Size: a.kvHeads, Stride: 1})
+	batch, keys := cmp.Or(a.pages, a.batch), cmp.Or(a.pageSize, a.keys)
+	return a.side(tile.Place{Slot: slot}, a.elem, batch, tile.Axis{Size: keys, Stride: a.kvHeads}, tile.Axis{Size: a.kvHeads, Stride: 1})
 }
 
 // each emits the kernel: body runs for every item, with the range of iterations that find
@@ -102,7 +132,8 @@ func (a *attnKernel) each(order func(ptx.Reg) attnItem, find func(attnItem) (fro
 // An attnItem is the work of one block: some rows of one head.
 type attnItem struct {
 	batch, head, block, row ptx.Reg
-	tile, split             ptx.Reg // for a joiner
+	col                     ptx.Reg // the first of its columns of the sums
+	tile, split             ptx.Reg // for a splitReducer
 }
 
 // order returns the function that maps the queue's numbers to items, for a side of the given
@@ -114,9 +145,10 @@ type attnItem struct {
 func (a *attnKernel) order(length, heads int, lastFirst bool) func(item ptx.Reg) attnItem {
 	const wavesInSection = 3
 	blocks, pairs := ceilDiv(length, a.rows), a.batch*heads
-	sections := max(1, blocks*pairs/(wavesInSection*a.Target().SMs))
+	sections := max(1, blocks*pairs*a.parts/(wavesInSection*a.Target().SMs))
 	blocksArg, pairsArg, inSection := a.Int(blocks), a.Int(pairs), a.Int(ceilDiv(pairs, sections))
 	return func(item ptx.Reg) attnItem {
+		item, part := divMod(item, a.parts)
 		section, rest := divMod(item, inSection.Mul(blocksArg))
 		first := section.Mul(inSection)
 		block, pair := divMod(rest, inSection.Min(pairsArg.Sub(first)))
@@ -124,8 +156,16 @@ func (a *attnKernel) order(length, heads int, lastFirst bool) func(item ptx.Reg)
 			block = blocksArg.Sub(block).Sub(1)
 		}
 		batch, head := divMod(first.Add(pair), heads)
-		return attnItem{batch: batch, head: head, block: block, row: block.Mul(a.rows)}
+		return attnItem{batch: batch, head: head, block: block, row: block.Mul(a.rows), col: a.firstColumn(part)}
 	}
+}
+
+// firstColumn returns where a part of the sums starts.
+func (a *attnKernel) firstColumn(part ptx.Reg) ptx.Reg {
+	if a.parts == 1 {
+		return a.Const(ptx.S32, 0)
+	}
+	return part.Mul(a.partColumns)
 }
 
 // splitRange returns one of n equal parts of a range of iterations. The part may be empty.

@@ -20,7 +20,7 @@ func attnBackward(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	}
 	launches := []*tile.Launch{first}
 	kinds := []attnKeyKernel{{"attention_dkdv", true, true}}
-	if width := s.paddedDim(); width > 128 || width > 96 && !s.aligned() { // no registers for two accumulators
+	if both := s.width(attnKeys) + s.width(attnValues); both > 256 || both > 192 && !s.aligned() { // no registers for two accumulators
 		kinds = []attnKeyKernel{{"attention_dk", true, false}, {"attention_dv", false, true}}
 	}
 	for _, kind := range kinds {
@@ -52,7 +52,7 @@ func (n attnStats) length() int { return n.blocks * n.rows }
 
 func attnQueryGradient(s attnShape, t ptx.Target) (*tile.Launch, attnStats, error) {
 	loop := s.mainloop(t)
-	a, err := attnStart("attention_dq", s, t, loop, attnTilings(loop.Unit), attnNeeds{scores: 2, sums: 1}, s.queryItems)
+	a, err := attnStart("attention_dq", s, t, loop, attnTilings(loop.Unit), attnNeeds{scores: 2, sums: []int{attnKeys}}, s.queryItems)
 	if err != nil {
 		return nil, attnStats{}, err
 	}
@@ -60,17 +60,17 @@ func attnQueryGradient(s attnShape, t ptx.Target) (*tile.Launch, attnStats, erro
 	stats.spansAt = 4 * s.batch * s.heads * attnStatRows * stats.length()
 	stats.bytes = stats.spansAt + 8*s.batch*stats.blocks
 
-	q, k, v := a.querySide(plan.SlotQ), a.keySide(plan.SlotK), a.keySide(plan.SlotV)
+	q, keysOf := a.querySide(plan.SlotQ), a.keysAndValues()
 	dOut, dq := a.querySide(plan.SlotDOut), a.querySide(plan.SlotDQ)
 	ranges, order := a.ranges(), a.order(s.queries, s.heads, true)
 	launch, err := a.each(order, ranges.iterations, func(it attnItem, from, to ptx.Reg) {
-		acc := a.zeros()
+		acc := a.zeros(attnKeys)
 		var rows attnRows
 		a.Compute(func() { rows = ranges.readRows(it, acc) })
 		a.emitLoop(attnLoop{
-			row: it.row, own: []tile.Matrix{q.Batch(it.head, it.batch), dOut.Batch(it.head, it.batch)},
-			from: from, to: to, other: a.keysOf(it, k, v),
-			sums: []attnSum{{acc, 0, func(t *attnIter) *tile.Frag {
+			item: it, own: []tile.Matrix{q.Batch(it.head, it.batch), dOut.Batch(it.head, it.batch)},
+			from: from, to: to, other: keysOf(it),
+			sums: []attnSum{{acc, attnKeys, func(t *attnIter) *tile.Frag {
 				a.mma.Wait(1)
 				a.cap(t.scores[0])
 				rows.mask.apply(t.scores[0], t.index)
@@ -120,7 +120,7 @@ func (a *attnKernel) writeStats(n attnStats, it attnItem, f *tile.Frag, rows att
 	scratch, pitch := a.Scratch(n.bytes), a.Long(4*n.length())
 	first := scratch.Index(it.batch.MulAdd(a.heads, it.head).Mul(attnStatRows), pitch).Index(it.row.Add(f.Row), 4)
 	lo, hi := rows.mask.clamped()
-	a.When(f.Col.Eq(0), func() {
+	a.When(f.Col.Or(it.col).Eq(0), func() {
 		for stat, values := range [attnStatRows][]ptx.Reg{rows.shifts(), rows.delta, lo, hi} {
 			at := first.Index(a.Const(ptx.S32, stat), pitch)
 			for i, value := range values {
@@ -128,7 +128,7 @@ func (a *attnKernel) writeStats(n attnStats, it attnItem, f *tile.Frag, rows att
 			}
 		}
 	})
-	a.When(a.Thread().Eq(0).And(it.head.Eq(0)), func() {
+	a.When(a.Thread().Or(it.head).Or(it.col).Eq(0), func() {
 		span := scratch.Add(a.Long(n.spansAt)).Index(it.batch.MulAdd(a.Int(n.blocks), it.block), 8)
 		a.Store(span.At(0), from.Mul(a.step), to.Mul(a.step))
 	})
@@ -164,5 +164,5 @@ func (a *attnKernel) storeGradient(acc *tile.Frag, scale float32, m tile.Matrix,
 	if scale != 1 {
 		attnUpdate(acc, func(_, _ int, x ptx.Reg) ptx.Reg { return x.Mul(scale) })
 	}
-	acc.Store(m.Batch(it.head, it.batch), it.row, a.Const(ptx.S32, 0))
+	acc.Store(m.Batch(it.head, it.batch), it.row, it.col)
 }

@@ -18,28 +18,45 @@ func attnForward(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 		return attnDecode(s, t)
 	}
 	loop := s.mainloop(t)
-	needs := attnNeeds{scores: 1, sums: 1, overlapped: overlaps(loop)}
+	needs := attnNeeds{scores: 1, sums: []int{attnValues}, overlapped: overlaps(loop)}
 	a, err := attnStart("attention", s, t, loop, attnTilings(loop.Unit), needs, s.queryItems)
 	if err != nil {
 		return nil, err
 	}
-	q, k, v, out := a.querySide(plan.SlotQ), a.keySide(plan.SlotK), a.keySide(plan.SlotV), a.querySide(plan.SlotOut)
+	q, keysOf, out := a.querySide(plan.SlotQ), a.keysAndValues(), a.querySide(plan.SlotOut)
 	lse, ranges, order := a.Buffer(plan.SlotLSE), a.ranges(), a.order(s.queries, s.heads, true)
 
 	launch, err := a.each(order, ranges.iterations, func(it attnItem, from, to ptx.Reg) {
-		soft := a.attend(it, ranges, q.Batch(it.head, it.batch), a.keysOf(it, k, v), from, to)
+		soft := a.attend(it, ranges, q.Batch(it.head, it.batch), keysOf(it), from, to)
 		a.Compute(func() { soft.store(it, out, lse) })
 	})
 	return []*tile.Launch{launch}, err
 }
 
-func (s attnShape) queryItems(rows int) int { return s.batch * s.heads * ceilDiv(s.queries, rows) }
+func (s attnShape) queryItems(t attnTiling) int {
+	return s.batch * s.heads * ceilDiv(s.queries, t.rows) * t.parts
+}
 
-// keysOf returns the other side for an item of queries.
-func (a *attnKernel) keysOf(it attnItem, k, v tile.Matrix) func(ptx.Reg) ([2]tile.Matrix, ptx.Reg) {
-	head, _ := divMod(it.head, a.group())
-	return func(iter ptx.Reg) ([2]tile.Matrix, ptx.Reg) {
-		return [2]tile.Matrix{k.Batch(head, it.batch), v.Batch(head, it.batch)}, iter.Mul(a.step)
+// keysAndValues declares k and v, and returns the function that gives the other side for an item
+// of queries. If they are paged, each iteration lies within one page, which it looks up.
+func (a *attnKernel) keysAndValues() func(attnItem) attnOther {
+	k, v := a.keySide(plan.SlotK), a.keySide(plan.SlotV)
+	var table, width ptx.Reg
+	if a.pageSize > 0 {
+		table, width = a.Buffer(plan.SlotPages), a.Int(a.keys/a.pageSize)
+	}
+	return func(it attnItem) attnOther {
+		head, _ := divMod(it.head, a.group())
+		return func(iter ptx.Reg) ([2]tile.Matrix, ptx.Reg) {
+			matrix := it.batch
+			if a.pageSize > 0 {
+				var page ptx.Reg
+				page, iter = divMod(iter, a.pageSize/a.step)
+				entry := it.batch.MulAdd(width, page.Min(width.Sub(1))) // a pipeline looks past the end
+				matrix = a.Load(ptx.S32, table.Index(entry, 4).At(0).ReadOnly())
+			}
+			return [2]tile.Matrix{k.Batch(head, matrix), v.Batch(head, matrix)}, iter.Mul(a.step)
+		}
 	}
 }
 
@@ -53,15 +70,15 @@ func (s attnRanges) rowIndex(it attnItem, f *tile.Frag, i int) (index, inside pt
 }
 
 // attend runs the forward pass of an item's queries over a range of blocks of keys.
-func (a *attnKernel) attend(it attnItem, ranges attnRanges, q tile.Matrix, keys func(ptx.Reg) ([2]tile.Matrix, ptx.Reg), from, to ptx.Reg) *attnSoftmax {
-	soft := &attnSoftmax{attnKernel: a, acc: a.zeros()}
+func (a *attnKernel) attend(it attnItem, ranges attnRanges, q tile.Matrix, keys attnOther, from, to ptx.Reg) *attnSoftmax {
+	soft := &attnSoftmax{attnKernel: a, acc: a.zeros(attnValues)}
 	a.Compute(func() { soft.start(ranges.rowMask(it, soft.acc)) })
-	loop := attnLoop{row: it.row, own: []tile.Matrix{q}, from: from, to: to, other: keys}
-	if overlaps(a.Mainloop) {
+	loop := attnLoop{item: it, own: []tile.Matrix{q}, from: from, to: to, other: keys}
+	if overlaps(a.Mainloop) && !a.streamed() {
 		a.overlappedLoop(loop, soft)
 		return soft
 	}
-	loop.sums = []attnSum{{soft.acc, 1, func(t *attnIter) *tile.Frag {
+	loop.sums = []attnSum{{soft.acc, attnValues, func(t *attnIter) *tile.Frag {
 		soft.update(t.scores[0], t.index)
 		soft.rescale()
 		return t.scores[0]
@@ -128,10 +145,10 @@ func (s *attnSoftmax) store(it attnItem, out tile.Matrix, lse ptx.Reg) {
 		rowSum := s.acc.AcrossRow(ptx.Add, s.rowSum[i])
 		s.correction[i].Set(rowSum.Eq(0).Select(0, s.Do(ptx.FastRcp, rowSum)))
 		index, inside := s.mask.rowIndex(it, s.acc, i)
-		s.When(inside.And(s.acc.Col.Eq(0)), func() {
+		s.When(inside.And(s.acc.Col.Or(it.col).Eq(0)), func() {
 			s.Store(lse.Index(index, 4).At(0), s.rowMax[i].Add(s.Do(ptx.Log2, rowSum)).Mul(math.Ln2))
 		})
 	}
 	s.rescale()
-	s.acc.Store(out.Batch(it.head, it.batch), it.row, s.Const(ptx.S32, 0))
+	s.acc.Store(out.Batch(it.head, it.batch), it.row, it.col)
 }

@@ -15,17 +15,17 @@ type attnKeyKernel struct {
 }
 
 func attnKeyGradients(s attnShape, t ptx.Target, kind attnKeyKernel, n attnStats) (*tile.Launch, error) {
-	needs := attnNeeds{scores: 1, sums: 1, stats: true}
-	if kind.dk {
-		needs.scores++
+	needs := attnNeeds{scores: 1, stats: true}
+	if kind.dv {
+		needs.sums = append(needs.sums, attnValues)
 	}
-	if kind.dk && kind.dv {
-		needs.sums++
+	if kind.dk {
+		needs.scores, needs.sums = 2, append(needs.sums, attnKeys)
 	}
 	loop := s.mainloop(t)
-	tiles := func(rows int) int { return s.batch * s.kvHeads * ceilDiv(s.keys, rows) }
-	splits := func(rows int) int { return s.keySplits(t, tiles(rows)) }
-	a, err := attnStart(kind.name, s, t, loop, attnTilings(loop.Unit), needs, func(rows int) int { return tiles(rows) * splits(rows) })
+	tiles := func(tl attnTiling) int { return s.batch * s.kvHeads * ceilDiv(s.keys, tl.rows) * tl.parts }
+	splits := func(tl attnTiling) int { return s.keySplits(t, tiles(tl)) }
+	a, err := attnStart(kind.name, s, t, loop, attnTilings(loop.Unit), needs, func(tl attnTiling) int { return tiles(tl) * splits(tl) })
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func attnKeyGradients(s attnShape, t ptx.Target, kind attnKeyKernel, n attnStats
 	byWork, steps := a.order(s.keys, s.kvHeads, false), a.Int(ceilDiv(s.queries, a.step))
 	var reducer splitReducer
 	if loop.Roles == tile.Specialised { // whatever the number of splits, so that lengths share the code
-		reducer = newSplitReducer(a.Kernel, ceilDiv(n.bytes, maxAccess)*maxAccess, tiles(a.rows), splits(a.rows), needs.sums*a.rows*a.width)
+		reducer = newSplitReducer(a.Kernel, ceilDiv(n.bytes, maxAccess)*maxAccess, tiles(a.attnTiling), splits(a.attnTiling), a.rows*a.sumColumns(needs))
 	}
 	order := func(item ptx.Reg) attnItem {
 		which, split := reducer.locate(item)
@@ -63,7 +63,7 @@ func attnKeyGradients(s attnShape, t ptx.Target, kind attnKeyKernel, n attnStats
 		}
 		sums := a.keySums(kind, it.row)
 		a.emitLoop(attnLoop{
-			row: it.row, own: []tile.Matrix{k.Batch(it.head, it.batch), v.Batch(it.head, it.batch)}[:needs.scores],
+			item: it, own: []tile.Matrix{k.Batch(it.head, it.batch), v.Batch(it.head, it.batch)}[:needs.scores],
 			from: from, to: to, sums: sums,
 			other: func(iter ptx.Reg) ([2]tile.Matrix, ptx.Reg) {
 				head, row := locate(iter)
@@ -131,11 +131,11 @@ func (a *attnKernel) keySums(kind attnKeyKernel, first ptx.Reg) (sums []attnSum)
 		return a.recomputeProbs(t.scores[0], byColumn(t, attnStatShift))
 	}
 	if kind.dv {
-		sums = append(sums, attnSum{a.zeros(), 1, operand})
+		sums = append(sums, attnSum{a.zeros(attnValues), attnValues, operand})
 	}
 	if kind.dk {
 		running := len(sums) // the sum for dv need not be waited for
-		sums = append(sums, attnSum{a.zeros(), 0, func(t *attnIter) *tile.Frag {
+		sums = append(sums, attnSum{a.zeros(attnKeys), attnKeys, func(t *attnIter) *tile.Frag {
 			if !kind.dv {
 				operand(t)
 			}

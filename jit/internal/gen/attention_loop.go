@@ -5,12 +5,21 @@ import (
 	"github.com/heddle-ml/heddle/ptx"
 )
 
+// Each side has two matrices.
+const (
+	attnKeys   = iota // k, and q, which has the same columns
+	attnValues        // v, and dOut
+)
+
+// An attnOther returns where the rows of the other side start in an iteration.
+type attnOther func(iter ptx.Reg) (matrices [2]tile.Matrix, row ptx.Reg)
+
 // An attnLoop is the loop of one block over the other side.
 type attnLoop struct {
-	row      ptx.Reg
+	item     attnItem
 	own      []tile.Matrix // scores[n] is own[n] by the transpose of other[n]
 	from, to ptx.Reg
-	other    func(iter ptx.Reg) (matrices [2]tile.Matrix, row ptx.Reg)
+	other    attnOther
 	stats    func(iter ptx.Reg) tile.Window // may be nil
 	sums     []attnSum
 }
@@ -29,47 +38,71 @@ type attnIter struct {
 	stats  tile.Shared
 }
 
-// zeros returns the accumulator of an attnSum, or nil in a producer.
-func (a *attnKernel) zeros() (acc *tile.Frag) {
-	a.Compute(func() { acc = a.mma.Zeros(a.rows, a.width) })
+// zeros returns the accumulator of an attnSum over the n-th matrix, or nil in a producer.
+func (a *attnKernel) zeros(n int) (acc *tile.Frag) {
+	a.Compute(func() { acc = a.mma.Zeros(a.rows, a.columns(n)) })
 	return acc
 }
 
-// whole returns a window over all columns of some rows of m.
-func (a *attnKernel) whole(m tile.Matrix, row ptx.Reg, rows int) tile.Window {
-	return m.Window(row, a.Const(ptx.S32, 0), rows, a.width)
+// whole returns a window over all columns of some rows of a side's n-th matrix.
+func (a *attnKernel) whole(side []tile.Matrix, n int, row ptx.Reg, rows int) tile.Window {
+	return side[n].Window(row, a.Const(ptx.S32, 0), rows, a.width(n))
 }
 
 func (a *attnKernel) emitLoop(s attnLoop) {
-	if a.streamed() {
-		a.stageRing.Loop(s.from, s.to, a.slices(s)...)
+	if a.ownRing == nil {
+		a.stageRing.Loop(s.from, s.to, a.slices(s, nil)...)
 		return
 	}
 	var windows []tile.Window
-	for _, m := range s.own {
-		windows = append(windows, a.whole(m, s.row, a.rows))
+	for n := range s.own {
+		windows = append(windows, a.whole(s.own, n, s.item.row, a.rows))
+	}
+	load := func(iter, _ ptx.Reg) []tile.Window {
+		other, row := s.other(iter)
+		return s.withStats(iter, a.whole(other[:], attnKeys, row, a.step), a.whole(other[:], attnValues, row, a.step))
 	}
 	a.ownRing.Hold(windows, func(own []tile.Shared) {
-		a.stageRing.Loop(s.from, s.to, tile.Step{
-			Load: func(iter, _ ptx.Reg) []tile.Window {
-				other, row := s.other(iter)
-				return s.withStats(iter, a.whole(other[0], row, a.step), a.whole(other[1], row, a.step))
-			},
-			Use: func(iter, _ ptx.Reg, other []tile.Shared) {
-				t := &attnIter{index: iter, stats: other[len(other)-1]}
-				a.mma.AwaitTurn()
-				for n := range own {
-					t.scores = append(t.scores, a.mma.Mul(own[n], other[n]))
-				}
-				a.mma.PassTurn()
-				for n, sum := range s.sums {
-					a.probs[n].Set(sum.operand(t))
-					a.mma.Add(sum.acc, a.probs[n], other[sum.other].T())
-				}
-				a.mma.Wait(0)
-			},
-		})
+		switch {
+		case a.streamed():
+			a.stageRing.Loop(s.from, s.to, a.slices(s, own)...)
+		case a.apart:
+			a.For(s.from, s.to, 1, func(iter ptx.Reg) { a.iterateApart(s, iter, own, load(iter, iter)) })
+		default:
+			use := func(iter, _ ptx.Reg, other []tile.Shared) { a.iterate(s, iter, own, other, func() {}) }
+			a.stageRing.Loop(s.from, s.to, tile.Step{Load: load, Use: use})
+		}
 	})
+}
+
+// iterateApart is iterate with a stage for each of the windows.
+func (a *attnKernel) iterateApart(s attnLoop, iter ptx.Reg, own []tile.Shared, windows []tile.Window) {
+	values := a.stageRing.Next(windows[attnValues])[0] // first, since they are released first
+	other := append(a.stageRing.Next(windows[attnKeys]), values)
+	if s.stats != nil {
+		other = append(other, a.statsRing.Next(windows[len(other)])...)
+	}
+	a.Compute(func() { a.iterate(s, iter, own, other, a.stageRing.Release) })
+	a.stageRing.Release()
+	if s.stats != nil {
+		a.statsRing.Release()
+	}
+}
+
+// iterate emits one iteration on whole tiles. It calls scored when the scores are complete.
+func (a *attnKernel) iterate(s attnLoop, iter ptx.Reg, own, other []tile.Shared, scored func()) {
+	t := &attnIter{index: iter, stats: other[len(other)-1]}
+	a.mma.AwaitTurn()
+	for n := range own {
+		t.scores = append(t.scores, a.mma.Mul(own[n], other[n]))
+	}
+	a.mma.PassTurn()
+	for n, sum := range s.sums {
+		a.probs[n].Set(sum.operand(t))
+		a.mma.Add(sum.acc, a.probs[n], other[sum.other].T())
+	}
+	scored()
+	a.mma.Wait(0)
 }
 
 func (s attnLoop) withStats(iter ptx.Reg, windows ...tile.Window) []tile.Window {
@@ -80,28 +113,39 @@ func (s attnLoop) withStats(iter ptx.Reg, windows ...tile.Window) []tile.Window 
 }
 
 // slices returns the steps of one streamed iteration. Each tile of scores is summed over
-// slices of the head, and each accumulator is updated one slice at a time.
-func (a *attnKernel) slices(s attnLoop) (steps []tile.Step) {
+// slices of the head, and each accumulator is updated one slice at a time. held has the
+// block's own tiles, if it holds them.
+func (a *attnKernel) slices(s attnLoop, held []tile.Shared) (steps []tile.Step) {
 	t := &attnIter{}
 	for n, own := range s.own {
 		steps = append(steps, tile.Step{
-			Times: a.width / a.slice,
+			Times: ceilDiv(a.width(n), a.slice),
 			Start: func() { t.scores = append(t.scores, a.mma.Zeros(a.rows, a.step)) },
 			Load: func(iter, slice ptx.Reg) []tile.Window {
 				other, row := s.other(iter)
 				col := slice.Mul(a.slice)
-				return []tile.Window{own.Window(s.row, col, a.rows, a.slice), other[n].Window(row, col, a.step, a.slice).AsOperand()}
+				windows := []tile.Window{other[n].Window(row, col, a.step, a.slice).AsOperand()}
+				if held == nil {
+					windows = append(windows, own.Window(s.item.row, col, a.rows, a.slice))
+				}
+				return windows
 			},
-			Use: func(_, _ ptx.Reg, tiles []tile.Shared) { a.mma.Add(t.scores[n], tiles[0], tiles[1]) },
+			Use: func(_, slice ptx.Reg, tiles []tile.Shared) {
+				if held != nil {
+					tiles = append(tiles, held[n].Cols(slice.Mul(a.slice), a.slice))
+				}
+				a.mma.Add(t.scores[n], tiles[1], tiles[0])
+				a.mma.Wait(0)
+			},
 		})
 	}
 	for n, sum := range s.sums {
-		for col := 0; col < a.width; col += 2 * a.slice {
-			cols := min(2*a.slice, a.width-col)
+		for col := 0; col < a.columns(sum.other); col += a.sumSlice() {
+			cols := min(a.sumSlice(), a.columns(sum.other)-col)
 			steps = append(steps, tile.Step{
 				Load: func(iter, _ ptx.Reg) []tile.Window {
 					other, row := s.other(iter)
-					slice := other[sum.other].Window(row, a.Const(ptx.S32, col), a.step, cols)
+					slice := other[sum.other].Window(row, s.item.col.Add(col), a.step, cols)
 					if col > 0 {
 						return []tile.Window{slice}
 					}
@@ -113,6 +157,7 @@ func (a *attnKernel) slices(s attnLoop) (steps []tile.Step) {
 						a.probs[n].Set(sum.operand(t))
 					}
 					a.mma.Add(sum.acc.Cols(col, cols), a.probs[n], tiles[0].T())
+					a.mma.Wait(0)
 				},
 			})
 		}

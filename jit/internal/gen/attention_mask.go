@@ -61,10 +61,15 @@ func (s attnSpan) include(p, lo, hi ptx.Reg) {
 	})
 }
 
-// steps returns the span in steps, with from equal to to if it is empty.
+// steps returns the span of the whole warp in steps.
 func (s attnSpan) steps() (from, to ptx.Reg) {
-	from, _ = divMod(s.AcrossWarp(ptx.Min, s.lo), s.step)
-	to, _ = divMod(s.AcrossWarp(ptx.Max, s.hi).Add(s.step-1), s.step)
+	return s.inSteps(s.AcrossWarp(ptx.Min, s.lo), s.AcrossWarp(ptx.Max, s.hi))
+}
+
+// inSteps returns the iterations that cover a range of rows, with from equal to to if it is empty.
+func (a *attnKernel) inSteps(lo, hi ptx.Reg) (from, to ptx.Reg) {
+	from, _ = divMod(lo, a.step)
+	to, _ = divMod(hi.Add(a.step-1), a.step)
 	return from.Min(to), to
 }
 

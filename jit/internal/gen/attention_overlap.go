@@ -14,20 +14,20 @@ func overlaps(l tile.Mainloop) bool { return l.Async() && l.Roles == tile.Specia
 func (a *attnKernel) overlappedLoop(s attnLoop, soft *attnSoftmax) {
 	next := func(which int, iter ptx.Reg) tile.Shared {
 		other, row := s.other(iter)
-		return a.stageRing.Next(a.whole(other[which], row, a.step))[0]
+		return a.stageRing.Next(a.whole(other[:], which, row, a.step))[0]
 	}
 	probs := a.probs[0]
-	a.ownRing.Hold([]tile.Window{a.whole(s.own[0], s.row, a.rows)}, func(own []tile.Shared) {
+	a.ownRing.Hold([]tile.Window{a.whole(s.own, attnKeys, s.item.row, a.rows)}, func(own []tile.Shared) {
 		var scores *tile.Frag
 		startScores := func(iter ptx.Reg) {
-			k := next(0, iter)
+			k := next(attnKeys, iter)
 			a.Compute(func() {
 				a.mma.AwaitTurn()
 				scores = a.mma.Mul(own[0], k)
 			})
 		}
 		startSum := func(iter ptx.Reg) {
-			v := next(1, iter)
+			v := next(attnValues, iter)
 			a.Compute(func() {
 				soft.rescale()
 				a.mma.Add(soft.acc, probs, v.T())

@@ -1,6 +1,7 @@
 package gen
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -33,10 +34,11 @@ var attnMasks = map[string]attnMask{
 // attnReference fills in the results of both passes with float64 loops. in and
 // the results are indexed by slot; out, which shares a slot, is returned apart.
 func attnReference(s attnShape, in [][]float64) (out []float64) {
-	out = make([]float64, len(in[plan.SlotQ]))
-	in[plan.SlotLSE], in[plan.SlotDelta] = make([]float64, len(out)/s.dim), make([]float64, len(out)/s.dim)
-	in[plan.SlotDQ], in[plan.SlotDK], in[plan.SlotDV] = make([]float64, len(out)), make([]float64, len(in[plan.SlotK])), make([]float64, len(in[plan.SlotK]))
+	out = make([]float64, len(in[plan.SlotDOut]))
+	in[plan.SlotLSE], in[plan.SlotDelta] = make([]float64, len(out)/s.valueDim), make([]float64, len(out)/s.valueDim)
+	in[plan.SlotDQ], in[plan.SlotDK], in[plan.SlotDV] = make([]float64, len(in[plan.SlotQ])), make([]float64, len(in[plan.SlotK])), make([]float64, len(in[plan.SlotV]))
 	row := func(x []float64, r int) []float64 { return x[r*s.dim:][:s.dim] }
+	value := func(x []float64, r int) []float64 { return x[r*s.valueDim:][:s.valueDim] }
 	dot := func(x, y []float64) (sum float64) {
 		for d := range x {
 			sum += x[d] * y[d]
@@ -62,13 +64,13 @@ func attnReference(s attnShape, in [][]float64) (out []float64) {
 			rowSum += math.Exp(logit[j])
 		}
 		for j := lo; j < hi; j++ {
-			axpy(row(out, r), math.Exp(logit[j])/rowSum, row(in[plan.SlotV], key(j)))
+			axpy(value(out, r), math.Exp(logit[j])/rowSum, value(in[plan.SlotV], key(j)))
 		}
-		in[plan.SlotLSE][r], in[plan.SlotDelta][r] = math.Log(rowSum), dot(row(out, r), row(in[plan.SlotDOut], r))
+		in[plan.SlotLSE][r], in[plan.SlotDelta][r] = math.Log(rowSum), dot(value(out, r), value(in[plan.SlotDOut], r))
 		for j := lo; j < hi; j++ {
 			p := math.Exp(logit[j]) / rowSum
-			ds := p * (dot(row(in[plan.SlotDOut], r), row(in[plan.SlotV], key(j))) - in[plan.SlotDelta][r]) * slope[j]
-			axpy(row(in[plan.SlotDV], key(j)), p, row(in[plan.SlotDOut], r))
+			ds := p * (dot(value(in[plan.SlotDOut], r), value(in[plan.SlotV], key(j))) - in[plan.SlotDelta][r]) * slope[j]
+			axpy(value(in[plan.SlotDV], key(j)), p, value(in[plan.SlotDOut], r))
 			axpy(row(in[plan.SlotDQ], r), ds, row(in[plan.SlotK], key(j)))
 			axpy(row(in[plan.SlotDK], key(j)), ds, row(in[plan.SlotQ], r))
 		}
@@ -97,9 +99,10 @@ func attnCheck(t *testing.T, s attnShape, target ptx.Target, mask attnMask, run 
 	t.Helper()
 	rng := rand.New(rand.NewPCG(3, 4))
 	in := make([][]float64, plan.SlotDV+1)
-	queries, keys := s.batch*s.queries*s.heads*s.dim, s.batch*s.keys*s.kvHeads*s.dim
-	in[plan.SlotQ], in[plan.SlotDOut] = tiletest.Random(rng, queries), tiletest.Random(rng, queries)
-	in[plan.SlotK], in[plan.SlotV] = tiletest.Random(rng, keys), tiletest.Random(rng, keys)
+	s.valueDim = cmp.Or(s.valueDim, s.dim)
+	queries, keys := s.batch*s.queries*s.heads, s.batch*s.keys*s.kvHeads
+	in[plan.SlotQ], in[plan.SlotDOut] = tiletest.Random(rng, queries*s.dim), tiletest.Random(rng, queries*s.valueDim)
+	in[plan.SlotK], in[plan.SlotV] = tiletest.Random(rng, keys*s.dim), tiletest.Random(rng, keys*s.valueDim)
 	for i := range s.batch * s.queries {
 		lo, hi := mask(s, i%s.queries, rng)
 		in[plan.SlotLo], in[plan.SlotHi] = append(in[plan.SlotLo], float64(lo)), append(in[plan.SlotHi], float64(hi))
@@ -116,7 +119,7 @@ func attnCheck(t *testing.T, s attnShape, target ptx.Target, mask attnMask, run 
 
 	launches, err := attnForward(s, target)
 	require.NoError(t, err)
-	forward := slices.Concat(buffers[:plan.SlotOut], [][]byte{tiletest.Blank(s.elem, queries), tiletest.Blank(ptx.F32, queries/s.dim)})
+	forward := slices.Concat(buffers[:plan.SlotOut], [][]byte{tiletest.Blank(s.elem, queries*s.valueDim), tiletest.Blank(ptx.F32, queries)})
 	run(forward, launches)
 	attnNear(t, "out", tiletest.Floats(s.elem, forward[plan.SlotOut]), out, tol)
 	lseTol := fp32
@@ -127,7 +130,7 @@ func attnCheck(t *testing.T, s attnShape, target ptx.Target, mask attnMask, run 
 
 	launches, err = attnBackward(s, target)
 	require.NoError(t, err)
-	buffers = append(buffers, tiletest.Blank(s.elem, queries), tiletest.Blank(s.elem, keys), tiletest.Blank(s.elem, keys))
+	buffers = append(buffers, tiletest.Blank(s.elem, queries*s.dim), tiletest.Blank(s.elem, keys*s.dim), tiletest.Blank(s.elem, keys*s.valueDim))
 	run(buffers, launches)
 	for slot, name := range map[int]string{plan.SlotDQ: "dq", plan.SlotDK: "dk", plan.SlotDV: "dv"} {
 		attnNear(t, name, tiletest.Floats(s.elem, buffers[slot]), in[slot], tol)
@@ -160,6 +163,12 @@ var attnCases = []struct {
 	{"window", true, attnShape{batch: 1, queries: 150, keys: 200, heads: 2, kvHeads: 1, dim: 201, scale: 0.1, softCap: 30}},
 	{"causal", true, attnShape{batch: 1, queries: 150, keys: 100, heads: 2, kvHeads: 1, dim: 192, scale: 0.1}},
 	{"causal", true, attnShape{batch: 1, queries: 40, keys: 40, heads: 1, kvHeads: 1, dim: 1, scale: 0}},
+	{"causal", true, attnShape{batch: 1, queries: 140, keys: 150, heads: 2, kvHeads: 1, dim: 512, scale: 0.04}},
+	{"random", true, attnShape{batch: 2, queries: 20, keys: 70, heads: 2, kvHeads: 2, dim: 328, valueDim: 600, scale: 0.05, softCap: 5}},
+	{"packed", true, attnShape{batch: 1, queries: 270, keys: 270, heads: 2, kvHeads: 1, dim: 256, scale: 0.06}},
+	{"causal", true, attnShape{batch: 1, queries: 150, keys: 150, heads: 2, kvHeads: 2, dim: 192, valueDim: 128, scale: 0.07}},
+	{"random", true, attnShape{batch: 3, queries: 1, keys: 100, heads: 4, kvHeads: 1, dim: 576, valueDim: 512, scale: 0.04}},
+	{"random", false, attnShape{batch: 37, queries: 1, keys: 70, heads: 2, kvHeads: 1, dim: 16, valueDim: 8, scale: 0.3}},
 }
 
 func attnSkipSlow(t *testing.T, slow bool) {
@@ -186,6 +195,15 @@ func TestAttention(t *testing.T) {
 	}
 }
 
+// One sequence's keys go to more workers than the merging kernel takes at once.
+func TestAttentionMergesManySplits(t *testing.T) {
+	target := tiletest.Target(t, "sm_86")
+	s := attnShape{batch: 1, queries: 1, keys: 1300, heads: 2, kvHeads: 1, dim: 16, elem: ptx.BF16, scale: 0.5}
+	attnCheck(t, s, target, attnMasks["causal"], func(buffers [][]byte, launches []*tile.Launch) {
+		tiletest.Simulate(t, target, buffers, launches...)
+	})
+}
+
 func TestAttentionSplitsTheQueriesOfFewKeys(t *testing.T) {
 	target := tiletest.Target(t, "sm_90")
 	s := attnShape{batch: 1, queries: 200, keys: 200, heads: 8, kvHeads: 1, dim: 16, elem: ptx.BF16, scale: 0.2}
@@ -209,22 +227,32 @@ func TestAttentionWithAProducerAndSynchronousAtoms(t *testing.T) {
 
 func attnBoth(t *testing.T, s attnShape, target ptx.Target) []*tile.Launch {
 	t.Helper()
+	s.valueDim = cmp.Or(s.valueDim, s.dim)
 	forward, err := attnForward(s, target)
 	require.NoError(t, err)
+	if s.pageSize > 0 || s.queries == 1 { // which only generation has
+		return forward
+	}
 	backward, err := attnBackward(s, target)
 	require.NoError(t, err)
 	return append(forward, backward...)
 }
 
 func TestAttentionAssembles(t *testing.T) {
+	training := attnShape{batch: 2, queries: 2048, keys: 2048, heads: 32, kvHeads: 8, scale: 0.1}
+	capped, prefill := training, training
+	capped.softCap = 50
+	prefill.pages, prefill.pageSize = 1000, 64
+	decoding := prefill
+	decoding.queries = 1
 	for _, path := range attnPaths {
-		for _, dim := range []int{37, 64, 96, 128, 256} {
-			for _, softCap := range []float32{0, 50} {
-				t.Run(fmt.Sprintf("%s %s dim %d cap %v", path.target, path.elem, dim, softCap), func(t *testing.T) {
-					attnSkipSlow(t, dim != 128 || softCap > 0 || path.target != "sm_90" || path.elem != ptx.BF16)
+		for _, dims := range [][2]int{{37, 37}, {64, 64}, {96, 96}, {128, 128}, {192, 128}, {256, 256}, {512, 512}} {
+			for name, s := range map[string]attnShape{"training": training, "capped": capped, "prefill": prefill, "decoding": decoding} {
+				t.Run(fmt.Sprintf("%s %s dims %v %s", path.target, path.elem, dims, name), func(t *testing.T) {
+					attnSkipSlow(t, dims[0] != 128 || name != "training" || path.target != "sm_90" || path.elem != ptx.BF16)
 					t.Parallel()
 					target := tiletest.Target(t, path.target)
-					s := attnShape{batch: 2, queries: 2048, keys: 2048, heads: 32, kvHeads: 8, dim: dim, elem: path.elem, scale: 0.1, softCap: softCap}
+					s.dim, s.valueDim, s.elem = dims[0], dims[1], path.elem
 					for _, l := range attnBoth(t, s, target) {
 						t.Run(l.Name, func(t *testing.T) { tiletest.Assemble(t, target, l) })
 					}

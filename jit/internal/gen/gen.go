@@ -14,7 +14,7 @@ import (
 func Planning(t ptx.Target) plan.Options {
 	return plan.Options{
 		WholeRow: 128, MaxEpilogue: 18, Waves: t.Has(ptxops.AwaitGrids, 0),
-		SortScatters: true, AlignMatMuls: true, MiddleReductions: true, PitchedAttention: true,
+		SortScatters: true, AlignMatMuls: true, MiddleReductions: true, PitchedAttention: true, PageMultiple: attnPageMultiple,
 		Write: func(c *ir.Call) any { return write(c, t) },
 	}
 }
@@ -64,16 +64,4 @@ func single(launch *tile.Launch, err error) ([]*tile.Launch, error) {
 		return nil, err
 	}
 	return []*tile.Launch{launch}, nil
-}
-
-func attention(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
-	a := k.Attention
-	s := attnShape{
-		batch: a.Batch, queries: a.Queries, keys: a.Keys, heads: a.Heads, kvHeads: a.KVHeads, dim: a.Dim, pitch: a.Pitch, pitchedGradients: a.PitchedGradients,
-		elem: memoryTypes[k.Slots[0].DType], scale: float32(a.Scale), softCap: float32(a.Cap),
-	}
-	if k.Kind == plan.AttentionGrad {
-		return attnBackward(s, t)
-	}
-	return attnForward(s, t)
 }

@@ -57,15 +57,21 @@ func (p *planner) emitKernel(g *group) *Kernel {
 		}
 		describeChunks(k, n)
 		k.Call = n.spec
-		for _, in := range n.in {
+		inputs, results := n.in, g.members
+		if n.isPaged() {
+			inputs = inputs[:pageTable]
+		}
+		for _, in := range inputs {
 			l.slots = append(l.slots, in.flat())
 		}
-		results := g.members
 		if n.isAttention() && n.attention.PitchedGradients {
 			results = []*node{n, n, n}
 		}
 		for _, out := range results {
 			written, l.slots = append(written, len(l.slots)), append(l.slots, out)
+		}
+		if n.isPaged() {
+			l.slots = append(l.slots, n.in[pageTable].flat())
 		}
 		l.record(n.op)
 	}

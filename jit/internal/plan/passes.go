@@ -24,6 +24,8 @@ type Options struct {
 	MiddleReductions bool
 	// PitchedAttention means that attention can read q, k and v in place from a fused QKV array.
 	PitchedAttention bool
+	// PageMultiple, if not 0, means that attention can read pages in place if it divides their size.
+	PageMultiple int
 	// MaxEpilogue, if not 0, limits the cost of the arithmetic that fuses into a matmul's epilogue.
 	// Beyond it, a separate kernel is faster than leaving the tensor cores idle.
 	MaxEpilogue int

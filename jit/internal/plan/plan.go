@@ -49,7 +49,7 @@ const (
 	Scatter
 	// Sort orders each of Rows rows of Cols keys by their low Kernel.SortBits.
 	Sort
-	// Attention has the slots q, k, v, lo, hi, out, lse.
+	// Attention has the slots q, k, v, lo, hi, out, lse, and perhaps a table of pages.
 	Attention
 	// AttentionGrad has the slots q, k, v, lo, hi, dOut, lse, delta, dq, dk, dv.
 	AttentionGrad
@@ -187,42 +187,3 @@ const (
 	SlotOrder
 	SlotSortedKeys
 )
-
-// The slots of an Attention kernel.
-const (
-	SlotQ = iota
-	SlotK
-	SlotV
-	SlotLo
-	SlotHi
-	SlotOut
-	SlotLSE
-)
-
-// The slots of an AttentionGrad kernel, where they differ from those of Attention.
-const (
-	SlotDOut = SlotOut + iota
-	_        // SlotLSE
-	SlotDelta
-	SlotDQ
-	SlotDK
-	SlotDV
-)
-
-// An AttentionSpec gives the sizes of contiguous operands: q, out and their
-// gradients are [Batch, Queries, Heads, Dim]; k, v and theirs are
-// [Batch, Keys, KVHeads, Dim]; lo and hi are I32 [Batch, Queries]; lse and delta
-// are F32 [Batch, Queries, Heads].
-//
-// A query sees the keys lo <= j < hi that exist. If there is none, its result
-// and gradients are 0 and its lse is -Inf. Head h reads key head
-// h/(Heads/KVHeads). A score is s = Scale·q·k, or Cap·tanh(s/Cap) if Cap is not 0.
-type AttentionSpec struct {
-	Batch, Queries, Keys, Heads, KVHeads, Dim int
-	Scale, Cap                                float64
-	// Pitch, if not 0, is the row stride of q, k and v, which are then column ranges of one fused QKV
-	// array. It needs Options.PitchedAttention.
-	Pitch int
-	// PitchedGradients means that dq, dk and dv are column ranges of one array with that stride too.
-	PitchedGradients bool
-}

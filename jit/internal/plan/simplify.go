@@ -131,6 +131,8 @@ func (s simplifier) simpler(n *node) *node {
 			perm[i] = x.perm()[axis]
 		}
 		return s.permute(x.in[0], perm...)
+	case n.op == ir.OpAttention:
+		return s.readPagesInPlace(n)
 	case n.op == ir.OpConcat:
 		return s.simplerConcat(n)
 	case n.isScatter():

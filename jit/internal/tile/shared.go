@@ -49,6 +49,12 @@ func (s Shared) bytes() int { return s.rows * s.cols * s.elem.Size() }
 // T returns the transpose of s, which is the same memory.
 func (s Shared) T() Shared { s.trans = !s.trans; return s }
 
+// Cols returns n stored columns of s from a given one on. Both are multiples of a panel's width.
+func (s Shared) Cols(from ptx.Reg, n int) Shared {
+	s.base, s.cols = s.base.Index(from, s.rows*s.elem.Size()), n
+	return s
+}
+
 func (s Shared) shape() (rows, cols int) {
 	if s.trans {
 		return s.cols, s.rows

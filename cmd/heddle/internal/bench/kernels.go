@@ -41,26 +41,6 @@ func (b *Bench) matmul(m, n, k int, transposed bool) workload {
 	}
 }
 
-// Attention times causal attention of 32 query heads and 8 KV heads, alone and with its gradients.
-func (b *Bench) Attention(ctx context.Context) error {
-	const rows, heads, kvHeads = 2, 32, 8
-	length := b.scaled(2048, 256)
-	var workloads []workload
-	for _, dim := range []int{128, 64} {
-		name := fmt.Sprintf("attention %dx%d head %d", rows, length, dim)
-		flops, bytes := 2*size(rows, heads, length, length, dim), b.bytes(2*rows*length*(heads+kvHeads)*dim)
-		inputs := func(random func(...int) val) []val {
-			of := func(heads int) val { return random(rows, length, heads, dim) }
-			return []val{of(heads), of(kvHeads), of(kvHeads), of(heads)}
-		}
-		forward := func(x []val) val { return tensor.Attention(x[0], x[1], x[2], tensor.AttentionOptions{Causal: true}) }
-		workloads = append(workloads,
-			workload{Result{Name: name + " forward", Flops: flops, Bytes: bytes}, inputs, func(x []val) []val { return []val{forward(x)} }},
-			workload{Result{Name: name + " both", Flops: 3.5 * flops, Bytes: 3 * bytes}, inputs, vjp(forward)})
-	}
-	return b.run(ctx, workloads)
-}
-
 // vjp returns the vector-Jacobian product of f, whose last input is the gradient of f's result.
 func vjp(f func(x []val) val) func(x []val) []val {
 	return func(x []val) []val {
