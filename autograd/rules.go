@@ -50,6 +50,8 @@ var rules = map[ir.Op]rule{
 		return vals{nil, where(x[0], g), where(x[0].Not(), g)}
 	},
 
+	ir.OpHadamard: unary(func(g, _, _ val) val { return g.Hadamard() }),
+
 	ir.OpReshape: unary(func(g, _, x val) val { return g.Reshape(x.Shape()...) }),
 	ir.OpExpand: unary(func(g, _, x val) val {
 		var repeated []int

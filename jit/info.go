@@ -13,6 +13,7 @@ type Info struct {
 	Name   string // the product name, such as "Tesla T4"
 	Target string // what code is generated for: "sm_75", or on the CPU "avx2"
 	MMA    string // the fastest matrix unit: "fma", "m8n8k4", "m16n8k8", "m16n8k16" or "wgmma"
+	Int8   string // what multiplies I8: "dp4a", "m8n8k16", "m16n8k32", "wgmma", or "" if that is emulated
 	Note   string // why "auto" took no GPU
 
 	// TotalMemory is the device's memory in bytes, and FreeMemory what can still
@@ -28,6 +29,9 @@ type Info struct {
 // Native reports whether the hardware multiplies matrices of the given dtype.
 // Any other dtype is emulated: stored as it is, and widened to be computed with.
 func (i Info) Native(dtype tensor.DType) bool {
+	if dtype == tensor.I8 {
+		return i.Int8 != ""
+	}
 	return dtype.IsFloat() && !slices.Contains(i.emulated, ir.DType(dtype))
 }
 
@@ -35,7 +39,7 @@ func (i Info) Native(dtype tensor.DType) bool {
 func (d *Device) Info() Info {
 	b := d.backend.Info()
 	info := Info{
-		ID: d.id, Name: b.Name, Target: b.Target, MMA: b.MMA, Note: d.note,
+		ID: d.id, Name: b.Name, Target: b.Target, MMA: b.MMA, Int8: b.Int8, Note: d.note,
 		TotalMemory: b.Total, FreeMemory: b.Free, emulated: b.Emulated,
 	}
 	held, _ := d.budget.Held()

@@ -11,15 +11,18 @@ type Unit uint8
 
 // The units. Do not rely on their order.
 const (
-	FMA      Unit = iota // fp32 multiply-adds, where no tensor core takes the type
+	FMA      Unit = iota // plain multiply-adds, where nothing faster takes the type
 	M8N8K4               // Volta's tensor cores: fp16
 	M16N8K8              // Turing's: fp16, and from Ampere on TF32
 	M16N8K16             // Ampere's: fp16 and bf16
-	WGMMA                // Hopper's, driven by four warps at once: fp16 and bf16
+	WGMMA                // Hopper's, driven by four warps at once: fp16, bf16 and int8
+	DP4A                 // dot products of four int8, from sm_61 on
+	M8N8K16              // Turing's tensor cores for int8
+	M16N8K32             // Ampere's
 )
 
 func (u Unit) String() string {
-	return [...]string{"fma", "m8n8k4", "m16n8k8", "m16n8k16", "wgmma"}[u]
+	return [...]string{"fma", "m8n8k4", "m16n8k8", "m16n8k16", "wgmma", "dp4a", "m8n8k16", "m16n8k32"}[u]
 }
 
 // A Target describes a card to generate code for. The table gives the limits
@@ -28,7 +31,7 @@ type Target struct {
 	Name string // as ptxas spells it: "sm_86", "sm_90a"
 	SM   int    // the compute capability, as 86 for 8.6
 	ISA  int    // the capability whose instructions kernels use and declare
-	Unit Unit   // the fastest matrix unit
+	Unit Unit   // the fastest matrix unit for floats
 
 	SharedPerBlock int // bytes of shared memory that one block may ask for
 	SharedPerSM    int // bytes that the blocks on one multiprocessor share
@@ -103,11 +106,17 @@ var turingWithoutTensorCores = []string{
 // UnitFor returns the fastest unit that multiplies elements of the given type exactly. It
 // never narrows fp32, and never converts bf16 to fp16, which has less range.
 func (t Target) UnitFor(elem Type) Unit {
+	if elem == S8 && t.Has(DotBytes, S32) {
+		return int8Units[t.Unit]
+	}
 	if form, ok := mmaForms[mmaKey{t.Unit, elem}]; ok && elem != F32 && isas[t.ISA].has(form.needs.feature) {
 		return t.Unit
 	}
 	return FMA
 }
+
+// int8Units gives the unit for int8 of a target that has dp4a, by its unit for floats.
+var int8Units = map[Unit]Unit{FMA: DP4A, M8N8K4: DP4A, M16N8K8: M8N8K16, M16N8K16: M16N8K32, WGMMA: WGMMA}
 
 // Has reports whether the target has op for operands of the given type.
 // The type is ignored for an op whose operands have fixed types.

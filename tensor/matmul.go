@@ -12,9 +12,12 @@ import (
 // leading axes broadcast. A vector counts as a row on the left and as a column
 // on the right, and that axis is removed from the result. Sums of floats are
 // fp32, and F32 operands are never rounded to fewer bits. Integers are multiplied
-// and added in 32 bits, and the result is I32.
+// and added in 32 bits, and the result is I32. Matrices of I8 take the device's 8-bit instructions,
+// fastest if both are contiguous along k, as in x.MatMul(w.T()).
 //
 // Transposes cost nothing, and in a.MatMul(b).Add(c.MatMul(d)) both matmuls share one accumulator.
+// So they do if the first is of I8, and is cast to F32, scaled by rows or columns, and cast to
+// the type of the second. That last cast may then round only the total.
 func (t *Tensor) MatMul(u *Tensor) *Tensor {
 	numbers.require("MatMul", t, u)
 	if t.Rank() == 0 || u.Rank() == 0 {
@@ -39,12 +42,14 @@ func (t *Tensor) MatMul(u *Tensor) *Tensor {
 	}
 	m, n := t.Dim(-2), u.Dim(-1)
 	plain := func(t, u *Tensor) *Tensor { return t.Unsqueeze(-2).Mul(u.T().Unsqueeze(-3)).Sum(-1) }
+	sum := ir.DType(t.DType()).Sum()
+	huge := max(m, n, k) > math.MaxInt32 // more than a GPU's tiles can count
 	switch {
-	case !t.DType().IsFloat():
+	case !t.DType().IsFloat() && (t.DType() != I8 || huge):
 		return plain(t.Cast(I32), u.Cast(I32))
-	case max(m, n, k) > math.MaxInt32: // more than a GPU's tiles can count
+	case huge:
 		return plain(t.Cast(F32), u.Cast(F32)).Cast(t.DType())
 	}
 	matrices := func(rows, cols int) []int { return slices.Concat(batch, []int{rows, cols}) }
-	return apply(ir.OpMatMul, t.DType(), matrices(m, n), nil, t.expand(matrices(m, k)), u.expand(matrices(k, n)))
+	return apply(ir.OpMatMul, DType(sum), matrices(m, n), nil, t.expand(matrices(m, k)), u.expand(matrices(k, n)))
 }

@@ -3,6 +3,8 @@ package tensor
 import (
 	"fmt"
 	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
 )
 
 // perWord returns how many codes of a width an I32 holds.
@@ -91,4 +93,14 @@ func (q Quantized) Dequantize(dtype DType) *Tensor {
 		x = x.Add(q.Zero.Cast(F32).Unsqueeze(-1))
 	}
 	return x.joinGroups().Cast(dtype)
+}
+
+// Hadamard multiplies each group of 32 floats along the last axis by Sylvester's Hadamard matrix,
+// whose entries are ±1. That spreads an outlier over its group, so that fewer bits quantise it
+// well. Doing it twice gives 32·t. It is computed in fp32, and fuses with the ops around it.
+func (t *Tensor) Hadamard() *Tensor {
+	floats.require("Hadamard", t)
+	t.axis("Hadamard", -1)
+	t.inGroups("Hadamard", ir.HadamardBlock)
+	return apply(ir.OpHadamard, F32, t.shape(), nil, t.Cast(F32)).Cast(t.DType())
 }

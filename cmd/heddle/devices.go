@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
@@ -15,7 +16,8 @@ func devicesCommand(c *console) *cobra.Command {
 		Use:   "devices",
 		Short: "List the devices and what each supports",
 		Long: `Devices lists the cards and the CPU, each with its fastest matrix unit. Every dtype
-works on every device: an emulated one is stored as it is, and computed in fp32.`,
+works on every device: an emulated one is stored as it is, and computed in 32 bits.
+The last column is the instruction that multiplies int8, for --matmul int8.`,
 		Example: "  heddle devices --target sm_70",
 		Args:    cobra.NoArgs,
 		RunE: c.action(func(context.Context) error {
@@ -37,7 +39,7 @@ works on every device: an emulated one is stored as it is, and computed in fp32.
 
 func printDevices(c *console, devices []jit.Info) {
 	names := []string{"fp32", "bf16", "fp16"}
-	rows := [][]string{append([]string{"device", "name", "target", "matrix unit", "free memory"}, names...)}
+	rows := [][]string{append([]string{"device", "name", "target", "matrix unit", "free memory"}, append(names, "int8")...)}
 	for _, d := range devices {
 		row, support := []string{d.ID, d.Name, d.Target, d.MMA, "-"}, map[string]string{}
 		if d.TotalMemory > 0 {
@@ -50,9 +52,9 @@ func printDevices(c *console, devices []jit.Info) {
 			}
 			row = append(row, support[name])
 		}
-		rows = append(rows, row)
+		rows = append(rows, append(row, cmp.Or(d.Int8, "emulated")))
 		c.event("device", fields{
-			"id": d.ID, "name": d.Name, "target": d.Target, "mma": d.MMA, "dtypes": support,
+			"id": d.ID, "name": d.Name, "target": d.Target, "mma": d.MMA, "dtypes": support, "int8": d.Int8,
 			"total_bytes": d.TotalMemory, "free_bytes": d.FreeMemory,
 		})
 		if d.Note != "" {

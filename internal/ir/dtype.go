@@ -50,6 +50,14 @@ func (d DType) Bytes() int { return dtypes[d].bytes }
 // Class is the type in which arithmetic on d is done: F32, I32 or Bool.
 func (d DType) Class() DType { return dtypes[d].class }
 
+// Sum is the type of a matmul of d.
+func (d DType) Sum() DType {
+	if d.Class() == I32 {
+		return I32
+	}
+	return d
+}
+
 // Round returns the value of type d that a cast turns v into. Floats round to
 // nearest even. Integers truncate, saturate at 32 bits, wrap below that, and
 // take NaN as 0.

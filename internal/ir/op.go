@@ -46,6 +46,10 @@ const (
 	OpWhere  // condition, value if true, value if false
 	OpRandom // key and two counter words, see Philox
 
+	// OpHadamard multiplies each HadamardBlock elements of an F32 by Sylvester's matrix of ±1. It
+	// adds neighbours first, then elements 2 apart, and so on.
+	OpHadamard
+
 	// Views, which only change where elements are read.
 	OpReshape
 	OpPermute // by a Perm
@@ -58,7 +62,7 @@ const (
 	// Ops that need a kernel of their own family.
 	OpReduceSum     // [rows, cols] to [rows, 1]
 	OpReduceMax     // the same; cols is not 0
-	OpMatMul        // [..., m, k] by [..., k, n], with equal leading axes
+	OpMatMul        // [..., m, k] by [..., k, n], with equal leading axes; floats, or I8 to I32
 	OpScatter       // base, indices along Axis, values; of equal indices the last wins
 	OpScatterAdd    // the same, adding in fp32 or 32 bits
 	OpSort          // I32 [rows, cols], by a Sort: gives the positions in order, and as part 1 the keys
@@ -92,7 +96,7 @@ var opNames = [NumOps]string{
 	OpFloor: "floor", OpRound: "round", OpNot: "not", OpAdd: "add", OpSub: "sub", OpMul: "mul",
 	OpDiv: "div", OpRem: "rem", OpMax: "max", OpMin: "min", OpAnd: "and", OpOr: "or", OpXor: "xor",
 	OpShl: "shl", OpShr: "shr", OpEq: "eq", OpLt: "lt", OpLe: "le", OpWhere: "where", OpRandom: "random",
-	OpReshape: "reshape", OpPermute: "permute", OpExpand: "expand", OpSlice: "slice",
+	OpHadamard: "hadamard", OpReshape: "reshape", OpPermute: "permute", OpExpand: "expand", OpSlice: "slice",
 	OpWindow: "window", OpConcat: "concat", OpGather: "gather",
 	OpReduceSum: "sum", OpReduceMax: "reduce-max", OpMatMul: "matmul", OpScatter: "scatter",
 	OpScatterAdd: "scatter-add", OpSort: "sort", OpAttention: "attention", OpAttentionGrad: "attention-grad",
@@ -103,6 +107,12 @@ var opNames = [NumOps]string{
 }
 
 func (o Op) String() string { return opNames[o] }
+
+// IsElementwise reports whether each element of o's result depends on the same element of each input.
+func (o Op) IsElementwise() bool { return OpCast <= o && o <= OpRandom }
+
+// HadamardBlock is the size of OpHadamard's matrix.
+const HadamardBlock = 32
 
 // The constants of Philox-2x32-10 (Salmon et al., "Parallel random numbers: as
 // easy as 1, 2, 3", 2011).

@@ -47,7 +47,7 @@ var instructions = map[string]func(*decoder) action{
 
 	"shfl": decodeShuffle, "vote": decodeVote, "redux": decodeRedux,
 
-	"mma": decodeMMA, "wgmma": decodeWgmma,
+	"dp4a": decodeDotBytes, "mma": decodeMMA, "wgmma": decodeWgmma,
 	"ldmatrix": decodeLoadMatrix, "stmatrix": decodeStoreMatrix,
 }
 

@@ -98,6 +98,10 @@ func (d *decoder) realFunction() func(a, b, c float64) float64 {
 	case "min":
 		return func(a, b, _ float64) float64 { return min(numberOr(a, b), numberOr(b, a)) }
 	case "max":
+		if d.has("NaN") {
+			d.needs(80)
+			return func(a, b, _ float64) float64 { return max(a, b) }
+		}
 		return func(a, b, _ float64) float64 { return max(numberOr(a, b), numberOr(b, a)) }
 	case "div":
 		d.known(rounded != d.has("full"))

@@ -2,8 +2,12 @@ package ptxsim
 
 func decodeMMA(d *decoder) action {
 	d.require("sync", "aligned")
-	shape := d.choice("m8n8k4", "m16n8k8", "m16n8k16")
+	shape := d.choice("m8n8k4", "m16n8k8", "m16n8k16", "m8n8k16", "m16n8k32")
 	rowA, rowB := d.choice("row", "col") == "row", d.choice("row", "col") == "row"
+	if shape == "m8n8k16" || shape == "m16n8k32" {
+		d.known(rowA && !rowB)
+		return decodeMMABytes(d, shape == "m16n8k32")
+	}
 	if d.has("tf32") {
 		d.known(shape == "m16n8k8" && rowA && !rowB)
 		return decodeMMATF32(d)

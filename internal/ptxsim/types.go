@@ -23,6 +23,7 @@ var (
 	b16  = dtype{untyped, 16, nil}
 	b32  = dtype{untyped, 32, nil}
 	b64  = dtype{untyped, 64, nil}
+	s8   = dtype{signed, 8, nil}
 	u32  = dtype{unsigned, 32, nil}
 	s32  = dtype{signed, 32, nil}
 	f32  = dtype{floating, 32, single}
@@ -34,7 +35,7 @@ var dtypes = map[string]dtype{
 	"pred": pred,
 	"b8":   {untyped, 8, nil}, "b16": b16, "b32": b32, "b64": b64,
 	"u8": {unsigned, 8, nil}, "u16": {unsigned, 16, nil}, "u32": u32, "u64": {unsigned, 64, nil},
-	"s8": {signed, 8, nil}, "s16": {signed, 16, nil}, "s32": s32, "s64": {signed, 64, nil},
+	"s8": s8, "s16": {signed, 16, nil}, "s32": s32, "s64": {signed, 64, nil},
 	"f16": f16, "bf16": bf16, "f32": f32,
 	"f16x2": {floating, 32, half}, "bf16x2": {floating, 32, brain},
 }

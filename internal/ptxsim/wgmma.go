@@ -7,11 +7,18 @@ import (
 
 const maxN = 256
 
-// wgmmaShapes holds N for each shape with 16-bit operands.
-var wgmmaShapes = func() map[string]int {
-	m := map[string]int{}
+type wgmmaShape struct {
+	n     int
+	bytes bool // the operands are int8, and not 16-bit floats
+}
+
+var wgmmaShapes = func() map[string]wgmmaShape {
+	m := map[string]wgmmaShape{}
 	for n := 8; n <= maxN; n += 8 {
-		m[fmt.Sprintf("m64n%dk16", n)] = n
+		m[fmt.Sprintf("m64n%dk16", n)] = wgmmaShape{n, false}
+		if n <= 24 || n%16 == 0 {
+			m[fmt.Sprintf("m64n%dk32", n)] = wgmmaShape{n, true}
+		}
 	}
 	return m
 }()
@@ -50,7 +57,7 @@ func (w *warp) waitForMMAs(keep int) {
 // An asyncMMA is a decoded wgmma.mma_async. It computes its result when it is issued, and the
 // checks ensure that no kernel can observe that.
 type asyncMMA struct {
-	n          int
+	wgmmaShape
 	elem       *format
 	sums       []*register
 	fragments  []*register // A, or nil if it is in shared memory
@@ -66,16 +73,19 @@ type matrixOperand struct {
 }
 
 func (d *decoder) asyncMMA() *asyncMMA {
-	n, ok := lookup(d, wgmmaShapes)
+	shape, ok := lookup(d, wgmmaShapes)
 	sum, elem := d.dtype(), d.dtype()
-	d.known(ok && sum == f32 && (elem == f16 || elem == bf16) && d.dtype() == elem)
-	p := &asyncMMA{n: n, elem: elem.format, sums: d.registers(n / 2)}
+	d.known(ok && d.dtype() == elem && choose(shape.bytes, sum == s32 && elem == s8, sum == f32 && (elem == f16 || elem == bf16)))
+	p := &asyncMMA{wgmmaShape: shape, elem: elem.format, sums: d.registers(shape.n / 2)}
 	if d.peek().kind == vectorOperand {
 		p.fragments = d.registers(4)
 	} else {
 		p.a.descriptor = d.source(b64)
 	}
 	p.b.descriptor, p.accumulate = d.source(b64), d.predicate()
+	if p.bytes {
+		return p
+	}
 	scale := d.constant(-1, 1) * d.constant(-1, 1)
 	if scale == 0 {
 		d.reject("the scales of A and B must be 1 or -1")
@@ -107,10 +117,18 @@ func (p *asyncMMA) issue(g *warpgroup, warps []warp) {
 	r := &asyncReader{issuers: warps, read: stamp{time: g.issued, line: first.line, agent: g.engine, kind: wgmmaRead}}
 
 	right := first.block.right[:p.n/8]
+	var rightBytes [][2]vec
+	if p.bytes {
+		rightBytes = make([][2]vec, len(right))
+	}
 	b := p.b.decode(warps)
 	for j := range right {
 		for k := range 2 {
 			m := b.core(r, j, k)
+			if p.bytes {
+				rightBytes[j][k] = m
+				continue
+			}
 			if !b.mnMajor {
 				transpose(&m, &m)
 			}
@@ -135,10 +153,16 @@ func (p *asyncMMA) issue(g *warpgroup, warps []warp) {
 			half, k := f%2, f/2
 			var left square
 			m := p.fragment(w, r, &a, f)
-			widen(&left, &m, p.elem)
+			if !p.bytes {
+				widen(&left, &m, p.elem)
+			}
 			for j := range right {
-				even, odd := p.sums[4*j+2*half], p.sums[4*j+2*half+1]
-				accumulate(&w.regs[even.slot], &w.regs[odd.slot], &left, &right[j][k])
+				even, odd := &w.regs[p.sums[4*j+2*half].slot], &w.regs[p.sums[4*j+2*half+1].slot]
+				if p.bytes {
+					accumulateBytes(even, odd, &m, &rightBytes[j][k])
+				} else {
+					accumulate(even, odd, &left, &right[j][k])
+				}
 			}
 		}
 	}

@@ -201,7 +201,8 @@ func (r *rig) largeMatMul(d tensor.DType, l layout, m, n, k int) {
 	}
 	raw, err := r.run(repeated(a, 0, m, l[0]).MatMul(repeated(b, 1, n, l[1])))[0].Bytes()
 	require.NoError(r, err)
-	sums := a.MatMul(b).Want()
+	product := a.MatMul(b)
+	sums, d := product.Want(), product.DType()
 	for i := range sums {
 		sums[i].Value = twin.Round(d, sums[i].Value)
 	}

@@ -79,6 +79,7 @@ type Keep struct{ Workspace, HostArena bool }
 // Info describes a device.
 type Info struct {
 	Name, Target, MMA string
+	Int8              string     // the instruction that multiplies I8, or "" if none is faster than floats'
 	Emulated          []ir.DType // stored as they are, but multiplied as fp32
 	Total, Free       int        // bytes; 0 if unknown
 	Taken             int        // the largest drop in a card's Free since it was opened

@@ -123,6 +123,9 @@ func newDevice(name string, target ptx.Target, drv driver, chunk int, c backend.
 
 func (d *device) Info() backend.Info {
 	info := backend.Info{Name: d.name, Target: d.target.Name, MMA: d.target.Unit.String(), Compiled: int(d.kernels.compiled.Load())}
+	if unit := d.target.UnitFor(ptx.S8); unit != ptx.FMA {
+		info.Int8 = unit.String()
+	}
 	if d.target.UnitFor(ptx.BF16) == ptx.FMA {
 		info.Emulated = append(info.Emulated, ir.BF16)
 	}

@@ -178,9 +178,9 @@ func (m *matmulKernel) reduceRow(f *tile.Frag, points strip) {
 	for _, e := range slices.Concat(m.plan.Reductions...) {
 		total := m.Var(registerTypes[e.DType], m.identity(e))
 		for _, p := range points {
-			m.When(p.inside, func() { total.Set(fold(e, total, foldAll(e, p.all(e.In[0])))) })
+			m.When(p.inside, func() { total.Set(m.fold(e, total, m.foldAll(e, p.all(e.In[0])))) })
 		}
-		total = f.FoldRow(total, func(a, b ptx.Reg) ptx.Reg { return fold(e, a, b) })
+		total = f.FoldRow(total, func(a, b ptx.Reg) ptx.Reg { return m.fold(e, a, b) })
 		for _, p := range points {
 			p.bind(e, 0, total)
 		}

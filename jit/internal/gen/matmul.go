@@ -27,15 +27,15 @@ type matmulKernel struct {
 
 func matmul(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	m := &matmulKernel{kernel: newKernel("matmul", pk, t), down: plan.Row, across: plan.Col}
-	m.elem = memoryTypes[pk.MatMuls[0].A.DType]
+	m.elem = operandType(pk.MatMuls[0].A)
 	m.matmulShape = matmulShape{batch: pk.Batch, m: pk.Rows, n: pk.Cols, concurrent: max(pk.Sharers, 1)}
 	const few = 32
-	m.wholeRows = len(pk.Reductions) > 0
+	m.wholeRows, m.scaled = len(pk.Reductions) > 0, len(pk.Factors) > 0
 	if m.m <= few && m.m < m.n && !m.wholeRows {
 		m.m, m.n, m.down, m.across = m.n, m.m, m.across, m.down
 	}
 	for _, p := range pk.MatMuls {
-		m.kSizes = append(m.kSizes, p.K)
+		m.kSizes = append(m.kSizes, inElements(p.A, p.K))
 		m.transposed = m.transposed || !p.A.Value.RunsAlong(plan.K) && !p.B.Value.RunsAlong(plan.K)
 	}
 	mainloop, whyUnit := chooseMainloop(pk, t)
@@ -67,7 +67,12 @@ func matmul(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	work := func(item ptx.Reg) {
 		at := find(item)
 		loop.Tile(at.row, at.col, terms(at), func(sum *tile.Frag) {
-			reducer.reduce(at.tile, at.split, slices.Concat(sum.V...), func() { finish(at, sum) })
+			reducer.reduce(at.tile, at.split, slices.Concat(sum.V...), func() {
+				if m.scalesAfterSplit() {
+					sum = sum.ToFloats(m.factors(at, sum))
+				}
+				finish(at, sum)
+			})
 		})
 	}
 	if m.Roles == tile.Uniform {
@@ -123,17 +128,18 @@ func (m *matmulKernel) pointAt(at workItem, along plan.Var, lanes int) *point {
 // matmul.
 func (m *matmulKernel) terms() func(workItem) []tile.Term {
 	var makers []func(workItem) tile.Term
-	for _, p := range m.plan.MatMuls {
+	for i, p := range m.plan.MatMuls {
 		if m.down == plan.Col {
 			p.A, p.B = p.B, p.A
 		}
 		a, b := m.operand(p.A), m.operand(p.B)
-		kSize := min(max(powerOfTwo(p.K), 16), m.K) // a short K, such as LoRA's, fills only part of a stage
-		steps := m.Int(ceilDiv(p.K, kSize))
+		stage := m.K * m.SharedElem(m.elem).Size() / m.SharedElem(operandType(p.A)).Size()
+		kSize := min(max(powerOfTwo(m.kSizes[i]), 16), stage) // a short K, such as LoRA's, fills only part of a stage
+		steps := m.Int(ceilDiv(m.kSizes[i], kSize))
 		makers = append(makers, func(at workItem) tile.Term {
 			t := tile.Term{A: a(at), B: b(at), K: kSize, From: m.Const(ptx.S32, 0), To: steps}
 			if m.splits > 1 {
-				each := m.Int(ceilDiv(ceilDiv(p.K, kSize), m.splits))
+				each := m.Int(ceilDiv(ceilDiv(m.kSizes[i], kSize), m.splits))
 				t.From = at.split.Mul(each).Min(steps)
 				t.To = t.From.Add(each).Min(steps).Max(t.From.Add(1)) // a stage of zeros, if none is left
 			}
@@ -145,6 +151,9 @@ func (m *matmulKernel) terms() func(workItem) []tile.Term {
 			terms = append(terms, makeTerm(at))
 		}
 		terms[slices.Index(m.kSizes, slices.Max(m.kSizes))].NearEnd = m.prefetcher(at)
+		if m.scaled && !m.scalesAfterSplit() {
+			terms[m.plan.IntegerMatMuls()-1].Factors = func(sum *tile.Frag) []tile.Factor { return m.factors(at, sum) }
+		}
 		return terms
 	}
 }

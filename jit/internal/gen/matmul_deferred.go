@@ -11,14 +11,14 @@ import (
 // longer than a stage takes.
 
 func (m *matmulKernel) canDeferEpilogue() bool {
-	return m.staged() && !m.wholeRows && !m.viaRegisters && (!m.gathers || m.N <= 128) && !m.heavyEpilogue && !m.usesRandom && m.splits == 1 && m.WarpsN == 1 &&
+	return m.staged() && m.plan.Sum.Bytes() == 2 && !m.wholeRows && !m.viaRegisters && (!m.gathers || m.N <= 128) && !m.heavyEpilogue && !m.usesRandom && m.splits == 1 && m.WarpsN == 1 &&
 		m.N%tile.StagedCols == 0 && ceilDiv(m.kSizes[0], m.K) > m.N/tile.StagedCols
 }
 
 // loopDeferred is a block's loop over its items, with each epilogue deferred to the next item.
 func (m *matmulKernel) loopDeferred(loop *tile.MatMul, count ptx.Reg, locate func(ptx.Reg) workItem, terms func(workItem) []tile.Term, finish func(workItem, *tile.Frag)) {
 	var deferred *tile.Deferred
-	m.Compute(func() { deferred = loop.NewDeferred() })
+	m.Compute(func() { deferred = loop.NewDeferred(memoryTypes[m.plan.Sum]) })
 	waiting, last := m.Var(ptx.Pred, false), workItem{row: m.Var(ptx.S32, 0), col: m.Var(ptx.S32, 0)}
 	if m.batch > 1 {
 		last.batch = m.Var(ptx.S32, 0)

@@ -20,7 +20,7 @@ const (
 // usesOfOperand returns how many matmuls of the batch use one held tile, or 1.
 func (m *matmulKernel) usesOfOperand() int {
 	p := m.plan.MatMuls[0]
-	if m.Roles != tile.Specialised || len(m.kSizes) > 1 || p.K > maxHeldK || m.n > m.N || m.down != plan.Row ||
+	if m.Roles != tile.Specialised || len(m.kSizes) > 1 || m.elem == tile.Int8x4 || p.K > maxHeldK || m.n > m.N || m.down != plan.Row ||
 		p.A.Matrix != nil || m.gathers || !direct(p.B) {
 		return 1
 	}

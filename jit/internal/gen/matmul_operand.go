@@ -8,21 +8,18 @@ import (
 	"github.com/heddle-ml/heddle/ptx"
 )
 
-// maxBatchAxes is the number of axes that a tensor map has beside rows and columns.
-const maxBatchAxes = 3
-
 // strided returns where o lies in memory, if it is a strided matrix.
 func strided(o plan.Operand) (s tile.Strided, ok bool) {
 	x := o.Matrix
-	if x == nil || len(x.Start.Terms) > maxBatchAxes {
+	if x == nil || len(x.Start.Terms) > plan.MaxBatchAxes {
 		return s, false
 	}
 	s = tile.Strided{
-		Place: tile.Place{Slot: x.Slot, Offset: x.Start.Const * o.DType.Bytes()}, Elem: memoryTypes[o.DType],
-		Rows: tile.Axis{Size: o.Extent, Stride: x.Stride}, Cols: tile.Axis{Size: o.K, Stride: x.KStride},
+		Place: tile.Place{Slot: x.Slot, Offset: x.Start.Const * o.DType.Bytes()}, Elem: operandType(o),
+		Rows: tile.Axis{Size: o.Extent, Stride: inElements(o, x.Stride)}, Cols: tile.Axis{Size: inElements(o, o.K), Stride: x.KStride},
 	}
 	for _, t := range x.Start.Terms {
-		s.Batch = append(s.Batch, tile.Axis{Size: t.Max() + 1, Stride: t.Coef})
+		s.Batch = append(s.Batch, tile.Axis{Size: t.Max() + 1, Stride: inElements(o, t.Coef)})
 	}
 	return s, true
 }
@@ -94,13 +91,14 @@ func (m *matmulKernel) computed(o plan.Operand) func(workItem) tile.Matrix {
 		slow, fast = fast, slow
 		slices.Reverse(sizes)
 	}
-	lanes := min(maxAccess/m.SharedElem(m.elem).Size(), sizes[1]&-sizes[1])
+	elem := memoryTypes[o.DType]
+	lanes := min(maxAccess/m.SharedElem(elem).Size(), sizes[1]&-sizes[1])
 	rows, cols := m.Int(sizes[0]), m.Int(sizes[1])
 	var matrix tile.Matrix
 	if m.gathers {
-		matrix = m.Gathered(m.elem, rows, cols)
+		matrix = m.Gathered(elem, rows, cols)
 	} else {
-		matrix = m.Computed(m.elem, rows, cols, lanes)
+		matrix = m.Computed(elem, rows, cols, lanes)
 	}
 	return func(at workItem) tile.Matrix {
 		x := matrix.With(func(row, col ptx.Reg) []ptx.Reg { return m.pointAt(at, fast, lanes).at(slow, row).at(fast, col).all(e) })

@@ -20,7 +20,7 @@ func readsAlongK(pk *plan.Kernel) bool {
 			return false
 		}
 	}
-	return pk.Batch == 1 && len(pk.Reductions) == 0
+	return pk.Batch == 1 && len(pk.Reductions) == 0 && pk.IntegerMatMuls() == 0
 }
 
 // packed reports whether several elements of o along K come from one word, as quantised

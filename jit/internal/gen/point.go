@@ -148,6 +148,8 @@ func (p *point) value(e *plan.Expr, lane int) ptx.Reg {
 		p.bind(e, lane, p.lookUp(e, lane))
 	case e.Op == plan.OpLoad:
 		p.load(e, lane)
+	case e.Op == ir.OpHadamard:
+		p.hadamard(e)
 	case e.Op == plan.OpIndex:
 		p.bind(e, lane, p.position(e.Index, lane).To(ptx.S32))
 	case e.Op == plan.OpBranch && p.sharedBy(e.In[0]) == p.lanes:

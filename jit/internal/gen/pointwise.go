@@ -22,13 +22,14 @@ const (
 // pointwise emits an elementwise kernel. Each thread takes a few vectors of points, strided so that a
 // block's accesses coalesce.
 func pointwise(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
-	if x := findTransposition(pk); x.loads != nil {
+	if x := findTransposition(pk); x.loads != nil && !hasHadamard(pk) {
 		return x.emit(pk, t)
 	}
 	k := newKernel("map", pk, t)
 	k.Threads = blockThreads
 	lanes := k.vectorWithTail(pk.Cols)
 	vectors := k.unroll(lanes)
+	exchanges := hasHadamard(pk)
 	if len(pk.Exprs) > smallCode/2 && pk.Copies*pk.Cols < 2*t.SMs*blockThreads {
 		// The GPU is not full, so the time is the latency of one thread's arithmetic. Use more
 		// threads.
@@ -39,7 +40,7 @@ func pointwise(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	outer := k.point(plan.Col, lanes)
 	rounds := min(pk.Copies*pk.Cols/(vectors*lanes*blockThreads*blocksPerSM*t.SMs), mostRounds)
 	repeating, ok := findPeriodic(pk, lanes)
-	if ok && rounds > 1 {
+	if ok && rounds > 1 && !exchanges {
 		k.Threads = repeating.threads
 		k.Why += fmt.Sprintf(" %d times, and keeps %d per-channel values", rounds, len(repeating.kept))
 	} else {
@@ -54,7 +55,7 @@ func pointwise(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	switch row := oddRow(pk, lanes); {
 	case rounds > 1:
 		repeating.store(outer, first, first.Add(span).Min(end), vectors)
-	case row > 0 && len(outer.tables) == 0:
+	case row > 0 && len(outer.tables) == 0 && !exchanges:
 		k.Why += ", and loads per-row values once for each vector"
 		outer.storeByRows(first, end, vectors, row)
 	default:

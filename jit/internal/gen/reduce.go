@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
@@ -70,7 +71,8 @@ func (r *reducer) chooseLayout() {
 		loopingTeam     = 1024
 	)
 	pk := r.plan
-	if runsAlong(pk.Exprs, plan.Row, plan.Col) {
+	exchanges := hasHadamard(pk)
+	if runsAlong(pk.Exprs, plan.Row, plan.Col) && !exchanges {
 		r.chooseLayoutStrided()
 		return
 	}
@@ -78,6 +80,9 @@ func (r *reducer) chooseLayout() {
 	count := pk.Cols / r.lanes
 	r.size = min(powerOfTwo(ceilDiv(count, min(preferred/r.lanes, mostVectors))), residentTeam)
 	r.size = max(r.size, min(powerOfTwo(count), 4)) // so that a team reads whole 32-byte sectors
+	if exchanges {
+		r.size = max(r.size, warpSize)
+	}
 	r.vectors = ceilDiv(count, r.size)
 	// The length of a single row is often a number of tokens. It must stay an argument, so that all
 	// lengths share one kernel.
@@ -88,8 +93,11 @@ func (r *reducer) chooseLayout() {
 		return
 	}
 	r.lanes = r.vectorWithTail(pk.Cols)
+	if exchanges { // threads leave the loop at different times
+		r.lanes = ir.HadamardBlock
+	}
 	r.size, r.teams, r.vectors = loopingTeam, 1, r.unroll(r.lanes)
-	if len(pk.Exprs) > smallCode {
+	if len(pk.Exprs) > smallCode || exchanges {
 		r.size = blockThreads // so that each thread can have the most registers
 	}
 	r.Why = threads(r.size) + " loop over a row, once for each level of reductions"
@@ -200,7 +208,7 @@ func (r *reducer) pass(outer *point, reductions []*plan.Expr, walk func(func(str
 				for i, e := range reductions {
 					values := p.all(e.In[0])
 					for row, total := range totals[i] {
-						total.Set(fold(e, total, foldAll(e, values[row*len(values)/rows:][:len(values)/rows])))
+						total.Set(r.fold(e, total, r.foldAll(e, values[row*len(values)/rows:][:len(values)/rows])))
 					}
 				}
 			})

@@ -71,7 +71,7 @@ func (r splitReducer) accumulate(which, split ptx.Reg, sums []ptx.Reg) (last ptx
 		}
 		r.For(0, r.splits, 1, func(split ptx.Reg) {
 			each(split, func(a ptx.Addr, v []ptx.Reg) {
-				for i, part := range r.LoadFloats(ptx.F32, perAccess, a) {
+				for i, part := range r.LoadVector(v[0].Type(), perAccess, a) {
 					v[i].Assign(ptx.Add, v[i], part)
 				}
 			})

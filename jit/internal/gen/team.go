@@ -35,18 +35,21 @@ func (k *kernel) identity(e *plan.Expr) ptx.Reg {
 	return k.constant(e.DType, e.DType.Round(math.Inf(-1)))
 }
 
-func fold(e *plan.Expr, a, b ptx.Reg) ptx.Reg {
+func (k *kernel) fold(e *plan.Expr, a, b ptx.Reg) ptx.Reg {
 	if e.Op == ir.OpReduceSum {
 		return a.Add(b)
+	}
+	if k.Target().Has(ptx.MaxNaN, a.Type()) {
+		return k.Do(ptx.MaxNaN, a, b)
 	}
 	return extreme(a.Gt(b), a, b)
 }
 
 // foldAll reduces pairwise, which is more accurate than a serial loop and has a shorter dependency
 // chain.
-func foldAll(e *plan.Expr, values []ptx.Reg) ptx.Reg {
+func (k *kernel) foldAll(e *plan.Expr, values []ptx.Reg) ptx.Reg {
 	if half := len(values) / 2; half > 0 {
-		return fold(e, foldAll(e, values[:half]), foldAll(e, values[half:]))
+		return k.fold(e, k.foldAll(e, values[:half]), k.foldAll(e, values[half:]))
 	}
 	return values[0]
 }
@@ -57,7 +60,7 @@ func (t *team) combine(e *plan.Expr, values []ptx.Reg, wanted ptx.Reg) []ptx.Reg
 	inWarp := min(t.size, max(warpSize/t.stride, 1))
 	for i := range values {
 		for n := inWarp / 2; n > 0; n /= 2 {
-			values[i] = fold(e, values[i], t.Do(ptx.ShuffleXor, values[i], n*t.stride))
+			values[i] = t.fold(e, values[i], t.Do(ptx.ShuffleXor, values[i], n*t.stride))
 		}
 	}
 	warps := t.size / inWarp
@@ -90,7 +93,7 @@ func (t *team) combine(e *plan.Expr, values []ptx.Reg, wanted ptx.Reg) []ptx.Reg
 			for w := 0; w < warps; w += run {
 				parts = append(parts, t.read(e.DType, run, mine.At((i*warps+w)*ofWarp))...)
 			}
-			values[i] = foldAll(e, parts)
+			values[i] = t.foldAll(e, parts)
 		}
 	})
 	return values

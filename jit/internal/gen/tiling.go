@@ -19,6 +19,7 @@ type matmulShape struct {
 	transposed    bool // neither operand of some matmul is contiguous along K
 	heavyOperand  bool // an operand is computed from three or more arrays, whose elements all wait in registers
 	wholeRows     bool // the epilogue reduces rows, which must lie in one warp
+	scaled        bool // integer sums are multiplied by factors, which wait in registers
 	heavyEpilogue bool // the epilogue needs many registers
 	usesRandom    bool // the epilogue uses random numbers, which ptxas computes early and keeps in registers
 }
@@ -104,13 +105,13 @@ func fit(size tileSize, loop tile.Mainloop, viaRegisters bool, t ptx.Target) (ti
 // few left, and none if it also holds the next stage.
 func (c tiling) spills(s matmulShape) bool {
 	sums := c.M * c.N / (c.WarpsM * c.WarpsN * warpSize)
-	prefetches := c.Unit == ptx.FMA || s.viaRegisters || c.Copy == tile.ViaRegisters
+	prefetches := c.OnCUDACores() || s.viaRegisters || c.Copy == tile.ViaRegisters
 	switch {
 	case c.Roles == tile.Specialised:
 		return sums > 64 && (s.usesRandom || s.gathers && s.heavyEpilogue)
 	case c.TF32() && s.transposed && sums >= 128 && c.K > 16: // both operands are read an element at a time
 		return true
-	case c.Unit == ptx.FMA && s.heavyEpilogue && s.viaRegisters && !s.wholeRows:
+	case c.OnCUDACores() && s.heavyEpilogue && s.viaRegisters && !s.wholeRows:
 		return sums > 32
 	}
 	return sums >= 128 && (c.splits > 1 || s.usesRandom || s.gathers || prefetches && (s.heavyEpilogue || s.viaRegisters))

@@ -79,17 +79,19 @@ func (s simplifier) reduce(op ir.Op, dtype ir.DType, x *node) *node {
 }
 
 func (s simplifier) matmul(a, b *node) *node {
-	return s.make(node{op: ir.OpMatMul, dtype: a.dtype, shape: []int{a.shape[0], b.shape[1]}, in: []*node{a, b}})
+	return s.make(node{op: ir.OpMatMul, dtype: a.dtype.Sum(), shape: []int{a.shape[0], b.shape[1]}, in: []*node{a, b}})
 }
 
 // transpose swaps the last two axes.
-func (s simplifier) transpose(x *node) *node {
-	perm := make([]int, len(x.shape))
+func (s simplifier) transpose(x *node) *node { return s.permute(x, swapLastTwo(len(x.shape))...) }
+
+func swapLastTwo(rank int) []int {
+	perm := make([]int, rank)
 	for i := range perm {
 		perm[i] = i
 	}
 	slices.Reverse(perm[len(perm)-2:])
-	return s.permute(x, perm...)
+	return perm
 }
 
 func (s simplifier) slice(x *node, axis, start, end int) *node {

@@ -63,6 +63,8 @@ func worthStoring(n *node, d usage, in inlined) bool {
 		return true
 	case d.shared && in.parts > maxSharedParts:
 		return true // or each step of a loop that slices it would have code of its own for all the parts
+	case d.operand && n.dtype == ir.I8 && in.readsOnlyInputs():
+		return false // weights, which each matmul may want in another order
 	case d.operand:
 		return 5*in.bytes() > 3*n.bytes() // otherwise it is quantised, and each matmul dequantises it
 	case len(in.reads) == 0 && n.dtype.Class() != ir.F32 && in.cost <= maxPositionCost:
@@ -102,8 +104,8 @@ func (p *planner) usages() map[*node]usage {
 				d.sliced += times * float64(n.size()) / float64(in.size())
 			}
 			d.repeated = d.repeated || n.op == ir.OpExpand
-			if n.op == ir.OpMatMul {
-				d.operand, d.matrix = d.operand || reuse(n, i) > maxOperandReuse && !p.reorders(n, i), max(d.matrix, matrixSize(in))
+			if n.op == ir.OpMatMul && i < len(n.operands()) {
+				d.operand, d.matrix = d.operand || in.dtype == ir.I8 || reuse(n, i) > maxOperandReuse && !p.reorders(n, i), max(d.matrix, matrixSize(in))
 			}
 			d.summed = d.summed || n.isReduction() && n.inner() > 1 || own.summed && !n.stored && in.size() == n.size()
 			usages[in] = d

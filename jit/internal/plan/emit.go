@@ -33,12 +33,15 @@ func (p *planner) emitKernel(g *group) *Kernel {
 	case MatMul:
 		last := len(n.shape) - 1
 		k.Batch, k.Rows, k.Cols = ir.Size(n.shape[:last-1]), n.shape[last-1], n.shape[last]
-		for i := 0; i < len(n.in); i += 2 {
+		for i := 0; i < len(n.operands()); i += 2 {
 			a, b := l.operand(n, i), l.operand(n, i+1)
 			k.MatMuls = append(k.MatMuls, MatMulSpec{max(a.K, b.K), a, b})
 		}
+		k.Factors, k.Sum = l.factors(n), n.dtype
 		k.TF32 = p.TF32 && k.MatMuls[0].A.DType == ir.F32
 		written = l.stores(k)
+	case Transpose:
+		written = l.transposedStore(k, n)
 	case Scatter:
 		size := around(n.shape, n.axis())
 		k.Rows, k.Cols, k.Scatter = size[0], size[2], l.scatter(n)
@@ -153,7 +156,7 @@ func (l *lowering) stores(k *Kernel) (slots []int) {
 
 // listExprs numbers the expressions that the kernel needs.
 func (k *Kernel) listExprs() {
-	var roots []*Expr
+	roots := slices.Clone(k.Factors)
 	for _, p := range k.MatMuls {
 		roots = append(roots, p.A.Value, p.B.Value)
 	}

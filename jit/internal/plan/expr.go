@@ -8,7 +8,7 @@ import (
 )
 
 // An expression's op is an elementwise one of package ir, OpConst, OpReduceSum,
-// OpReduceMax, or one of these.
+// OpReduceMax, OpHadamard, or one of these.
 const (
 	// OpLoad reads the element Index of Slot.
 	OpLoad = ir.NumOps + iota
@@ -35,7 +35,7 @@ type Expr struct {
 	In    []*Expr
 	Value float64 // of OpConst and OpCheck
 	Slot  int     // of OpLoad
-	Index *Index  // of OpLoad and OpIndex
+	Index *Index  // of OpLoad, OpIndex and OpHadamard
 
 	Uses Vars // the variables that the value depends on
 	Pass int  // how many passes of reductions over the row it depends on

@@ -84,9 +84,13 @@ func newGroup(n *node) *group {
 	switch {
 	case n.op == ir.OpMatMul:
 		g.kind = MatMul
-		for i := range n.in {
+		for i := range n.operands() {
 			l.operand(n, i)
 		}
+		l.factors(n)
+	case n.pushed:
+		g.kind = Transpose
+		l.value(n.in[0], l.point)
 	case n.isScatter():
 		g.kind = Scatter
 		l.scatter(n)
@@ -205,6 +209,9 @@ func (f *fuser) merge(a, b *group) {
 		return
 	}
 	if a.kind == MatMul && both.size != a.size { // b broadcasts the result, but an epilogue visits each element once
+		return
+	}
+	if !both.suitsHadamards() {
 		return
 	}
 	arrays := map[*node]bool{}

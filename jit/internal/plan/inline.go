@@ -29,6 +29,11 @@ func (in inlined) bytes() (n int) {
 	return n
 }
 
+// readsOnlyInputs reports whether no kernel computes what is read.
+func (in inlined) readsOnlyInputs() bool {
+	return !slices.ContainsFunc(in.reads, func(r *node) bool { return r.source().op != ir.OpLeaf && !r.source().isTransfer() })
+}
+
 // largeTemporaries returns the bytes of the temporaries that are read, or 0 if that is under 8 times
 // the size of n. Below that ratio, storing n instead would save little memory.
 func (in inlined) largeTemporaries(n *node) (bytes int) {
@@ -117,7 +122,7 @@ func largestIndex(n *node) int {
 
 func opCost(op ir.Op) int {
 	switch op {
-	case ir.OpRandom:
+	case ir.OpRandom, ir.OpHadamard:
 		return 8
 	case ir.OpExp, ir.OpLog, ir.OpSqrt, ir.OpRsqrt, ir.OpSin, ir.OpCos, ir.OpTanh, ir.OpSigmoid, ir.OpDiv, ir.OpRem:
 		return 4

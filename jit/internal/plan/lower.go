@@ -84,8 +84,10 @@ func (l *lowering) compute(n *node, at *Index) *Expr {
 		return l.gather(n, at)
 	case ir.OpReduceSum, ir.OpReduceMax:
 		return l.apply(n.op, n.dtype, l.value(n.in[0], l.point))
+	case ir.OpHadamard:
+		return l.expr(Expr{Op: n.op, DType: ir.F32, In: []*Expr{l.value(n.in[0], at)}, Index: at})
 	case ir.OpMatMul:
-		return l.expr(Expr{Op: OpAccumulator, DType: ir.F32, Uses: 1<<Batch | 1<<Row | 1<<Col})
+		return l.expr(Expr{Op: OpAccumulator, DType: n.dtype.Class(), Uses: 1<<Batch | 1<<Row | 1<<Col})
 	}
 	return l.elementwise(n, at)
 }

@@ -22,6 +22,8 @@ func (p *planner) mergeMatMuls() {
 		switch n.op {
 		case ir.OpBarrier, ir.OpFromHost:
 			barrier = len(p.nodes)
+		case ir.OpMul, ir.OpCast:
+			p.takeFactor(n)
 		case ir.OpAdd:
 			p.sumMatMuls(n, barrier)
 		case ir.OpPermute:
@@ -35,19 +37,26 @@ func (p *planner) mergeMatMuls() {
 func (p *planner) sumMatMuls(n *node, barrier int) {
 	a, restA := splitSum(n.in[0])
 	b, restB := splitSum(n.in[1])
-	if a == nil || b == nil || min(a.id, b.id) < barrier || !slices.Equal(a.shape, b.shape) || len(a.in)+len(b.in) > 2*maxMatMuls {
+	if a == nil || b == nil || min(a.id, b.id) < barrier || !slices.Equal(a.shape, b.shape) || len(a.operands())+len(b.operands()) > 2*maxMatMuls {
+		return
+	}
+	if b.factors > 0 {
+		a, b = b, a
+	}
+	if b.factors > 0 || a.factors > 0 && !p.ContinuesInt8(n.dtype) {
 		return
 	}
 	push := func(op ir.Op, shape []int, in ...*node) *node {
 		return p.push(node{op: op, dtype: n.dtype, shape: shape, in: in, uses: 1})
 	}
-	sum := push(ir.OpMatMul, a.shape, slices.Concat(a.in, b.in)...)
+	sum := push(ir.OpMatMul, a.shape, slices.Concat(a.operands(), b.in, a.in[len(a.operands()):])...)
+	sum.factors = a.factors
 	if !slices.Equal(n.shape, sum.shape) {
 		sum = push(ir.OpReshape, n.shape, sum)
 	}
 	switch rest := slices.Concat(restA, restB); len(rest) {
 	case 0:
-		n.op, n.in = sum.op, sum.in
+		n.op, n.in, n.factors = sum.op, sum.in, sum.factors
 	case 1:
 		n.in = []*node{sum, rest[0]}
 	default:
@@ -78,7 +87,7 @@ func soleMatMul(n *node) *node {
 
 func (p *planner) transposeMatMul(n *node) {
 	matmul, perm, last := n.in[0], n.perm(), len(n.shape)-1
-	if soleMatMul(matmul) != matmul || perm[last-1] != last || perm[last] != last-1 || !slices.IsSorted(perm[:last]) {
+	if soleMatMul(matmul) != matmul || matmul.factors > 0 || perm[last-1] != last || perm[last] != last-1 || !slices.IsSorted(perm[:last]) {
 		return
 	}
 	transposed := func(x *node) *node { return p.push(permuted(x, perm)) }

@@ -7,7 +7,7 @@ import (
 )
 
 // A node is the planner's mutable copy of an instruction. An OpMatMul may have several pairs of
-// inputs, and is then the sum of their matmuls.
+// inputs, and is then the sum of their matmuls. Its last inputs may be factors; see int8.go.
 type node struct {
 	op    ir.Op
 	dtype ir.DType
@@ -21,6 +21,7 @@ type node struct {
 	spec      *CallSpec // for an OpCall that has device code
 	attention *AttentionSpec
 	starts    []int // for attention on a fused QKV array: the offsets of q, k and v
+	factors   int   // for a matmul: how many of its inputs are factors
 	sorted    bool  // for a scatter: the indices are sorted
 
 	// A stored node is materialised: one kernel computes each of its elements once. Any other node is
@@ -29,6 +30,8 @@ type node struct {
 	stored    bool
 	unfusable bool // gets a kernel of its own
 	root      bool // an output or an update
+	pushed    bool // a transpose that is computed in its input's order, by a Transpose kernel
+	hadamard  bool // an OpHadamard is inlined into it
 
 	reads  []access // for a stored node: the stored nodes that it reads
 	group  *group

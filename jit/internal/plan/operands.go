@@ -48,11 +48,13 @@ func (p *planner) alignMatMuls() {
 			float64(n.size())*float64(n.in[0].shape[last]) < littleWork {
 			return
 		}
-		for i, x := range n.in {
-			n.in[i] = s.alignedOperand(x)
+		for i, x := range n.operands() {
+			if x.dtype != ir.I8 {
+				n.in[i] = s.alignedOperand(x)
+			}
 		}
 		cols := n.shape[last]
-		if lanes := vectorBytes / n.dtype.Bytes(); cols%lanes != 0 {
+		if lanes := vectorBytes / n.dtype.Bytes(); cols%lanes != 0 && n.factors == 0 {
 			wide := *n
 			wide.shape = withSize(n.shape, last, (cols+lanes-1)/lanes*lanes)
 			n.op, n.in, n.attr = ir.OpSlice, []*node{p.push(wide)}, ir.Slice{Axis: last}
@@ -91,7 +93,11 @@ func inVectors(at *Index, v Var, extent, lanes int) bool {
 // prepareOperands copies each heavily reused operand to a strided matrix, unless it already is one.
 // The copy is made just before the matmul, so it is live only briefly.
 func (p *planner) prepareOperands(matmul *node) {
-	for i, x := range matmul.in {
+	for i, x := range matmul.operands() {
+		if x.dtype == ir.I8 {
+			p.makeKMajor(matmul, i)
+			continue
+		}
 		base, uses := x, reuse(matmul, i)
 		for !base.stored && (base.isView() || base.picks(matrixSize(x))) {
 			if base.op == ir.OpGather {

@@ -26,6 +26,10 @@ type Options struct {
 	PitchedAttention bool
 	// PageMultiple, if not 0, means that attention can read pages in place if it divides their size.
 	PageMultiple int
+	// Int8 means that the device multiplies matrices of I8. ContinuesInt8 then reports whether it
+	// can add matmuls of some floats to the scaled sum, in one kernel; see Kernel.Factors.
+	Int8          bool
+	ContinuesInt8 func(floats ir.DType) bool
 	// MaxEpilogue, if not 0, limits the cost of the arithmetic that fuses into a matmul's epilogue.
 	// Beyond it, a separate kernel is faster than leaving the tensor cores idle.
 	MaxEpilogue int
@@ -49,6 +53,7 @@ var passes = []struct {
 	{"align", (*planner).alignMatMuls},
 	{"isolate", (*planner).isolate},
 	{"choose", (*planner).chooseStored},
+	{"hadamard", (*planner).anchorHadamards},
 	{"fuse", (*planner).fuse},
 	{"schedule", (*planner).schedule},
 	{"buffers", (*planner).assignBuffers}, // after schedule, which decides what may be overwritten

@@ -41,10 +41,13 @@ const (
 	// Map evaluates Stores for each Row < Rows and Col < Cols. Without
 	// Reductions, Rows is 1.
 	Map Kind = iota
-	// MatMul sums MatMuls in fp32 for each Batch, Row and Col, and evaluates
+	// MatMul sums MatMuls in fp32 or 32 bits for each Batch, Row and Col, and evaluates
 	// Stores with that sum as OpAccumulator. It has Reductions only if Cols is at most
 	// Options.WholeRow.
 	MatMul
+	// Transpose evaluates its one store of bytes for each Batch, Row and Col, and writes it at
+	// [Batch, Col, Row]. 16 divides Rows and Cols. It occurs only with Options.Int8.
+	Transpose
 	// Scatter is described by Kernel.Scatter.
 	Scatter
 	// Sort orders each of Rows rows of Cols keys by their low Kernel.SortBits.
@@ -73,7 +76,7 @@ const (
 )
 
 func (k Kind) String() string {
-	return [...]string{"map", "matmul", "scatter", "sort", "attention", "attention-grad", "scan", "scan-grad", "chunk-scan", "chunk-grad", "inverse", "call", "transfer", "join"}[k]
+	return [...]string{"map", "matmul", "transpose", "scatter", "sort", "attention", "attention-grad", "scan", "scan-grad", "chunk-scan", "chunk-grad", "inverse", "call", "transfer", "join"}[k]
 }
 
 // A Kernel is a group of ops that are fused into one loop nest. None of its extents is 0.
@@ -116,7 +119,13 @@ type Kernel struct {
 	// must be computed before any is stored.
 	Stores []Store
 
-	MatMuls   []MatMulSpec
+	// MatMuls has those of I8 first. If there are Factors, the integer sum is cast to F32 and
+	// multiplied by each in turn, and the other matmuls are added to that. No factor depends on
+	// both Row and Col.
+	MatMuls []MatMulSpec
+	Factors []*Expr
+	Sum     ir.DType // to which the sum may be rounded
+
 	TF32      bool // the operands of MatMuls are F32, and may be rounded to TF32
 	Scatter   *ScatterSpec
 	SortBits  int
@@ -149,7 +158,8 @@ type MatMulSpec struct {
 	A, B Operand
 }
 
-// An Operand is one input of a MatMulSpec, rounded to DType. Both inputs have the same float type.
+// An Operand is one input of a MatMulSpec, rounded to DType. Both inputs have the same type.
+// One of I8 is always a Matrix whose KStride is 1, with K and all else aligned to 16 bytes.
 type Operand struct {
 	DType ir.DType
 	Value *Expr

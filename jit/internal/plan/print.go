@@ -40,6 +40,9 @@ func (k *Kernel) String() string {
 	for _, p := range k.MatMuls {
 		fmt.Fprintf(&b, "  matmul %v %v %dx%d by %v %dx%d\n", p.A.DType, p.A.Value, p.A.Extent, p.A.K, p.B.Value, p.B.Extent, p.B.K)
 	}
+	if k.Kind == MatMul {
+		fmt.Fprintf(&b, "  by %v to %v\n", k.Factors, k.Sum)
+	}
 	if k.TF32 {
 		b.WriteString("  may round to TF32\n")
 	}

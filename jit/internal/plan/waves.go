@@ -66,11 +66,13 @@ func markLate(kernels []*Kernel) {
 
 // operandBuffers lists the buffers that k's main loops read.
 func (k *Kernel) operandBuffers() (buffers []int) {
+	roots := slices.Clone(k.Factors)
 	for _, p := range k.MatMuls {
-		for _, e := range Reachable(p.A.Value, p.B.Value) {
-			if e.Op == OpLoad {
-				buffers = append(buffers, k.Buffers[e.Slot])
-			}
+		roots = append(roots, p.A.Value, p.B.Value)
+	}
+	for _, e := range Reachable(roots...) {
+		if e.Op == OpLoad {
+			buffers = append(buffers, k.Buffers[e.Slot])
 		}
 	}
 	return buffers

@@ -28,16 +28,18 @@ var (
 	square = bases{{0, 1}, {0, 2}, {1, 0}, {2, 0}}
 
 	halves = []ptx.Type{ptx.F16, ptx.BF16}
-	floats = []ptx.Type{ptx.F16, ptx.BF16, ptx.F32}
+	all    = []ptx.Type{ptx.F16, ptx.BF16, ptx.F32, Int8x4}
+	words  = []ptx.Type{Int8x4}
 )
 
+// atoms has no rows for dp4a, which takes the layouts of FMA.
 var atoms = []atom{{
-	unit: ptx.FMA, elems: floats, m: 16, n: 32, k: 4,
+	unit: ptx.FMA, elems: all, m: 16, n: 32, k: 4,
 	a: layout{bases{{}, {}, {}, {4, 0}, {8, 0}}, square},
 	b: layout{bases{{4, 0}, {8, 0}, {16, 0}, {}, {}}, square},
 	c: layout{bases{{0, 4}, {0, 8}, {0, 16}, {4, 0}, {8, 0}}, square},
 }, {
-	unit: ptx.FMA, elems: floats, m: 32, n: 16, k: 4, // for a small N, as in LoRA
+	unit: ptx.FMA, elems: all, m: 32, n: 16, k: 4, // for a small N, as in LoRA
 	a: layout{bases{{}, {}, {4, 0}, {8, 0}, {16, 0}}, square},
 	b: layout{bases{{4, 0}, {8, 0}, {}, {}, {}}, square},
 	c: layout{bases{{0, 4}, {0, 8}, {4, 0}, {8, 0}, {16, 0}}, square},
@@ -71,6 +73,19 @@ var atoms = []atom{{
 	// One instruction covers a whole row of atoms, and reads b from shared memory.
 	unit: ptx.WGMMA, elems: halves, m: 64, n: 8, k: 16, ldmatrix: true,
 	a: layout{quadsOfGroup, bases{{0, 1}, {8, 0}, {0, 8}}},
+	c: layout{quadsOfGroup, bases{{0, 1}, {8, 0}}},
+}, {
+	unit: ptx.M8N8K16, elems: words, m: 8, n: 8, k: 4, ldmatrix: true,
+	a: layout{quadsOfWords, nil},
+	b: layout{quadsOfWords, nil},
+	c: layout{quads, bases{{0, 1}}},
+}, {
+	unit: ptx.M16N8K32, elems: words, m: 16, n: 8, k: 8, ldmatrix: true,
+	a: layout{quadsOfWords, bases{{8, 0}, {0, 4}}},
+	b: layout{quadsOfWords, bases{{0, 4}}},
+	c: layout{quads, bases{{0, 1}, {8, 0}}},
+}, {
+	unit: ptx.WGMMA, elems: words, m: 64, n: 8, k: 8, ldmatrix: true,
 	c: layout{quadsOfGroup, bases{{0, 1}, {8, 0}}},
 }}
 

@@ -2,23 +2,23 @@ package tile
 
 import "github.com/heddle-ml/heddle/ptx"
 
-// Deferred is a result of a MatMul whose epilogue is put off. It is rounded to the type of the
-// operands, which halves its registers and leaves room to accumulate the next tile. The grid
+// Deferred is a result of a MatMul whose epilogue is put off. It is rounded to 16 bits,
+// which halves its registers and leaves room to accumulate the next tile. The grid
 // must have one warp along N.
 type Deferred struct {
 	words *Frag // Vars of two columns each
 	elem  ptx.Type
 }
 
-// NewDeferred reserves the registers. Call it inside Compute.
-func (p *MatMul) NewDeferred() *Deferred {
-	words := p.mma.Zeros(p.M, p.N).packed(p.Elem)
+// NewDeferred reserves the registers, for results of the type elem. Call it inside Compute.
+func (p *MatMul) NewDeferred(elem ptx.Type) *Deferred {
+	words := p.mmaFor(elem).Zeros(p.M, p.N).packed(elem)
 	for _, row := range words.V {
 		for j := range row {
 			row[j] = p.k.Var(ptx.U32, 0)
 		}
 	}
-	return &Deferred{words, p.Elem}
+	return &Deferred{words, elem}
 }
 
 // Set rounds f and makes it the contents of p.

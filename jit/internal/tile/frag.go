@@ -6,7 +6,7 @@ import (
 	"github.com/heddle-ml/heddle/ptx"
 )
 
-// A Frag is a tile of fp32 values, spread as fragments over the registers of a block. In each
+// A Frag is a tile of fp32 values or of integer sums, spread as fragments over the registers of a block. In each
 // thread, V[i][j] is the element at row Row+RowAt[i] and column Col+ColAt[j].
 type Frag struct {
 	V            [][]ptx.Reg // Vars
@@ -75,7 +75,7 @@ func (f *Frag) LoadRow(s Shared, row int) (values []ptx.Reg) {
 func (f *Frag) moveRegisters() {
 	for _, row := range f.V {
 		for j, x := range row {
-			row[j] = f.k.Var(ptx.F32, x.Add(0))
+			row[j] = f.k.Var(x.Type(), x.Add(0))
 		}
 	}
 }

@@ -12,7 +12,7 @@ type Gather struct {
 }
 
 // CanGather reports whether cp.async can fill the tiles of l.
-func (l Mainloop) CanGather() bool { return l.Copy != ViaRegisters && l.Unit != ptx.FMA }
+func (l Mainloop) CanGather() bool { return l.Copy != ViaRegisters && !l.OnCUDACores() }
 
 // Gathered declares an operand of a [MatMul] whose rows, as stored, lie in aligned pieces
 // of 16 bytes. It needs [Mainloop.CanGather], and a kernel with no Computed matrix.

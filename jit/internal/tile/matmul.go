@@ -38,11 +38,28 @@ func (k *Kernel) NewMatMul(t Tiling) *MatMul {
 	return &MatMul{t, k, mma, k.NewRing(t.Stages, t.stageBytes())}
 }
 
+// mmaFor returns the MMA for terms of a type, which may be floats after int8.
+func (p *MatMul) mmaFor(elem ptx.Type) *MMA {
+	if elem == p.Elem {
+		return p.mma
+	}
+	if p.Elem != Int8x4 || !CanContinue(p.k.Target(), elem) {
+		p.k.Errorf("a matmul of %s cannot go on with %s", p.Elem, elem)
+	}
+	l, m := FastestMainloop(p.k.Target(), elem), *p.mma
+	m.atom, m.unit, m.elem = p.k.findAtom(l, p.M, p.N, p.WarpsM, p.WarpsN), l.Unit, elem
+	return &m
+}
+
 // A Term is one matmul of a sum: A·Bᵀ, for A of M×K and B of N×K, over a range of K.
 type Term struct {
 	A, B     Matrix
 	From, To ptx.Reg // the range of K, in stages, never empty; what lies past a matrix's edge is zero
-	K        int     // K of a stage, if less than the Tiling's
+	K        int     // K of a stage, if not the Tiling's; the stage must hold it
+
+	// Factors, if not nil, turn the integer sums into floats after this term, and the terms that
+	// follow have floats as operands. The function loads them while the last stages are multiplied.
+	Factors func(sum *Frag) []Factor
 
 	// NearEnd, if not nil, runs in the producer a few stages before the term's last. That is
 	// early enough to prefetch what the epilogue reads, and too late for the term's own loads
@@ -66,10 +83,10 @@ func (p *MatMul) Tile(row, col ptx.Reg, terms []Term, finish func(sum *Frag)) {
 	k.Compute(func() { sum = p.mma.Zeros(p.M, p.N) })
 	holding := k.Var(ptx.Pred, false)
 	for _, t := range terms {
-		if t.A.elem != p.Elem || t.B.elem != p.Elem {
-			k.Errorf("a matmul of %s has operands of %s and %s", p.Elem, t.A.elem, t.B.elem)
+		if t.A.elem != t.B.elem {
+			k.Errorf("a matmul has operands of %s and %s", t.A.elem, t.B.elem)
 		}
-		kSize := cmp.Or(t.K, p.K)
+		mma, kSize := p.mmaFor(t.A.elem), cmp.Or(t.K, p.K)
 		k.locateLines(t.A.Window(row, row, p.M, kSize)) // wherever along K
 		k.locateLines(t.B.Window(col, col, p.N, kSize))
 		overwrite := len(t.Overlapped) > 0 // the first stage has its own code, and needs no zeros
@@ -82,7 +99,7 @@ func (p *MatMul) Tile(row, col ptx.Reg, terms []Term, finish func(sum *Frag)) {
 				return []Window{a.AsOperand(), b.AsOperand()}
 			},
 			Use: func(_, _ ptx.Reg, tiles []Shared) {
-				p.mma.multiply(sum, tiles[0], tiles[1], !overwrite)
+				mma.multiply(sum, tiles[0], tiles[1], !overwrite)
 				overwrite = false
 			},
 		}
@@ -91,17 +108,28 @@ func (p *MatMul) Tile(row, col ptx.Reg, terms []Term, finish func(sum *Frag)) {
 		} else {
 			p.ring.Loop(t.From, t.To, step)
 		}
+		if t.Factors != nil && !k.producing {
+			factors := t.Factors(sum)
+			p.drain(holding)
+			sum = sum.ToFloats(factors)
+		}
 	}
 	k.Compute(func() {
-		if k.specialised() {
-			p.mma.Wait(0)
-			k.When(holding, p.ring.Release)
-		}
-		if p.Unit == ptx.FMA {
+		p.drain(holding)
+		if p.OnCUDACores() {
 			sum.moveRegisters()
 		}
 		finish(sum)
 	})
+}
+
+// drain waits for the matmuls that overlap has left in flight.
+func (p *MatMul) drain(holding ptx.Reg) {
+	if p.k.specialised() {
+		p.mma.Wait(0)
+		p.k.When(holding, p.ring.Release)
+		holding.Set(false)
+	}
 }
 
 // overlap is a consumer's Loop that starts each matmul before it waits for the one before, so

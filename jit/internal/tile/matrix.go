@@ -153,7 +153,7 @@ func (m Matrix) Window(row, col ptx.Reg, rows, cols int) Window {
 // loaded into registers of different banks. Some multiply-adds then have a bank conflict,
 // whichever bank their accumulator is in.
 func (w Window) AsOperand() Window {
-	w.transposes = w.m.k.loop.Unit == ptx.FMA && !w.m.trans
+	w.transposes = w.m.k.loop.OnCUDACores() && !w.m.trans
 	return w
 }
 

@@ -15,6 +15,7 @@ type MMA struct {
 
 	*atom
 	kern    *Kernel
+	unit    ptx.Unit
 	elem    ptx.Type
 	teams   coord   // the grid, in teams
 	warp    ptx.Reg // this warp's index in the block
@@ -31,15 +32,7 @@ func (k *Kernel) NewMMA(l Mainloop, rows, cols, warpsM, warpsN int) *MMA {
 	if !l.valid() || l.Roles == Specialised && warpsM*warpsN*warp%warpgroup != 0 {
 		k.Errorf("there is no main loop of %s with %d warps", l, warpsM*warpsN)
 	}
-	i := slices.IndexFunc(atoms, func(a atom) bool {
-		return a.unit == l.Unit && slices.Contains(a.elems, l.Elem) &&
-			rows*a.team()%(warpsM*warp*a.m) == 0 && cols%(warpsN*max(16, a.n)) == 0 && warpsM*warp%a.team() == 0
-	})
-	if i < 0 {
-		k.Errorf("no atom of %s on %s divides %d×%d among %d×%d warps", l.Unit, l.Elem, rows, cols, warpsM, warpsN)
-		i = 0
-	}
-	m := &MMA{Unroll: 1024, atom: &atoms[i], kern: k, elem: l.Elem}
+	m := &MMA{Unroll: 1024, atom: k.findAtom(l, rows, cols, warpsM, warpsN), kern: k, unit: l.Unit, elem: l.Elem}
 	m.teams = coord{warpsM * warp / m.team(), warpsN}
 	k.loop, k.mma, k.Threads = l, m, warpsM*warpsN*warp
 	k.Resident = max(1, k.Resident) // without this bound, ptxas spills to fit more blocks, and ignores setmaxnreg
@@ -50,6 +43,19 @@ func (k *Kernel) NewMMA(l Mainloop, rows, cols, warpsM, warpsN int) *MMA {
 	m.teamPos = [2]ptx.Reg{m.Team().Shr(log2(warpsN)), m.Team().And(warpsN - 1)}
 	return m
 }
+
+func (k *Kernel) findAtom(l Mainloop, rows, cols, warpsM, warpsN int) *atom {
+	i := slices.IndexFunc(atoms, func(a atom) bool {
+		return (a.unit == l.Unit || a.unit == ptx.FMA && l.OnCUDACores()) && slices.Contains(a.elems, l.Elem) &&
+			rows*a.team()%(warpsM*warp*max(16, a.m)) == 0 && cols%(warpsN*max(16, a.n)) == 0 && warpsM*warp%a.team() == 0
+	})
+	if i < 0 {
+		k.Errorf("no atom of %s on %s divides %d×%d among %d×%d warps", l.Unit, l.Elem, rows, cols, warpsM, warpsN)
+	}
+	return &atoms[max(i, 0)]
+}
+
+func (m *MMA) product() ptx.Product { return ptx.Product{Unit: m.unit, Elem: multiplied(m.elem)} }
 
 // Zeros returns a result of rows×cols zeros.
 func (m *MMA) Zeros(rows, cols int) *Frag {
@@ -67,7 +73,7 @@ func (m *MMA) Zeros(rows, cols int) *Frag {
 	f.V = make([][]ptx.Reg, len(f.RowAt))
 	for i := range f.V {
 		for range f.ColAt {
-			f.V[i] = append(f.V[i], k.Var(ptx.F32, 0))
+			f.V[i] = append(f.V[i], k.Var(m.product().Sum(), 0))
 		}
 	}
 	return f
@@ -129,7 +135,7 @@ func (m *MMA) multiply(acc *Frag, a Operand, b Shared, add bool) {
 	switch {
 	case k.loop.Async():
 		m.startGroup(acc, a, b, kSize, add)
-	case m.unit == ptx.FMA && step < kSize:
+	case k.loop.OnCUDACores() && step < kSize:
 		k.For(0, kSize, step, func(from ptx.Reg) { m.emitAtoms(acc, a, b, from, step) })
 	default:
 		m.emitAtoms(acc, a, b, k.Const(ptx.S32, 0), kSize)
@@ -138,7 +144,7 @@ func (m *MMA) multiply(acc *Frag, a Operand, b Shared, add bool) {
 
 // emitAtoms emits the atoms that cover acc and kSize columns of the operands.
 func (m *MMA) emitAtoms(acc *Frag, a Operand, b Shared, from ptx.Reg, kSize int) {
-	p := ptx.Product{Unit: m.unit, Elem: m.elem}
+	p := m.product()
 	la, lb := m.a, m.b
 	if s, ok := a.tile(); ok && s.trans && m.aT.elem != nil {
 		la, p.TransA = m.aT, true
@@ -147,8 +153,8 @@ func (m *MMA) emitAtoms(acc *Frag, a Operand, b Shared, from ptx.Reg, kSize int)
 		lb, p.TransB = m.bT, true
 	}
 	readA, readB := a.reader(la, acc.teamRow, from), b.reader(lb, acc.teamCol, from)
-	if m.unit == ptx.FMA {
-		outerProducts(acc, readA, readB, kSize)
+	if m.kern.loop.OnCUDACores() {
+		m.outerProducts(acc, readA, readB, kSize)
 		return
 	}
 	if m.kern.loop.TF32() {
@@ -172,15 +178,19 @@ func (m *MMA) registers(read reader, l layout, at coord) (regs []ptx.Reg) {
 	return regs
 }
 
-// outerProducts is emitAtoms for the FMA unit, which takes one column at a time.
-func outerProducts(acc *Frag, a, b reader, kSize int) {
+// outerProducts is emitAtoms for CUDA cores, which take one column at a time.
+func (m *MMA) outerProducts(acc *Frag, a, b reader, kSize int) {
 	for d := range kSize {
 		for i, row := range acc.V {
 			for j := range row {
 				if i%2 == 1 { // in serpentine order, so that each FMA reuses an operand of the one before
 					j = len(row) - 1 - j
 				}
-				row[j].Assign(ptx.MulAdd, a(coord{acc.RowAt[i], d}), b(coord{acc.ColAt[j], d}), row[j])
+				if x, y := a(coord{acc.RowAt[i], d}), b(coord{acc.ColAt[j], d}); m.elem == Int8x4 {
+					m.addDot(row[j], x, y)
+				} else {
+					row[j].Assign(ptx.MulAdd, x, y, row[j])
+				}
 			}
 		}
 	}

@@ -32,7 +32,7 @@ func (k *Kernel) sharedFor(elem ptx.Type, rows, cols int) Shared {
 	switch {
 	case rows < 8: // a few vectors, not an operand
 		s.span = width
-	case k.loop.Unit == ptx.FMA: // lanes read every fourth row
+	case k.loop.OnCUDACores(): // lanes read every fourth row
 		s.shift, s.mask = 2, line/chunk-1
 	default:
 		s.shift, s.mask = log2(line/s.span), s.span/chunk-1

@@ -5,7 +5,8 @@ import "github.com/heddle-ml/heddle/ptx"
 // startGroup starts the wgmma instructions of one matmul, as one group.
 func (m *MMA) startGroup(acc *Frag, a Operand, b Shared, kSize int, add bool) {
 	k := m.kern
-	p := ptx.Product{Unit: m.unit, Elem: m.elem, TransB: b.trans}
+	p := m.product()
+	p.TransB = b.trans
 	var first func(at coord) []ptx.Reg
 	if s, ok := a.tile(); ok {
 		describe := s.descriptors(acc.teamRow)

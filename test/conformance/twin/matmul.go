@@ -41,3 +41,10 @@ func (x *Value) MatMul(u *Value) *Value {
 		return each(func(nth picker) (_, _ matrix) { return nth(a.spans, m, k).t(), nth(g, m, n) })
 	}, a, b)
 }
+
+// RoundSums is Cast for integer sums that have been scaled. They count as a matmul's result, so
+// their rounding may be left to the end of a sum of matmuls.
+func (x *Value) RoundSums(d tensor.DType) *Value {
+	spans := tabulate(len(x.spans), func(i int) Span { return x.spans[i].widened(Roundoff(d), 0).computed(d) })
+	return pair(x.Tensor.Cast(d), d, x.shape, spans)
+}
