@@ -29,6 +29,8 @@ type Chat struct {
 	Messages []Message
 	Tools    json.RawMessage // a JSON list of the tools on offer
 	Prompt   bool            // end by opening the assistant's turn
+	// TemplateKwargs is a JSON object of variables for the template, which take precedence over the tokenizer's.
+	TemplateKwargs json.RawMessage
 }
 
 // EndOfTurn returns the special token with which the template ends an
@@ -94,6 +96,10 @@ func (t *Tokenizer) Render(c Chat) (string, error) {
 	if len(tools) == 0 {
 		tools = nil
 	}
+	vars, err := chat.ParseKwargs(c.TemplateKwargs)
+	if err != nil {
+		return "", fmt.Errorf("template kwargs: %w", err)
+	}
 	template, err := t.templates.Choose(tools != nil)
 	if err != nil {
 		return "", t.advise(err)
@@ -108,7 +114,7 @@ func (t *Tokenizer) Render(c Chat) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return template.Text(chat.Chat{Messages: messages, Tools: tools}, c.Prompt)
+	return template.Text(chat.Chat{Messages: messages, Tools: tools, Vars: vars}, c.Prompt)
 }
 
 func nullIfEmpty(s string) any {

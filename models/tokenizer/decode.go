@@ -78,6 +78,14 @@ func (t *Tokenizer) Decode(ids []int32) string {
 	return s.Flush()
 }
 
+// Piece returns the bytes that a token adds to a text, which may be part of a character. It is "" for an id that no token has.
+func (t *Tokenizer) Piece(id int32) string {
+	if uint(id) >= uint(len(t.decoder.pieces)) {
+		return ""
+	}
+	return t.decoder.pieces[id]
+}
+
 // Stream decodes ids one at a time, as a model produces them.
 type Stream struct {
 	decoder *decoder
