@@ -43,6 +43,11 @@ type GenerateOptions struct {
 	MinP float64
 	// Seed chooses the draws.
 	Seed uint64
+
+	// LogProbs asks for each token's log-probabilities. TopLogProbs, which is at most 20,
+	// asks for those of so many of the likeliest tokens too.
+	LogProbs    bool
+	TopLogProbs int
 }
 
 // DefaultGenerateOptions returns what m's generation_config.json says, and
@@ -73,6 +78,22 @@ type Token struct {
 	Text string
 	// FinishReason is [FinishStop] or [FinishLength] on the last token, and "" before.
 	FinishReason string
+
+	// LogProb is the token's log-probability under the model. SampledLogProb is that under the
+	// distribution that it was drawn from, after all sampling settings, and 0 at a temperature of 0.
+	// Top lists the model's likeliest tokens, in order. All are set only if the options ask.
+	LogProb, SampledLogProb float32
+	Top                     []Candidate
+
+	// Request is the index of the token's request in a call of an [Engine], and SharedTokens the
+	// number of its prompt's tokens that were found in the cache.
+	Request, SharedTokens int
+}
+
+// A Candidate is a token that might have been chosen.
+type Candidate struct {
+	ID      int32
+	LogProb float32
 }
 
 // The reasons for which a text ends, as OpenAI's API names them.
@@ -85,16 +106,34 @@ const (
 // text. It refuses a prompt that is longer than the model's context, and yields
 // nothing after one that fills it. An error is the last thing that it yields.
 // Breaking out of the loop releases the KV cache.
+//
+// Each call decodes on its own, so its text depends on no other. For many texts at once, use an [Engine].
 func (m *Model) Generate(ctx context.Context, dev *jit.Device, prompt []int32, o GenerateOptions) iter.Seq2[Token, error] {
-	config := pretrained.GenerationConfig{
-		MaxTokens: o.MaxTokens, MinTokens: o.MinTokens, Stop: o.Stop, StopStrings: o.StopStrings, RepetitionPenalty: o.RepetitionPenalty,
-		Suppress: o.Suppress, SuppressFirst: o.SuppressFirst, Temperature: o.Temperature, TopK: o.TopK, TopP: o.TopP, MinP: o.MinP, Seed: o.Seed,
-	}
+	r := Request{prompt, o}.inner()
+	return tokens(func(yield func(engine.Token) bool) error { return engine.Generate(ctx, dev, m.inner(), r, yield) })
+}
+
+func (r Request) inner() engine.Request {
+	return engine.Request{Prompt: r.Prompt, Adapter: r.Adapter.inner(), LogProbs: r.LogProbs, TopLogProbs: r.TopLogProbs, GenerationConfig: pretrained.GenerationConfig{
+		MaxTokens: r.MaxTokens, MinTokens: r.MinTokens, Stop: r.Stop, StopStrings: r.StopStrings, RepetitionPenalty: r.RepetitionPenalty,
+		Suppress: r.Suppress, SuppressFirst: r.SuppressFirst, Temperature: r.Temperature, TopK: r.TopK, TopP: r.TopP, MinP: r.MinP, Seed: r.Seed,
+	}}
+}
+
+// tokens yields what generate makes, and then any error.
+func tokens(generate func(yield func(engine.Token) bool) error) iter.Seq2[Token, error] {
 	return func(yield func(Token, error) bool) {
-		onToken := func(id int32, text, reason string) bool {
-			return yield(Token{ID: id, Text: text, FinishReason: reason}, nil)
-		}
-		if err := engine.Generate(ctx, dev, m.inner(), o.Adapter.inner(), prompt, config, onToken); err != nil {
+		err := generate(func(t engine.Token) bool {
+			token := Token{
+				ID: t.ID, Text: t.Text, FinishReason: t.FinishReason, LogProb: t.LogProb, SampledLogProb: t.SampledLogProb,
+				Request: t.Request, SharedTokens: t.SharedTokens,
+			}
+			for i, id := range t.TopIDs {
+				token.Top = append(token.Top, Candidate{id, t.TopLogProbs[i]})
+			}
+			return yield(token, nil)
+		})
+		if err != nil {
 			yield(Token{}, err)
 		}
 	}

@@ -12,28 +12,35 @@ import (
 
 // These are for the tests of package engine_test.
 
-const PrefillChunk = prefillChunk
+const ShortStep = shortStep
 
-var (
-	NewSampler, Sample, Probabilities = newSampler, (*sampler).sample, (*sampler).probabilities
-	ReadToken                         = readToken
-)
-
-// LogitsAfter prefills a prompt and decodes some steps. It returns the text so far, and
-// the logits that the cache gives if id comes next in place of the last sampled token.
-func LogitsAfter(t *testing.T, dev *jit.Device, m *pretrained.Model, prompt []int32, steps int, id int32) ([]int32, *tensor.Tensor) {
-	s := newSequence(dev, m, nil, prompt, m.Generation(nil))
-	t.Cleanup(s.free)
-	token, err := s.prefill(t.Context(), prompt)
-	require.NoError(t, err)
-	for range steps {
-		sampled, err := readToken(token)
-		require.NoError(t, err)
-		prompt = append(prompt, sampled)
-		token, err = s.step(t.Context())
-		require.NoError(t, err)
+// sampling returns a step with a row for each config, which samples at a position after a
+// prompt, and a sampler that is ready for it.
+func sampling(t *testing.T, dev *jit.Device, configs []pretrained.GenerationConfig, prompt []int32, made, vocabulary int) (*sampler, *feed) {
+	s, st := newSampler(len(configs)+1), &step{length: len(prompt) + 1}
+	for i, o := range configs {
+		r := &request{Request: Request{GenerationConfig: o}, key: int32(o.Seed)}
+		seq := &sequence{request: r, tenant: new(tenant), ids: prompt, prompt: len(prompt), lane: int32(i + 1)}
+		s.features.add(r)
+		st.rows = append(st.rows, row{sequence: seq, start: len(prompt) + made, samples: true})
 	}
-	position := tensor.FromSlice([]int32{int32(len(prompt))})
-	p, x, _ := s.forward(tensor.FromSlice([]int32{id}), position, position.AddConst(1))
-	return append(prompt, id), s.decoder.Logits(p, x)
+	require.NoError(t, s.prepare(t.Context(), dev, st, vocabulary))
+	st.length = 1
+	return s, newFeed(st, nil)
+}
+
+// Sample returns the token that each config draws from the same logits, after a prompt and so many more tokens.
+func Sample(t *testing.T, dev *jit.Device, logits []float32, prompt []int32, made int, configs ...pretrained.GenerationConfig) []int32 {
+	s, f := sampling(t, dev, configs, prompt, made, len(logits))
+	outputs, _ := s.sample(tensor.FromSlice(logits).Expand(f.rows, len(logits)), f.lanes, f.starts, f.settings)
+	require.NoError(t, dev.Run(t.Context(), outputs[0]))
+	ids, err := tensor.ToSlice[int32](outputs[0])
+	require.NoError(t, err)
+	return ids[:len(configs)]
+}
+
+// Probabilities returns the unnormalised probabilities under the first config, in a batch with the others.
+func Probabilities(t *testing.T, dev *jit.Device, logits []float32, configs ...pretrained.GenerationConfig) *tensor.Tensor {
+	s, f := sampling(t, dev, configs, []int32{0}, 0, len(logits))
+	return probabilities(tensor.FromSlice(logits).Expand(f.rows, len(logits)), s.features.cutoff, f.settings).Slice(0, 0, 1)
 }

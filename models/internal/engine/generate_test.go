@@ -15,20 +15,36 @@ import (
 	"github.com/heddle-ml/heddle/models/internal/engine"
 	"github.com/heddle-ml/heddle/models/internal/fixture"
 	"github.com/heddle-ml/heddle/models/internal/layers"
-	"github.com/heddle-ml/heddle/models/internal/pretrained"
+	"github.com/heddle-ml/heddle/models/internal/lora"
 	"github.com/heddle-ml/heddle/tensor"
 )
+
+// uncachedLogProbs returns the log-probability of each token but the first, from one forward pass without a cache.
+func uncachedLogProbs(t *testing.T, dev *jit.Device, m *models.Model, a *models.Adapter, ids []int32) []float32 {
+	t.Helper()
+	d, n := fixture.Arch(m), len(ids)-1
+	p := d.NewPass(layers.Pass{
+		DType: tensor.F32, Adapter: (*lora.Adapter)(a), Positions: tensor.Arange(n), Lengths: tensor.Full(tensor.I32, float64(n), 1),
+		Start: tensor.Zeros(tensor.I32, 1), End: tensor.Arange(n).AddConst(1),
+	})
+	logits := d.Logits(p, d.Forward(p, d.Embed(p, tensor.FromSlice(ids[:n]))))
+	return fixture.Values(t, dev, logits.LogSoftmax(1).Gather(1, tensor.FromSlice(ids[1:], n, 1)))
+}
 
 // The cache after a prompt of any length, and after steps, must give the logits of a forward pass without one.
 func TestMambaStateFollowsTheTokens(t *testing.T) {
 	for _, taps := range []int{1, 4} {
 		dev, m := fixture.OpenCPU(t), fixture.Load(t, fixture.ModelFolder(t, fixture.Object{"model_type": "mamba", "conv_kernel": taps}))
-		for _, n := range []int{1, 2, 64, engine.PrefillChunk + 1} {
-			ids, cached := engine.LogitsAfter(t, dev, (*pretrained.Model)(m), fixture.Row(n).IDs, 2, 5)
-			d := fixture.Arch(m)
-			p := d.NewPass(layers.Pass{DType: tensor.F32, Positions: tensor.Arange(len(ids))})
-			fresh := d.Logits(p, d.Forward(p, d.Embed(p, tensor.FromSlice(ids))).Slice(0, len(ids)-1, len(ids)))
-			require.InDeltaSlice(t, fixture.Values(t, dev, fresh), fixture.Values(t, dev, cached), 1e-5, "%d taps, %d tokens", taps, n)
+		o := m.DefaultGenerateOptions()
+		o.MaxTokens, o.Stop, o.LogProbs = 3, nil, true
+		for _, n := range []int{1, 2, 64, engine.ShortStep + 1} {
+			ids := fixture.Row(n).IDs
+			var got []float32
+			for token, err := range m.Generate(t.Context(), dev, ids, o) {
+				require.NoError(t, err)
+				ids, got = append(ids, token.ID), append(got, token.LogProb)
+			}
+			require.InDeltaSlice(t, uncachedLogProbs(t, dev, m, nil, ids)[n-1:], got, 1e-5, "%d taps, %d tokens", taps, n)
 		}
 	}
 }
@@ -65,7 +81,7 @@ func withLongContext(config fixture.Object) fixture.Object {
 func checkCache(t *testing.T, m *models.Model) {
 	dev, o := fixture.OpenCPU(t), m.DefaultGenerateOptions()
 	o.MaxTokens, o.Temperature = 24, 1
-	prompt := fixture.Row(engine.PrefillChunk - 10).IDs
+	prompt := fixture.Row(engine.ShortStep - 10).IDs
 	want, _ := fixture.Generated(t, dev, m, prompt, o)
 	o.MaxTokens = 8
 	got, _ := fixture.Generated(t, dev, m, slices.Concat(prompt, want[:16]), o)

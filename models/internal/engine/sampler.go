@@ -1,114 +1,231 @@
 package engine
 
 import (
+	"context"
 	"math"
 
-	"github.com/heddle-ml/heddle/models/internal/pretrained"
-	"github.com/heddle-ml/heddle/models/internal/weights"
+	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
 // noToken is what is sampled from logits that are not finite.
 const noToken = -1
 
-// A sampler picks tokens on the device. Its settings are data and not constants,
-// so changing them compiles no new kernel.
-type sampler struct {
-	pretrained.GenerationConfig
-	seen *tensor.Var // of each token: whether the prompt or the output has it
-	// earliest holds, for each token, the first position at which it may be chosen.
-	// It is nil if any token may stand anywhere.
-	earliest *tensor.Var
+// MaxTopLogProbs is the most alternatives that a token can come with.
+const MaxTopLogProbs = 20
+
+// features are the parts of the sampler that a program has. A row's token is the same with
+// any that include its own, so an engine only ever adds to them, and has few programs.
+type features struct {
+	penalty, bans, draws bool
+	cutoff               cutoffMethod
+	logProbs, top        bool
 }
 
-func newSampler(o pretrained.GenerationConfig, prompt []int32, vocabulary int) *sampler {
-	seen := make([]bool, vocabulary)
-	for _, id := range prompt {
-		seen[id] = true
+func (f *features) add(r *request) {
+	f.penalty = f.penalty || r.RepetitionPenalty != 1
+	f.bans = f.bans || r.bans(0) != 0
+	f.draws = f.draws || r.Temperature > 0
+	f.cutoff = max(f.cutoff, cutoffFor(r))
+	f.logProbs = f.logProbs || r.LogProbs || r.TopLogProbs > 0
+	f.top = f.top || r.TopLogProbs > 0
+}
+
+// The reasons for which a token may be banned, as bits.
+const (
+	banAlways = 1 << iota
+	banFirst
+	banEarlyStop
+)
+
+// bans returns the reasons that hold after so many new tokens.
+func (r *request) bans(made int) (reasons int) {
+	if len(r.Suppress) > 0 {
+		reasons |= banAlways
 	}
-	s := &sampler{GenerationConfig: o, seen: tensor.NewVar("seen", tensor.FromSlice(seen))}
-	if o.MinTokens <= 0 && len(o.Suppress)+len(o.SuppressFirst) == 0 {
-		return s
+	if len(r.SuppressFirst) > 0 && made == 0 {
+		reasons |= banFirst
 	}
-	earliest := make([]int32, vocabulary)
-	delay := func(ids []int32, tokens int) {
-		position := int32(len(prompt) + min(tokens, math.MaxInt32-len(prompt))) //nolint:gosec // at most MaxInt32
-		for _, id := range ids {
-			if 0 <= id && int(id) < vocabulary { // transformers ignores the others too
-				earliest[id] = max(earliest[id], position)
+	if made < r.MinTokens {
+		reasons |= banEarlyStop
+	}
+	return reasons
+}
+
+// settings are each row's sampling settings, [rows, 1]. They are data and not constants, so
+// that changing them compiles nothing.
+type settings struct {
+	key, bans, topK                  *tensor.Tensor // I32
+	penalty, temperature, topP, minP *tensor.Tensor
+}
+
+func newSettings(f *feed) settings {
+	floats := func(padding float32, value func(row) float64) *tensor.Tensor {
+		return column(f, padding, func(r row) float32 { return float32(value(r)) }).Unsqueeze(1)
+	}
+	return settings{
+		key:         column(f, 0, func(r row) int32 { return r.key }).Unsqueeze(1),
+		bans:        f.ints(func(r row) int { return r.bans(r.start + r.count - r.prompt) }).Unsqueeze(1),
+		topK:        f.ints(func(r row) int { return r.TopK }).Unsqueeze(1),
+		penalty:     floats(1, func(r row) float64 { return r.RepetitionPenalty }),
+		temperature: floats(0, func(r row) float64 { return r.Temperature }),
+		topP:        floats(1, func(r row) float64 { return r.TopP }),
+		minP:        floats(0, func(r row) float64 { return r.MinP }),
+	}
+}
+
+// A sampler picks tokens on the device.
+type sampler struct {
+	features features
+	lanes    int
+	marks    map[int]marks // by the size of the vocabulary
+}
+
+// marks are U8 [lanes, vocabulary]: whether a lane's text has a token, and the reasons to
+// ban it. Each takes memory only once a program has its feature.
+type marks struct{ seen, banned *tensor.Var }
+
+func newSampler(lanes int) *sampler { return &sampler{lanes: lanes, marks: map[int]marks{}} }
+
+func (s *sampler) marksFor(vocabulary int) marks {
+	if _, ok := s.marks[vocabulary]; !ok {
+		zeros := tensor.Zeros(tensor.U8, s.lanes, vocabulary)
+		s.marks[vocabulary] = marks{tensor.NewVar("seen tokens", zeros), tensor.NewVar("banned tokens", zeros)}
+	}
+	return s.marks[vocabulary]
+}
+
+func (s *sampler) clear() {
+	for vocabulary, m := range s.marks {
+		zeros := tensor.Zeros(tensor.U8, s.lanes, vocabulary)
+		m.seen.Reset(zeros)
+		m.banned.Reset(zeros)
+	}
+}
+
+// prepare writes the marks of the sequences whose prefill ends in a step, if they need any.
+func (s *sampler) prepare(ctx context.Context, dev *jit.Device, st *step, vocabulary int) error {
+	write := func(v *tensor.Var, lane int32, tokens map[uint8][]int32) error {
+		bits := make([]uint8, vocabulary)
+		for bit, ids := range tokens {
+			for _, id := range ids {
+				if 0 <= id && int(id) < vocabulary { // transformers ignores the others too
+					bits[id] |= bit
+				}
+			}
+		}
+		values := tensor.FromSlice(bits, 1, vocabulary)
+		defer values.Free()
+		return dev.Run(ctx, v.Set(v.Value().Scatter(0, tensor.FromSlice([]int32{lane}, 1, 1), values)))
+	}
+	for _, r := range st.rows {
+		if st.length == 1 || !r.samples {
+			continue
+		}
+		if r.RepetitionPenalty != 1 {
+			if err := write(s.marksFor(vocabulary).seen, r.lane, map[uint8][]int32{1: r.ids}); err != nil {
+				return err
+			}
+		}
+		if r.bans(0) != 0 {
+			reasons := map[uint8][]int32{banAlways: r.Suppress, banFirst: r.SuppressFirst, banEarlyStop: r.Stop}
+			if err := write(s.marksFor(vocabulary).banned, r.lane, reasons); err != nil {
+				return err
 			}
 		}
 	}
-	delay(o.Suppress, math.MaxInt32)
-	delay(o.SuppressFirst, 1)
-	delay(o.Stop, max(o.MinTokens, 0))
-	s.earliest = tensor.NewVar("earliest", tensor.FromSlice(earliest))
-	return s
+	return nil
 }
 
-func (s *sampler) free() {
-	s.seen.Free()
-	if s.earliest != nil {
-		s.earliest.Free()
+func f32(v float64) *tensor.Tensor { return tensor.Full(tensor.F32, v) }
+
+// sample draws a token for a position of each row from F32 logits, [rows, vocabulary]. It
+// returns what [readTokens] reads, of which the tokens are first, and the updates of the marks.
+func (s *sampler) sample(raw, lanes, positions *tensor.Tensor, o settings) (outputs, updates []*tensor.Tensor) {
+	vocabulary, zero := raw.Dim(1), tensor.Zeros(tensor.I32)
+	logits := s.adjust(raw, lanes, o)
+	peak, scores := logits.Max(1), logits
+	var probs *tensor.Tensor
+	if s.features.draws {
+		// This is the Gumbel-max trick in its exponential form: the argmax of p/e, where each e is an
+		// independent exponential variate, is a draw from p. e depends on the seed, the position and the token alone.
+		probs = probabilities(logits.Sub(peak.Unsqueeze(1)), s.features.cutoff, o)
+		noise := tensor.Uniform(o.key.Reshape(-1).Mix(positions), vocabulary).Log().Neg()
+		scores = tensor.Where(o.temperature.Greater(f32(0)), tensor.Where(probs.Greater(f32(0)), probs.Div(noise), f32(-1)), logits)
 	}
+	chosen := scores.ArgMax(1).Minimum(tensor.Full(tensor.I32, float64(vocabulary-1)))
+	outputs = []*tensor.Tensor{tensor.Where(peak.Abs().LessEqual(f32(math.MaxFloat32)), chosen, zero.AddConst(noToken))}
+	if s.features.logProbs {
+		outputs = append(outputs, logProbs(raw, probs, chosen.Unsqueeze(1), o, s.features.top)...)
+	}
+	if s.features.penalty {
+		seen, places := s.marksFor(vocabulary).seen, lanes.MulConst(float64(vocabulary)).Add(chosen)
+		marked := seen.Value().Reshape(-1).Scatter(0, places, tensor.Full(tensor.U8, 1))
+		updates = append(updates, seen.Set(marked.Reshape(s.lanes, vocabulary)))
+	}
+	return outputs, updates
 }
 
-func scalar(v float64) *tensor.Tensor { return tensor.Scalar(float32(v)) }
-
-// sample returns the I32 scalar drawn for a position from F32 logits, and the
-// update that records it as seen.
-func (s *sampler) sample(logits, position *tensor.Tensor) (token, update *tensor.Tensor) {
-	seen, zero := s.seen.Value(), tensor.Zeros(tensor.F32)
-	if s.RepetitionPenalty != 1 {
-		penalty := scalar(s.RepetitionPenalty)
-		logits = tensor.Where(seen, tensor.Where(logits.Less(zero), logits.Mul(penalty), logits.Div(penalty)), logits)
+// adjust applies the repetition penalty and the bans.
+func (s *sampler) adjust(logits, lanes *tensor.Tensor, o settings) *tensor.Tensor {
+	m, zero := s.marksFor(logits.Dim(1)), tensor.Zeros(tensor.I32)
+	ofLanes := func(v *tensor.Var) *tensor.Tensor { return v.Value().Take(0, lanes).Cast(tensor.I32) }
+	if s.features.penalty {
+		penalised := tensor.Where(logits.Less(f32(0)), logits.Mul(o.penalty), logits.Div(o.penalty))
+		logits = tensor.Where(ofLanes(m.seen).Equal(zero), logits, penalised)
 	}
-	if s.earliest != nil {
-		logits = tensor.Where(position.Less(s.earliest.Value()), tensor.Full(tensor.F32, math.Inf(-1)), logits)
+	if s.features.bans {
+		logits = tensor.Where(ofLanes(m.banned).And(o.bans).Equal(zero), logits, f32(math.Inf(-1)))
 	}
-	peak, scores := logits.Max(), logits
-	if s.Temperature > 0 {
-		// This is the Gumbel-max trick in its exponential form: the argmax of p/e, where
-		// each e is an independent exponential variate, is a draw from p.
-		probs := s.probabilities(logits.Sub(peak))
-		noise := tensor.Uniform(weights.RandomKey(s.Seed, "sample").Mix(position), logits.Size()).Log().Neg()
-		scores = tensor.Where(probs.Greater(zero), probs.Div(noise), tensor.Full(tensor.F32, -1))
-	}
-	finite := peak.Abs().LessEqual(tensor.Full(tensor.F32, math.MaxFloat32))
-	token = tensor.Where(finite, scores.ArgMax(0), tensor.Full(tensor.I32, noToken))
-	return token, s.seen.Set(seen.Or(tensor.Arange(logits.Size()).Equal(token)))
+	return logits
 }
 
-// probabilities returns the tokens' unnormalised probabilities, given logits whose
-// largest is 0. Those that top-k, top-p or min-p drop are 0.
-func (s *sampler) probabilities(logits *tensor.Tensor) *tensor.Tensor {
-	probs := logits.Div(scalar(max(s.Temperature, 1e-30))).Exp()
-	if 0 < s.TopK && s.TopK < probs.Size() {
-		probs = keepLargest(probs, tensor.Full(tensor.F32, 1), scalar(float64(s.TopK)))
+// logProbs returns [rows, 2], the log-probabilities of the chosen tokens under the model and
+// under probs, which is nil if no row draws. With top, the likeliest tokens and theirs follow.
+func logProbs(logits, probs, chosen *tensor.Tensor, o settings, top bool) []*tensor.Tensor {
+	peak := logits.Max(1).Unsqueeze(1)
+	total := logits.Sub(peak).Exp().Sum(1).Unsqueeze(1).Log()
+	sampled := tensor.Zeros(tensor.F32, chosen.Shape()...)
+	if probs != nil {
+		sampled = tensor.Where(o.temperature.Greater(f32(0)), probs.Gather(1, chosen).Div(probs.Sum(1).Unsqueeze(1)).Log(), sampled)
 	}
-	if s.TopP < 1 {
-		probs = keepLargest(probs, probs, probs.Sum().Mul(scalar(s.TopP)))
+	outputs := []*tensor.Tensor{tensor.Concat(1, logits.Gather(1, chosen).Sub(peak).Sub(total), sampled)}
+	if top {
+		values, ids := logits.TopK(1, min(MaxTopLogProbs, logits.Dim(1)))
+		outputs = append(outputs, values.Sub(peak).Sub(total), ids)
 	}
-	if s.MinP > 0 { // the largest is 1
-		probs = tensor.Where(probs.Less(scalar(s.MinP)), tensor.Zeros(tensor.F32), probs)
-	}
-	return probs
+	return outputs
 }
 
-// keepLargest keeps the smallest set of the largest probs whose masses add up to need,
-// and zeroes the rest. Ties are kept, and so is the largest, which must be 1.
-//
-// It needs no sort. Floats from 0 to 1 are ordered as their 30 low bits are, so
-// a radix select finds the threshold, and tries all of a digit's values in one reduction.
-func keepLargest(probs, masses, need *tensor.Tensor) *tensor.Tensor {
-	const keyBits, digitBits = 30, 5
-	keys, zero := probs.Bitcast(tensor.I32), tensor.Zeros(tensor.F32)
-	threshold, digits := tensor.Zeros(tensor.I32), tensor.Arange(1<<digitBits)
-	for shift := keyBits - digitBits; shift >= 0; shift -= digitBits {
-		candidates := digits.MulConst(float64(int(1) << shift)).Add(threshold)
-		mass := tensor.Where(keys.GreaterEqual(candidates.Unsqueeze(1)), masses, zero).Sum(1)
-		threshold = tensor.Where(mass.GreaterEqual(need), candidates, threshold).Max()
+// readTokens waits for the outputs of [sampler.sample], and returns a token for each row,
+// with the log-probabilities that it asked for.
+func readTokens(outputs []*tensor.Tensor, rows []row) ([]Token, error) {
+	ids, err := tensor.ToSlice[int32](outputs[0])
+	var both, topValues []float32
+	var topIDs []int32
+	tokens := make([]Token, len(rows))
+	for i, r := range rows {
+		if err == nil && both == nil && (r.LogProbs || r.TopLogProbs > 0) {
+			both, err = tensor.ToSlice[float32](outputs[1])
+		}
+		if err == nil && topValues == nil && r.TopLogProbs > 0 {
+			topValues, err = tensor.ToSlice[float32](outputs[2])
+		}
+		if err == nil && topIDs == nil && r.TopLogProbs > 0 {
+			topIDs, err = tensor.ToSlice[int32](outputs[3])
+		}
+		if err != nil {
+			return nil, err
+		}
+		tokens[i].ID = ids[i]
+		if r.LogProbs || r.TopLogProbs > 0 {
+			tokens[i].LogProb, tokens[i].SampledLogProb = both[2*i], both[2*i+1]
+		}
+		if r.TopLogProbs > 0 {
+			width := outputs[3].Dim(1)
+			n := min(r.TopLogProbs, width)
+			tokens[i].TopIDs, tokens[i].TopLogProbs = topIDs[i*width:][:n], topValues[i*width:][:n]
+		}
 	}
-	threshold = threshold.Minimum(tensor.Full(tensor.I32, float64(math.Float32bits(1))))
-	return tensor.Where(keys.GreaterEqual(threshold), probs, zero)
+	return tokens, nil
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/heddle-ml/heddle/models/internal/engine"
 	"github.com/heddle-ml/heddle/models/internal/fixture"
 	"github.com/heddle-ml/heddle/models/internal/pretrained"
-	"github.com/heddle-ml/heddle/tensor"
 )
 
 // keptProbabilities applies temperature, top-k and top-p by sorting.
@@ -57,14 +56,18 @@ func TestTopKAndTopP(t *testing.T) {
 		{logits, pretrained.GenerationConfig{Temperature: 1, TopK: 1, TopP: 1}},
 		{logits, pretrained.GenerationConfig{Temperature: 0.7, TopK: 50, TopP: 1}},
 		{logits, pretrained.GenerationConfig{Temperature: 0.7, TopP: 0.9}},
+		{logits, pretrained.GenerationConfig{Temperature: 0.1, TopK: 20, TopP: 0.8}},
 		{logits, pretrained.GenerationConfig{Temperature: 2, TopK: 300, TopP: 0.5}},
 		{logits, pretrained.GenerationConfig{Temperature: 1, TopP: 0}},
 		{ties, pretrained.GenerationConfig{Temperature: 1, TopK: 2, TopP: 1}},
 		{ties, pretrained.GenerationConfig{Temperature: 1, TopK: 7, TopP: 1}},
 	} {
-		probs := engine.Probabilities(engine.NewSampler(c.o, nil, 1), tensor.FromSlice(c.logits))
-		got := fixture.Values(t, dev, probs.Div(probs.Sum()))
-		require.InDeltaSlice(t, keptProbabilities(c.logits, c.o), got, 1e-6, "%+v", c.o)
+		// A neighbour with a large top-k changes the method.
+		for _, neighbour := range []pretrained.GenerationConfig{{TopP: 1}, {Temperature: 1, TopK: 500, TopP: 1}} {
+			probs := engine.Probabilities(t, dev, c.logits, c.o, neighbour)
+			got := fixture.Values(t, dev, probs.Div(probs.Sum()))
+			require.InDeltaSlice(t, keptProbabilities(c.logits, c.o), got, 1e-6, "%+v", c.o)
+		}
 	}
 }
 
@@ -72,16 +75,12 @@ func TestDrawsFollowTheProbabilities(t *testing.T) {
 	const draws = 2000
 	dev, logits := fixture.OpenCPU(t), []float32{1, -1, 2.5, 0.5, -3}
 	o := pretrained.GenerationConfig{RepetitionPenalty: 2, Temperature: 1.5, TopK: 4, TopP: 1, Seed: 5}
-	position := tensor.Placeholder(tensor.I32)
-	token, _ := engine.Sample(engine.NewSampler(o, []int32{1, 2, 2}, len(logits)), tensor.FromSlice(logits), position)
-	program, err := dev.Compile([]*tensor.Tensor{position}, token)
-	require.NoError(t, err)
+	configs := slices.Repeat([]pretrained.GenerationConfig{o}, draws)
+	for i := range configs {
+		configs[i].Seed += uint64(i)
+	}
 	shares := make([]float64, len(logits))
-	for i := range int32(draws) {
-		outputs, err := program.Run(t.Context(), tensor.Scalar(i))
-		require.NoError(t, err)
-		id, err := engine.ReadToken(outputs[0])
-		require.NoError(t, err)
+	for _, id := range engine.Sample(t, dev, logits, []int32{1, 2, 2}, 0, configs...) {
 		shares[id] += 1. / draws
 	}
 	penalised := []float32{1, -2, 1.25, 0.5, -3}
@@ -92,18 +91,14 @@ func TestDrawsFollowTheProbabilities(t *testing.T) {
 func TestSuppressedTokens(t *testing.T) {
 	dev, prompt := fixture.OpenCPU(t), []int32{0, 0}
 	o := pretrained.GenerationConfig{RepetitionPenalty: 1, Suppress: []int32{4, 99}, Stop: []int32{3}, MinTokens: 2, SuppressFirst: []int32{2}}
-	s := engine.NewSampler(o, prompt, 5)
 	for made, want := range []int32{1, 2, 3, 3} {
-		token, _ := engine.Sample(s, tensor.FromSlice([]float32{0, 1, 2, 3, 4}), tensor.Scalar(int32(len(prompt)+made)))
-		require.NoError(t, dev.Run(t.Context(), token))
-		got, err := engine.ReadToken(token)
-		require.NoError(t, err)
-		require.Equal(t, want, got)
+		got := engine.Sample(t, dev, []float32{0, 1, 2, 3, 4}, prompt, made, o, pretrained.GenerationConfig{RepetitionPenalty: 1})
+		require.Equal(t, []int32{want, 4}, got)
 	}
 }
 
 func TestMinP(t *testing.T) {
-	s := engine.NewSampler(pretrained.GenerationConfig{Temperature: 2, TopP: 1, MinP: 0.3}, nil, 1)
-	got := fixture.Values(t, fixture.OpenCPU(t), engine.Probabilities(s, tensor.FromSlice([]float32{-2, 0, -2.5})))
+	dev := fixture.OpenCPU(t)
+	got := fixture.Values(t, dev, engine.Probabilities(t, dev, []float32{-2, 0, -2.5}, pretrained.GenerationConfig{Temperature: 2, TopP: 1, MinP: 0.3}))
 	require.InDeltaSlice(t, []float64{math.Exp(-1), 1, 0}, got, 1e-6)
 }

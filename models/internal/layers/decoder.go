@@ -110,6 +110,21 @@ func (d *Decoder) InvalidatesCache(length int) bool {
 	})
 }
 
+// RoPERegime returns a number that is equal for two lengths of a prompt if the tokens that
+// they have in common get the same rotations. Only then can they share keys.
+func (d *Decoder) RoPERegime(length int) (regime int) {
+	for _, a := range d.attention {
+		switch r := a.RoPE; {
+		case r == nil:
+		case r.Type == "dynamic" && length > r.Context:
+			return length
+		case r.Type == "longrope" && length > r.OriginalContext:
+			regime = max(regime, r.OriginalContext)
+		}
+	}
+	return regime
+}
+
 // Free releases the device memory of d's weights and tables.
 func (d *Decoder) Free() {
 	for _, v := range d.Vars() {

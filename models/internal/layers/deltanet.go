@@ -38,15 +38,8 @@ func (d DeltaNet) New(s Scope) Layer {
 		v, gate := qkv[2].Reshape(tokens, -1, d.ValueSize), in[1].Reshape(tokens, -1, d.ValueSize)
 		dt := in[3].Cast(tensor.F32).Add(p.weight(dtBias, tensor.F32)).Softplus()
 		logDecay := dt.Mul(p.weight(aLog, tensor.F32).Exp().Neg())
-		o := tensor.LinearAttentionOptions{Beta: in[2].Cast(tensor.F32).Sigmoid(), Restart: p.Positions.Equal(i32(0))}
-		if p.Cache != nil { // padding must leave the state as it is
-			unpadded, zero := p.Positions.Less(p.Lengths).Unsqueeze(1), tensor.Zeros(tensor.F32)
-			logDecay, o.Beta, o.State = tensor.Where(unpadded, logDecay, zero), tensor.Where(unpadded, o.Beta, zero), p.load(state)
-		}
-		y, last := tensor.LinearAttention(q, k, v, logDecay, o)
-		if p.Cache != nil {
-			p.store(state, last)
-		}
+		beta := p.zeroPadding(in[2].Cast(tensor.F32).Sigmoid())
+		y := p.linearAttention(state, q, k, v, p.zeroPadding(logDecay), tensor.LinearAttentionOptions{Beta: beta})
 		y = norm(p, y).Cast(tensor.F32).Mul(gate.Cast(tensor.F32).SiLU())
 		return outProj.Forward(p, y.Cast(p.DType).Reshape(tokens, values))
 	}

@@ -39,11 +39,7 @@ func (a LatentAttention) New(s Scope) Layer {
 		kv := kvBProj.Forward(p, kvNorm(p, latent[0])).Reshape(tokens, a.Heads, -1).Split(2, a.PlainSize, a.ValueSize)
 		shared := a.rotate(p, latent[1].Unsqueeze(1)).Expand(tokens, a.Heads, a.RotatedSize)
 		q, k, v := tensor.Concat(2, qParts[0], a.rotate(p, qParts[1])), tensor.Concat(2, kv[0], shared), kv[1]
-		if p.Cache != nil {
-			slots := p.Positions.Reshape(-1, 1, 1)
-			k, v = p.store(kCache, p.load(kCache).Scatter(0, slots, k)), p.store(vCache, p.load(vCache).Scatter(0, slots, v))
-		}
-		o := tensor.Attention(q, k, v, tensor.AttentionOptions{Scale: a.Scale, Start: p.Start, End: p.End})
+		o := p.attend(q, p.remember(kCache, k), p.remember(vCache, v), 0, tensor.AttentionOptions{Scale: a.Scale})
 		return oProj.Forward(p, o.Reshape(tokens, -1))
 	}
 }

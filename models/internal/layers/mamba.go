@@ -35,18 +35,31 @@ func (m Mamba) New(s Scope) Layer {
 		u := m.Activation(conv(p, xz[0]))
 		dtBC := xProj.Forward(p, u)
 		b, c := dtBC.Slice(1, rank, rank+n), dtBC.Slice(1, rank+n, rank+2*n)
-		dt := dtProj.Forward(p, dtBC.Slice(1, 0, rank)).Softplus()
-		if p.Cache != nil { // padding must leave the state as it is
-			dt = tensor.Where(p.Positions.Less(p.Lengths).Unsqueeze(1), dt, tensor.Zeros(p.DType))
-		}
-		a := p.weight(aLog, tensor.F32).Exp().Neg()
-		y, last := tensor.SelectiveScan(u, dt, a, b, c, tensor.ScanOptions{Restart: p.Positions.Equal(i32(0)), State: p.load(state)})
-		if p.Cache != nil {
-			p.store(state, last)
-		}
+		dt := p.zeroPadding(dtProj.Forward(p, dtBC.Slice(1, 0, rank)).Softplus())
+		y := selectiveScan(p, state, u, dt, p.weight(aLog, tensor.F32).Exp().Neg(), b, c)
 		y = y.Cast(tensor.F32).Add(u.Cast(tensor.F32).Mul(p.weight(d, tensor.F32)))
 		return outProj.Forward(p, y.Mul(xz[1].Cast(tensor.F32).SiLU()).Cast(p.DType))
 	}
+}
+
+// selectiveScan is [tensor.SelectiveScan] on each row of a pass, from and to a state of each sequence.
+func selectiveScan(p *Pass, state *State, u, dt, a, b, c *tensor.Tensor) *tensor.Tensor {
+	if p.decodes() { // one step of all rows at once
+		f32 := func(t *tensor.Tensor, axis int) *tensor.Tensor { return t.Cast(tensor.F32).Unsqueeze(axis) }
+		next := f32(dt, 2).Mul(a).Exp().Mul(p.load(state)).Add(f32(dt, 2).Mul(f32(u, 2)).Mul(f32(b, 1)))
+		p.store(state, next)
+		return next.Mul(f32(c, 1)).Sum(2).Cast(u.DType())
+	}
+	length, restart, past := u.Dim(0)/p.rows(), p.Positions.Equal(i32(0)), p.load(state)
+	var ys, lasts []*tensor.Tensor
+	for i := range p.rows() {
+		row := func(t *tensor.Tensor) *tensor.Tensor { return t.Slice(0, i*length, (i+1)*length) }
+		o := tensor.ScanOptions{Restart: row(restart), State: past.Slice(0, i, i+1).Squeeze(0)}
+		y, last := tensor.SelectiveScan(row(u), row(dt), a, row(b), row(c), o)
+		ys, lasts = append(ys, y), append(lasts, last.Unsqueeze(0))
+	}
+	p.store(state, tensor.Concat(0, lasts...))
+	return tensor.Concat(0, ys...)
 }
 
 // initALog makes every row of A -1, -2, -3 and so on.
@@ -67,23 +80,16 @@ func newCausalConv(s Scope, channels, taps int, biased bool) Layer {
 	state := s.state(State{Shape: []int{taps - 1, channels}})
 
 	return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
-		tokens, past := x.Dim(0), p.load(state)
+		earlier := p.recent(state, x)
 		kernel, zero := p.weight(m, p.DType).Reshape(-1, taps).T().Cast(tensor.F32), tensor.Zeros(tensor.F32)
 		sum := zero
 		if biased {
 			sum = p.bias(m).Cast(tensor.F32)
 		}
 		for tap := range taps {
-			// Each tap has a Concat of its own, since the planner would store a shared one.
 			back := taps - 1 - tap
-			fromPast := min(back, tokens)
-			shifted := tensor.Concat(0, past.Slice(0, tap, tap+fromPast), x.Slice(0, 0, tokens-fromPast))
 			inRow := p.Positions.GreaterEqual(i32(back)).Unsqueeze(1)
-			sum = sum.Add(tensor.Where(inRow, shifted.Cast(tensor.F32), zero).Mul(kernel.Slice(0, tap, tap+1)))
-		}
-		if p.Cache != nil {
-			unpadded := p.Lengths.Sub(p.Positions.Slice(0, 0, 1)).Minimum(i32(tokens))
-			p.store(state, tensor.Concat(0, past, x).Take(0, tensor.Arange(taps-1).Add(unpadded)))
+			sum = sum.Add(tensor.Where(inRow, earlier(back).Cast(tensor.F32), zero).Mul(kernel.Slice(0, tap, tap+1)))
 		}
 		return sum.Cast(p.DType)
 	}

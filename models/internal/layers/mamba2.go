@@ -43,16 +43,9 @@ func (m Mamba2) New(s Scope) Layer {
 		if m.MinDT > 0 || !math.IsInf(m.MaxDT, 1) {
 			dt = dt.Clamp(m.MinDT, m.MaxDT)
 		}
-		o := tensor.LinearAttentionOptions{Scale: 1, Restart: p.Positions.Equal(i32(0))}
-		if p.Cache != nil { // padding must leave the state as it is
-			dt = tensor.Where(p.Positions.Less(p.Lengths).Unsqueeze(1), dt, tensor.Zeros(tensor.F32))
-			o.State = p.load(state)
-		}
+		dt = p.zeroPadding(dt)
 		logDecay := dt.Mul(p.weight(aLog, tensor.F32).Exp().Neg())
-		y, last := tensor.LinearAttention(c, b, u.Mul(dt.Unsqueeze(2)).Cast(p.DType), logDecay, o)
-		if p.Cache != nil {
-			p.store(state, last)
-		}
+		y := p.linearAttention(state, c, b, u.Mul(dt.Unsqueeze(2)).Cast(p.DType), logDecay, tensor.LinearAttentionOptions{Scale: 1})
 		y = y.Cast(tensor.F32).Add(u.Mul(p.weight(d, tensor.F32).Unsqueeze(1)))
 		y = y.Reshape(tokens, m.Groups, -1).Mul(gate.SiLU().Reshape(tokens, m.Groups, -1)).RMSNorm(m.NormEpsilon)
 		return outProj.Forward(p, y.Cast(p.DType).Reshape(tokens, inner).Mul(p.weight(norm, p.DType)))

@@ -10,26 +10,22 @@ type SharedKV struct {
 	KeysAreValues bool // there is no v_proj, and k_proj's result serves as both
 }
 
-// NewKV declares the keys and values at s, and a state for each. While decoding, the
-// function returns those of all tokens so far.
+// NewKV declares the keys and values at s, and a state for each. The function
+// returns them as [Pass.remember] does.
 func (a SharedKV) NewKV(s Scope) func(p *Pass, x *tensor.Tensor) (k, v *tensor.Tensor) {
 	names, size := []string{"k_proj", "v_proj"}, a.KVHeads*a.HeadSize
 	if a.KeysAreValues {
 		names = names[:1]
 	}
 	kvProj, kNorm := newProjections(s, a.Hidden, a.QKVBias, "", names, size, size), a.newHeadNorm(s.In("k_norm"))
-	perToken := State{Shape: []int{a.KVHeads, a.HeadSize}, PerToken: true}
+	perToken := State{Shape: []int{a.KVHeads, a.HeadSize}, PerToken: true, Window: a.Window}
 	kCache, vCache := s.state(perToken), s.state(perToken)
 
 	return func(p *Pass, x *tensor.Tensor) (k, v *tensor.Tensor) {
 		kv := kvProj(p, x)
 		k = p.rotations[a.RoPE].apply(kNorm(p, a.heads(kv[0])))
 		v = a.heads(kv[len(kv)-1]).RMSNorm(a.QKNorm.Epsilon)
-		if p.Cache == nil {
-			return k, v
-		}
-		slots := p.Positions.Reshape(-1, 1, 1)
-		return p.store(kCache, p.load(kCache).Scatter(0, slots, k)), p.store(vCache, p.load(vCache).Scatter(0, slots, v))
+		return p.remember(kCache, k), p.remember(vCache, v)
 	}
 }
 
@@ -41,7 +37,7 @@ func (a SharedKV) NewAttend(s Scope) func(p *Pass, x, k, v *tensor.Tensor) *tens
 
 	return func(p *Pass, x, k, v *tensor.Tensor) *tensor.Tensor {
 		q := p.rotations[a.RoPE].apply(qNorm(p, a.heads(qProj.Forward(p, x))))
-		o := tensor.Attention(q, k, v, tensor.AttentionOptions{Scale: a.Scale, Start: p.starts[a.Window], End: p.End})
+		o := p.attend(q, k, v, a.Window, tensor.AttentionOptions{Scale: a.Scale})
 		return oProj.Forward(p, o.Reshape(x.Dim(0), -1))
 	}
 }

@@ -82,7 +82,7 @@ func (a Attention) New(s Scope) Layer {
 	if a.Sinks {
 		sinks = s.In("sinks").module(weights.Parameter, false, a.Heads)
 	}
-	perToken := State{Shape: []int{a.KVHeads, a.HeadSize}, PerToken: true}
+	perToken := State{Shape: []int{a.KVHeads, a.HeadSize}, PerToken: true, Window: a.Window}
 	kCache, vCache := s.state(perToken), s.state(perToken)
 	s.decoder.attention = append(s.decoder.attention, a)
 
@@ -99,15 +99,11 @@ func (a Attention) New(s Scope) Layer {
 			periods := p.Positions.Div(i32(a.QueryPeriod)).Cast(tensor.F32).Reshape(-1, 1, 1)
 			q = q.Mul(periods.AddConst(1).Log().MulConst(a.QueryGrowth).AddConst(1).Cast(p.DType))
 		}
-		if p.Cache != nil {
-			slots := p.Positions.Reshape(-1, 1, 1)
-			k, v = p.store(kCache, p.load(kCache).Scatter(0, slots, k)), p.store(vCache, p.load(vCache).Scatter(0, slots, v))
-		}
-		options := tensor.AttentionOptions{Scale: a.Scale, SoftCap: a.SoftCap, Start: p.starts[a.Window], End: p.End}
+		options := tensor.AttentionOptions{Scale: a.Scale, SoftCap: a.SoftCap}
 		if a.Sinks {
 			options.Sinks = p.weight(sinks, tensor.F32)
 		}
-		o := tensor.Attention(q, k, v, options)
+		o := p.attend(q, p.remember(kCache, k), p.remember(vCache, v), a.Window, options)
 		if a.Gated {
 			o = o.Mul(gate.Sigmoid())
 		}

@@ -1,0 +1,41 @@
+package engine
+
+import "math/bits"
+
+// Shapes are rounded up to buckets, so that there are few programs, and few kernels for a GPU to keep.
+
+// PaddedLength rounds a number of tokens up to a power of two or to halfway between
+// two, from 64. For long inputs padding costs more than compiling another program, so
+// those have up to eight sizes from one power to the next.
+func PaddedLength(n int) int {
+	const least = 64
+	n = max(n, least)
+	return roundUp(n, max(least, min(powerOfTwo(n)/4, 2048), powerOfTwo(n)/16))
+}
+
+// bucket rounds a number of rows or blocks up to 1, 2, 4, 8, 12, 16, 24, 32, 48 and so on.
+func bucket(n int) int {
+	if n <= 8 {
+		return powerOfTwo(n)
+	}
+	return roundUp(n, powerOfTwo(n)/4)
+}
+
+// tableWidth rounds the pages of a row up. Attention's work follows the keys that are
+// seen and not the width, so the steps are wide.
+func tableWidth(pages int) int {
+	width := 8
+	for width < pages {
+		width *= 4
+	}
+	return width
+}
+
+func powerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) } //nolint:gosec // n is positive
+
+func ceilDiv(n, d int) int { return (n + d - 1) / d }
+
+func roundUp(n, step int) int { return ceilDiv(n, step) * step }
+
+// i32 is for positions and the numbers of blocks, which the checks of a request bound.
+func i32(n int) int32 { return int32(n) } //nolint:gosec // see above

@@ -1,0 +1,284 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/bytesize"
+	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/models/internal/lora"
+	"github.com/heddle-ml/heddle/models/internal/pretrained"
+	"github.com/heddle-ml/heddle/tensor"
+)
+
+// Options are models.EngineOptions with their defaults applied, and what only this package chooses.
+type Options struct {
+	MaxMemory, MaxSequences int
+	PageSize, StepTokens    int // in tokens; StepTokens bounds a prefill, and with that the memory of activations
+	Share                   bool
+}
+
+// A loop joins a scheduler to a runner. It belongs to one goroutine.
+type loop struct {
+	dev       *jit.Device
+	model     *pretrained.Model
+	options   Options
+	maxMemory int
+	context   int // the most tokens of a text, within the model's context and maxMemory
+
+	scheduler *scheduler
+	runner    *runner
+	tenants   tenants
+	pending   *result // the step that is queued and not read yet
+
+	ceiling int  // on the cache's bytes, after the device has run out of memory
+	loaded  bool // whether a step has run, so that the weights have their memory
+	empty   bool // whether the cache has no contents
+}
+
+func newLoop(dev *jit.Device, m *pretrained.Model, o Options) (*loop, error) {
+	d := &m.Architecture().Decoder
+	st := newStorage(d.States, m.Base().DType, o.PageSize)
+	l := &loop{
+		dev: dev, model: m, options: o, maxMemory: cmp.Or(o.MaxMemory, math.MaxInt), empty: true,
+		scheduler: &scheduler{pools: st.pools, rope: d, share: o.Share, pageSize: o.PageSize},
+		runner:    newRunner(dev, m, st, o.MaxSequences),
+		tenants:   tenants{model: m, all: map[*lora.Adapter]*tenant{}},
+	}
+	l.rest()
+	l.context = l.scheduler.longestText(l.maxMemory, modelContext(m))
+	if l.context == 0 {
+		least := l.scheduler.cost(l.scheduler.alone(1))
+		return nil, fmt.Errorf("%w: the cache needs at least %s, and may have %s", jit.ErrOutOfMemory, bytesize.Format(least), bytesize.Format(o.MaxMemory))
+	}
+	return l, nil
+}
+
+func (l *loop) busy() bool { return l.pending != nil || !l.scheduler.empty() }
+
+// rest is called when nothing is under way. Memory that was short may have come back by the next request.
+func (l *loop) rest() {
+	l.ceiling, l.scheduler.stepTokens, l.scheduler.maxSequences = math.MaxInt, l.options.StepTokens, l.options.MaxSequences
+	l.tenants.forget()
+}
+
+func (l *loop) start(c *call) {
+	for _, s := range c.sequences {
+		s.tenant = l.tenants.of(s.Adapter)
+		l.runner.sampler.features.add(s.request)
+		l.scheduler.add(s)
+	}
+}
+
+// end drops what is left of a call, and tells its caller of err unless that is nil.
+func (l *loop) end(c *call, err error) {
+	for _, s := range c.sequences {
+		s.ended = true
+	}
+	l.scheduler.remove(hasEnded)
+	c.send(err)
+}
+
+func hasEnded(s *sequence) bool { return s.ended }
+
+// turn queues a step and then reads the one before, so that the device never waits for the host.
+func (l *loop) turn(ctx context.Context) {
+	if !l.scheduler.empty() && l.scheduler.short() {
+		l.resize(ctx)
+	}
+	sc := l.scheduler
+	l.tenants.refresh(slices.Concat(sc.running, sc.waiting[:min(len(sc.waiting), sc.maxSequences)]))
+	var queued *result
+	var err error
+	st := sc.next()
+	if st != nil {
+		l.empty = false
+		queued, err = l.runner.run(ctx, st, st.rows[0].tenant.adapter)
+		l.loaded = l.loaded || err == nil
+	}
+	switch {
+	case !l.collect():
+		queued.discard()
+	case err != nil:
+		l.recover(st, err)
+	default:
+		l.pending = queued
+	}
+	if !l.busy() {
+		l.rest()
+	}
+}
+
+// collect reads the pending step, if there is one, and hands its tokens on. It reports
+// false if it had to clear the cache.
+func (l *loop) collect() bool {
+	r := l.pending
+	if r == nil {
+		return true
+	}
+	l.pending = nil
+	tokens, err := r.read()
+	if err != nil {
+		l.recover(r.step, err)
+		return false
+	}
+	finite, finished := true, false
+	for i, s := range r.step.rows {
+		switch {
+		case !s.samples || s.ended:
+		case tokens[i].ID != noToken:
+			s.accept(&tokens[i])
+			s.call.send(nil, tokens[i])
+			finished = finished || s.ended
+		case s.retried:
+			l.end(s.call, errors.New("the model's logits are not finite; in fp16, try bf16 or fp32"))
+			finite = false
+		default: // the cause may be what another sequence left in a page, since masked keys must be finite
+			s.retried, finite = true, false
+		}
+	}
+	if finished {
+		l.scheduler.remove(hasEnded)
+	}
+	if !finite {
+		l.clear()
+	}
+	return finite
+}
+
+// recover deals with a step that failed, and whose writes to the cache are thus in doubt. If
+// memory ran out and the step or the cache can be smaller, nobody gets the error.
+func (l *loop) recover(st *step, err error) {
+	sc := l.scheduler
+	if errors.Is(err, jit.ErrOutOfMemory) && !sc.empty() {
+		shrinks := len(st.rows) > 1 || st.length > sc.pageSize || sc.cost(sc.sizes()) > sc.cost(sc.alone(2*sc.oldest().length))
+		sc.stepTokens, sc.maxSequences = max(sc.stepTokens/2, sc.pageSize), max(sc.maxSequences/2, 1)
+		l.shrink(sc.cost(sc.sizes()))
+		if shrinks {
+			return
+		}
+	}
+	for _, r := range st.rows {
+		if !r.ended {
+			l.end(r.call, err)
+		}
+	}
+	l.clear()
+}
+
+// clear empties the cache and gives its memory back. Sequences under way are computed again.
+func (l *loop) clear() {
+	l.scheduler.reset(l.scheduler.sizes())
+	l.runner.clear()
+	l.empty = true
+}
+
+// shrink drops the cache, of which the device could not hold so many bytes.
+func (l *loop) shrink(bytes int) {
+	l.ceiling = bytes / 2
+	l.replace(make([]int, len(l.scheduler.pools)))
+}
+
+func (l *loop) replace(sizes []int) {
+	l.runner.closePrograms(everyProgram)
+	l.runner.storage.replace(sizes)
+	l.scheduler.reset(sizes)
+	l.empty = true
+}
+
+// resize makes the cache as large as the sequences need and the budget allows.
+func (l *loop) resize(ctx context.Context) {
+	sc, transient := l.scheduler, 0
+	if !l.empty {
+		transient = l.runner.storage.largest()
+	}
+	sizes, keep := sc.resized(l.budget(ctx), transient)
+	switch {
+	case slices.Equal(sizes, sc.sizes()):
+	case l.empty || !keep:
+		l.collect()
+		l.replace(sizes)
+	default:
+		l.runner.closePrograms(everyProgram)
+		if err := l.runner.storage.grow(ctx, l.dev, sizes); err != nil { // if it lasts, the next step reports it
+			l.collect()
+			l.shrink(sc.cost(sizes) * 3 / 2)
+			if !sc.empty() {
+				l.resize(ctx)
+			}
+			return
+		}
+		for i, p := range sc.pools {
+			p.grow(sizes[i])
+		}
+	}
+}
+
+// budget returns the most bytes that the cache may have now. Unless the options give a
+// number, a share of the device's free memory is left to the steps' activations and to other work.
+func (l *loop) budget(ctx context.Context) int {
+	const share = 0.85
+	if l.options.MaxMemory > 0 {
+		return min(l.maxMemory, l.ceiling)
+	}
+	info := l.dev.Info()
+	room := info.FreeMemory
+	switch {
+	case info.Capacity == 0:
+		return l.ceiling
+	case !l.loaded:
+		room = min(room, info.Capacity-l.weightBytes(ctx))
+	case !l.empty:
+		room += l.scheduler.cost(l.scheduler.sizes())
+	}
+	return min(int(share*float64(room)), l.ceiling)
+}
+
+// weightBytes returns what the model takes on the device. An error would come from the first step too.
+func (l *loop) weightBytes(ctx context.Context) int {
+	var values []*tensor.Tensor
+	for _, v := range l.model.Architecture().Vars() {
+		values = append(values, v.Value())
+	}
+	p, err := l.dev.Compile(nil, values...)
+	if err != nil {
+		return 0
+	}
+	defer p.Close()
+	bytes, _ := l.dev.Need(ctx, jit.Workload{Programs: []*jit.Program{p}})
+	return bytes
+}
+
+// release is [Engine.Release].
+func (l *loop) release() {
+	l.collect()
+	l.clear()
+}
+
+func (l *loop) free() {
+	l.pending.discard()
+	l.runner.free()
+}
+
+// Stats are models.EngineStats.
+type Stats struct {
+	Running, Waiting             int
+	Bytes, UsedBytes             int
+	Steps, Preemptions, Programs int
+}
+
+func (l *loop) stats() Stats {
+	sc := l.scheduler
+	s := Stats{Running: len(sc.running), Waiting: len(sc.waiting), Steps: sc.steps, Preemptions: sc.preemptions, Programs: l.runner.compiled}
+	for _, p := range sc.pools {
+		s.UsedBytes += p.used() * p.bytes
+	}
+	if !l.empty {
+		s.Bytes = sc.cost(sc.sizes())
+	}
+	return s
+}
