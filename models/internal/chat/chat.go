@@ -59,6 +59,7 @@ type Template struct {
 	env      Env
 	preamble Conversation // the tools or the system message without which the template fails
 	tools    toolFormat
+	mends    mends
 
 	mu      sync.Mutex
 	formats map[string]reasoningFormat // by the JSON of a chat's variables
@@ -74,12 +75,27 @@ func New(source string, env Env) (*Template, error) {
 	if err := t.probeTurns(); err != nil {
 		return nil, err
 	}
+	t.probeOpenTurns()
 	t.probeTools()
+	t.probeHistory()
 	return t, nil
 }
 
 // Render returns the text of c. With prompt, it ends by opening the assistant's turn.
+// Without, a last answer is as the model would write it; see [mends].
 func (t *Template) Render(c Conversation, prompt bool) (jinja.Output, error) {
+	out, err := t.run(c, prompt)
+	if err != nil || prompt {
+		return out, err
+	}
+	if text := t.mend(c, out.Text); text != out.Text {
+		out = jinja.Output{Text: text} // the template's generation blocks no longer fit
+	}
+	return out, nil
+}
+
+// run returns what the template itself makes of c.
+func (t *Template) run(c Conversation, prompt bool) (jinja.Output, error) {
 	vars := pyjson.NewObject("tools", c.Tools, "documents", nil)
 	for name, id := range t.env.Named {
 		vars.Set(name, t.env.Vocabulary.Tokens[id])

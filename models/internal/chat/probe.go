@@ -69,7 +69,8 @@ type toolFormat struct {
 	objectResults, listResults bool
 	wrapped                    bool // a tool's schema must be under "function"
 	contentWithCalls           bool // the last turn's content is written beside its calls
-	needsIDs                   bool // the template fails unless each result is linked to its call
+	contentAfterResults        bool // an earlier turn's is written after the results of its calls, as in Gemma 4
+	needsIDs                   bool // the template fails, or misnames results, unless each is linked to its call
 	// missingClosing is what the template fails to write at the end of a calling turn.
 	// DeepSeek-R1's, for one, ends the turn only if it has several calls.
 	missingClosing string
@@ -133,15 +134,22 @@ func (t *Template) probeTools() {
 	f.objectArguments = strings.Contains(t.rendered(object), markerName) && !takesText
 	f.textArguments = takesText && !t.writesJSON(object)
 
+	t.probeOpenCalls()
+
 	c := t.callProbe(f.noContent, t.probeArguments(), 1)
 	last := len(c.Messages) - 1
 	call := c.Messages[last].Get("tool_calls").([]any)[0].(*pyjson.Object)
 	linked, unlinked := c.with(last, c.Messages[last]), c.with(last, c.Messages[last].With("tool_calls", []any{call.With("id", nil).WithoutNulls()}))
 	linked.Messages = append(linked.Messages, probeResult("7"))
 	unlinked.Messages = append(unlinked.Messages, pyjson.NewObject("role", "tool", "content", "7"))
-	f.needsIDs = t.rendered(linked) != "" && t.rendered(unlinked) == ""
+	f.needsIDs = t.rendered(linked) != "" && t.rendered(unlinked) == "" || t.namesResultsByID()
 
-	f.contentWithCalls = strings.Contains(t.rendered(c.with(last, c.Messages[last].With("content", "9052content"))), "9052content")
+	const content, result = "9052content", "9052result"
+	spoken := c.with(last, c.Messages[last].With("content", content))
+	f.contentWithCalls = strings.Contains(t.rendered(spoken), content)
+	spoken.Messages = append(spoken.Messages, probeResult(result))
+	_, afterResult, _ := strings.Cut(t.rendered(spoken), result)
+	f.contentAfterResults = strings.Contains(afterResult, content)
 
 	var noArguments any = new(pyjson.Object) // so that only the result holds the marker
 	if f.textArguments {
@@ -155,6 +163,18 @@ func (t *Template) probeTools() {
 	f.objectResults, f.listResults = writesResult(probeObject()), writesResult([]any{probeObject()})
 
 	f.missingClosing = t.probeMissingClosing()
+}
+
+// namesResultsByID reports whether the template writes with a result the name of the call that has its id, as Gemma 4's does.
+func (t *Template) namesResultsByID() bool {
+	c := t.callProbe(t.tools.noContent, t.probeArguments(), 1)
+	mentions := func(id string) int {
+		answered := c
+		answered.Messages = append(slices.Clip(c.Messages), pyjson.NewObject("role", "tool", "tool_call_id", id, "content", "7"))
+		return strings.Count(t.rendered(answered), toolName)
+	}
+	other := mentions("call54321")
+	return other > 0 && mentions("call12345") > other
 }
 
 // probeMissingClosing returns what the template fails to write at the end of a turn with one call.

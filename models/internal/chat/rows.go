@@ -102,6 +102,9 @@ func (s splitter) row(c Chat, pending []int, whole bool) (row Row, later []int, 
 		for _, part := range s.dropped(fitted, out.Text, later) {
 			s.log.note("with " + part + " that the chat template leaves out; --chat-template sets another")
 		}
+		if s.format.turnedOff {
+			s.log.note(`with reasoning, which the chat template asks for only under --template-kwargs '{"enable_thinking": true}'`)
+		}
 	}
 	row = Row{Text: out.Text, Whole: whole}
 	closes := endsInAnswer && final.calls() != nil && !strings.HasSuffix(row.Text, s.tools.missingClosing)
@@ -150,7 +153,7 @@ func (s splitter) needsOwnRow(m Message, o omissions) bool {
 	switch {
 	case o.reasoning || o.content && s.tools.contentWithCalls:
 		s.log.change(ChangedReasoning)
-	case o.calls || m.calls() != nil && s.tools.missingClosing != "":
+	case o.calls || m.calls() != nil && (s.tools.missingClosing != "" || s.tools.contentAfterResults && m.Content() != ""):
 		s.log.change(ChangedTurnBounds)
 	default:
 		return false

@@ -50,6 +50,19 @@ type reasoningFormat struct {
 	joinContent bool
 	// prefill is the tags at the end of the generation prompt: an opening tag, an empty block or none.
 	prefill string
+	// before and after are the marks around the reasoning of a calling turn, if the template has
+	// no place for any other's and they are not <think> tags, as in Gemma 4's earlier templates.
+	before, after string
+	// turnedOff says that enable_thinking is not set, and that setting it would change the chat's text.
+	turnedOff bool
+}
+
+// block returns r as it is written into an answer for which the template has no place for it.
+func (f reasoningFormat) block(r reasoning) string {
+	if f.before != "" && r.text != "" {
+		return f.before + r.text + f.after
+	}
+	return r.block(f.opening())
 }
 
 // opening returns the prefill if it leaves the reasoning open for the model to write.
@@ -107,23 +120,59 @@ func (t *Template) probeReasoning(vars *pyjson.Object) (f reasoningFormat) {
 	_, errContent := t.Render(call.with(last, both), false)
 	_, errBoth := t.Render(call.with(last, f.call.put(both, reasoning{text: "Hm"}, "")), false)
 	f.joinContent = errContent == nil && errBoth != nil
+
+	if f.answer == noSlot || f.answer == inlineSlot {
+		f.before, f.after = t.probeMarks(call, f.call)
+	}
+	if f.before != "" {
+		f.answer = noSlot
+	}
+	f.turnedOff = t.thinkingIsOff(answer)
 	return f
 }
 
+// probeMarks returns what the template writes around the reasoning of c's last message, if
+// that starts a line and comes before the rest of the turn, and is not in <think> tags.
+func (t *Template) probeMarks(c Conversation, slot reasoningSlot) (before, after string) {
+	last := len(c.Messages) - 1
+	plain, thoughtful := t.rendered(c), t.rendered(c.with(last, slot.put(c.Messages[last], reasoning{text: probeThought}, "")))
+	start := strings.LastIndexByte(plain[:commonPrefix(plain, thoughtful)], '\n') + 1
+	block, ends := strings.CutSuffix(thoughtful[start:], plain[start:])
+	before, after, found := strings.Cut(block, probeThought)
+	if !ends || !found || strings.Contains(block, thinkClose) {
+		return "", ""
+	}
+	return before, after
+}
+
+// thinkingIsOff reports whether nobody has set enable_thinking, and setting it would change c's text.
+func (t *Template) thinkingIsOff(c Conversation) bool {
+	const name = "enable_thinking"
+	vars := cmp.Or(c.Vars, new(pyjson.Object))
+	if vars.Get(name) != nil || cmp.Or(t.env.Kwargs, new(pyjson.Object)).Get(name) != nil {
+		return false
+	}
+	on := c
+	on.Vars = vars.With(name, true)
+	return t.rendered(on) != t.rendered(c)
+}
+
+const probeThought = "9052thought"
+
 // findSlot returns the first slot from which the template writes the reasoning of c's last message.
 func (t *Template) findSlot(c Conversation, opening string) reasoningSlot {
-	const thought = "9052thought"
 	last := len(c.Messages) - 1
 	for _, slot := range slots {
-		out, err := t.Render(c.with(last, slot.put(c.Messages[last], reasoning{text: thought}, opening)), false)
-		if err != nil || !strings.Contains(out.Text, thought) {
+		out, err := t.Render(c.with(last, slot.put(c.Messages[last], reasoning{text: probeThought}, opening)), false)
+		if err != nil || !strings.Contains(out.Text, probeThought) {
 			continue
 		}
 		turn := out.Text[max(0, strings.LastIndex(out.Text, question)):]
 		printsParts := slot == partSlot && strings.Contains(turn, "type")
 		addsTags := slot == inlineSlot && (strings.Count(turn, thinkOpen) > 1 || strings.Count(turn, thinkClose) > 1)
 		losesCall := c.Messages[last].Get("tool_calls") != nil && !strings.Contains(turn, markerName)
-		if !printsParts && !addsTags && !losesCall {
+		followsCall := slot == inlineSlot && strings.Contains(turn[:max(0, strings.Index(turn, probeThought))], markerName)
+		if !printsParts && !addsTags && !losesCall && !followsCall {
 			return slot
 		}
 	}
@@ -149,7 +198,7 @@ func (t *Template) insertReasoning(row *Row, c Conversation, r reasoning, f reas
 	}
 	// The block replaces the empty one that some templates write.
 	from, to := at-len(tagsBefore(row.Text[:at])), at+len(leadingTags.FindString(row.Text[at:]))
-	block := r.block(f.opening())
+	block := f.block(r)
 	row.Text = row.Text[:from] + block + row.Text[to:]
 	if a.Start >= from {
 		a.Start = from + len(f.opening())
