@@ -23,6 +23,11 @@ var rules = map[ir.Op]rule{
 	ir.OpFloor:    noGradient,
 	ir.OpRound:    noGradient,
 
+	ir.OpAllGather: unary(func(g, _, x val) val {
+		return collective(ir.OpReduceScatter, g.Cast(tensor.F32), x).Cast(x.DType())
+	}),
+	ir.OpReduceScatter: unary(func(g, _, x val) val { return collective(ir.OpAllGather, g, x) }),
+
 	ir.OpCast:    unary(func(g, _, x val) val { return g.Cast(x.DType()) }),
 	ir.OpNeg:     unary(func(g, _, _ val) val { return g.Neg() }),
 	ir.OpExp:     unary(func(g, y, _ val) val { return g.Mul(y) }),
@@ -121,3 +126,8 @@ func axisOf(a ir.Attr) int       { return int(a.(ir.Axis)) }
 func zero(like val) val          { return tensor.Zeros(like.DType()) }
 func oneMinus(x val) val         { return x.Neg().AddConst(1) }
 func where(condition, x val) val { return tensor.Where(condition, x, zero(x)) }
+
+// collective returns an all-gather or a reduce-scatter of g that has the shape of x.
+func collective(op ir.Op, g, x val) val {
+	return value(ir.New(node(g).DType(), x.Shape(), ir.Def{Op: op, In: []*ir.Node{node(g)}}))
+}

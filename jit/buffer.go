@@ -35,7 +35,8 @@ type allocation struct {
 	owner    weak.Pointer[buffer]
 	borrowed bool // whether the block belongs to the user, who frees it
 	ofVar    bool
-	onHost   bool // whether it has been offloaded
+	onHost   bool       // whether it is in pinned host memory or in a file
+	stream   *ir.Stream // of a streamed Var
 }
 
 // ReadAt waits for the run that wrote b, and reports its error.
@@ -56,6 +57,9 @@ func (b *buffer) ReadAt(p []byte, offset int64) (int, error) {
 	if b.unusable != nil {
 		return 0, b.unusable
 	}
+	if s := b.memory.stream; s != nil && s.Ranks > 0 {
+		return 0, errors.New("it is divided among the ranks")
+	}
 	block := b.memory.block
 	if offset < 0 || offset > int64(block.Size) {
 		return 0, io.EOF
@@ -63,6 +67,10 @@ func (b *buffer) ReadAt(p []byte, offset int64) (int, error) {
 	n := min(len(p), block.Size-int(offset))
 	if data, ok := copies[b.output]; ok {
 		copy(p, data[offset:])
+	} else if block.File != nil {
+		if err := backend.Fill(p[:n], block.File, int(offset)); err != nil {
+			return 0, err
+		}
 	} else if n > 0 {
 		if err := b.device.backend.Read(p[:n], block, int(offset)); err != nil {
 			return 0, err

@@ -28,6 +28,7 @@ var errClosed = errors.New("the device is closed")
 type Device struct {
 	handle
 	id, note string
+	model    string // the product and the target, which together decide how the device rounds
 	backend  backend.Device
 	budget   *backend.Budget
 	options  plan.Options
@@ -54,10 +55,10 @@ type Device struct {
 }
 
 func newDevice(id string, b backend.Device, budget *backend.Budget, o Options) *Device {
-	options := b.Planning()
+	options, info := b.Planning(), b.Info()
 	options.Unfused, options.TF32, options.Waves = o.Unfused, o.TF32, options.Waves && !o.Serial
 	d := &Device{
-		id: id, backend: b, budget: budget, options: options,
+		id: id, model: info.Name + " " + info.Target, backend: b, budget: budget, options: options,
 		lock: make(chan struct{}, 1), open: map[*executable]bool{}, heap: heap{live: map[*allocation]struct{}{}},
 	}
 	d.handle = backend.NewHandle(backend.Access{Device: b, Budget: budget, Overwrite: d.overwrite, Borrow: d.borrow})

@@ -12,13 +12,16 @@ import (
 // Memory is what a run of a program needs on the device, in bytes. Programs
 // share the workspace, so several need only the largest.
 type Memory struct {
-	Vars      int // the Vars that it reads or updates, offloaded or not
+	Vars      int // the Vars that it reads or updates, offloaded or not, less what is streamed
 	Inputs    int // the inputs, and any other tensors that it reads
 	Outputs   int // new for each run
 	Workspace int // the temporaries between kernels
 	// Host is what autograd.Offload keeps in the host's memory, which programs
 	// share too. It is no part of the total.
 	Host int
+	// Streamed is what a run copies or gathers to the device of the weights that are not
+	// kept there. It is no part of the total either.
+	Streamed int
 }
 
 // Total is the sum of m's parts.
@@ -28,13 +31,13 @@ func (m Memory) Total() int { return m.Vars + m.Inputs + m.Outputs + m.Workspace
 func (p *Program) Memory() Memory { return p.memory }
 
 func (p *Program) measure() Memory {
-	m, plan := Memory{Workspace: p.code.Workspace(), Host: p.code.plan.HostArena}, p.code.plan
+	m, plan := Memory{Workspace: p.code.Workspace(), Host: p.code.plan.HostArena, Streamed: p.code.plan.Streamed}, p.code.plan
 	for i, b := range plan.Buffers[:plan.Params+plan.Outputs] {
 		switch {
 		case i >= plan.Params:
 			m.Outputs += b.Bytes()
 		case p.params[i].kind == fromVar:
-			m.Vars += b.Bytes()
+			m.Vars += deviceBytes(p.params[i].variable)
 		default:
 			m.Inputs += b.Bytes()
 		}

@@ -2,6 +2,7 @@ package jit
 
 import (
 	"errors"
+	"io"
 	"runtime"
 	"weak"
 
@@ -31,11 +32,22 @@ func (d *Device) newBuffer(n int) (*buffer, error) {
 			return nil, err
 		}
 	}
+	d.heap.bytes += n
+	return d.track(b), nil
+}
+
+// hostBuffer returns a buffer that owns a block in pinned host memory or in a file.
+func (d *Device) hostBuffer(block backend.Block) *buffer {
+	b := &buffer{device: d, memory: &allocation{block: block, onHost: true}, output: -1}
+	b.writer = d.queue.add(backend.Done(nil))
+	return d.track(b)
+}
+
+func (d *Device) track(b *buffer) *buffer {
 	b.memory.owner = weak.Make(b)
 	d.heap.live[b.memory] = struct{}{}
-	d.heap.bytes += n
 	runtime.AddCleanup(b, d.releaseLater, b.memory)
-	return b, nil
+	return b
 }
 
 // collectIfDue collects garbage if the heap has grown enough. It runs before a tensor is
@@ -83,13 +95,18 @@ func (d *Device) release(a *allocation) error {
 	if a.borrowed {
 		return nil
 	}
-	d.heap.bytes -= a.block.Size
-	if a.block.Size == 0 {
+	block := a.block
+	a.block = backend.Block{}
+	if !a.onHost {
+		d.heap.bytes -= block.Size
+	}
+	if mapping, ok := block.File.(io.Closer); ok {
+		return mapping.Close()
+	}
+	if block.Size == 0 || block.File != nil {
 		return nil
 	}
-	err := d.backend.Free(a.block)
-	a.block = backend.Block{}
-	return err
+	return d.backend.Free(block)
 }
 
 func (d *Device) freeAll() (err error) {

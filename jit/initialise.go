@@ -15,26 +15,23 @@ func (d *Device) initialise(ctx context.Context, v *ir.Var, init *ir.Node) error
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	offload, claimed := v.OnHost(), d.claimed(v)
-	c := call{device: d, initial: true, claimed: claimed || offload}
-	b, err := c.evaluate(ctx, init)
+	var b *buffer
+	var err error
+	stream := v.Stream()
+	if init.Bytes() > 0 && (stream != nil || v.OnHost()) {
+		b, err = d.offDevice(ctx, v, init)
+	} else {
+		stream = nil
+	}
+	if b == nil && err == nil {
+		c := call{device: d, initial: true, claimed: d.claimed(v)}
+		b, err = c.evaluate(ctx, init)
+	}
 	if err != nil {
 		return err
 	}
-	a := b.memory
-	a.ofVar = true
-	if was := a.block; offload && was.Size > 0 {
-		a.block, err = d.backend.MoveToHost(was)
-		a.onHost = a.block.Addr != was.Addr
-		if err == nil && !a.onHost && !claimed && !d.reserved(ctx) {
-			err = d.checkReservations() // the Var has stayed on the device
-		}
-		if err != nil {
-			b.Free()
-			return err
-		}
-	}
-	v.SetOnHost(a.onHost)
+	b.memory.ofVar, b.memory.stream = true, stream
+	v.SetOnHost(b.memory.onHost && b.memory.block.File == nil)
 	if !v.Bind(b) { // another device initialised it first, or it was freed
 		b.Free()
 	}

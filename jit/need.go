@@ -47,7 +47,7 @@ type demand struct {
 
 // A neededBlock holds a Var or, if that is nil, tensors that are inputs or outputs of a run.
 type neededBlock struct {
-	bytes      int // 0 for a Var on the host
+	bytes      int // on the device
 	variable   *ir.Var
 	initBlocks []int // the blocks that exist only while the Var gets its first value
 }
@@ -144,12 +144,23 @@ func (c *demandBuilder) addVar(v *ir.Var) error {
 	if err != nil {
 		return fmt.Errorf("variable %q: %w", v.Name(), err)
 	}
-	w := neededBlock{v.Value().Bytes(), v, initBlocks}
+	w := neededBlock{deviceBytes(v), v, initBlocks}
 	if onHost {
 		w.bytes = 0
 	}
 	c.kept = append(c.kept, w)
 	return nil
+}
+
+// deviceBytes returns how much of v its device holds, unless v is offloaded.
+func deviceBytes(v *ir.Var) int {
+	switch s := v.Stream(); {
+	case s == nil:
+		return v.Value().Bytes()
+	case s.Ranks > 0:
+		return ir.ShardBytes(v.Value().Bytes(), s.Ranks)
+	}
+	return 0
 }
 
 // initialising returns the blocks that exist only while v gets its first value,
@@ -161,11 +172,11 @@ func (c *demandBuilder) initialising(v *ir.Var) (blocks []int, onHost bool, err 
 		b, err := c.device.bufferOf(storage)
 		return nil, onHost && err == nil && b.memory.onHost, err
 	}
-	if onHost {
-		blocks = append(blocks, init.Bytes()) // it passes through the device
-	}
 	if isUpload(init) {
-		return blocks, onHost, nil
+		return nil, onHost, nil
+	}
+	if onHost || v.Stream() != nil {
+		blocks = append(blocks, init.Bytes()) // the device computes it
 	}
 	e, nodes, err := c.device.initialiser(init)
 	if err != nil {

@@ -109,6 +109,9 @@ func (c *call) run(ctx context.Context, e *executable, params []*ir.Node) ([]*bu
 	if err := c.bind(ctx, params); err != nil {
 		return nil, err
 	}
+	if err := c.checkStreams(e, params); err != nil {
+		return nil, err
+	}
 	kept := len(c.temporary)
 	for _, out := range e.plan.Buffers[e.plan.Params:][:e.plan.Outputs] {
 		b, err := c.alloc(ctx, out.Bytes(), true)

@@ -14,6 +14,8 @@ type Graph struct {
 	Insts   []Inst   // in topological order
 	Outputs []int    // indices into Insts
 	Updates []Update // at most one for each parameter
+
+	Streamed []StreamedParam
 }
 
 // An Inst is a node of a Graph. Every leaf and Var is an OpLeaf, with the
@@ -50,7 +52,7 @@ type IndexUse struct {
 // computing and assigns no Var becomes an output. Capture fails if it finds an outdated version of a
 // Var, or two assignments to one Var.
 func Capture(roots []*Node) (*Graph, *Bindings, error) {
-	c := capture{at: make(map[*Node]int, 256), params: map[*Var]int{}, assigned: map[*Var]bool{}}
+	c := capture{at: make(map[*Node]int, 256), params: map[*Var]int{}, assigned: map[*Var]bool{}, groups: map[*Stream]int{}}
 	for _, n := range roots {
 		c.visit(n)
 	}
@@ -88,6 +90,7 @@ type capture struct {
 	at       map[*Node]int // the Inst of each node
 	params   map[*Var]int
 	assigned map[*Var]bool
+	groups   map[*Stream]int
 }
 
 // visit uses found as its queue, so a deep graph needs no deep stack.
@@ -122,6 +125,9 @@ func (c *capture) add(n *Node, def *Def) error {
 		if c.assigned[def.Var] {
 			return fmt.Errorf("variable %q is set twice in one run", def.Var.name)
 		}
+		if def.Var.Stream() != nil {
+			return fmt.Errorf("variable %q is streamed, so it cannot be set", def.Var.name)
+		}
 		c.assigned[def.Var] = true
 		c.graph.Updates = append(c.graph.Updates, Update{c.param(def.Var), c.at[def.In[0]]})
 		c.bindings.Assigns = append(c.bindings.Assigns, n)
@@ -149,6 +155,7 @@ func (c *capture) param(v *Var) int {
 		p = len(c.bindings.Params)
 		c.params[v] = p
 		c.bindings.Params = append(c.bindings.Params, v.Value())
+		c.noteStream(v, p)
 	}
 	return p
 }
@@ -164,6 +171,9 @@ func (g *Graph) Key() string {
 	b = appendInts(b, g.Outputs)
 	for _, u := range g.Updates {
 		b = appendInts(b, []int{u.Param, u.Value})
+	}
+	for _, s := range g.Streamed {
+		b = appendInts(b, []int{s.Param, s.Group, s.Ranks})
 	}
 	return string(b)
 }

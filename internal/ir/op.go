@@ -77,6 +77,11 @@ const (
 	OpPart          // result Number of an op that has several
 	OpEither        // a value in plain ops, and an OpCall whose result Number equals it
 
+	// Collectives over the ranks, whose number is the ratio of the sizes of the first axes. No two are
+	// shared, so a recomputed block gathers again.
+	OpAllGather     // every rank's input, in the order of the ranks
+	OpReduceScatter // this rank's part of the sum of every rank's F32 input
+
 	// Markers, whose value is their first input's.
 	OpAssign       // the value is also written to Def.Var
 	OpBarrier      // nothing is shared or fused across it
@@ -102,6 +107,7 @@ var opNames = [NumOps]string{
 	OpScatterAdd: "scatter-add", OpSort: "sort", OpAttention: "attention", OpAttentionGrad: "attention-grad",
 	OpScan: "scan", OpScanGrad: "scan-grad", OpCall: "call", OpPart: "part", OpEither: "either",
 	OpChunkScan: "chunk-scan", OpChunkGrad: "chunk-grad", OpInverse: "inverse",
+	OpAllGather: "all-gather", OpReduceScatter: "reduce-scatter",
 	OpAssign: "assign", OpBarrier: "barrier", OpToHost: "to-host", OpFromHost: "from-host",
 	OpStopGradient: "stop-gradient", OpCustom: "custom",
 }

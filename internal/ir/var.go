@@ -19,6 +19,7 @@ type Var struct {
 	value  *Node
 	init   *Node  // the initialiser, until a device has run it
 	buffer Buffer // the storage after that
+	stream *Stream
 }
 
 // NewVar returns a Var whose first version has the value of init.
@@ -83,7 +84,7 @@ func (v *Var) ReplaceInit(init, value *Node) {
 func (v *Var) Reset(init *Node) {
 	v.mu.Lock()
 	b := v.buffer
-	v.buffer, v.init = nil, init
+	v.buffer, v.init, v.stream = nil, init, nil // a stream's file holds the old value
 	v.value = New(init.dtype, init.shape, Def{Op: OpVar, Var: v})
 	v.mu.Unlock()
 	if b != nil {

@@ -4,18 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"time"
 )
-
-// ErrNoAnswer is in the error of [World.Close] when a rank has failed and the others have not
-// answered within 30 seconds, for example because their cards are waiting for its card. No
-// other rank will report the failure. The caller must print it and exit with a status other
-// than 0, so that the launcher ends the others.
-var ErrNoAnswer = errors.New("the other ranks did not answer")
-
-// failureTimeout is how long a rank that knows of a failure waits for the others.
-var failureTimeout = 30 * time.Second
 
 var errClosed = errors.New("dist: the world is closed")
 
@@ -26,7 +15,10 @@ func (w *World) Close(cause error) error {
 	if w == nil || errors.Is(w.ended, errClosed) {
 		return cause
 	}
-	defer func() { w.ended, w.cards, w.staged = errClosed, nil, nil }()
+	defer func() {
+		w.ended, w.cards, w.staged = errClosed, nil, nil
+		w.watchCards() // which stops the watchdog
+	}()
 	if w.ended == nil {
 		w.leave(cause)
 	}
@@ -60,17 +52,4 @@ func (w *World) leave(cause error) {
 		}
 	}
 	_, _ = w.round(intent, nil, []byte(message), cause) // which leaves its error in w.ended
-}
-
-// allGather waits for as long as it takes, unless this rank knows of a failure.
-func (w *World) allGather(mine []byte, failure error) ([]byte, error) {
-	limit := failureTimeout
-	if failure == nil || errors.Is(failure, context.Canceled) {
-		limit = 0
-	}
-	all, answered := w.comm.AllGather(mine, limit)
-	if !answered {
-		return nil, fmt.Errorf("%s gives up, since %w within %v: %w", w.name(w.Rank()), ErrNoAnswer, limit, failure)
-	}
-	return all, nil
 }

@@ -66,6 +66,7 @@ func (w *World) localRank() (n int) {
 
 func (w *World) connect(ctx context.Context, dev *jit.Device) (err error) {
 	inside := backend.AccessTo(dev)
+	inside.Device.Connect(ranks{w})
 	mine := placement{Host: w.hosts[w.Rank()], Free: inside.Device.Info().Free, NoCard: dev.Info().Note}
 	mine.Card, err = cuda.BusID(inside.Device)
 	if err != nil {

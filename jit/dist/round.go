@@ -24,13 +24,14 @@ type intent uint64
 const (
 	gathering intent = iota
 	summing
+	running
 	// The ways to leave, from the least to the most serious.
 	done
 	interrupted
 	failed
 )
 
-var intents = [...]string{"gathers values", "sums tensors", "has ended", "was interrupted", "failed"}
+var intents = [...]string{"gathers values", "sums tensors", "runs collectives", "has ended", "was interrupted", "failed"}
 
 // round returns the message of every rank, or the error that ends the world. A rank that has
 // failed passes its error as failure, and then waits only until a timeout.
@@ -38,9 +39,13 @@ func (w *World) round(intent intent, terms any, message []byte, failure error) (
 	if w.ended != nil {
 		return nil, w.ended
 	}
+	if w.stalled.Load() {
+		return nil, w.answered(false)
+	}
 	if w.comm == nil {
 		return [][]byte{message}, nil
 	}
+	defer w.watchCards()
 	hash := fnv.New64a()
 	fmt.Fprint(hash, terms)
 	mine, _ := binary.Append(nil, binary.LittleEndian, header{intent, hash.Sum64(), uint64(len(message))})
@@ -56,7 +61,9 @@ func (w *World) round(intent intent, terms any, message []byte, failure error) (
 		if rank != w.Rank() {
 			messages[rank] = make([]byte, h.Bytes)
 		}
-		w.comm.Broadcast(messages[rank], rank)
+		if h.Bytes > 0 && !w.comm.Broadcast(messages[rank], rank, w.timeout) {
+			return nil, w.answered(false)
+		}
 	}
 	w.ended = w.check(headers, messages)
 	if w.ended != nil {
@@ -102,7 +109,7 @@ func (e *rankError) Error() string { return e.text }
 // Is makes every rank treat a signal to one of them as its own.
 func (e *rankError) Is(target error) bool { return e.interrupted && target == context.Canceled }
 
-// abortCards stops any all-reduce that waits for a rank that has failed.
+// abortCards stops any collective that waits for a rank that has failed.
 func (w *World) abortCards() {
 	for dev, c := range w.cards {
 		_ = c.Abort() // w.ended says more

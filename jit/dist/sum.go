@@ -97,7 +97,9 @@ func (w *World) sumOnHost(ctx context.Context, dev backend.Device, blocks []back
 	if err != nil {
 		return nil, err
 	}
-	w.comm.Sum(w.staged)
+	if err := w.answered(w.comm.Sum(w.staged, w.timeout)); err != nil {
+		return nil, err
+	}
 	await := backend.Done(nil)
 	for i, b := range blocks {
 		await, err = dev.Write(ctx, b, bytes.NewReader(parts[i]))

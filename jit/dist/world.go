@@ -1,5 +1,5 @@
 // Package dist joins the processes that mpirun or srun has started, which are
-// called ranks, and sums tensors over them: on the cards through NCCL, or else
+// called ranks, and sums and gathers tensors over them: on the cards through NCCL, or else
 // through MPI. Both are loaded at run time, and a single process needs neither.
 //
 // Every rank must make the same calls on its [World], in the same order. A rank
@@ -14,6 +14,7 @@ import (
 	"os"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/jit/internal/cuda"
@@ -31,6 +32,10 @@ type World struct {
 	cards   map[*jit.Device]*cuda.Communicator
 	summary string    // the end of String: what sums for the device that was opened last
 	staged  []float32 // the host buffer of a sum through MPI
+
+	timeout  time.Duration // for which a rank waits for the others; 0 is for ever
+	watchdog *time.Timer
+	stalled  atomic.Bool // whether the watchdog has aborted NCCL
 }
 
 var joined atomic.Bool
@@ -50,6 +55,10 @@ func Join() (*World, error) {
 		return nil, fmt.Errorf("dist: %w", err)
 	}
 	w := &World{cards: map[*jit.Device]*cuda.Communicator{}}
+	w.timeout, err = timeoutFromEnv()
+	if err != nil {
+		return nil, err
+	}
 	if launch.Size != 1 {
 		w.comm, err = launch.Init()
 		if err != nil {

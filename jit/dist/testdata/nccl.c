@@ -13,7 +13,7 @@ typedef struct { char internal[128]; } ncclUniqueId;
 typedef int ncclResult_t, ncclDataType_t, ncclRedOp_t;
 typedef void *cudaStream_t;
 enum { ncclSuccess = 0, ncclUnhandledCudaError = 1, ncclSystemError = 2, ncclInvalidArgument = 4 };
-enum { ncclSum = 0, ncclFloat32 = 7 };
+enum { ncclSum = 0, ncclUint8 = 1, ncclFloat32 = 7 };
 #endif
 
 int cuMemGetInfo_v2(size_t *, size_t *);
@@ -66,31 +66,61 @@ static void term_path(char path[4096], ncclComm_t comm, int rank, const char *su
 	snprintf(path, 4096, "%s/term-%d-%d-%d%s", getenv("STUB_DIR"), comm->job, comm->sums, rank, suffix);
 }
 
+// exchange publishes this rank's bytes, and returns those of all ranks, end to end.
+static char *exchange(ncclComm_t comm, const void *send, size_t bytes) {
+	char partial[4096], path[4096], *all = malloc(bytes * comm->ranks);
+	term_path(partial, comm, comm->rank, ".partial");
+	term_path(path, comm, comm->rank, "");
+	FILE *f = fopen(partial, "w");
+	if (fwrite(send, 1, bytes, f) != bytes || fclose(f) != 0 || rename(partial, path) != 0) abort();
+	for (int rank = 0; rank < comm->ranks; rank++) {
+		term_path(path, comm, rank, "");
+		while (!(f = fopen(path, "r"))) usleep(1000);
+		if (fread(all + rank * bytes, 1, bytes, f) != bytes) abort();
+		fclose(f);
+	}
+	comm->sums++;
+	return all;
+}
+
+// reduce sums the elements from first on of every rank's terms.
+static void reduce(ncclComm_t comm, const void *send, size_t terms, float *sum, size_t first, size_t count) {
+	float *all = (float *)exchange(comm, send, terms * sizeof(float));
+	memset(sum, 0, count * sizeof(float));
+	for (int rank = 0; rank < comm->ranks; rank++)
+		for (size_t i = 0; i < count; i++) sum[i] += all[rank * terms + first + i];
+	free(all);
+}
+
 ncclResult_t ncclAllReduce(const void *send, void *receive, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
 	CURRENT;
 	NEED(type == ncclFloat32 && op == ncclSum && cuStreamSynchronize(stream) == 0);
-	char partial[4096], path[4096];
+	char path[4096];
 	snprintf(path, sizeof path, "%zu", count);
 	note(path);
 	if (faulty("sum")) return ncclSuccess;
 	// Rank 1 has no kernel. The others queue a sum that would never end.
 	if (faulty("kernel")) return comm->rank == 1 ? ncclUnhandledCudaError : ncclSuccess;
 
-	term_path(partial, comm, comm->rank, ".partial");
-	term_path(path, comm, comm->rank, "");
-	FILE *f = fopen(partial, "w");
-	NEED(fwrite(send, sizeof(float), count, f) == count && fclose(f) == 0 && rename(partial, path) == 0);
-	float *sum = memset(receive, 0, count * sizeof(float)), term;
-	for (int rank = 0; rank < comm->ranks; rank++) {
-		term_path(path, comm, rank, "");
-		while (!(f = fopen(path, "r"))) usleep(1000);
-		for (size_t i = 0; i < count; i++) {
-			NEED(fread(&term, sizeof term, 1, f) == 1);
-			sum[i] += term;
-		}
-		fclose(f);
-	}
-	comm->sums++;
+	reduce(comm, send, count, receive, 0, count);
+	return ncclSuccess;
+}
+
+ncclResult_t ncclAllGather(const void *send, void *receive, size_t count, ncclDataType_t type, ncclComm_t comm, cudaStream_t stream) {
+	CURRENT;
+	NEED(type == ncclUint8 && cuStreamSynchronize(stream) == 0);
+	note("gather");
+	char *all = exchange(comm, send, count);
+	memcpy(receive, all, count * comm->ranks);
+	free(all);
+	return ncclSuccess;
+}
+
+ncclResult_t ncclReduceScatter(const void *send, void *receive, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+	CURRENT;
+	NEED(type == ncclFloat32 && op == ncclSum && cuStreamSynchronize(stream) == 0);
+	note("scatter");
+	reduce(comm, send, count * comm->ranks, receive, count * comm->rank, count);
 	return ncclSuccess;
 }
 

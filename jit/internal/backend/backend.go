@@ -47,9 +47,9 @@ type Device interface {
 
 	// Alloc returns a block of n > 0 bytes.
 	Alloc(n int) (Block, error)
-	// MoveToHost frees a block, and returns one with its contents in host memory
-	// that kernels can reach. If there is none, it returns the block as it is.
-	MoveToHost(Block) (Block, error)
+	// AllocHost returns a block of n > 0 bytes in pinned host memory, which kernels can
+	// reach, or false if the system refuses it.
+	AllocHost(n int) (Block, bool)
 	// Free gives a block back. Queued work may still use it.
 	Free(Block) error
 	// Trim returns the memory that the device keeps for reuse to the system.
@@ -58,6 +58,9 @@ type Device interface {
 	Write(ctx context.Context, dst Block, src io.ReaderAt) (Await, error)
 	// Read copies from a block that no queued work writes, and waits for none.
 	Read(dst []byte, src Block, offset int) error
+
+	// Connect lets programs run collectives.
+	Connect(Ranks)
 
 	// Planning tells the planner what the device can do.
 	Planning() plan.Options
@@ -87,10 +90,11 @@ type Info struct {
 }
 
 // A Block is memory of a device, aligned to plan.Alignment: Host on the CPU and
-// Addr elsewhere. The zero Block is empty.
+// Addr elsewhere. The zero Block is empty. A streamed parameter may be a File instead.
 type Block struct {
 	Host []byte
 	Addr uint64
+	File io.ReaderAt
 	Size int
 }
 
@@ -148,18 +152,6 @@ func Temporaries(p *plan.Plan) []plan.Buffer { return p.Buffers[p.Params+p.Outpu
 
 // Align rounds n up to a multiple of to.
 func Align(n, to int) int { return (n + to - 1) / to * to }
-
-// Fill reads all of dst from src at offset.
-func Fill(dst []byte, src io.ReaderAt, offset int) error {
-	n, err := src.ReadAt(dst, int64(offset))
-	switch {
-	case n == len(dst):
-		return nil
-	case err == nil || errors.Is(err, io.EOF):
-		return fmt.Errorf("its data is too short to reach byte %d: %w", offset+len(dst), io.ErrUnexpectedEOF)
-	}
-	return err
-}
 
 // Poison is the byte that fills the buffers of a checked run. It makes a NaN of
 // every float type.

@@ -38,7 +38,7 @@ type launch struct {
 // A kernel computes on the slots of a threadPool.
 type kernel interface{ run(*threadPool) }
 
-// Compile prepares p to run.
+// Compile prepares p to run. If p has transfers, the caller does those, and runs the parts between them.
 func Compile(p *plan.Plan) *Program { return compile(p, fastest, runtime.GOMAXPROCS(0)) }
 
 func compile(p *plan.Plan, path *simd.Path, threads int) *Program {
@@ -46,7 +46,7 @@ func compile(p *plan.Plan, path *simd.Path, threads int) *Program {
 	byKey := map[string]kernel{}
 	for _, k := range p.Kernels {
 		compiled, ok := byKey[k.Key]
-		if !ok {
+		if !ok && k.Kind != plan.Transfer && k.Kind != plan.Join {
 			compiled = compileKernel(k, path, threads)
 			byKey[k.Key] = compiled
 		}
@@ -54,6 +54,9 @@ func compile(p *plan.Plan, path *simd.Path, threads int) *Program {
 	}
 	return program
 }
+
+// Part returns the program of the plan's kernels from first up to end.
+func (p *Program) Part(first, end int) *Program { return &Program{p.path, p.launches[first:end]} }
 
 func compileKernel(k *plan.Kernel, path *simd.Path, threads int) kernel {
 	switch k.Kind {

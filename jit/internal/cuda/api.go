@@ -54,6 +54,7 @@ type api struct {
 	EventCreate      func(event *handle, flags uint32) result    `cu:"cuEventCreate"`
 	EventRecord      func(event, stream handle) result           `cu:"cuEventRecord"`
 	EventSynchronize func(event handle) result                   `cu:"cuEventSynchronize"`
+	EventQuery       func(event handle) result                   `cu:"cuEventQuery"`
 	EventElapsedTime func(ms *float32, start, end handle) result `cu:"cuEventElapsedTime"`
 	EventDestroy     func(event handle) result                   `cu:"cuEventDestroy_v2"`
 

@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
+	"sync/atomic"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
+	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
 
 // The attributes of cuda.h that say where a card is plugged in.
@@ -42,10 +45,11 @@ func cardOf(b backend.Device) (*nvidia, bool) {
 	return n, ok
 }
 
-// A Communicator all-reduces memory over the cards of several processes.
+// A Communicator runs collectives over the cards of several processes.
 //
 // Its sums are queued on the device's own stream, between runs and so outside any CUDA graph.
-// They follow the kernels that were queued before, and the host does not wait.
+// They follow the kernels that were queued before, and the host does not wait. The collectives of
+// a program have a side stream, and end within their run.
 type Communicator struct {
 	nccl   *NCCL
 	comm   handle
@@ -54,6 +58,10 @@ type Communicator struct {
 	// card has no streams. It keeps the context alive so that the device can be closed before
 	// the communicator, whose closing waits for the other ranks.
 	card *nvidia
+
+	last  handle     // an event after the newest collective
+	mu    sync.Mutex // guards ending, which a watchdog may do too
+	ended atomic.Bool
 }
 
 // Connect joins d, a card that is not yet in use, to those of the other ranks, and
@@ -72,6 +80,11 @@ func (n *NCCL) Connect(d backend.Device, id NCCLID, rank, ranks int, agree func(
 	if err := own.cu.check("opening the card", own.cu.PrimaryCtxRetain(&c.card.context, own.device)); err != nil {
 		return nil, err
 	}
+	last, err := c.card.newEvent(false)
+	if err != nil {
+		return nil, errors.Join(err, c.card.close())
+	}
+	c.last = last.(*nvidiaEvent).event
 	trial, err := own.alloc(2 * trialBytes)
 	if err != nil {
 		return nil, errors.Join(err, c.card.close())
@@ -87,6 +100,7 @@ func (n *NCCL) Connect(d backend.Device, id NCCLID, rank, ranks int, agree func(
 		_ = c.Abort() // before free, which waits for the stream; err says more
 		return nil, cmp.Or(own.free(trial), err)
 	}
+	c.device.communicator = c
 	return c, own.free(trial)
 }
 
@@ -132,7 +146,7 @@ func (c *Communicator) checkTrial(p address, ranks int) error {
 // Sum queues an all-reduce of blocks of fp32 values, in place. The caller must hold the
 // device's lock.
 func (c *Communicator) Sum(blocks []backend.Block) (backend.Await, error) {
-	err := c.call("summing", func() ncclResult {
+	err := c.queueOn(c.stream, "summing", func() ncclResult {
 		r := c.nccl.groupStart() // a group shares its launches
 		if r != 0 {
 			return r
@@ -154,14 +168,56 @@ func (c *Communicator) Sum(blocks []backend.Block) (backend.Await, error) {
 	return slot.finish(backend.Done(nil))
 }
 
+// queue starts a program's collective on its side stream, which must exist.
+func (c *Communicator) queue(what backend.Collective, dst, src address) error {
+	stream := c.device.driver.(*nvidia).sides[collectiveStream]
+	if what.Route == plan.AllGather {
+		return c.queueOn(stream, "gathering", func() ncclResult {
+			return c.nccl.allGather(src, dst, uintptr(what.SrcBytes), ncclUint8, c.comm, stream)
+		})
+	}
+	return c.queueOn(stream, "summing", func() ncclResult {
+		return c.nccl.reduceScatter(src, dst, uintptr(what.DstBytes/4), ncclFloat32, ncclSum, c.comm, stream)
+	})
+}
+
+// queueOn is call for a collective that f queues on a stream.
+func (c *Communicator) queueOn(stream handle, doing string, f func() ncclResult) error {
+	if c.ended.Load() {
+		return errors.New("NCCL has been stopped, since a rank has failed or has not answered")
+	}
+	if err := c.call(doing, f); err != nil {
+		return err
+	}
+	return c.card.call(doing, func() result { return c.card.cu.EventRecord(c.last, stream) })
+}
+
+// Busy reports whether a collective is still queued. Any goroutine may call it.
+func (c *Communicator) Busy() (busy bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.ended.Load() {
+		_ = c.card.call("asking about a collective", func() result { // whoever waits for the card gets its error
+			busy = c.card.cu.EventQuery(c.last) == errNotReady
+			return success
+		})
+	}
+	return busy
+}
+
 // Close lets the queued sums finish, and waits for the machine's other ranks.
 func (c *Communicator) Close() error { return c.end(c.nccl.commDestroy) }
 
 // Abort is Close for sums that some rank may never join. It stops them, and
-// leaves their results undefined.
+// leaves their results undefined. Any goroutine may call it.
 func (c *Communicator) Abort() error { return c.end(c.nccl.commAbort) }
 
 func (c *Communicator) end(how func(handle) ncclResult) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended.Swap(true) {
+		return nil
+	}
 	if c.comm == 0 { // it never connected
 		return c.card.close()
 	}

@@ -40,9 +40,13 @@ type device struct {
 	staging    staging
 	workspace  backend.Block
 	hostArena  hostMemory
-	moved      map[address]hostMemory // the blocks in host memory
-	timers     []event                // for profiling
-	withGraphs map[*program]bool      // the programs that hold CUDA graphs
+	pinned     map[address]hostMemory // the blocks in host memory
+	transfers  transfers
+	timers     []event           // for profiling
+	withGraphs map[*program]bool // the programs that hold CUDA graphs
+
+	ranks        backend.Ranks
+	communicator *Communicator // runs the collectives, or is nil if they go through the host
 }
 
 // The sizes of the chunks of an upload. A card's takes far longer to copy than to queue. The
@@ -116,7 +120,8 @@ func newDevice(name string, target ptx.Target, drv driver, chunk int, c backend.
 		kernels:    newKernels(target, drv),
 		pool:       pool{driver: drv, budget: c.Budget, slab: slabFor(c.Budget.Limit), exact: c.Checked, idle: map[int][]address{}},
 		staging:    staging{driver: drv, chunk: chunk},
-		moved:      map[address]hostMemory{},
+		transfers:  transfers{running: map[int]transfer{}, staging: staging{driver: drv, stream: stagedStream, chunk: chunk}},
+		pinned:     map[address]hostMemory{},
 		withGraphs: map[*program]bool{},
 	}
 }
@@ -163,8 +168,8 @@ func (d *device) Free(b backend.Block) error {
 	if b.Size == 0 {
 		return nil
 	}
-	if m, ok := d.moved[b.Addr]; ok {
-		delete(d.moved, b.Addr)
+	if m, ok := d.pinned[b.Addr]; ok {
+		delete(d.pinned, b.Addr)
 		return m.free()
 	}
 	return d.pool.free(b.Addr, b.Size)
@@ -192,6 +197,9 @@ func (d *device) reserve(n int) (err error) {
 }
 
 func (d *device) Write(ctx context.Context, dst backend.Block, src io.ReaderAt) (backend.Await, error) {
+	if _, onHost := d.pinned[dst.Addr]; onHost && !d.simulated {
+		return backend.Done(nil), backend.FillLarge(ctx, hostBytes(dst.Addr, dst.Size), src)
+	}
 	return d.staging.upload(ctx, dst.Addr, src, dst.Size)
 }
 
@@ -199,11 +207,14 @@ func (d *device) Read(dst []byte, src backend.Block, offset int) error {
 	return d.driver.read(dst, src.Addr+address(offset))
 }
 
+func (d *device) Connect(ranks backend.Ranks) { d.ranks = ranks }
+
 func (d *device) Close() error {
 	if d.driver == nil {
 		return nil
 	}
 	d.staging.drain()
+	d.transfers.staging.drain()
 	var err error
 	for p := range d.withGraphs {
 		err = cmp.Or(err, p.Close())

@@ -1,8 +1,8 @@
 // Package cuda runs plans on an NVIDIA card, or on a simulated one.
 //
-// All work goes through one stream, so memory can be reused as soon as the last work that
-// needs it is queued. Only reads by the host, and offloading copies that end within their run,
-// use other streams.
+// All kernels go through one stream, so memory can be reused as soon as the last work that
+// needs it is queued. Only reads by the host, and transfers that end within their run, use
+// other streams.
 //
 // The tests need no card. They run against a fake driver on the simulator and, if there is a C
 // compiler, against stub libraries that imitate the drivers of CUDA 10.2, 11.4 and 12.9. If
@@ -17,7 +17,7 @@ import (
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 )
 
-// A driver is a card with one stream of work. It is safe for concurrent use.
+// A driver is a card with a main stream of work. It is safe for concurrent use.
 type driver interface {
 	// memory also returns the largest drop in free memory since the card was opened.
 	memory() (free, total, taken int, err error)
@@ -31,16 +31,14 @@ type driver interface {
 	// read copies immediately, without waiting for queued work.
 	read(dst []byte, src address) error
 
-	// These queue work.
-	upload(dst address, src []byte) error
+	// These queue work, on the main stream unless they take another.
+	upload(s stream, dst address, src []byte) error
 	download(dst []byte, src address) error
 	copy(dst, src address, n int) error
 	fill(dst address, value byte, n int) error
 	launch(*launch) error
-	// copyOverlapped copies between the card and the host on a side stream. The copy follows
-	// the work that is queued, and overlaps later work until the next join.
-	copyOverlapped(dst, src address, n int) error
-	join() error
+	// transfer copies between any two of the card's and the host's memory.
+	transfer(s stream, dst, src address, n int) error
 	// flush submits the queued work to the card as a batch of its own.
 	flush() error
 
@@ -70,9 +68,24 @@ const (
 	tensorMapAlignment = 64
 )
 
-// An event marks a position in the stream.
+// A stream is a queue of work. Only events order the work of different streams.
+type stream uint8
+
+// Each kind of transfer has a stream of its own, so that none waits behind another.
+const (
+	mainStream stream = iota
+	inboundStream
+	outboundStream
+	stagedStream // for copies from memory that is not pinned
+	collectiveStream
+	streams
+)
+
+// An event marks a position in a stream.
 type event interface {
-	record() error
+	record(stream) error
+	// precede makes the work that is later queued on a stream wait for the event.
+	precede(stream) error
 	wait() error
 	since(earlier event) (time.Duration, error)
 }

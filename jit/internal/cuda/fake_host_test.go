@@ -9,41 +9,77 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// A fakeSideStream is the stream of transfers. A copy on it happens only once the main stream
-// waits for it, so a missing join leaves stale data.
+// A fakeSideStream is a stream that has waited for the main one. Its copies are slow copies: each
+// starts when the main stream gets to what it has waited for, and ends only when something waits for it.
 type fakeSideStream struct {
-	stream handle
 	after  int // how much of the main queue it has waited for
-	copies []func() error
+	copies []fakeCopy
 }
 
-func (f *Fake) copyOverlapped(dst, src address, n uintptr, stream handle) result {
-	assert.Equal(f.t, len(f.queue), f.side.after, "a copy may overtake the kernel that makes its source")
-	f.side.stream, f.side.copies = stream, append(f.side.copies, func() error {
-		if f.onCard(dst) {
-			return f.machine.Write(dst, hostBytes(src, int(n)))
-		}
-		return f.machine.Read(src, hostBytes(dst, int(n)))
-	})
+type fakeCopy struct {
+	*slowCopy
+	after int
+}
+
+func (f *Fake) transfer(dst, src address, n uintptr, stream handle) result {
+	return f.copyAside(stream, &slowCopy{memory: f, dst: dst, src: src, size: int(n)})
+}
+
+func (f *Fake) copyAside(stream handle, c *slowCopy) result {
+	side := f.sides[stream]
+	if assert.NotNil(f.t, side, "a copy may overtake the kernels before it") && !f.Idle {
+		side.copies = append(slices.DeleteFunc(side.copies, func(c fakeCopy) bool { return c.ended }), fakeCopy{c, side.after})
+	}
+	f.Sent += c.size
 	return f.broken
+}
+
+// startCopies starts those that wait for nothing more.
+func (f *Fake) startCopies() {
+	for _, side := range f.sides {
+		for _, c := range side.copies {
+			if c.after <= f.done {
+				assert.NoError(f.t, c.start())
+			}
+		}
+	}
 }
 
 func (f *Fake) record(e, stream handle) result {
 	event := fakeEvent{place: len(f.queue)}
-	if stream == f.side.stream {
-		event.copies, f.side.copies = f.side.copies, nil
+	if side := f.sides[stream]; side != nil {
+		event = fakeEvent{place: side.after, copies: slices.Clone(side.copies)}
 	}
 	*f.objects[e].(*fakeEvent) = event
 	return f.broken
 }
 
-func (f *Fake) waitEvent(stream, e handle, _ uint32) result {
-	if event := f.objects[e].(*fakeEvent); f.side.stream == 0 || stream == f.side.stream {
-		f.side.after = event.place
-	} else {
-		f.queue = append(f.queue, event.copies...)
+func (e fakeEvent) endCopies() (err error) {
+	for _, c := range e.copies {
+		err = errors.Join(err, c.end())
 	}
+	return err
+}
+
+func (f *Fake) waitEvent(stream, e handle, _ uint32) result {
+	event := *f.objects[e].(*fakeEvent)
+	if f.objects[stream] == "main" {
+		return f.enqueue(event.endCopies)
+	}
+	if f.sides[stream] == nil {
+		f.sides[stream] = &fakeSideStream{}
+	}
+	f.sides[stream].after = max(f.sides[stream].after, event.place)
 	return f.broken
+}
+
+func (f *Fake) syncEvent(e handle) result {
+	event := f.objects[e].(*fakeEvent)
+	if r := f.advance(event.place); r != success {
+		return r
+	}
+	assert.NoError(f.t, event.endCopies())
+	return success
 }
 
 func (f *Fake) onCard(p address) bool {
@@ -55,9 +91,6 @@ func (f *Fake) onCard(p address) bool {
 	return false
 }
 
-// hostBytes returns memory of this process, given as an address of the card.
-func hostBytes(p address, n int) []byte { return unsafe.Slice(*(**byte)(unsafe.Pointer(&p)), n) }
-
 // pinnedAt returns the rest of the pinned block that p points into, or nil.
 func (f *Fake) pinnedAt(p address) []byte {
 	for first, memory := range f.pinned {
@@ -68,12 +101,20 @@ func (f *Fake) pinnedAt(p address) []byte {
 	return nil
 }
 
-func (f *Fake) read(src address, dst []byte) error {
-	if memory := f.pinnedAt(src); memory != nil {
-		copy(dst, memory)
-		return nil
+func (f *Fake) read(dst []byte, src address) error {
+	if f.onCard(src) {
+		return f.machine.Read(src, dst)
 	}
-	return f.machine.Read(src, dst)
+	copy(dst, hostBytes(src, len(dst)))
+	return nil
+}
+
+func (f *Fake) write(dst address, src []byte) error {
+	if f.onCard(dst) {
+		return f.machine.Write(dst, src)
+	}
+	copy(hostBytes(dst, len(src)), src)
+	return nil
 }
 
 // mapPinned lets a kernel reach pinned memory, through a copy on the simulated card.

@@ -34,6 +34,7 @@ type Fake struct {
 	Reject    string            // if set, the log with which every module is rejected
 	Fail      map[string]result // by entry point
 	OnFree    func()            // if set, called before memory is freed
+	Sent      int               // counts the bytes that side streams have copied
 
 	t              *testing.T
 	mu             sync.Mutex
@@ -43,7 +44,7 @@ type Fake struct {
 	last           handle
 	blocks         map[address]int
 	pinned         map[*byte][]byte
-	side           fakeSideStream
+	sides          map[handle]*fakeSideStream
 	compilerLoaded bool // whether a link that compiles nothing has loaded the compiler
 	current        int  // contexts pushed
 	queue          []func() error
@@ -53,8 +54,8 @@ type Fake struct {
 
 type (
 	fakeEvent struct {
-		place  int            // in the queue
-		copies []func() error // that it follows, if it was recorded aside
+		place  int        // in the queue
+		copies []fakeCopy // that it follows, if it was recorded aside
 	}
 	fakeLink struct {
 		values *linkValues
@@ -78,6 +79,7 @@ func NewFake(t *testing.T) *Fake {
 		Name: "Fake A100", SM: 80, CUDA: 12040, Memory: 1 << 30, Fail: map[string]result{},
 		t: t, machine: ptxsim.New(ptxsim.Config{MaxShared: 227 << 10}),
 		calls: map[string]int{}, objects: map[handle]any{}, blocks: map[address]int{}, pinned: map[*byte][]byte{},
+		sides: map[handle]*fakeSideStream{},
 	}
 	before, hostBefore, overcommitsBefore := installed, hostAvailable, overcommits
 	hostAvailable = func() int { return f.Memory - f.used() - f.Hidden }
@@ -135,6 +137,7 @@ func (f *Fake) enqueue(work func() error) result {
 func (f *Fake) advance(to int) result {
 	for ; f.done < to && f.broken == success; f.done++ {
 		if !f.Idle {
+			f.startCopies()
 			assert.NoError(f.t, f.queue[f.done]())
 		}
 		f.queue[f.done] = nil
@@ -271,11 +274,14 @@ func (f *Fake) api() *api {
 		},
 		MemFreeHost: func(p *byte) result { delete(f.pinned, p); return success },
 
-		MemcpyHtoDAsync: func(dst address, src *byte, n uintptr, _ handle) result {
+		MemcpyHtoDAsync: func(dst address, src *byte, n uintptr, stream handle) result {
+			if f.sides[stream] != nil && !f.NoPinned {
+				return f.transfer(dst, address(uintptr(unsafe.Pointer(src))), n, stream)
+			}
 			return f.hostCopy(func() error { return f.machine.Write(dst, unsafe.Slice(src, n)) })
 		},
 		MemcpyDtoHAsync: func(dst *byte, src address, n uintptr, stream handle) result {
-			work := func() error { return f.read(src, unsafe.Slice(dst, n)) }
+			work := func() error { return f.read(unsafe.Slice(dst, n), src) }
 			if f.objects[stream] != reader {
 				return f.hostCopy(work)
 			}
@@ -285,7 +291,7 @@ func (f *Fake) api() *api {
 		MemcpyDtoDAsync: func(dst, src address, n uintptr, _ handle) result {
 			return f.enqueue(func() error { return (&simulator{machine: f.machine}).copy(dst, src, int(n)) })
 		},
-		MemcpyAsync: f.copyOverlapped,
+		MemcpyAsync: f.transfer,
 		MemsetD8Async: func(dst address, value uint8, n uintptr, _ handle) result {
 			return f.enqueue(func() error { return f.machine.Write(dst, bytes.Repeat([]byte{value}, int(n))) })
 		},
@@ -301,12 +307,21 @@ func (f *Fake) api() *api {
 			}
 			return f.advance(len(f.queue))
 		},
-		StreamWaitEvent: f.waitEvent,
-		StreamDestroy:   f.destroy,
+		StreamWaitEvent: func(s, e handle, flags uint32) result {
+			// A side stream waits before it does anything else, and is the newest object when it first does.
+			if s == f.last {
+				f.objects[s], f.last, streams = "side", f.last+1, streams-1
+			}
+			return f.waitEvent(s, e, flags)
+		},
+		StreamDestroy: f.destroy,
 
 		EventCreate:      func(e *handle, _ uint32) result { return f.make(e, &fakeEvent{}) },
 		EventRecord:      f.record,
-		EventSynchronize: func(e handle) result { return f.advance(f.objects[e].(*fakeEvent).place) },
+		EventSynchronize: f.syncEvent,
+		EventQuery: func(e handle) result {
+			return map[bool]result{true: errNotReady}[f.done < f.objects[e].(*fakeEvent).place]
+		},
 		EventElapsedTime: func(ms *float32, start, end handle) result { // 1 for each piece of work
 			*ms = float32(f.objects[end].(*fakeEvent).place - f.objects[start].(*fakeEvent).place)
 			return success

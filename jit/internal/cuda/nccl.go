@@ -24,6 +24,8 @@ type NCCL struct {
 	getUniqueID            func(id *NCCLID) ncclResult
 	commInitRank           func(comm *handle, ranks int32, id NCCLID, rank int32) ncclResult
 	allReduce              func(src, dst address, count uintptr, dtype, op int32, comm, stream handle) ncclResult
+	allGather              func(src, dst address, count uintptr, dtype int32, comm, stream handle) ncclResult
+	reduceScatter          func(src, dst address, count uintptr, dtype, op int32, comm, stream handle) ncclResult
 	groupStart, groupEnd   func() ncclResult
 	commDestroy, commAbort func(comm handle) ncclResult
 	errorString            func(ncclResult) string
@@ -39,6 +41,7 @@ type ncclResult int32
 // Constants of nccl.h.
 const (
 	ncclSum     = 0
+	ncclUint8   = 1
 	ncclFloat32 = 7
 )
 
@@ -98,6 +101,7 @@ func openNCCL(path string) (*NCCL, error) {
 	for name, function := range map[string]any{
 		"ncclGetVersion": &n.getVersion, "ncclGetUniqueId": &n.getUniqueID, "ncclCommInitRank": &n.commInitRank,
 		"ncclAllReduce": &n.allReduce, "ncclGroupStart": &n.groupStart, "ncclGroupEnd": &n.groupEnd,
+		"ncclAllGather": &n.allGather, "ncclReduceScatter": &n.reduceScatter,
 		"ncclCommDestroy": &n.commDestroy, "ncclCommAbort": &n.commAbort, "ncclGetErrorString": &n.errorString,
 	} {
 		p := find(name)

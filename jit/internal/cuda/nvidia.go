@@ -20,12 +20,12 @@ import (
 type nvidia struct {
 	watermark watermark
 
-	cu              *api
-	device          int32
-	context         handle
-	borrowed        bool
-	stream, reader  handle
-	side, sideEvent handle // the stream of offloading copies and the event that orders it, made at first use
+	cu             *api
+	device         int32
+	context        handle
+	borrowed       bool
+	stream, reader handle
+	sides          [streams]handle // 0 until their first use
 
 	compilerLoaded sync.Once // loads the compiler
 
@@ -138,8 +138,8 @@ func (n *nvidia) read(dst []byte, src address) error {
 	})
 }
 
-func (n *nvidia) upload(dst address, src []byte) error {
-	return n.call("copying to the card", func() result { return n.cu.MemcpyHtoDAsync(dst, &src[0], uintptr(len(src)), n.stream) })
+func (n *nvidia) upload(s stream, dst address, src []byte) error {
+	return n.callOn(s, "copying to the card", func(h handle) result { return n.cu.MemcpyHtoDAsync(dst, &src[0], uintptr(len(src)), h) })
 }
 
 func (n *nvidia) download(dst []byte, src address) error {
@@ -222,8 +222,8 @@ func (n *nvidia) newEvent(timed bool) (event, error) {
 	return e, nil
 }
 
-func (e *nvidiaEvent) record() error {
-	return e.call("recording an event", func() result { return e.cu.EventRecord(e.event, e.stream) })
+func (e *nvidiaEvent) record(s stream) error {
+	return e.callOn(s, "recording an event", func(h handle) result { return e.cu.EventRecord(e.event, h) })
 }
 
 func (e *nvidiaEvent) wait() error {

@@ -7,43 +7,35 @@ import (
 
 func (n *nvidia) allocHost(size int) (hostMemory, error) {
 	var p *byte
-	err := n.call("pinning memory", func() result { return n.cu.MemHostAlloc(&p, uintptr(size), 0) })
+	if err := n.call("pinning memory", func() result { return n.cu.MemHostAlloc(&p, uintptr(size), 0) }); err != nil {
+		return hostMemory{}, err
+	}
 	return hostMemory{span{address(uintptr(unsafe.Pointer(p))), size}, func() error {
 		return cmp.Or(n.sync(), n.call("freeing pinned memory", func() result { return n.cu.MemFreeHost(p) }))
-	}}, err
+	}}, nil
 }
 
-func (n *nvidia) copyOverlapped(dst, src address, size int) error {
-	return n.call("copying between the card and the host", func() result {
-		if n.side == 0 {
-			if r := n.cu.EventCreate(&n.sideEvent, eventDisableTiming); r != success {
+// callOn is call for work on a stream. It makes a side stream at its first use.
+func (n *nvidia) callOn(s stream, doing string, f func(handle) result) error {
+	return n.call(doing, func() result {
+		if s == mainStream {
+			return f(n.stream)
+		}
+		side := &n.sides[s]
+		if *side == 0 {
+			if r := n.cu.StreamCreate(side, streamNonBlocking); r != success {
 				return r
 			}
-			event := n.sideEvent
-			n.own(func() result { return n.cu.EventDestroy(event) })
-			if r := n.cu.StreamCreate(&n.side, streamNonBlocking); r != success {
-				return r
-			}
-			n.own(func() result { return n.cu.StreamDestroy(n.side) })
+			n.own(func() result { return n.cu.StreamDestroy(*side) })
 		}
-		if r := n.order(n.stream, n.side); r != success {
-			return r
-		}
-		return n.cu.MemcpyAsync(dst, src, uintptr(size), n.side)
+		return f(*side)
 	})
 }
 
-func (n *nvidia) join() error {
-	if n.side == 0 {
-		return nil
-	}
-	return n.call("waiting for a copy", func() result { return n.order(n.side, n.stream) })
+func (n *nvidia) transfer(s stream, dst, src address, size int) error {
+	return n.callOn(s, "copying between the card and the host", func(h handle) result { return n.cu.MemcpyAsync(dst, src, uintptr(size), h) })
 }
 
-// order makes later work on the stream then wait for the work now queued on first.
-func (n *nvidia) order(first, then handle) result {
-	if r := n.cu.EventRecord(n.sideEvent, first); r != success {
-		return r
-	}
-	return n.cu.StreamWaitEvent(then, n.sideEvent, 0)
+func (e *nvidiaEvent) precede(s stream) error {
+	return e.callOn(s, "ordering a copy", func(h handle) result { return e.cu.StreamWaitEvent(h, e.event, 0) })
 }

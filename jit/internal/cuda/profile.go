@@ -24,8 +24,8 @@ func (p *program) launchTimed(ctx context.Context) error {
 	}}
 	work := map[*plan.Kernel]backend.Work{}
 	for i, s := range p.steps {
-		var err error
-		if _, measured := work[s.kernel]; !measured {
+		err := p.transfer(i) // before the meter reads the kernel's operands
+		if _, measured := work[s.kernel]; !measured && err == nil {
 			work[s.kernel], err = meter.Measure(s.kernel)
 		}
 		if err == nil {
@@ -55,7 +55,7 @@ func (p *program) launchTimed(ctx context.Context) error {
 }
 
 func (p *program) launchBetween(ctx context.Context, step int, start, end event) error {
-	if err := cmp.Or(start.record(), p.launch(ctx, step), end.record()); err != nil || !p.device.watchdog {
+	if err := cmp.Or(start.record(mainStream), p.launch(ctx, step), end.record(mainStream)); err != nil || !p.device.watchdog {
 		return err
 	}
 	return p.device.driver.flush()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
@@ -27,7 +28,9 @@ type program struct {
 	batches   []batch // of steps
 	// transfers has the plan's Transfer and Join kernels, by the step that they
 	// come before.
-	transfers map[int][]*plan.Kernel
+	transfers   map[int][]*plan.Kernel
+	collectives backend.Collectives
+	files       map[int]io.ReaderAt // of the current run's parameters that are in files
 
 	launches []*launch // for each step, once loaded
 	bound    []address // of each region, as the launches have them; nil after a failure
@@ -52,7 +55,7 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &program{device: d, plan: pl, layout: layout{plan: pl}, transfers: map[int][]*plan.Kernel{}}
+	p := &program{device: d, plan: pl, layout: layout{plan: pl}, transfers: map[int][]*plan.Kernel{}, collectives: backend.CollectivesOf(pl)}
 	committed, batcher := backend.Committed(pl), batcher{target: d.target, watchdog: d.watchdog}
 	for i, k := range pl.Kernels {
 		if k.Kind == plan.Transfer || k.Kind == plan.Join {

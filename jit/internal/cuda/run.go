@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"io"
 	"slices"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
@@ -16,6 +17,13 @@ const minGraphLaunches = 3
 
 func (p *program) Run(ctx context.Context, args []backend.Arg) (backend.Await, error) {
 	d, l := p.device, &p.layout
+	p.files = map[int]io.ReaderAt{}
+	defer clear(p.files)
+	for i, a := range args {
+		if a.Block.File != nil {
+			p.files[i] = a.Block.File
+		}
+	}
 	if d.Checked {
 		return p.runChecked(ctx, args)
 	}
@@ -72,10 +80,11 @@ func (p *program) buildGraphs() (err error) {
 
 func (p *program) launchAll(ctx context.Context) (err error) {
 	d := p.device
-	if len(p.transfers) > 0 {
-		// However the run ends, later work must not overtake a transfer.
-		defer func() { err = cmp.Or(err, unrecoverable(d.driver.join())) }()
+	ctx, err = p.collectives.Begin(ctx, d.ranks)
+	if err != nil {
+		return err
 	}
+	defer func() { err = cmp.Or(err, unrecoverable(d.abandonTransfers())) }()
 	if d.Profile {
 		return p.launchTimed(ctx)
 	}
@@ -85,8 +94,14 @@ func (p *program) launchAll(ctx context.Context) (err error) {
 				return unrecoverable(err)
 			}
 		}
+		if len(p.files) > 0 && b.first <= p.committed && ctx.Err() != nil { // reading files can take minutes
+			return ctx.Err()
+		}
+		if err := p.transfer(b.first); err != nil {
+			return unrecoverable(err)
+		}
 		if b.graph != nil {
-			if err := cmp.Or(p.transfer(b.first), b.graph.replay()); err != nil {
+			if err := b.graph.replay(); err != nil {
 				return unrecoverable(err)
 			}
 			continue
@@ -104,7 +119,7 @@ func (p *program) launch(ctx context.Context, step int) error {
 	if err := ctx.Err(); err != nil && step <= p.committed {
 		return err
 	}
-	if err := cmp.Or(p.transfer(step), p.device.driver.launch(p.launches[step])); err != nil {
+	if err := p.device.driver.launch(p.launches[step]); err != nil {
 		return unrecoverable(p.failed(step, err))
 	}
 	return nil

@@ -11,13 +11,14 @@ import (
 	"github.com/heddle-ml/heddle/ptx"
 )
 
-// simulator is a driver on top of package ptxsim. It runs work as soon as it is queued, and a
-// module's image is its text.
+// simulator is a driver on top of package ptxsim. It runs the main stream's work as soon as it is
+// queued, and a module's image is its text.
 type simulator struct {
 	machine *ptxsim.Machine
 
 	mu      sync.Mutex
-	modules []*ptxsim.Module // by function, less 1
+	modules []*ptxsim.Module     // by function, less 1
+	copies  [streams][]*slowCopy // that have not ended
 }
 
 func newSimulator(t ptx.Target) *simulator {
@@ -29,7 +30,7 @@ func (s *simulator) alloc(n int) (address, error)                { return s.mach
 func (s *simulator) free(p address) error                        { return s.machine.Free(p) }
 func (s *simulator) pin(n int) []byte                            { return make([]byte, n) }
 func (s *simulator) read(dst []byte, src address) error          { return s.machine.Read(src, dst) }
-func (s *simulator) upload(dst address, src []byte) error        { return s.machine.Write(dst, src) }
+func (s *simulator) write(dst address, src []byte) error         { return s.machine.Write(dst, src) }
 func (s *simulator) download(dst []byte, src address) error      { return s.machine.Read(src, dst) }
 func (s *simulator) flush() error                                { return nil }
 func (s *simulator) compile(ptx string) ([]byte, error)          { return []byte(ptx), nil }
@@ -41,11 +42,10 @@ func (s *simulator) copy(dst, src address, n int) error {
 	if err := s.read(data, src); err != nil {
 		return err
 	}
-	return s.upload(dst, data)
+	return s.write(dst, data)
 }
 
-func (s *simulator) copyOverlapped(dst, src address, n int) error { return s.copy(dst, src, n) }
-func (s *simulator) join() error                                  { return nil }
+func (s *simulator) upload(_ stream, dst address, src []byte) error { return s.write(dst, src) }
 
 func (s *simulator) allocHost(n int) (hostMemory, error) {
 	p, err := s.alloc(n)
@@ -53,7 +53,7 @@ func (s *simulator) allocHost(n int) (hostMemory, error) {
 }
 
 func (s *simulator) fill(dst address, value byte, n int) error {
-	return s.upload(dst, bytes.Repeat([]byte{value}, n))
+	return s.write(dst, bytes.Repeat([]byte{value}, n))
 }
 
 func (s *simulator) load(image []byte, _ string) (function, error) {
@@ -85,16 +85,27 @@ func (s *simulator) launch(l *launch) error {
 // newGraph is never called, since checked runs launch their kernels one by one.
 func (s *simulator) newGraph([]*launch) (graph, error) { return nil, errors.ErrUnsupported }
 
-type simulatedEvent struct{ at time.Time }
+type simulatedEvent struct {
+	*simulator
+	at     time.Time
+	stream stream
+	last   *slowCopy // the newest that it follows
+}
 
-func (s *simulator) newEvent(bool) (event, error) { return &simulatedEvent{}, nil }
+func (s *simulator) newEvent(bool) (event, error) { return &simulatedEvent{simulator: s}, nil }
 
+// wait has nothing to do, since the host waits for no slow copy.
 func (e *simulatedEvent) wait() error { return nil }
 
-func (e *simulatedEvent) record() error {
-	e.at = time.Now()
+func (e *simulatedEvent) record(s stream) error {
+	e.at, e.stream, e.last = time.Now(), s, nil
+	if copies := e.copies[s]; len(copies) > 0 {
+		e.last = copies[len(copies)-1]
+	}
 	return nil
 }
+
+func (e *simulatedEvent) precede(stream) error { return e.endCopies(e.stream, e.last) }
 
 func (e *simulatedEvent) since(earlier event) (time.Duration, error) {
 	return e.at.Sub(earlier.(*simulatedEvent).at), nil

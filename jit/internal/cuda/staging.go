@@ -15,6 +15,7 @@ const stagingSlots = 16
 // staging is the ring of pinned memory that queued copies pass through.
 type staging struct {
 	driver driver
+	stream stream
 	chunk  int // bytes in a slot
 
 	slots []*slot
@@ -23,6 +24,7 @@ type staging struct {
 
 // A slot is in use until the stream reaches its event.
 type slot struct {
+	stream stream
 	memory []byte
 	event  event
 	await  backend.Await
@@ -37,7 +39,7 @@ func (s *staging) take() (*slot, error) {
 			if err != nil {
 				return nil, err
 			}
-			slots = append(slots, &slot{event: e, await: backend.Done(nil)})
+			slots = append(slots, &slot{stream: s.stream, event: e, await: backend.Done(nil)})
 		}
 		memory := s.driver.pin(stagingSlots * s.chunk)
 		for i, slot := range slots {
@@ -54,7 +56,7 @@ func (s *staging) take() (*slot, error) {
 // finish marks the end of the queued work that uses the slot. collect reads its contents,
 // after that work is done and before the slot is reused.
 func (s *slot) finish(collect backend.Await) (backend.Await, error) {
-	if err := s.event.record(); err != nil {
+	if err := s.event.record(s.stream); err != nil {
 		return nil, err
 	}
 	s.await = sync.OnceValues(func() (map[int][]byte, error) {
@@ -91,7 +93,7 @@ func (s *staging) upload(ctx context.Context, dst address, src io.ReaderAt, n in
 			return nil, err
 		}
 		for _, p := range pieces {
-			if err := s.driver.upload(dst+address(p.at), p.data); err != nil {
+			if err := s.driver.upload(s.stream, dst+address(p.at), p.data); err != nil {
 				return nil, err
 			}
 			await, err = p.finish(backend.Done(nil))

@@ -19,6 +19,7 @@ type device struct {
 	total int // the machine's memory, or 0
 	arena backend.Block
 	freed int // bytes, since Go last gave memory back
+	ranks backend.Ranks
 }
 
 // Open returns the CPU.
@@ -89,16 +90,7 @@ func (d *device) Trim(keep backend.Keep) (err error) {
 }
 
 func (d *device) Write(ctx context.Context, dst backend.Block, src io.ReaderAt) (backend.Await, error) {
-	const chunk = 32 << 20 // between checks of ctx
-	for at := 0; at < dst.Size; at += chunk {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		if err := backend.Fill(dst.Host[at:min(at+chunk, dst.Size)], src, at); err != nil {
-			return nil, err
-		}
-	}
-	return backend.Done(nil), nil
+	return backend.Done(nil), backend.FillLarge(ctx, dst.Host, src)
 }
 
 func (d *device) Read(dst []byte, src backend.Block, offset int) error {
@@ -108,4 +100,6 @@ func (d *device) Read(dst []byte, src backend.Block, offset int) error {
 
 func (d *device) Close() error { return d.Trim(backend.Keep{}) }
 
-func (d *device) MoveToHost(b backend.Block) (backend.Block, error) { return b, nil }
+func (d *device) AllocHost(int) (backend.Block, bool) { return backend.Block{}, false }
+
+func (d *device) Connect(ranks backend.Ranks) { d.ranks = ranks }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
@@ -17,12 +18,14 @@ type program struct {
 	plan   *plan.Plan
 	rows   []int // in the tally, for each kernel
 	stages []stage
+
+	collectives backend.Collectives
 }
 
 // A stage is a sequence of kernels: each kernel alone when profiling, and otherwise the part
-// that can be cancelled and the part that cannot.
+// that can be cancelled and the part that cannot. A Transfer is a stage too, which is done at once.
 type stage struct {
-	code      *cpu.Program
+	code      *cpu.Program // nil for a Transfer
 	first     int
 	committed bool
 }
@@ -30,12 +33,16 @@ type stage struct {
 func (d *device) Planning() plan.Options { return cpu.Planning }
 
 func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
-	p := &program{device: d, plan: pl}
-	for _, k := range pl.Kernels {
-		p.rows = append(p.rows, p.Add(k.Key, backend.Kernel{Name: k.Kind.String(), Ops: k.Ops}))
+	p := &program{device: d, plan: pl, rows: make([]int, len(pl.Kernels)), collectives: backend.CollectivesOf(pl)}
+	for i, k := range pl.Kernels {
+		if !isTransfer(k) {
+			p.rows[i] = p.Add(k.Key, backend.Kernel{Name: k.Kind.String(), Ops: k.Ops})
+		}
 	}
 	return p, nil
 }
+
+func isTransfer(k *plan.Kernel) bool { return k.Kind == plan.Transfer || k.Kind == plan.Join }
 
 func (p *program) Workspace() int { return backend.Arena(p.plan, p.device.Checked) }
 
@@ -45,17 +52,25 @@ func (p *program) Load(context.Context) (err error) {
 	}
 	defer backend.Recover(&err, "compiling for the CPU")
 	var stages []stage
-	committed := backend.Committed(p.plan)
+	committed, code := backend.Committed(p.plan), cpu.Compile(p.plan)
 	for first := 0; first < len(p.plan.Kernels); {
+		if k := p.plan.Kernels[first]; isTransfer(k) {
+			if k.Kind == plan.Transfer {
+				stages = append(stages, stage{nil, first, first >= committed})
+			}
+			first++
+			continue
+		}
 		end := len(p.plan.Kernels)
 		if p.device.Profile {
 			end = first + 1
 		} else if first < committed {
 			end = committed
 		}
-		part := *p.plan
-		part.Kernels = part.Kernels[first:end]
-		stages = append(stages, stage{cpu.Compile(&part), first, first >= committed})
+		if i := slices.IndexFunc(p.plan.Kernels[first:end], isTransfer); i >= 0 {
+			end = first + i
+		}
+		stages = append(stages, stage{code.Part(first, end), first, first >= committed})
 		first = end
 	}
 	p.stages = stages
@@ -83,7 +98,7 @@ func (p *program) Run(ctx context.Context, args []backend.Arg) (backend.Await, e
 			defer d.Budget.Give(b.Size)
 			buffers = append(buffers, b.Host)
 		}
-		return p.execute(ctx, buffers)
+		return p.execute(ctx, args, buffers)
 	}
 	if d.arena.Size < p.plan.Arena {
 		err := d.Trim(backend.Keep{})
@@ -98,14 +113,24 @@ func (p *program) Run(ctx context.Context, args []backend.Arg) (backend.Await, e
 		end := t.Offset + t.Bytes()
 		buffers = append(buffers, d.arena.Host[t.Offset:end:end])
 	}
-	return p.execute(ctx, buffers)
+	return p.execute(ctx, args, buffers)
 }
 
-func (p *program) execute(ctx context.Context, buffers [][]byte) (backend.Await, error) {
+func (p *program) execute(ctx context.Context, args []backend.Arg, buffers [][]byte) (backend.Await, error) {
+	ctx, err := p.collectives.Begin(ctx, p.device.ranks)
+	if err != nil {
+		return nil, err
+	}
 	meter := backend.Meter{Plan: p.plan, Read: func(buffer int) ([]byte, error) { return buffers[buffer], nil }}
 	for _, s := range p.stages {
 		if s.committed {
 			ctx = context.WithoutCancel(ctx)
+		}
+		if s.code == nil {
+			if err := p.transfer(ctx, p.plan.Kernels[s.first], args, buffers); err != nil {
+				return nil, err
+			}
+			continue
 		}
 		var work backend.Work
 		if p.device.Profile {
@@ -123,6 +148,18 @@ func (p *program) execute(ctx context.Context, buffers [][]byte) (backend.Await,
 		}
 	}
 	return backend.Done(nil), nil
+}
+
+func (p *program) transfer(ctx context.Context, k *plan.Kernel, args []backend.Arg, buffers [][]byte) error {
+	src, dst := k.Buffers[0], buffers[k.Buffers[1]]
+	if k.IsCollective() {
+		return p.device.ranks.Exchange(k.Route, dst, buffers[src])
+	}
+	if file := args[src].Block.File; file != nil { // on the CPU, only parameters are copied
+		return backend.FillLarge(ctx, dst, file)
+	}
+	copy(dst, buffers[src])
+	return nil
 }
 
 func (p *program) Close() error { return nil }

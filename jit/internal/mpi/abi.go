@@ -47,6 +47,8 @@ type library struct {
 	test               func(request *handle, done *int32, status uintptr)
 	bcast              func(data *byte, n int32, dtype handle, root int32, comm handle)
 	allreduce          func(send uintptr, receive *float32, n int32, dtype, op, comm handle)
+	allgather          func(send *byte, n int32, sendType handle, receive *byte, m int32, receiveType, comm handle)
+	reduce             func(send, receive *float32, n int32, dtype, op handle, root int32, comm handle)
 	finalize           func()
 }
 
@@ -64,7 +66,7 @@ func bind(path string, find symbols) (*library, error) {
 	for name, function := range map[string]any{
 		"MPI_Init_thread": &l.initThread, "MPI_Comm_rank": &l.commRank, "MPI_Comm_size": &l.commSize,
 		"MPI_Iallgather": &l.iallgather, "MPI_Test": &l.test, "MPI_Bcast": &l.bcast, "MPI_Allreduce": &l.allreduce,
-		"MPI_Finalize": &l.finalize,
+		"MPI_Allgather": &l.allgather, "MPI_Reduce": &l.reduce, "MPI_Finalize": &l.finalize,
 	} {
 		address := find(name)
 		if address == 0 {

@@ -59,7 +59,7 @@ func (p *planner) emitKernel(g *group) *Kernel {
 			k.Scan = scanSpec(n)
 		}
 		describeChunks(k, n)
-		k.Call = n.spec
+		k.Call, k.Route = n.spec, routes[n.op]
 		inputs, results := n.in, g.members
 		if n.isPaged() {
 			inputs = inputs[:pageTable]

@@ -1,7 +1,8 @@
 package plan
 
 // hazards tracks data dependencies for a pass that moves kernels earlier. It has the position at which
-// each buffer was last written and last used. Positions count from 1, so 0 means never.
+// each buffer was last written and last used. Positions count from 1, so 0 means never. It ignores
+// buffers beyond the length of its lists.
 type hazards struct{ lastWrite, lastUse []int }
 
 func newHazards(p *Plan) hazards {
@@ -11,6 +12,9 @@ func newHazards(p *Plan) hazards {
 // after returns the last position that k must follow.
 func (h hazards) after(k *Kernel) (position int) {
 	for i, b := range k.Buffers {
+		if b >= len(h.lastUse) {
+			continue
+		}
 		position = max(position, h.lastWrite[b])
 		if k.written(i) {
 			position = max(position, h.lastUse[b])
@@ -21,6 +25,9 @@ func (h hazards) after(k *Kernel) (position int) {
 
 func (h hazards) record(k *Kernel, position int) {
 	for i, b := range k.Buffers {
+		if b >= len(h.lastUse) {
+			continue
+		}
 		h.lastUse[b] = max(h.lastUse[b], position)
 		if k.written(i) {
 			h.lastWrite[b] = position

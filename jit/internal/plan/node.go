@@ -54,7 +54,7 @@ func (n *node) isView() bool {
 
 func (n *node) isReduction() bool { return n.op == ir.OpReduceSum || n.op == ir.OpReduceMax }
 func (n *node) isScatter() bool   { return n.op == ir.OpScatter || n.op == ir.OpScatterAdd }
-func (n *node) isTransfer() bool  { return n.op == ir.OpToHost || n.op == ir.OpFromHost }
+func (n *node) isTransfer() bool  { return wholeArrayKinds[n.op] == Transfer }
 func (n *node) isAttention() bool { return n.op == ir.OpAttention || n.op == ir.OpAttentionGrad }
 
 // wholeArrayKinds lists the ops that nothing fuses into. The slots of their kernels are simply their
@@ -63,7 +63,10 @@ var wholeArrayKinds = map[ir.Op]Kind{
 	ir.OpAttention: Attention, ir.OpAttentionGrad: AttentionGrad, ir.OpScan: Scan, ir.OpScanGrad: ScanGrad,
 	ir.OpChunkScan: ChunkScan, ir.OpChunkGrad: ChunkGrad, ir.OpInverse: Inverse,
 	ir.OpSort: Sort, ir.OpCall: Call, ir.OpToHost: Transfer, ir.OpFromHost: Transfer,
+	ir.OpAllGather: Transfer, ir.OpReduceScatter: Transfer,
 }
+
+var routes = map[ir.Op]Route{ir.OpToHost: ToHost, ir.OpFromHost: FromHost, ir.OpAllGather: AllGather, ir.OpReduceScatter: ReduceScatter}
 
 func (n *node) takesWholeArrays() bool {
 	_, ok := wholeArrayKinds[n.op]

@@ -14,20 +14,20 @@ type lifetime struct {
 }
 
 // lifetimes returns an entry for each buffer. The entries of parameters and outputs are zero.
-func (p *planner) lifetimes() []lifetime {
-	lives := make([]lifetime, len(p.plan.Buffers))
+func (p *Plan) lifetimes() []lifetime {
+	lives := make([]lifetime, len(p.Buffers))
 	wave := -1
-	for _, k := range p.plan.Kernels {
+	for _, k := range p.Kernels {
 		if !k.Beside {
 			wave++
 		}
 		for _, buffer := range k.Buffers {
-			if buffer < p.plan.Params+p.plan.Outputs {
+			if buffer < p.Params+p.Outputs {
 				continue
 			}
 			l := &lives[buffer]
 			if l.Buffer == nil {
-				l.Buffer, l.first = &p.plan.Buffers[buffer], wave
+				l.Buffer, l.first = &p.Buffers[buffer], wave
 			}
 			l.last = wave
 		}
@@ -37,10 +37,10 @@ func (p *planner) lifetimes() []lifetime {
 
 // place lays the temporaries out in one arena for the device and one for the host:
 // the largest first, each at the lowest offset that is free for all of its life.
-func (p *planner) place() {
-	lives := p.lifetimes()[p.plan.Params+p.plan.Outputs:]
+func (p *Plan) place() {
+	lives := p.lifetimes()[p.Params+p.Outputs:]
 	slices.SortStableFunc(lives, func(a, b lifetime) int { return cmp.Compare(b.Bytes(), a.Bytes()) })
-	device, host := newArena(len(p.plan.Kernels)), newArena(len(p.plan.Kernels))
+	device, host := newArena(len(p.Kernels)), newArena(len(p.Kernels))
 	for _, l := range lives {
 		a := device
 		if l.OnHost {
@@ -48,7 +48,7 @@ func (p *planner) place() {
 		}
 		l.Offset = a.allocate(l.first, l.last, (l.Bytes()+Alignment-1)/Alignment*Alignment)
 	}
-	p.plan.Arena, p.plan.HostArena = device.size, host.size
+	p.Arena, p.HostArena = device.size, host.size
 }
 
 // An arena is a segment tree over the waves, so that placing a buffer looks only at

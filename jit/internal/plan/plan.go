@@ -19,6 +19,11 @@ type Plan struct {
 	Params, Outputs int
 	Arena           int // bytes that the temporaries need on the device
 	HostArena       int // bytes that the OnHost temporaries need
+	Streamed        int // bytes that a run fetches of its streamed parameters
+
+	// sequence is the plan before its transfers were overlapped and its temporaries placed.
+	sequence *Plan
+	late     bool // whether its kernels may be Late
 }
 
 // A Buffer is a contiguous array. Only parameters and outputs may be empty or
@@ -28,6 +33,8 @@ type Buffer struct {
 	Size   int // elements
 	Offset int // of a temporary in its arena, in bytes
 	OnHost bool
+	// Group and Ranks are those of an ir.StreamedParam, or 0. Only a Transfer reads such a parameter.
+	Group, Ranks int
 }
 
 // Bytes is the buffer's size in memory.
@@ -68,10 +75,10 @@ const (
 	Inverse
 	// Call is described by Kernel.Call. It occurs only with Options.Write.
 	Call
-	// Transfer starts to copy slot 0 to slot 1, one of which is OnHost. It occurs
-	// only with Options.HostMemory.
+	// Transfer starts to move slot 0 to slot 1 by Kernel.Route, and lets later kernels run meanwhile.
+	// The buffer in slot 1 is its tag, which no other Transfer has.
 	Transfer
-	// Join waits for the last Transfer, and has its slots.
+	// Join waits for the Transfer that has the same slots.
 	Join
 )
 
@@ -134,6 +141,7 @@ type Kernel struct {
 	ChunkScan *ChunkScanSpec
 	ChunkGrad *ChunkGradSpec
 	Call      *CallSpec
+	Route     Route
 }
 
 // A Slot is an array that a kernel reads or writes.

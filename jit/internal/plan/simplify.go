@@ -16,7 +16,7 @@ func (p *planner) simplify() {
 		for _, in := range inst.In {
 			n.in = append(n.in, nodes[in])
 		}
-		if n.isTransfer() && !p.HostMemory {
+		if (n.op == ir.OpToHost || n.op == ir.OpFromHost) && !p.HostMemory {
 			n.op = ir.OpBarrier
 		}
 		if n.op != ir.OpLeaf {

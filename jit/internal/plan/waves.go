@@ -21,29 +21,6 @@ const (
 	arenaSlack = 1 << 20
 )
 
-// arrange fixes the final order of the kernels, and the offsets of the temporaries. It forms waves
-// unless they fragment the arena enough to make it noticeably larger.
-func (p *planner) arrange() {
-	kernels := slices.Clone(p.plan.Kernels)
-	p.overlapTransfers()
-	p.place()
-	if !p.Waves || p.Unfused {
-		return
-	}
-	plain := p.plan
-	p.plan.Buffers, p.plan.Kernels = slices.Clone(plain.Buffers), nil
-	for _, k := range kernels {
-		p.plan.Kernels = append(p.plan.Kernels, new(*k))
-	}
-	p.formWaves()
-	p.overlapTransfers()
-	p.place()
-	if p.plan.Arena-plain.Arena > max(plain.Arena/64, arenaSlack) {
-		p.plan = plain
-	}
-	markLate(p.plan.Kernels)
-}
-
 // markLate sets Late on each matmul that is alone in its wave and whose operands the previous wave
 // does not write. An MLP's up projection is one: only its epilogue reads the gate projection.
 func markLate(kernels []*Kernel) {
@@ -84,7 +61,7 @@ func (p *planner) formWaves() {
 	limit := p.peak()
 	limit += max(limit/256, arenaSlack/2)
 	delayed := p.delay()
-	lives := p.lifetimes()
+	lives := p.plan.lifetimes()
 
 	type wave struct {
 		kernels []*Kernel
@@ -151,7 +128,7 @@ func (k *Kernel) joinsWaves() bool {
 // delay moves each small matmul that can wait to just after the next large one, such as a LoRA weight
 // gradient after the input gradient. It returns the kernels that it moved.
 func (p *planner) delay() map[*Kernel]bool {
-	kernels, lives := p.plan.Kernels, p.lifetimes()
+	kernels, lives := p.plan.Kernels, p.plan.lifetimes()
 	delayed, followers := map[*Kernel]bool{}, make([][]*Kernel, len(kernels))
 	for i, k := range kernels {
 		if large := p.largeMatMulAfter(i, lives); large >= 0 && followers[i] == nil {
@@ -226,7 +203,7 @@ func (p *planner) liveChange(lives []lifetime, i int) (allocated, freed int) {
 
 // peak returns the most bytes of temporaries that are in use at once.
 func (p *planner) peak() (most int) {
-	lives, live := p.lifetimes(), 0
+	lives, live := p.plan.lifetimes(), 0
 	for i := range p.plan.Kernels {
 		allocated, freed := p.liveChange(lives, i)
 		most, live = max(most, live+allocated), live+allocated-freed

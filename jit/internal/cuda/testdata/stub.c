@@ -120,6 +120,7 @@ CUresult cuStreamDestroy_v2(CUstream s) { ON_STREAM; return 0; }
 
 CUresult cuEventCreate(CUevent *e, unsigned flags) { CURRENT; *e = HANDLE(flags == CU_EVENT_DISABLE_TIMING ? 3 : 4); return 0; }
 CUresult cuEventRecord(CUevent e, CUstream s) { ON_STREAM; return 0; }
+CUresult cuEventQuery(CUevent e) { CURRENT; return getenv("STUB_BUSY") ? 600 : 0; }
 CUresult cuEventSynchronize(CUevent e) { CURRENT; return 0; }
 CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) { CURRENT; *ms = 1.5; return start != HANDLE(3) || end != HANDLE(4); }
 CUresult cuEventDestroy_v2(CUevent e) { CURRENT; return 0; }
@@ -135,7 +136,7 @@ CUresult cuLinkAddData_v2(CUlinkState state, CUjitInputType type, void *data, si
 		unsigned n, CUjit_option *options, void **values) {
 	CURRENT;
 	NEED(state == HANDLE(5) && type == CU_JIT_INPUT_PTX && size == strlen(data) + 1 && n == 0);
-	if (strcmp(data, "good") == 0) return 0;
+	if (strcmp(data, "good") == 0 || strstr(data, ".entry map(")) return 0;
 	sprintf(error_log, "cannot parse %s", (char *)data);
 	return 218;
 }

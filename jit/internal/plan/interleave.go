@@ -1,0 +1,94 @@
+package plan
+
+import "slices"
+
+// Interleave returns a plan that computes what the parts compute in turn, with the same kernels.
+// It lets each part use a group of streamed parameters before it goes on to the next group, so it
+// fetches a group no more often than one part does.
+//
+// params has, for each part, the new number of each of its parameters. Parts share those with the
+// same number, and the numbers must have no gaps. The outputs are those of each part in turn.
+func Interleave(parts []*Plan, params [][]int) *Plan {
+	p := &Plan{}
+	for i, part := range parts {
+		p.Params, p.Outputs = max(p.Params, slices.Max(append([]int{-1}, params[i]...))+1), p.Outputs+part.Outputs
+	}
+	p.Buffers = make([]Buffer, p.Params+p.Outputs)
+	queues, output := make([]segmentQueue, len(parts)), p.Params
+	for i, part := range parts {
+		own := part.sequence.clone()
+		p.late = own.late
+		numbers := slices.Clone(params[i])
+		for b := own.Params; b < len(own.Buffers); b++ {
+			if b < own.Params+own.Outputs {
+				numbers, output = append(numbers, output), output+1
+			} else {
+				numbers, p.Buffers = append(numbers, len(p.Buffers)), append(p.Buffers, Buffer{})
+			}
+		}
+		for b, buffer := range own.Buffers {
+			p.Buffers[numbers[b]] = buffer
+		}
+		queues[i].segments = own.segments()
+		for _, k := range own.Kernels {
+			for slot, b := range k.Buffers {
+				k.Buffers[slot] = numbers[b]
+			}
+		}
+		queues[i].findHazards(p.Params)
+	}
+
+	// The first part with segments left is never held up, so each round makes progress.
+	for slices.ContainsFunc(queues, func(q segmentQueue) bool { return q.done < len(q.segments) }) {
+		for i := range queues {
+			if q := &queues[i]; q.done < len(q.segments) && !slices.ContainsFunc(queues[:i], q.waitsFor) {
+				p.Kernels = append(p.Kernels, q.segments[q.done]...)
+				q.done++
+			}
+		}
+	}
+	return p.finished()
+}
+
+// segments cuts p's kernels before each wave in which a visit begins.
+func (p *Plan) segments() [][]*Kernel {
+	segments := [][]*Kernel{nil}
+	var recent visits
+	for _, wave := range splitWaves(p.Kernels) {
+		cut := false
+		for _, k := range wave {
+			for _, b := range k.Buffers {
+				if group := p.Buffers[b].Group; group > 0 {
+					_, begins := recent.use(group)
+					cut = cut || begins
+				}
+			}
+		}
+		if cut {
+			segments = append(segments, nil)
+		}
+		segments[len(segments)-1] = append(segments[len(segments)-1], wave...)
+	}
+	return segments
+}
+
+// A segmentQueue holds the segments of one part, of which the first done have been taken.
+type segmentQueue struct {
+	segments [][]*Kernel
+	done     int
+	hazards  // of the parameters, by segment
+}
+
+func (q *segmentQueue) findHazards(params int) {
+	q.hazards = hazards{make([]int, params), make([]int, params)}
+	for i, segment := range q.segments {
+		for _, k := range segment {
+			q.record(k, i+1)
+		}
+	}
+}
+
+// waitsFor reports whether q's next segment must follow one that is left in an earlier part.
+func (q *segmentQueue) waitsFor(earlier segmentQueue) bool {
+	return slices.ContainsFunc(q.segments[q.done], func(k *Kernel) bool { return earlier.after(k) > earlier.done })
+}

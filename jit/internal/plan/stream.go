@@ -1,0 +1,108 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// Streamed parameters are fetched after all else has been planned. A graph thus has the same
+// kernels, and computes the same bits, wherever its Vars are.
+
+// A visit is a stay of one group of streamed parameters on the device. It lasts until two other
+// groups have been used since its last use. So a block stays from its recomputation to its
+// backward pass, also where waves mix its kernels with those of the next block.
+type visit struct {
+	group  int
+	copies map[int]int // the temporary that holds each parameter
+}
+
+// visits holds the two that were used last, the more recent first.
+type visits [2]visit
+
+// use returns the visit of a group, and whether it begins here.
+func (vs *visits) use(group int) (_ visit, begins bool) {
+	if vs[0].group != group {
+		begins = vs[1].group != group
+		if begins {
+			vs[1] = visit{group, map[int]int{}}
+		}
+		vs[0], vs[1] = vs[1], vs[0]
+	}
+	return vs[0], begins
+}
+
+// fetchStreamed makes kernels read temporaries in place of streamed parameters. It puts the
+// Transfer that fills each just before the wave that first reads it.
+func (p *Plan) fetchStreamed() {
+	var kernels []*Kernel
+	var recent visits
+	for _, wave := range splitWaves(p.Kernels) {
+		for _, k := range wave {
+			for i, b := range k.Buffers {
+				if p.Buffers[b].Group == 0 {
+					continue
+				}
+				v, _ := recent.use(p.Buffers[b].Group)
+				if _, fetched := v.copies[b]; !fetched {
+					fetch := p.newFetch(b)
+					kernels, v.copies[b] = append(kernels, fetch), fetch.Buffers[1]
+				}
+				k.Buffers[i] = v.copies[b]
+			}
+		}
+		kernels = append(kernels, wave...)
+	}
+	p.Kernels = kernels
+}
+
+// newFetch returns the Transfer of a streamed parameter to a new temporary.
+func (p *Plan) newFetch(param int) *Kernel {
+	from := p.Buffers[param]
+	to, route := Buffer{DType: from.DType, Size: from.Size}, FromHost
+	if from.Ranks > 0 {
+		to.Size, route = from.Ranks*ir.ShardBytes(from.Bytes(), from.Ranks)/from.DType.Bytes(), AllGather
+	}
+	p.Buffers, p.Streamed = append(p.Buffers, to), p.Streamed+to.Bytes()
+	return &Kernel{
+		Kind: Transfer, Route: route, Key: Transfer.String(), Ops: "fetch", Copies: 1, Batch: 1, Rows: 1, Cols: to.Size,
+		Slots: []Slot{{DType: to.DType}, {DType: to.DType, Written: true}}, Buffers: []int{param, len(p.Buffers) - 1}, Offsets: []int{0, 0},
+	}
+}
+
+func splitWaves(kernels []*Kernel) (waves [][]*Kernel) {
+	first := 0
+	for i := range kernels {
+		if i+1 == len(kernels) || !kernels[i+1].Beside {
+			waves, first = append(waves, kernels[first:i+1]), i+1
+		}
+	}
+	return waves
+}
+
+// lookahead returns how many bytes may be on their way to the device, or wait there for their
+// first use. That is a typical group and a half, which keeps the bus busy while a block that is
+// not streamed computes. The graph's own all-gathers have no groups, and get two large ones' worth.
+func (p *Plan) lookahead() (bytes int) {
+	groups := map[int]int{}
+	for _, b := range p.Buffers[:p.Params] {
+		if b.Group > 0 {
+			groups[b.Group] += b.Bytes()
+		}
+	}
+	if sizes := slices.Sorted(maps.Values(groups)); len(sizes) > 0 {
+		bytes = sizes[(len(sizes)-1)/2] * 3 / 2
+	}
+	var gathers []int
+	for _, k := range p.Kernels {
+		if k.Kind == Transfer && k.Route == AllGather {
+			gathers = append(gathers, p.Buffers[k.Buffers[1]].Bytes())
+		}
+	}
+	if len(gathers) > 0 {
+		slices.Sort(gathers)
+		bytes = max(bytes, 2*gathers[len(gathers)*3/4])
+	}
+	return bytes
+}

@@ -1,0 +1,216 @@
+package jit
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/exp/mmap"
+
+	"github.com/heddle-ml/heddle/internal/atomicfile"
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/backend"
+)
+
+// This file gives memory to the Vars that are not whole on the device: those in pinned host
+// memory, those in files, and shards.
+
+// A firstValue is the initial value of such a Var. If it must be computed, the device does so at
+// the first read, and holds it until close.
+type firstValue struct {
+	device   *Device
+	init     *ir.Node
+	computed *buffer
+}
+
+// open returns a reader of the value. It does not wait for the device.
+func (f *firstValue) open(ctx context.Context) (_ io.ReaderAt, err error) {
+	if isUpload(f.init) {
+		return f.init.Def().Data, nil
+	}
+	if f.computed == nil {
+		c := call{device: f.device, initial: true, claimed: true}
+		f.computed, err = c.evaluate(ctx, f.init)
+	}
+	return f.computed, err
+}
+
+// close gives the device's memory back at once, since the driver counts what is only cached too.
+func (f *firstValue) close() error {
+	if f.computed == nil {
+		return nil
+	}
+	f.computed.Free()
+	f.device.runCleanups()
+	return f.device.backend.Trim(backend.Keep{Workspace: true, HostArena: true})
+}
+
+// offDevice returns the buffer of a streamed or an offloaded Var. It returns nil for an offloaded
+// one if no memory can be pinned.
+func (d *Device) offDevice(ctx context.Context, v *ir.Var, init *ir.Node) (b *buffer, err error) {
+	value, stream := &firstValue{device: d, init: init}, v.Stream()
+	defer func() { err = errors.Join(err, value.close()) }()
+	switch {
+	case stream == nil:
+		return d.pinned(ctx, value, "")
+	case stream.Ranks > 0:
+		return d.shard(ctx, value, stream)
+	}
+	name, err := d.fileName(v, init)
+	if err != nil {
+		return nil, err
+	}
+	if stream.Pin {
+		if b, err := d.pinned(ctx, value, cachedFile(stream.Dir, name, init.Bytes())); b != nil || err != nil {
+			return b, err
+		}
+	}
+	return d.inFile(ctx, value, stream.Dir, name)
+}
+
+// pinned returns a buffer in pinned memory, or nil if there is none. cached names a file with the value, or is "".
+func (d *Device) pinned(ctx context.Context, value *firstValue, cached string) (*buffer, error) {
+	if !d.options.HostMemory {
+		return nil, nil
+	}
+	var data io.ReaderAt
+	if cached == "" {
+		var err error
+		data, err = value.open(ctx) // first, so that the device computes while the host pins
+		if err != nil {
+			return nil, err
+		}
+	} else {
+		file, err := os.Open(cached)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		data = file
+	}
+	block, ok := d.backend.AllocHost(value.init.Bytes())
+	if !ok {
+		return nil, nil
+	}
+	b := d.hostBuffer(block)
+	if _, err := d.backend.Write(ctx, block, data); err != nil { // which is done at once, since it is the host's work
+		b.Free()
+		return nil, err
+	}
+	return b, nil
+}
+
+// inFile returns a buffer that reads the Var's own data if that needs no computing, and otherwise
+// a memory-mapped file, which it writes unless dir has it already.
+func (d *Device) inFile(ctx context.Context, value *firstValue, dir, name string) (*buffer, error) {
+	size := value.init.Bytes()
+	if isUpload(value.init) {
+		// The section hides any Close method, since the data belongs to the caller.
+		return d.hostBuffer(backend.Block{File: io.NewSectionReader(value.init.Def().Data, 0, int64(size)), Size: size}), nil
+	}
+	if dir == "" {
+		var err error
+		dir, err = os.MkdirTemp("", "heddle-weights-")
+		if err != nil {
+			return nil, err
+		}
+		defer os.RemoveAll(dir) //nolint:errcheck // the mapping outlives the name, except on Windows
+	}
+	path := filepath.Join(dir, name)
+	if cachedFile(dir, name, size) == "" {
+		data, err := value.open(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if err := writeFile(path, io.NewSectionReader(data, 0, int64(size))); err != nil {
+			return nil, fmt.Errorf("keeping it on disk, since it does not fit in memory: %w", err)
+		}
+	}
+	file, err := mmap.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return d.hostBuffer(backend.Block{File: file, Size: size}), nil
+}
+
+func writeFile(path string, data io.Reader) error {
+	if err := os.MkdirAll(filepath.Dir(path), fs.ModePerm); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, func(w io.Writer) error {
+		const chunk = 16 << 20 // each is a copy from the device
+		_, err := io.CopyBuffer(struct{ io.Writer }{w}, data, make([]byte, chunk))
+		return err
+	})
+}
+
+// fileName returns the name under which v's value is cached. It covers the graph that computes
+// the value and the device that does, since the order of a sum can change a quantised weight.
+func (d *Device) fileName(v *ir.Var, init *ir.Node) (string, error) {
+	g, _, err := ir.Capture([]*ir.Node{init})
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", v.Name(), d.model, g.Key()))
+	return hex.EncodeToString(sum[:16]), nil
+}
+
+// cachedFile returns the path of the file in dir if it has that size, and otherwise "".
+func cachedFile(dir, name string, size int) string {
+	path := filepath.Join(dir, name)
+	if info, err := os.Stat(path); dir == "" || err != nil || info.Size() != int64(size) {
+		return ""
+	}
+	return path
+}
+
+// shard returns a buffer on the device with this rank's part of the value.
+func (d *Device) shard(ctx context.Context, value *firstValue, s *ir.Stream) (*buffer, error) {
+	data, err := value.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	size := ir.ShardBytes(value.init.Bytes(), s.Ranks)
+	start := min(s.Rank*size, value.init.Bytes())
+	part := padded{data, int64(start), int64(min(size, value.init.Bytes()-start))}
+	c := call{device: d, initial: true, claimed: true}
+	return c.upload(ctx, part, size, true)
+}
+
+// padded reads size bytes of data from start on, and then zeros.
+type padded struct {
+	data        io.ReaderAt
+	start, size int64
+}
+
+func (p padded) ReadAt(b []byte, offset int64) (int, error) {
+	n := min(max(p.size-offset, 0), int64(len(b)))
+	clear(b[n:])
+	if n == 0 {
+		return len(b), nil
+	}
+	if err := backend.Fill(b[:n], p.data, int(p.start+offset)); err != nil {
+		return 0, err
+	}
+	return len(b), nil
+}
+
+// checkStreams refuses a Var that a plan expects in another place than it has.
+func (c *call) checkStreams(e *executable, params []*ir.Node) error {
+	for i, b := range c.buffers {
+		planned, actual := e.plan.Buffers[i], (*ir.Stream)(nil)
+		if b != nil {
+			actual = b.memory.stream
+		}
+		if actual == nil && planned.Ranks > 0 || actual != nil && (planned.Group == 0 || planned.Ranks != actual.Ranks) {
+			return fmt.Errorf("variable %q was streamed or sharded in another way when the program was compiled; compile it again", params[i].Def().Var.Name())
+		}
+	}
+	return nil
+}
