@@ -11,8 +11,12 @@ import (
 // MaxRank is the largest rank of a LoRA pair: 65,536.
 const MaxRank = lora.MaxRank
 
-// AdapterOptions describe a LoRA adapter. Start from [DefaultAdapterOptions].
+// AdapterOptions describe an adapter. Start from [DefaultAdapterOptions].
 type AdapterOptions struct {
+	// Full asks for full fine-tuning, and the other fields are ignored. The adapter then has
+	// its own value of every weight, in the model's dtype. The model's take no memory
+	// unless it also runs without the adapter. Save such an adapter with [Model.Export].
+	Full bool
 	// A module's output gains Alpha/Rank × B·A·dropout(x), or with RSLoRA
 	// Alpha/sqrt(Rank) × the same.
 	Rank           int
@@ -62,7 +66,8 @@ func (m *Model) NewAdapter(o AdapterOptions) (*Adapter, error) {
 // than it was trained with. Those options also say how to reach the Hub.
 //
 // It refuses settings that change results in ways that heddle lacks, such as trained biases.
-// The files are read in full, so the adapter may be saved over them.
+// The files are read at once, so the adapter may be saved over them. The checkpoint of
+// a full fine-tune is read when it is needed, and stays open until [Adapter.Free].
 func (m *Model) LoadAdapter(ctx context.Context, name string) (*Adapter, error) {
 	a, err := m.inner().LoadAdapter(ctx, name)
 	return (*Adapter)(a), err

@@ -65,6 +65,22 @@ func (zeroBytes) ReadAt(p []byte, _ int64) (int, error) {
 	return len(p), nil
 }
 
+// ReadAt reads a part of what [Tensor.Bytes] returns, so that a large tensor can be streamed.
+// It implements [io.ReaderAt].
+func (t *Tensor) ReadAt(p []byte, offset int64) (int, error) {
+	data, err := t.data()
+	if err != nil {
+		return 0, err
+	}
+	n, err := io.NewSectionReader(data, 0, int64(t.node().Bytes())).ReadAt(p, offset)
+	if v := t.node().Def().Var; v != nil {
+		if err := v.Check(t.node()); err != nil { // another goroutine has updated it meanwhile
+			return 0, fmt.Errorf("tensor: %w", err)
+		}
+	}
+	return n, err
+}
+
 // Bytes returns a copy of t's elements, row-major and little-endian. It waits
 // for the run that computes t, and fails if there has been none. The value of a
 // new [Var] needs no run.

@@ -18,6 +18,9 @@ type AdamW struct {
 	WeightDecay  float64
 	// MasterWeights keeps an fp32 copy of each 16-bit weight. It starts as true.
 	MasterWeights bool
+	// StochasticRounding rounds the update of a 16-bit weight up or down at random, so that
+	// it is right on average. It takes no memory, and applies where MasterWeights is false.
+	StochasticRounding bool
 	// Sparse lists the tables of which a step updates only the rows that it used.
 	// Their moments must be fp32. The bias correction counts all steps, as in
 	// torch.optim.SparseAdam.
@@ -97,6 +100,9 @@ func (o *AdamW) StepWith(grads []*tensor.Tensor, lr, apply *tensor.Tensor) *tens
 		signed, unsigned = newBook(codebook.Signed()), newBook(codebook.Unsigned())
 	}
 	s := step{op: "AdamW.Step", weights: o.weights, masters: o.MasterWeights, sparse: o.Sparse, apply: apply}
+	if o.StochasticRounding {
+		s.roundingKey = steps
+	}
 	s.each(grads, func(i int, p part) {
 		mean := beta1.average(o.means[i].load(signed, p), p.grad)
 		square := beta2.average(o.squares[i].load(unsigned, p), p.grad.Mul(p.grad))

@@ -51,6 +51,8 @@ type step struct {
 	sparse  []*tensor.Var
 	apply   *tensor.Tensor // or nil
 	updates []*tensor.Tensor
+	// roundingKey, unless nil, is the key with which 16-bit weights without a master are rounded.
+	roundingKey *tensor.Tensor
 }
 
 // each calls update for each weight that has something to update.
@@ -118,8 +120,14 @@ func (p part) getWeight() *tensor.Tensor {
 }
 
 func (p part) setWeight(x *tensor.Tensor) {
-	if p.master != nil {
+	dtype := p.weight.Value().DType()
+	switch {
+	case p.master != nil:
 		p.set(p.master, x)
+	case p.roundingKey != nil && dtype != tensor.F32 && p.rows != nil: // the copies of a row must round alike
+		x = roundStochastically(x, dtype, p.roundingKey.Mix(p.rows))
+	case p.roundingKey != nil && dtype != tensor.F32:
+		x = roundStochastically(x, dtype, p.roundingKey)
 	}
-	p.set(p.weight, x.Cast(p.weight.Value().DType()))
+	p.set(p.weight, x.Cast(dtype))
 }

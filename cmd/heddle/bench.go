@@ -42,7 +42,7 @@ func benchCommand(c *console) *cobra.Command {
 its memory traffic alone would take, at the rates of a large matmul and a large copy,
 which are measured first. With no suite named, it runs the last four of these:
 
-  step       a LoRA training step of --model on --data
+  step       a training step of --model on --data
   decode     one token of generation by --model
   attention  causal attention, forward and backward
   dequant    matmuls with quantised operands
@@ -69,6 +69,8 @@ which are measured first. With no suite named, it runs the last four of these:
 	cmd.Flags().IntVar(&f.rows, "batch", 2, "the rows of a step")
 	cmd.Flags().IntVar(&f.steps, "steps", 8, "the steps to time, after as many to warm up")
 	cmd.Flags().StringSliceVar(&f.lora.Modules, "modules", f.lora.Modules, "the layers that a step adapts, such as q_proj,v_proj, unless --adapter is given")
+	cmd.Flags().BoolVar(&f.lora.DoRA, "dora", false, "time a step of DoRA")
+	cmd.Flags().BoolVar(&f.lora.Full, "full", false, "time a step that trains all weights")
 	cmd.Flags().StringVar(&f.only, "only", "", "skip the kernels whose names do not contain this")
 	cmd.Flags().DurationVar(&f.duration, "duration", 500*time.Millisecond, "how long to time a compute-bound kernel; a memory-bound one takes a third of that")
 	heading(cmd.Flags(), "Timing")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -13,6 +14,7 @@ import (
 	"github.com/heddle-ml/heddle/internal/bytesize"
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/finetune"
+	"github.com/heddle-ml/heddle/tensor"
 )
 
 type finetuneFlags struct {
@@ -25,10 +27,11 @@ func finetuneCommand(c *console) *cobra.Command {
 	var f finetuneFlags
 	cmd := &cobra.Command{
 		Use:   "finetune",
-		Short: "Train a LoRA adapter",
+		Short: "Train a LoRA adapter, or all weights",
 		Long: `Finetune trains a LoRA adapter, and writes it to --out in PEFT's format, with its
 metrics, a plot and a model card. Ctrl-C saves a checkpoint, and the same command
 with --resume goes on from it. The file run.yaml in --out repeats the run as --config.
+With --full it trains all weights, and --out becomes a model that transformers loads.
 
 ` + rowsHelp + `
 
@@ -121,13 +124,18 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 		"rows": t.rows.Len(), "steps": p.Steps, "resumed_steps": p.Resumed, "tokens": p.Tokens,
 		"pass_tokens": p.PassTokens, "recomputed_blocks": p.Recomputed, "mlp_tokens": p.MLPTokens,
 		"offloaded_blocks": p.Offloaded, "offloaded_embedding": p.OffloadedEmbedding,
+		"master_weights": p.MasterWeights, "optimizer": p.Optimizer, "offloaded_optimizer": p.OffloadedOptimizer, "checkpoint_bytes": p.CheckpointBytes,
 		"device_bytes": p.Bytes, "budget_bytes": p.Budget, "host_bytes": p.HostBytes,
 	})
 	say := c.noticef
 	if f.dryRun && !c.json {
 		say = func(format string, args ...any) { c.printf(format+"\n", args...) }
 	}
-	say("training %s on a base of %s", count(p.Trainable, "parameter"), grouped(config.Parameters))
+	if f.lora.Full {
+		say("training all %s: %s; a checkpoint takes %s", count(p.Trainable, "parameter"), precision(p, t.dtype), bytesize.Format(int(p.CheckpointBytes)))
+	} else {
+		say("training %s on a base of %s", count(p.Trainable, "parameter"), grouped(config.Parameters))
+	}
 	say("%s, %d a step, for %s and %s", count(t.rows.Len(), "row"), min(f.options.Batch, t.rows.Len()), count(p.Steps, "step"), count(p.Tokens, "token"))
 	memory := bytesize.Format(p.Bytes)
 	if p.Budget > 0 {
@@ -138,17 +146,43 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 		say("the MLPs take %d tokens at a time", p.MLPTokens)
 	}
 	if p.HostBytes > 0 {
-		what := "the inputs of " + count(p.Offloaded, "block")
-		if p.Offloaded == 0 {
-			what = "the embedding table"
-		} else if p.OffloadedEmbedding {
-			what = "the embedding table and " + what
-		}
-		say("host memory: %s, for %s", bytesize.Format(p.HostBytes), what)
+		say("host memory: %s, for %s", bytesize.Format(p.HostBytes), offloaded(p))
 	}
 	if p.Resumed > 0 {
 		say("resuming after step %d", p.Resumed)
 	}
+}
+
+// offloaded lists what a plan keeps in host memory.
+func offloaded(p finetune.Plan) string {
+	var what []string
+	if p.OffloadedOptimizer {
+		what = append(what, "the optimiser's state")
+	}
+	if p.OffloadedEmbedding {
+		what = append(what, "the embedding table")
+	}
+	if p.Offloaded > 0 {
+		what = append(what, "the inputs of "+count(p.Offloaded, "block"))
+	}
+	return strings.Join(what, " and ")
+}
+
+// precision says how a full fine-tune holds what it trains.
+func precision(p finetune.Plan, dtype string) string {
+	weights, moments, gradients := dtype+" weights", "fp32", "fp32"
+	if p.MasterWeights {
+		weights += " with fp32 masters"
+	} else if dtype != "fp32" {
+		weights += " with stochastic rounding"
+	}
+	if p.Optimizer == "adamw8bit" {
+		moments = "8-bit"
+	}
+	if p.Gradients != tensor.F32 {
+		gradients = dtype
+	}
+	return fmt.Sprintf("%s, %s gradients and %s moments", weights, gradients, moments)
 }
 
 func (f *finetuneFlags) train(ctx context.Context, c *console, t *training) error {
@@ -176,6 +210,10 @@ func (f *finetuneFlags) train(ctx context.Context, c *console, t *training) erro
 		done["best_step"], done["best_loss"] = best.Step, best.Loss
 	}
 	c.event("done", done)
-	c.printf("saved the adapter; try it with: heddle generate --adapter %s\n", shellWord(f.options.Out))
+	result := "adapter"
+	if f.lora.Full {
+		result = "model"
+	}
+	c.printf("saved the %s; try it with: heddle generate --%[1]s %s\n", result, shellWord(f.options.Out))
 	return nil
 }

@@ -29,6 +29,9 @@ type jobFlags struct {
 	evalShare     float64
 }
 
+// fullLR is the default learning rate of --full, which is TRL's.
+const fullLR = 2e-5
+
 // loraFlags are those that an existing adapter overrides.
 var loraFlags = []string{"rank", "alpha", "dropout", "rslora", "dora", "modules", "modules-to-save", "init"}
 
@@ -50,6 +53,10 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	heading(set, "A new adapter (--adapter continues an old one instead)")
 
 	o := &f.options
+	set.BoolVar(&l.Full, "full", l.Full, "train all weights instead of an adapter; --out is then a model's folder")
+	choiceVar(set, &o.MasterWeights, "master-weights", "keep fp32 copies of 16-bit weights; off rounds stochastically, and auto does so where they do not fit", "auto", "on", "off")
+	heading(set, "Full fine-tuning")
+
 	set.IntVar(&f.batch, "batch", 2, "a step takes batch × accum rows, in as few micro-batches as fit")
 	set.IntVar(&f.accum, "accum", o.Batch/f.batch, "multiplies --batch; only their product matters")
 	set.Float64Var(&o.Epochs, "epochs", o.Epochs, "how often to go through the data")
@@ -77,6 +84,9 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 func (f *jobFlags) check() error {
 	f.takeSampleDefaults()
 	o, l := &f.options, f.lora
+	if l.Full && !f.model.set.Changed("lr") {
+		o.LR = fullLR
+	}
 	o.Batch, o.Seed, o.DataName, o.AdapterName = f.batch*f.accum, f.model.seed, f.data.name(), f.model.adapter
 	return cmp.Or(
 		f.data.check(),
@@ -134,14 +144,27 @@ func (f *jobFlags) plan(ctx context.Context, c *console) (t *training, err error
 }
 
 func (f *jobFlags) makeAdapter(c *console, s *setup) (err error) {
+	why := "every LoRA setting comes from --adapter"
 	if s.adapter == nil {
-		f.lora.Seed = f.model.seed
+		f.lora.Seed, why = f.model.seed, ""
 		s.adapter, err = s.model.NewAdapter(f.lora)
-		return err
+		if err != nil {
+			return err
+		}
+	}
+	switch full := s.adapter.Options().Full; {
+	case f.lora.Full && !full:
+		return errors.New("--full cannot go on from a LoRA adapter; export it as merged, and name that as --model")
+	case full && !f.lora.Full:
+		return errors.New("--adapter is the checkpoint of a full fine-tune; add --full to go on from it")
+	case full:
+		why = "--full trains no adapter"
+	case f.model.set.Changed("master-weights"):
+		c.noticef("--master-weights has no effect without --full: an adapter is always fp32")
 	}
 	for _, name := range loraFlags {
-		if f.model.set.Changed(name) {
-			c.noticef("--%s has no effect: every LoRA setting comes from --adapter", name)
+		if why != "" && f.model.set.Changed(name) {
+			c.noticef("--%s has no effect: %s", name, why)
 		}
 	}
 	return nil

@@ -71,6 +71,14 @@ func create(path string, write func(io.Writer) error, sync bool) (err error) {
 	return f.Sync()
 }
 
+func syncFile(path string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
 // syncFolder puts renames on the disk where it can. Windows cannot sync a folder.
 func syncFolder(dir string) {
 	if f, err := os.Open(dir); err == nil {
@@ -116,7 +124,7 @@ func (b *Batch) Write(name string, write func(io.Writer) error) error {
 	path := filepath.Join(b.staging, name)
 	err := os.MkdirAll(filepath.Dir(path), 0o777)
 	if err == nil {
-		err = create(path, write, true)
+		err = create(path, write, false)
 	}
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", filepath.Join(b.dir, name), err)
@@ -125,8 +133,14 @@ func (b *Batch) Write(name string, write func(io.Writer) error) error {
 	return nil
 }
 
-// Commit gives the files their names, in the order in which they were written.
+// Commit waits until all the files are on the disk, which [Batch.Write] does not. It then
+// gives them their names, in the order in which they were written.
 func (b *Batch) Commit() error {
+	for _, name := range b.names {
+		if err := syncFile(filepath.Join(b.staging, name)); err != nil {
+			return fmt.Errorf("writing %s: %w", filepath.Join(b.dir, name), err)
+		}
+	}
 	for _, name := range b.names {
 		path := filepath.Join(b.dir, name)
 		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {

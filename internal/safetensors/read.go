@@ -90,7 +90,7 @@ func readHeader(r io.ReaderAt, n int64) (*File, error) {
 
 func (e entry) locate(name string, r io.ReaderAt, dataStart int64) (Tensor, error) {
 	info := Info{name, e.DType, e.Shape}
-	size, err := info.size()
+	size, err := info.Size()
 	if err != nil {
 		return Tensor{}, err
 	}

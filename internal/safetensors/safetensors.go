@@ -48,8 +48,8 @@ type Info struct {
 	Shape []int
 }
 
-// size returns the tensor's length in bytes.
-func (t Info) size() (int64, error) {
+// Size returns the tensor's length in bytes.
+func (t Info) Size() (int64, error) {
 	size := dtypes[t.DType].bytes
 	if size == 0 {
 		return 0, fmt.Errorf("tensor %.100q has the unknown dtype %.20q", t.Name, t.DType)

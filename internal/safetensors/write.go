@@ -49,7 +49,7 @@ func encodeHeader(metadata map[string]string, tensors []Source) (header []byte, 
 	}
 	var at int64
 	for _, t := range tensors {
-		size, err := t.size()
+		size, err := t.Size()
 		if err != nil {
 			return nil, nil, err
 		}

@@ -49,7 +49,7 @@ func (j *Job) reportHeldOut() {
 	}
 	advice := "try fewer steps or a lower --lr"
 	if best := j.state.Best; j.folder != nil && best != nil && best.Step > 0 && best.Step < last.Step {
-		advice = fmt.Sprintf("the adapter of step %d is in %s", best.Step, j.folder.path(bestDir))
+		advice = fmt.Sprintf("the %s of step %d is in %s", j.resultNoun(), best.Step, j.folder.path(bestDir))
 	}
 	o.noticef("warning: the held-out loss rose from %.4f after step %d to %.4f after step %d; %s", lowest.Loss, lowest.Step, last.Loss, last.Step, advice)
 }

@@ -30,7 +30,17 @@ func (p *planner) passOptions(c memoryPlan) models.Pass {
 		logits := min(8*int64(c.MLPTokens)*int64(config.Hidden), 1<<27)
 		pass.LossRows = max(int(logits)/config.Vocabulary/minChunk, 1) * minChunk
 	}
+	if p.lora.IsFull() && c.Recomputed == 0 {
+		// The head's gradient needs the logits of every chunk but the last a second time.
+		pass.LossRows = max(min(c.PassTokens, 1<<30/config.Vocabulary/minChunk*minChunk), minChunk)
+	}
 	return pass
+}
+
+// stepTokens bounds the tokens of a step, divided evenly among the ranks.
+func (p *planner) stepTokens() int64 {
+	ranks := p.options.World.Size()
+	return min(int64((p.stepGroups+ranks-1)/ranks)*int64(p.rows.Longest), p.rows.Tokens)
 }
 
 // microBatchSizes returns the sizes of buckets in falling order, from the one that holds
@@ -43,16 +53,14 @@ func microBatchSizes(smallest, largest int) []int {
 	return sizes
 }
 
-// candidates lists a job's memory plans from the fastest to the smallest. First come ever
+// candidates lists a job's memory plans under p.storage from the fastest to the smallest. First come ever
 // smaller micro-batches, which cost little speed, and then the savings on the smallest of them.
 func (p *planner) candidates() (list []memoryPlan) {
 	maxTokens := int64(1 << 24) // beyond any card, and within 32-bit positions
 	if p.dev.Info().ID == "cpu" {
 		maxTokens = 2048 // enough to keep it busy, and other programs need its memory
 	}
-	o, ranks := p.options, p.options.World.Size()
-	stepTokens := min(int64((p.stepGroups+ranks-1)/ranks)*int64(p.rows.Longest), p.rows.Tokens, maxTokens)
-	sizes := microBatchSizes(p.rows.Longest, int(stepTokens))
+	o, sizes := p.options, microBatchSizes(p.rows.Longest, int(min(p.stepTokens(), maxTokens)))
 	for _, size := range sizes[:len(sizes)-1] {
 		list = append(list, p.savings(size, o.Recompute)[0])
 	}
@@ -62,7 +70,7 @@ func (p *planner) candidates() (list []memoryPlan) {
 // savings lists the plans for one size of micro-batch. Each is the one before with the
 // cheapest saving that is left. None offloads more than the host's budget.
 func (p *planner) savings(tokens int, recompute string) []memoryPlan {
-	c, blocks := memoryPlan{PassTokens: tokens}, p.model.Config().Layers
+	c, blocks := memoryPlan{PassTokens: tokens, Storage: p.storageFor(tokens)}, p.model.Config().Layers
 	if recompute == "on" {
 		c.Recomputed = blocks
 	}
@@ -113,5 +121,5 @@ func (p *planner) hostBytes(c memoryPlan) int {
 	if c.OffloadedEmbedding {
 		n += bytesOf(p.table)
 	}
-	return n
+	return n + totalBytes(p.params.layoutFor(c.Storage).offloaded())
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -23,8 +24,12 @@ func card(base models.Origin, data string, history *checkpoint.State) []byte {
 	if base.Revision != "" { // the Hub refuses a base_model that is not on the Hub
 		line("base_model: %+q", base.Model)
 	}
-	line("library_name: peft\npipeline_tag: text-generation\ntags: [lora, heddle]\n---\n\n%s\n", cardMark)
-	line("# LoRA adapter\n")
+	library, tag, title, flag, format := "peft", "lora", "LoRA adapter", "--adapter", "PEFT's format, for `PeftModel.from_pretrained`"
+	if slices.Contains(history.Settings, checkpoint.Setting{Name: fullSetting, Value: "true"}) {
+		library, tag, title, flag, format = "transformers", "full-fine-tune", "Fine-tuned model", "--model", "transformers' format, for `from_pretrained`"
+	}
+	line("library_name: %s\npipeline_tag: text-generation\ntags: [%s, heddle]\n---\n\n%s\n", library, tag, cardMark)
+	line("# %s\n", title)
 
 	tokens := 0
 	for _, s := range history.Steps {
@@ -42,8 +47,8 @@ func card(base models.Origin, data string, history *checkpoint.State) []byte {
 		line("| Held out | %.4f | %.4f |", e[0].Loss, e[len(e)-1].Loss)
 	}
 	line("\n![The loss at each step](%s)\n", plotFile)
-	line("## Use\n\nIn this folder:\n\n```sh\nheddle generate --adapter .\n```\n")
-	line("The files are in PEFT's format, for `PeftModel.from_pretrained`.\n")
+	line("## Use\n\nIn this folder:\n\n```sh\nheddle generate %s .\n```\n", flag)
+	line("The files are in %s.\n", format)
 	line("## Settings\n")
 	for _, s := range history.Settings {
 		line("- %s: %s", s.Name, codeSpan(s.Value))

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -53,17 +52,12 @@ func (j *Job) checkLoss(what string, loss float64, stuck bool) error {
 }
 
 // checkWeights finds an update that overflowed although its gradient did not.
-func (j *Job) checkWeights() error {
-	for _, w := range j.params.weights {
-		elements, err := tensor.ToSlice[float32](w.Value())
-		if err != nil {
-			return err
-		}
-		if i := slices.IndexFunc(elements, func(x float32) bool { return !finite(float64(x)) }); i >= 0 {
-			return j.notFinite("weight "+w.Name(), float64(elements[i]))
-		}
+func (j *Job) checkWeights(ctx context.Context) error {
+	w, value, err := j.params.firstNotFinite(ctx)
+	if w != nil {
+		return j.notFinite("weight "+w.Name(), value)
 	}
-	return nil
+	return err
 }
 
 // checkLastUpdate runs one more micro-batch of the last step's rows, with no update. It
@@ -71,7 +65,7 @@ func (j *Job) checkWeights() error {
 func (j *Job) checkLastUpdate(ctx context.Context) error {
 	j.kernels = j.Kernels()                    // a profile counts the steps alone
 	if j.training.OnPolicy && j.drawn == nil { // a resumed run that had finished would have to sample again
-		return j.checkWeights()
+		return j.checkWeights(ctx)
 	}
 	s, err := j.begin(ctx, j.state.Step)
 	if err != nil {
@@ -92,5 +86,5 @@ func (j *Job) checkLastUpdate(ctx context.Context) error {
 	if first := j.state.Steps[0].Loss; isCrossEntropy(j.objective) && loss > max(j.uniformLoss(), 1.25*first) {
 		j.options.noticef("warning: the training loss rose from %.4f to %.4f, which is worse than guessing; try a lower --lr", first, loss)
 	}
-	return j.checkWeights()
+	return j.checkWeights(ctx)
 }

@@ -117,7 +117,7 @@ func TestRuinousLastUpdateFails(t *testing.T) {
 		tr.LR, tr.Out = lr, t.TempDir()
 		r, err := tr.attempt(t.Context(), t)
 		require.ErrorContains(t, err, want)
-		require.NoError(t, r.checkWeights(), "only a forward pass shows it")
+		require.NoError(t, r.checkWeights(t.Context()), "only a forward pass shows it")
 		require.NoFileExists(t, filepath.Join(tr.Out, adapterFile))
 	}
 	tr.LR, tr.Out = 100, ""

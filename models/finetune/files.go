@@ -28,6 +28,7 @@ const (
 	configFile     = "run.yaml"
 	eventsSuffix   = ".heddle"
 	interimDir     = checkpointsDir + "/adapter" // the newest checkpoint's weights, in PEFT's format
+	modelConfig    = "config.json"
 	metricsFile    = "metrics.jsonl"
 	plotFile       = "loss.svg"
 	recordFile     = "run.json"
@@ -50,6 +51,13 @@ func (d runDir) has(name string) bool {
 
 // hasAdapter looks for the config too, since an older PEFT's weights have another name.
 func (d runDir) hasAdapter() bool { return d.has(adapterFile) || d.has(adapterConfig) }
+
+// hasModel tells a model's config.json from any other.
+func (d runDir) hasModel() bool {
+	return bytes.Contains(d.read(modelConfig, 1<<20), []byte(`"model_type"`))
+}
+
+func (d runDir) hasResult() bool { return d.hasAdapter() || d.hasModel() }
 
 func (d runDir) glob(pattern string) []string {
 	names, _ := fs.Glob(os.DirFS(string(d)), pattern) // the patterns are valid
@@ -116,7 +124,7 @@ func (d runDir) holdsRun() bool {
 }
 
 // ownFiles lists the files that a run wrote. Those that mark the folder as a run's
-// come after the others, and those that mark its adapter as complete come last.
+// come after the others, and those that mark its result as complete come last.
 func (d runDir) ownFiles() []string {
 	if !d.holdsRun() {
 		return nil
@@ -131,22 +139,29 @@ func (d runDir) ownFiles() []string {
 		own = append(own, cardFile)
 	}
 	written, recorded := d.record()
-	own = slices.Concat(own, d.ownAdapterFiles(written), d.checkpointFiles())
+	own = slices.Concat(own, d.ownResultFiles(written), d.checkpointFiles())
 	if recorded || d.startsAs(recordFile, "\x00") { // a crash may have left it empty, or all zeros
 		own = append(own, recordFile)
 	}
-	if i := slices.Index(own, adapterConfig); i >= 0 {
-		own = append(slices.Delete(own, i, i+1), adapterConfig)
+	for _, config := range []string{adapterConfig, modelConfig} {
+		if i := slices.Index(own, config); i >= 0 {
+			own = append(slices.Delete(own, i, i+1), config)
+		}
 	}
 	return own
 }
 
-// ownAdapterFiles lists the files of the run's adapters that nobody has edited.
-func (d runDir) ownAdapterFiles(written manifest) (own []string) {
+// ownResultFiles lists the files of the run's adapters or models that nobody has edited.
+func (d runDir) ownResultFiles(written manifest) (own []string) {
 	for _, dir := range []string{".", interimDir, bestDir} {
 		config, weights := path.Join(dir, adapterConfig), path.Join(dir, adapterFile)
+		for _, shard := range d.glob(path.Join(dir, "model*.safetensors")) {
+			if written[path.Join(dir, modelConfig)] != nil && d.hasMetadata(shard, runMark) {
+				own = append(own, shard)
+			}
+		}
 		switch {
-		case !d.isHeddlesAdapter(weights):
+		case !d.hasMetadata(weights, "heddle.quant"):
 		case written[config] != nil:
 			own = append(own, weights)
 		case written == nil && dir != bestDir && d.has(config): // a run of the first release
@@ -161,10 +176,10 @@ func (d runDir) ownAdapterFiles(written manifest) (own []string) {
 	return own
 }
 
-// isHeddlesAdapter looks for a metadata key of heddle's in the header of a safetensors file.
-func (d runDir) isHeddlesAdapter(weights string) bool {
+// hasMetadata looks for a key in the header of a safetensors file.
+func (d runDir) hasMetadata(weights, key string) bool {
 	const headerBytes = 4 << 20 // the header may hold a chat template of 1 MiB
-	return bytes.Contains(d.read(weights, headerBytes), []byte(`"heddle.quant"`))
+	return bytes.Contains(d.read(weights, headerBytes), []byte(`"`+key+`"`))
 }
 
 // foreign returns those of files that are in the folder, that no run wrote, and whose

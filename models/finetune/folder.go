@@ -1,7 +1,6 @@
 package finetune
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -34,12 +33,17 @@ type folder struct {
 	// keepResult is set if the run had finished before, and the user has edited its adapter since.
 	keepResult bool
 
-	params       *parameters
-	adapterFiles map[string][]byte // see [checkpoint.State]
-	resumed      *checkpoint.File  // whose tensors have yet to be loaded
-	logs         *logs
-	savedStep    int
-	savedAt      time.Time
+	params  *parameters
+	steps   int // of the whole run
+	result  *result
+	resumed *checkpoint.File // whose tensors have yet to be loaded
+	logs    *logs
+
+	commits commits
+	// stagedStep is that of the newest checkpoint, and savedStep that of the newest on the disk. A
+	// commit sets the second, so it can be read only after [folder.flush].
+	stagedStep, savedStep int
+	dueAt                 time.Time // of the next checkpoint, without SaveEvery
 }
 
 // CheckOut reports whether a job would be refused the folder o.Out, because it is
@@ -66,8 +70,8 @@ func (o Options) workDir() runDir {
 
 func openFolder(o Options) (*folder, error) {
 	out := runDir(o.Out)
-	if bytes.Contains(out.read("config.json", 1<<20), []byte(`"model_type"`)) {
-		return nil, fmt.Errorf("%s is a model's folder, which an adapter's files would change; choose another --out, and move %s there to resume a run",
+	if out.hasModel() && !slices.Contains(out.ownFiles(), modelConfig) {
+		return nil, fmt.Errorf("%s is a model's folder, which a run's files would change; choose another --out, and move %s there to resume a run",
 			out, checkpointsDir)
 	}
 	if out.holdsAsOwn(o.AdapterName) {
@@ -107,7 +111,8 @@ func (f *folder) close() error {
 	if f == nil {
 		return nil
 	}
-	return errors.Join(f.closeFiles(), f.lock.Close())
+	defer f.result.close()
+	return errors.Join(f.flush(), f.closeFiles(), f.lock.Close())
 }
 
 // holdsAsOwn reports whether name is an adapter or a checkpoint that a run in d would delete.
@@ -126,7 +131,22 @@ func (d runDir) holdsAsOwn(name string) bool {
 	return false
 }
 
+// holdsModel reports whether name is the folder of a model that a run in d would replace.
+func (d runDir) holdsModel(name string) bool {
+	named, err := os.Stat(name)
+	if err != nil || !filepath.IsAbs(name) { // or it is no folder's name
+		return false
+	}
+	return slices.ContainsFunc([]string{".", bestDir, nextDir, path.Join(nextDir, bestDir)}, func(dir string) bool {
+		info, err := os.Stat(d.path(dir))
+		return err == nil && os.SameFile(named, info)
+	})
+}
+
 func (d runDir) checkUnused() error {
+	if d.hasModel() {
+		return fmt.Errorf("%s holds a trained model already; choose another --out, or pass --overwrite or --resume", d)
+	}
 	if d.hasAdapter() {
 		return fmt.Errorf("%s holds an adapter already; choose another --out, or pass --overwrite or --resume", d)
 	}
@@ -150,19 +170,17 @@ func (f *folder) checkForeign() error {
 	return nil
 }
 
-// claim adds the files of the run's adapters to those that it will write. A run that
+// claim adds the files of the run's results to those that it will write. A run that
 // overwrites anything is sent to nextDir.
-func (f *folder) claim(params *parameters, adapterFiles map[string][]byte) {
-	f.params, f.adapterFiles = params, adapterFiles
-	dirs := []string{".", interimDir}
+func (f *folder) claim() {
+	dirs := []string{"."}
+	if f.keepsInterim() {
+		dirs = append(dirs, interimDir)
+	}
 	if f.options.Eval != nil {
 		dirs = append(dirs, bestDir)
 	}
-	for name, data := range adapterFiles {
-		sum := digest(data)
-		if name == adapterFile {
-			sum = ""
-		}
+	for name, sum := range f.result.digests {
 		for _, dir := range dirs {
 			f.files[path.Join(dir, name)] = sum
 		}
@@ -172,6 +190,9 @@ func (f *folder) claim(params *parameters, adapterFiles map[string][]byte) {
 		f.options.noticef("the run works in %s, and replaces what %s holds once it has finished", f.runDir, f.out)
 	}
 }
+
+// keepsInterim reports whether each checkpoint comes with its adapter in interimDir. A model is too large for that.
+func (f *folder) keepsInterim() bool { return !f.params.lora.IsFull() }
 
 func (f *folder) isStaged() bool { return f.runDir != f.out }
 

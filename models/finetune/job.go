@@ -1,4 +1,4 @@
-// Package finetune trains a LoRA adapter on a data set.
+// Package finetune trains an adapter, or all of a model's weights, on a data set.
 //
 // [New] plans a [Job] within the device's memory before any weight is read, and
 // [Job.Run] carries it out. Losses, clipping, AdamW and the schedules are those
@@ -21,6 +21,7 @@ import (
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 	"github.com/heddle-ml/heddle/models/internal/lora"
 	"github.com/heddle-ml/heddle/models/internal/pretrained"
+	"github.com/heddle-ml/heddle/tensor"
 )
 
 // A Job is one run of training. It is not safe for concurrent use, but several
@@ -64,6 +65,14 @@ type Plan struct {
 	// OffloadedEmbedding tells whether the embedding table is kept there.
 	Offloaded          int
 	OffloadedEmbedding bool
+	// MasterWeights tells whether 16-bit weights that are trained have fp32 copies. Optimizer is that
+	// of [Options], or "adamw8bit" where its moments do not fit, and OffloadedOptimizer tells whether
+	// its state is kept in host memory. Gradients is the dtype in which those of matrices are held.
+	MasterWeights, OffloadedOptimizer bool
+	Optimizer                         string
+	Gradients                         tensor.DType
+	// CheckpointBytes is the size of the tensors in a checkpoint.
+	CheckpointBytes int64
 	// Bytes bounds the device memory that the job needs, with the model's weights.
 	// Budget is the device's capacity or [Options.MaxMemory], or 0 if neither is
 	// known. HostBytes is the size of what is offloaded.
@@ -164,7 +173,7 @@ func (j *Job) prepare(ctx context.Context) (err error) {
 	j.state.Settings, err = j.settings()
 	j.state.Settings = append(j.state.Settings, j.training.settings()...)
 	if err == nil && o.Out != "" {
-		err = j.claimFolder()
+		err = j.claimFolder(ctx)
 	}
 	if err == nil {
 		err = j.followRankZero(ctx)

@@ -54,7 +54,7 @@ func (j *Job) fail(ctx context.Context, err error) error {
 	stop := cmp.Or(ctx.Err(), context.Canceled) // which may be another rank's
 	if errors.Is(err, stop) {
 		err = fmt.Errorf("stopped after step %d of %d: %w", j.state.Step, j.plan.Steps, stop)
-		failed = j.save()
+		failed = j.save(ctx)
 	} else if errors.Is(err, errNotFinite) {
 		failed = j.folder.rollBack(context.WithoutCancel(ctx), j.state.Step)
 	}
@@ -163,9 +163,8 @@ func (j *Job) pause(ctx context.Context, saving bool) error {
 	if err := j.evaluateIfDue(ctx); err != nil {
 		return err
 	}
-	// A new best adapter gets a checkpoint too, so that no run replaces it without --overwrite.
-	if saving || j.state.Best != best && j.options.SaveEvery == 0 && !j.isFinished() {
-		return j.save()
+	if saving || j.state.Best != best && !j.isFinished() && j.folder.bestNeedsCheckpoint() {
+		return j.save(ctx)
 	}
 	return nil
 }
@@ -178,11 +177,11 @@ func (j *Job) snapshot() checkpoint.State {
 }
 
 // save writes a checkpoint of the steps done, if there is none yet and the weights are finite.
-func (j *Job) save() error {
-	if j.folder == nil || j.folder.savedStep == j.state.Step {
+func (j *Job) save(ctx context.Context) error {
+	if j.folder == nil || j.folder.stagedStep == j.state.Step {
 		return nil
 	}
-	if err := j.checkWeights(); err != nil {
+	if err := j.checkWeights(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}
 	return j.folder.save(j.snapshot())
@@ -205,7 +204,7 @@ func (j *Job) evaluateIfDue(ctx context.Context) error {
 	e.Step = step
 	done := checkpoint.Evaluation{Ended: time.Now().UnixNano(), Step: step, Targets: e.Targets, Loss: e.Loss}
 	if best, ok := j.Best(); !ok || e.Loss < best.Loss {
-		if err := j.folder.saveAdapter(bestDir); err != nil {
+		if err := j.folder.saveBest(); err != nil {
 			return err
 		}
 		j.state.Best = &done

@@ -10,6 +10,7 @@ import (
 	"sort"
 
 	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/jit/dist"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
@@ -27,6 +28,7 @@ type planner struct {
 	backward   *programs
 	forward    []*programs
 
+	storage storage // that the candidates have
 	// table is the embedding table, or nil if it cannot be offloaded.
 	table *tensor.Var
 	// budget bounds the job's bytes on the device unless it is 0, and hostBudget those that it offloads.
@@ -38,7 +40,6 @@ type planner struct {
 // fit chooses a memory plan, and records it in plan and state. It keeps that of a resumed state if it can.
 func (p *planner) fit(ctx context.Context, plan *Plan, state *checkpoint.State) error {
 	o, info, saved := p.options, p.dev.Info(), state.MemoryPlan
-	p.params.compileUpdate(o.Clip)
 	host, err := hostBudget(info)
 	if err != nil {
 		return err
@@ -48,14 +49,14 @@ func (p *planner) fit(ctx context.Context, plan *Plan, state *checkpoint.State) 
 		return err
 	}
 	p.budget, p.hostBudget = min(cmp.Or(info.Capacity, o.MaxMemory), cmp.Or(o.MaxMemory, info.Capacity)), host/localRanks
-	c, fits, err := p.firstFit(ctx, saved)
+	c, fits, err := p.choose(ctx, state)
 	if err == nil && fits && c.OffloadedEmbedding && isCard(p.dev) && !canOffload(ctx, p.dev, p.table) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		o.noticef("the host cannot pin memory for the embedding table, so it stays on the device")
 		p.table = nil
-		c, fits, err = p.firstFit(ctx, saved)
+		c, fits, err = p.choose(ctx, state)
 	}
 	if err != nil {
 		return err
@@ -74,7 +75,32 @@ func (p *planner) fit(ctx context.Context, plan *Plan, state *checkpoint.State) 
 	state.Device, state.MemoryPlan = device, c
 	plan.PassTokens, plan.Recomputed, plan.MLPTokens, plan.Offloaded, plan.OffloadedEmbedding = c.PassTokens, c.Recomputed, c.MLPTokens, c.Offloaded, c.OffloadedEmbedding
 	plan.Bytes, plan.Budget, plan.HostBytes = p.needs[c], p.budget, p.hostBytes(c)
+	p.reportStorage(plan, c.Storage)
 	return p.adopt(c)
+}
+
+// choose returns the first fit under the first storage that has one on every rank, or else the smallest plan.
+func (p *planner) choose(ctx context.Context, state *checkpoint.State) (c memoryPlan, found bool, err error) {
+	storages := p.storages(state)
+	last := len(storages) - 1
+	for _, p.storage = range storages[:last] {
+		found = false
+		if p.mayFit() {
+			c, found, err = p.firstFit(ctx, state.MemoryPlan)
+		}
+		var all []bool
+		if err == nil {
+			all, err = dist.Gather(ctx, p.options.World, found)
+		}
+		if err != nil || !slices.Contains(all, false) {
+			return c, found, err
+		}
+	}
+	p.storage = storages[last]
+	if p.hostBytes(memoryPlan{Storage: p.storage}) > p.hostBudget {
+		p.storage.OffloadedOptimizer = false
+	}
+	return p.firstFit(ctx, state.MemoryPlan)
 }
 
 // adopt makes the job's programs follow c.
@@ -142,8 +168,9 @@ func (p *planner) measure(ctx context.Context, c memoryPlan, reserve bool) (rese
 		defer func() { err = errors.Join(err, sparse.Close()) }()
 		w.Programs = append(w.Programs, sparse)
 	}
+	w.Offloaded = p.params.offloaded()
 	if c.OffloadedEmbedding {
-		w.Offloaded = []*tensor.Var{p.table}
+		w.Offloaded = append(w.Offloaded, p.table)
 	}
 	p.needs[c], err = p.dev.Need(ctx, w)
 	if err != nil || !reserve || !p.withinBudget(p.needs[c]) {
@@ -160,7 +187,7 @@ func (p *planner) measure(ctx context.Context, c memoryPlan, reserve bool) (rese
 // program of each kind, in the order of their first runs.
 func (p *planner) compile(c memoryPlan) (programs []*jit.Program, err error) {
 	pass, bucket := p.passOptions(c), largestBucket(p.rows, c.PassTokens)
-	if !reflect.DeepEqual(pass, p.backward.pass) || p.backward.byBucket[bucket] == nil {
+	if p.params.follow(c.Storage) || !reflect.DeepEqual(pass, p.backward.pass) || p.backward.byBucket[bucket] == nil {
 		p.backward.pass = pass
 		err = p.backward.close()
 		for _, ps := range p.forward {

@@ -13,35 +13,64 @@ var optimizers = map[string]func(lr float64, weights ...*tensor.Var) *optim.Adam
 	"adamw8bit": optim.NewAdamW8Bit,
 }
 
-// A paramGroup is the weights that one optimiser updates.
-type paramGroup struct {
-	*optim.AdamW
-	weights []*tensor.Var
+// A paramGroup is the optimiser of some weights.
+type paramGroup = *optim.AdamW
+
+// A weightKind decides the precision of a weight's optimiser.
+type weightKind int
+
+const (
+	matrix weightKind = iota
+	// A table is an embedding, or its added rows, whose moments stay in fp32. In 8 bits they
+	// would share a scale with other tokens', and those of a rare token would round to 0.
+	table
+	// A vector is so small that it always has a master weight.
+	vector
+)
+
+// momentBlock is the number of 8-bit moments that share a scale.
+const momentBlock = 256
+
+func (p *parameters) kindOf(w *tensor.Var) weightKind {
+	embedding := "." + p.base.Architecture().Embedding.Leaf() + ".weight"
+	switch {
+	case w.Value().Rank() < 2:
+		return vector
+	case p.lora.IsFull() && w.Value().Dim(1)%momentBlock == 0: // no two rows share a scale
+		return matrix
+	case strings.HasSuffix(w.Name(), embedding), strings.HasSuffix(w.Name(), ".trainable_tokens_delta"):
+		return table
+	}
+	return matrix
 }
 
-// newParamGroups groups weights as transformers' Trainer does. Biases and norms have no weight decay.
-// An embedding, or its added rows, keeps its moments in fp32, since 8 bits would
-// round a rare token's moments to 0.
-func newParamGroups(weights []*tensor.Var, embedding string, o Options) (groups []paramGroup) {
-	var matrices, embeddings, vectors []*tensor.Var
-	for _, w := range weights {
-		switch {
-		case w.Value().Rank() < 2:
-			vectors = append(vectors, w)
-		case strings.HasSuffix(w.Name(), "."+embedding+".weight"), strings.HasSuffix(w.Name(), ".trainable_tokens_delta"):
-			embeddings = append(embeddings, w)
-		default:
-			matrices = append(matrices, w)
+// newGroups gives an optimiser to the weights of each kind, with weight decay and without.
+// A checkpoint names each optimiser's count of steps after its first weight.
+func (p *parameters) newGroups(l *layout) (groups []paramGroup) {
+	for _, kind := range []weightKind{matrix, table, vector} {
+		for _, decays := range []bool{true, false} {
+			var weights []*tensor.Var
+			for _, w := range p.adapter.Vars() {
+				if p.kindOf(w) == kind && p.lora.Decays(w) == decays {
+					weights = append(weights, w)
+				}
+			}
+			if len(weights) == 0 {
+				continue
+			}
+			optimizer := l.optimizer
+			if kind == table {
+				optimizer = "adamw"
+			}
+			g := optimizers[optimizer](p.options.LR, weights...)
+			if decays {
+				g.WeightDecay = p.options.WeightDecay
+			}
+			if l.StochasticRounding && kind != vector {
+				g.MasterWeights, g.StochasticRounding = false, true
+			}
+			groups = append(groups, g)
 		}
 	}
-	add := func(optimizer string, decay float64, weights []*tensor.Var) {
-		if len(weights) > 0 {
-			g := paramGroup{optimizers[optimizer](o.LR, weights...), weights}
-			g.WeightDecay, groups = decay, append(groups, g)
-		}
-	}
-	add(o.Optimizer, o.WeightDecay, matrices)
-	add("adamw", o.WeightDecay, embeddings)
-	add(o.Optimizer, 0, vectors)
 	return groups
 }

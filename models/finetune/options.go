@@ -3,6 +3,7 @@ package finetune
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/heddle-ml/heddle/autograd/optim"
@@ -29,6 +30,10 @@ type Options struct {
 
 	// Optimizer is "adamw", or "adamw8bit" for moments of 8 bits.
 	Optimizer string
+	// MasterWeights says whether a full fine-tune keeps fp32 copies of 16-bit weights: "on",
+	// "off" for stochastic rounding, or "auto" or "" for on where they fit. Unless it
+	// is "on", a job that would not fit otherwise also gets moments of 8 bits.
+	MasterWeights string
 	// LR is AdamW's peak learning rate, reached after Warmup steps. Schedule is how
 	// it decays after that: "linear", "cosine" or "constant".
 	LR       float64
@@ -57,7 +62,7 @@ type Options struct {
 	Patience int
 
 	// Out is the folder for the adapter, the metrics and the checkpoints. If it
-	// is "", nothing is written.
+	// is "", nothing is written. For a full adapter it becomes a model's folder.
 	Out string
 	// DataName and AdapterName are the names that the files in Out give the training
 	// data and the adapter that the run starts from, if any. Resuming compares the last
@@ -94,7 +99,7 @@ type Options struct {
 func DefaultOptions() Options {
 	return Options{
 		Batch: 8, Epochs: 1, Shuffle: true, Seed: 3407,
-		Optimizer: "adamw", LR: 2e-4, Schedule: "linear", Clip: 1, Recompute: "auto",
+		Optimizer: "adamw", MasterWeights: "auto", LR: 2e-4, Schedule: "linear", Clip: 1, Recompute: "auto",
 	}
 }
 
@@ -118,6 +123,7 @@ func (o Options) Validate() error {
 		{o.Epochs > 0 && o.Epochs <= 1e6, "--epochs", o.Epochs, "above 0 and at most a million"},
 		{o.Steps >= 0 && o.Steps <= math.MaxInt32, "--steps", o.Steps, "from 0 to 2^31-1"},
 		{optimizers[o.Optimizer] != nil, "--optimizer", o.Optimizer, "adamw or adamw8bit"},
+		{slices.Contains([]string{"", "auto", "on", "off"}, o.MasterWeights), "--master-weights", o.MasterWeights, "auto, on or off"},
 		{inRange(o.LR), "--lr", o.LR, notNegative},
 		{o.Warmup >= 0, "--warmup", o.Warmup, notNegative},
 		{o.WarmupRatio >= 0 && o.WarmupRatio <= 1, "--warmup", fmt.Sprintf("%g%%", 100*o.WarmupRatio), "from 0% to 100%"},

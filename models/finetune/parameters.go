@@ -2,71 +2,78 @@ package finetune
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/heddle-ml/heddle/autograd"
-	"github.com/heddle-ml/heddle/autograd/optim"
-	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/internal/safetensors"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
 // parameters are the weights that a job trains, with their gradients and optimisers.
 // Each micro-batch adds its gradient into grads. The update clips that sum, moves the
-// weights and zeroes grads. Only the update changes what a checkpoint holds.
+// weights and zeroes grads. If a step is always one micro-batch, that overwrites grads
+// instead, and nothing zeroes them. Only the update changes what a checkpoint holds.
 type parameters struct {
 	*boundModel
-	weights, grads []*tensor.Var // in fp32
-	groups         []paramGroup  // in the order of weights
-
-	update    *jit.Program // set once compiling has ended
-	compiling errgroup.Group
+	options Options
+	*layout // the one that the job's programs follow
+	layouts map[storage]*layout
 }
 
 func newParameters(m *boundModel, o Options) *parameters {
-	p := &parameters{boundModel: m, groups: newParamGroups(m.adapter.Vars(), m.base.Architecture().Embedding.Leaf(), o)}
-	for _, g := range p.groups {
-		for _, w := range g.weights {
-			p.weights = append(p.weights, w)
-			p.grads = append(p.grads, tensor.NewVar(w.Name()+".grad", tensor.Zeros(tensor.F32, w.Value().Shape()...)))
-		}
-	}
+	p := &parameters{boundModel: m, options: o, layouts: map[storage]*layout{}}
+	p.layout = p.layoutFor(storage{})
 	return p
+}
+
+func (p *parameters) layoutFor(s storage) *layout {
+	if p.layouts[s] == nil {
+		p.layouts[s] = p.newLayout(s)
+	}
+	return p.layouts[s]
+}
+
+// follow makes s the storage of programs that are compiled from now on, and starts to compile
+// its update. It reports whether that is a change.
+func (p *parameters) follow(s storage) (changed bool) {
+	changed, p.layout = p.storage != s, p.layoutFor(s)
+	if p.compiling.Wait() == nil && p.update == nil {
+		p.compileUpdate(p.layout)
+	}
+	return changed
 }
 
 // accumulate returns the updates that add the gradient of loss into grads.
 func (p *parameters) accumulate(loss *tensor.Tensor) *tensor.Tensor {
 	grads := autograd.Grad(loss, values(p.weights)...)
 	for i, sum := range p.grads {
-		grads[i] = sum.Set(sum.Value().Add(grads[i]))
+		grad := grads[i].Cast(sum.Value().DType())
+		if !p.OneMicroBatch {
+			grad = sum.Value().Add(grad)
+		}
+		grads[i] = sum.Set(grad)
 	}
 	return tensor.Group(grads...)
 }
 
-// compileUpdate starts to compile the update in the background, since it takes as long
-// to plan as a micro-batch. The program takes the learning rate and the loss scale, and
-// returns the gradient's norm. If that is not finite, it only zeroes the gradient.
-func (p *parameters) compileUpdate(clip float64) {
-	lr, scale := tensor.Placeholder(tensor.F32), tensor.Placeholder(tensor.F32)
-	var grads, updates []*tensor.Tensor
-	for _, sum := range p.grads {
-		grads = append(grads, sum.Value().Div(scale))
-		updates = append(updates, sum.Set(tensor.Zeros(tensor.F32, sum.Value().Shape()...)))
+// completeGradient makes grads that of the whole step, after this rank's micro-batches. Each of
+// those is weighted for the mean over the whole step, so the ranks' gradients just add up.
+func (p *parameters) completeGradient(ctx context.Context, microBatches int) error {
+	switch {
+	case !p.OneMicroBatch && !p.HalfGradients:
+		return p.options.World.SumVars(ctx, p.dev, p.grads...)
+	case p.OneMicroBatch && microBatches == 0:
+		return p.dev.Run(ctx, tensor.Group(p.zeroed()...))
+	case p.OneMicroBatch && microBatches > 1:
+		return errors.New("the step has more tokens than its objective said that it could")
 	}
-	grads, norm := optim.ClipNorm(grads, clip)
-	finite := norm.LessEqual(tensor.Full(tensor.F32, math.MaxFloat32))
-	for _, g := range p.groups {
-		updates, grads = append(updates, g.StepWith(grads[:len(g.weights)], lr, finite)), grads[len(g.weights):]
-	}
-	p.compiling.Go(func() (err error) {
-		p.update, err = p.dev.Compile([]*tensor.Tensor{lr, scale}, norm, tensor.Group(updates...))
-		return err
-	})
+	return nil
 }
 
 // apply queues the update, and returns the gradient's norm.
@@ -78,7 +85,7 @@ func (p *parameters) apply(ctx context.Context, lr, scale float64) (*tensor.Tens
 	return outputs[0], nil
 }
 
-// zeroGrad zeroes the gradient, by an update whose norm is sure to be NaN.
+// zeroGrad discards the gradient, by an update whose norm is sure to be NaN.
 func (p *parameters) zeroGrad(ctx context.Context) error {
 	norm, err := p.apply(ctx, 0, math.NaN())
 	if err == nil {
@@ -87,43 +94,66 @@ func (p *parameters) zeroGrad(ctx context.Context) error {
 	return err
 }
 
-// moments returns the optimisers' state.
-func (p *parameters) moments() (vars []*tensor.Var) {
-	for _, g := range p.groups {
-		vars = append(vars, g.State()...)
+// firstNotFinite returns the first weight with an element that is not finite and the sum of
+// such elements, or nil. The device looks for them, so that no weight crosses the bus.
+func (p *parameters) firstNotFinite(ctx context.Context) (*tensor.Var, float64, error) {
+	var sums []*tensor.Tensor
+	for _, w := range p.weights {
+		x := w.Value().Cast(tensor.F32)
+		x = tensor.Where(x.Abs().LessEqual(tensor.Full(tensor.F32, math.MaxFloat32)), tensor.Zeros(tensor.F32), x)
+		sums = append(sums, x.Sum().Reshape(1))
 	}
-	return vars
+	all := tensor.Concat(0, sums...)
+	if err := p.dev.Run(ctx, all); err != nil {
+		return nil, 0, err
+	}
+	found, err := readAndFree(all)
+	if i := slices.IndexFunc(found, func(sum float32) bool { return sum != 0 }); i >= 0 {
+		return p.weights[i], float64(found[i]), nil
+	}
+	return nil, 0, err
 }
 
-// state returns the Vars that a checkpoint holds.
-func (p *parameters) state() []*tensor.Var { return slices.Concat(p.weights, p.moments()) }
-
-// tensors lists the Vars of state as a checkpoint does.
-func (p *parameters) tensors() (list []checkpoint.Tensor) {
-	for i, v := range p.state() {
+// tensors lists the Vars of a layout's state as a checkpoint does, with the weights first.
+func (p *parameters) tensors(s storage) (list []checkpoint.Tensor) {
+	l := p.layoutFor(s.Precision())
+	for i, v := range l.state() {
 		list = append(list, checkpoint.Tensor{Name: v.Name(), Bytes: int64(bytesOf(v))})
-		if i < len(p.weights) {
-			list[i].Shape = v.Value().Shape()
+		if i < len(l.weights) {
+			list[i].Shape, list[i].DType = v.Value().Shape(), string(safetensors.DTypeOf(ir.DType(v.Value().DType())))
 		}
 	}
 	return list
 }
 
-// load sets one of the Vars of state to the bytes of data.
-func (p *parameters) load(ctx context.Context, v *tensor.Var, data io.ReaderAt) error {
-	value := tensor.FromReader(v.Value().DType(), data, v.Value().Shape()...)
-	defer value.Free()
-	return p.dev.Run(ctx, v.Set(value))
+// named returns the Var of state that has a name.
+func (p *parameters) named(name string) *tensor.Var {
+	vars := p.state()
+	return vars[slices.IndexFunc(vars, func(v *tensor.Var) bool { return v.Name() == name })]
 }
 
-// restore loads a checkpoint's tensors one at a time, so that it takes little memory.
-// It finds them by name, since another version may have saved them in another order.
+// A stateReader reads the present bytes of the tensor that has a name in a checkpoint.
+type stateReader struct {
+	*parameters
+	name string
+}
+
+func (r stateReader) ReadAt(data []byte, offset int64) (int, error) {
+	return r.named(r.name).Value().ReadAt(data, offset)
+}
+
+// load sets one of the Vars of state to the bytes of data, in no memory but its own.
+func (p *parameters) load(ctx context.Context, v *tensor.Var, data io.ReaderAt) error {
+	v.Reset(tensor.FromReader(v.Value().DType(), data, v.Value().Shape()...))
+	return p.dev.Run(ctx, v.Value())
+}
+
+// restore loads a checkpoint's tensors. It finds them by name, since another version may have
+// saved them in another order.
 func (p *parameters) restore(ctx context.Context, file *checkpoint.File) error {
 	return p.lora.WriteLocked(ctx, func() error {
-		vars := p.state()
 		for i, data := range file.Data {
-			at := slices.IndexFunc(vars, func(v *tensor.Var) bool { return v.Name() == file.Tensors[i].Name })
-			if err := p.load(ctx, vars[at], data); err != nil {
+			if err := p.load(ctx, p.named(file.Tensors[i].Name), data); err != nil {
 				return fmt.Errorf("loading the checkpoint: %w", err)
 			}
 		}
@@ -132,12 +162,8 @@ func (p *parameters) restore(ctx context.Context, file *checkpoint.File) error {
 }
 
 func (p *parameters) close() (err error) {
-	_ = p.compiling.Wait() // planning has reported its failure, or an earlier one
-	if p.update != nil {
-		err, p.update = p.update.Close(), nil
-	}
-	for _, v := range slices.Concat(p.grads, p.moments()) {
-		v.Free()
+	for _, l := range p.layouts {
+		err = errors.Join(err, l.close())
 	}
 	return err
 }

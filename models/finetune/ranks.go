@@ -69,7 +69,7 @@ func (j *Job) followRankZero(ctx context.Context) error {
 // optimiser state. They are sent one at a time, to take little memory.
 func (j *Job) broadcastParameters(ctx context.Context) error {
 	w, dev, vars := j.options.World, j.dev, j.params.weights
-	if w.Size() == 1 {
+	if w.Size() == 1 || j.lora.IsFull() && j.state.Step == 0 { // the settings show that all have loaded the same model
 		return nil
 	}
 	if j.state.Step > 0 {

@@ -54,7 +54,12 @@ func (p *planner) refuse(ctx context.Context, smallest memoryPlan) error {
 	if smallest.Recomputed > smallest.Offloaded && p.hostBudget > 0 {
 		advice += fmt.Sprintf("; the host has only %s free to offload to", bytesize.Format(p.hostBudget))
 	}
-	if p.model.Origin().Quant == "none" && weights > p.budget/2 {
+	if p.lora.IsFull() && p.options.MasterWeights == "on" {
+		advice += "; --master-weights auto allows a smaller optimiser state"
+	}
+	if p.lora.IsFull() {
+		advice += "; an adapter needs far less than --full"
+	} else if p.model.Origin().Quant == "none" && weights > p.budget/2 {
 		advice += "; --quant nf4 shrinks weights that are not quantised yet"
 	}
 	if p.model.DType() == tensor.F32 {

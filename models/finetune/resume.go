@@ -2,6 +2,7 @@ package finetune
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,24 +14,28 @@ import (
 )
 
 // claimFolder locks the run's folder, and finds the checkpoint to resume from.
-func (j *Job) claimFolder() error {
-	adapterFiles, err := j.lora.FilesAfterTraining(j.base.Base(), j.template(), j.data.PromptFormat())
-	if err != nil {
-		return err
-	}
+func (j *Job) claimFolder(ctx context.Context) error {
 	f, err := openFolder(j.options)
 	if err != nil {
 		return err
 	}
 	j.folder = f
-	f.claim(j.params, adapterFiles)
+	if f.out.holdsModel(j.model.Origin().Model) {
+		return fmt.Errorf("a run in %s would replace %s, which it starts from; choose another --out", f.out, j.model.Origin().Model)
+	}
+	f.params, f.steps = j.params, j.plan.Steps
+	f.result, err = j.newResult(ctx)
+	if err != nil {
+		return err
+	}
+	f.claim()
 	if j.options.Resume {
 		if err := j.resume(); err != nil {
 			return err
 		}
 	}
 	err = f.checkForeign()
-	if err != nil && j.isFinished() && f.hasAdapter() { // a finished run need not write its adapter again
+	if err != nil && j.isFinished() && f.hasResult() { // a finished run need not write its result again
 		f.keepResult, err = true, nil
 	}
 	return err
@@ -44,7 +49,7 @@ func (j *Job) resume() error {
 		o.noticef("%v; trying the one before", err)
 	})
 	switch {
-	case errors.Is(err, fs.ErrNotExist) && (damaged || j.folder.hasAdapter()):
+	case errors.Is(err, fs.ErrNotExist) && (damaged || j.folder.hasResult()):
 		return fmt.Errorf("%s holds no whole checkpoint to resume; --overwrite starts again", o.Out)
 	case errors.Is(err, fs.ErrNotExist):
 		o.noticef("%s holds no checkpoint yet, so the run starts from the beginning", o.Out)
@@ -56,7 +61,7 @@ func (j *Job) resume() error {
 	if found := differences(file.Settings, j.state.Settings); len(found) > 0 {
 		return fmt.Errorf("cannot resume the run in %s: %s; %s", j.folder.runDir, strings.Join(found, "; "), j.waysOn(file.State))
 	}
-	if file.Step != len(file.Steps) || file.Step > 0 && !maps.Equal(sizes(file.Tensors), sizes(j.params.tensors())) {
+	if file.Step != len(file.Steps) || file.Step > 0 && !j.folder.fits(file.State) {
 		return fmt.Errorf("cannot resume the run in %s: its checkpoint is of another adapter; start again with --overwrite", o.Out)
 	}
 	file.Settings, file.Date, file.AdapterFiles = j.state.Settings, cmp.Or(file.Date, j.state.Date), nil
@@ -95,6 +100,12 @@ func (j *Job) waysOn(saved *checkpoint.State) string {
 		ways = append(ways, fmt.Sprintf("to go back to the run in %s, remove %s", j.folder.out, j.folder.runDir))
 	}
 	return strings.Join(ways, "; ")
+}
+
+// fits reports whether a checkpoint has the tensors that the job would have saved. The
+// first release also saved the optimiser's state after the last step.
+func (f *folder) fits(s *checkpoint.State) bool {
+	return maps.Equal(sizes(s.Tensors), sizes(f.tensors(s))) || maps.Equal(sizes(s.Tensors), sizes(f.params.tensors(s.Storage)))
 }
 
 func sizes(list []checkpoint.Tensor) map[string]int64 {

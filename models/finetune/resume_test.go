@@ -122,7 +122,7 @@ func TestCheckpointComesWithTime(t *testing.T) {
 	tr.Steps, tr.Out, tr.adjust = 6, t.TempDir(), func(j *Job) { job = j }
 	tr.OnStep = func(s Step) {
 		if s.Step == 2 {
-			job.folder.savedAt = job.folder.savedAt.Add(-saveInterval)
+			job.folder.dueAt = job.folder.dueAt.Add(-saveInterval)
 		}
 	}
 	steps, err := tr.run(t).folder.checkpoints().Steps()

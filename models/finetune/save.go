@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -17,7 +18,12 @@ import (
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 )
 
-const saveInterval = 10 * time.Minute
+// Without SaveEvery, checkpoints are saveInterval apart, or further if training would
+// otherwise spend more than one part in saveShare of its time on them.
+const (
+	saveInterval = 10 * time.Minute
+	saveShare    = 20
+)
 
 // start loads the checkpoint to resume from, or clears the folder for a new run. Then it
 // writes the settings, and the logs so far.
@@ -31,13 +37,13 @@ func (f *folder) start(ctx context.Context, s *checkpoint.State) (err error) {
 	if f.holdsRun() {
 		_ = os.Remove(f.path(checkpointsDir + "/partial.tmp")) // what a kill left in the first release
 	}
-	f.savedStep, f.savedAt = s.Step, time.Now()
+	f.stagedStep, f.savedStep, f.dueAt = s.Step, s.Step, time.Now().Add(saveInterval)
 	if f.resumed != nil {
 		err = errors.Join(f.params.restore(ctx, f.resumed), f.closeFiles())
 	} else {
 		err = f.clear()
 		if err == nil {
-			err = f.checkpoints().Save(s, nil) // it has no tensors, but binds a resumed run to the settings
+			err = f.checkpoints().Save(s) // it has no tensors, but binds a resumed run to the settings
 		}
 	}
 	if err == nil {
@@ -73,32 +79,103 @@ func (f *folder) saveDue(step int) bool {
 	if f != nil && f.options.SaveEvery > 0 {
 		return step%f.options.SaveEvery == 0
 	}
-	return f != nil && time.Since(f.savedAt) >= saveInterval
+	return f != nil && time.Now().After(f.dueAt)
 }
 
-// save writes a checkpoint, its adapter and the plot.
-func (f *folder) save(s checkpoint.State) error {
-	vars := f.params.state()
-	s.Tensors, s.AdapterFiles = f.params.tensors(), f.adapterFiles
-	if err := f.checkpoints().Save(&s, func(i int) ([]byte, error) { return vars[i].Value().Bytes() }); err != nil {
-		return fmt.Errorf("saving the checkpoint of step %d: %w", s.Step, err)
+// bestNeedsCheckpoint reports whether a new best result gets a checkpoint, so that no run replaces
+// it without --overwrite. The first one does that, and for a model more would take too long.
+func (f *folder) bestNeedsCheckpoint() bool {
+	return f != nil && f.options.SaveEvery == 0 && (f.keepsInterim() || f.stagedStep == 0)
+}
+
+// tensors lists those of a checkpoint. After the last step, nothing needs the optimiser's state.
+func (f *folder) tensors(s *checkpoint.State) []checkpoint.Tensor {
+	list := f.params.tensors(s.Storage)
+	if s.Step == f.steps {
+		return list[:len(f.params.weights)]
 	}
-	f.savedStep, f.savedAt = s.Step, time.Now()
-	return errors.Join(f.saveAdapter(interimDir), f.writePlot(&s))
+	return list
 }
 
-func (f *folder) saveAdapter(dir string) error {
+// save writes a checkpoint, its adapter and the plot. They may not be on the disk until [folder.flush].
+func (f *folder) save(s checkpoint.State) error {
+	began := time.Now()
+	if err := f.flush(); err != nil {
+		return err
+	}
+	s.Tensors, s.AdapterFiles = f.tensors(&s), f.result.adapterFiles
+	var data []io.ReaderAt
+	for _, t := range s.Tensors {
+		data = append(data, stateReader{f.params, t.Name})
+	}
+	failed := func(err error) error { return fmt.Errorf("saving the checkpoint of step %d: %w", s.Step, err) }
+	commit, err := f.checkpoints().Stage(&s, data...)
+	if err != nil {
+		return failed(err)
+	}
+	f.stagedStep = s.Step
+	f.commits.start(func() error {
+		if err := commit(); err != nil {
+			return failed(err)
+		}
+		f.savedStep = s.Step
+		return nil
+	})
+	if f.keepsInterim() {
+		err = f.stageResult(interimDir)
+	}
+	f.dueAt = time.Now().Add(max(saveInterval, saveShare*time.Since(began)))
+	return errors.Join(err, f.writePlot(&s), f.commits.wait(time.After(diskPatience)))
+}
+
+func (f *folder) saveBest() error {
 	if f == nil {
 		return nil
 	}
-	return f.params.adapter.Save(f.path(dir))
+	if err := f.flush(); err != nil {
+		return err
+	}
+	return errors.Join(f.stageResult(bestDir), f.commits.wait(time.After(diskPatience)))
+}
+
+// stageResult writes the result's files into a folder, where they appear together once they are on the disk.
+func (f *folder) stageResult(dir string) error {
+	files, err := f.result.files()
+	if err != nil {
+		return err
+	}
+	batch, err := atomicfile.NewBatch(f.path(dir))
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if err := batch.Write(file.Name, file.Write); err != nil {
+			batch.Discard()
+			return err
+		}
+	}
+	f.commits.start(func() error {
+		defer batch.Discard()
+		return batch.Commit()
+	})
+	return nil
+}
+
+// flush waits until all that has been saved is on the disk.
+func (f *folder) flush() error {
+	err := f.commits.wait(nil)
+	f.stagedStep = f.savedStep
+	return err
 }
 
 // rollBack deletes the checkpoint of step, whose weights have overflowed, if there is
 // one. It then goes back to the checkpoint before.
 func (f *folder) rollBack(ctx context.Context, step int) error {
-	if f == nil || step == 0 || f.savedStep != step {
+	if f == nil {
 		return nil
+	}
+	if err := f.flush(); err != nil || step == 0 || f.savedStep != step {
+		return err
 	}
 	f.savedStep = 0
 	interim := slices.DeleteFunc(f.ownFiles(), func(name string) bool { return !strings.HasPrefix(path.Dir(name), interimDir) })
@@ -112,20 +189,31 @@ func (f *folder) rollBack(ctx context.Context, step int) error {
 		return err
 	}
 	f.resumed, f.savedStep = file, file.Step
+	if !f.keepsInterim() {
+		return nil
+	}
 	if err := f.params.restore(ctx, file); err != nil || file.Step == 0 {
 		return err
 	}
-	return f.saveAdapter(interimDir)
+	return f.stageResult(interimDir)
 }
 
 // abort adds to the error that has ended a run what the run leaves in the folder.
 func (f *folder) abort(err error) error {
+	if f == nil {
+		return err
+	}
+	if failed := f.flush(); failed != nil {
+		err = fmt.Errorf("%w; %w", err, failed)
+	}
 	switch {
-	case f == nil:
 	case f.savedStep > 0:
-		next := "from which --resume continues"
+		next, weights := "from which --resume continues", f.checkpoints().Path(f.savedStep)
+		if f.keepsInterim() {
+			weights = f.path(interimDir)
+		}
 		if errors.Is(err, errNotFinite) { // resuming would only repeat it
-			next = "whose weights a run with another --out can start from with --adapter " + f.path(interimDir)
+			next = "whose weights a run with another --out can start from with --adapter " + weights
 		}
 		return fmt.Errorf("%w; the last good checkpoint is %s, %s", err, f.checkpoints().Path(f.savedStep), next)
 	case f.isStaged() && f.checkUnused() == nil:
@@ -136,14 +224,17 @@ func (f *folder) abort(err error) error {
 	return err
 }
 
-// finish writes the adapter last, so that a folder with one is complete. It saves a final
-// checkpoint first. Otherwise --resume would redo steps, perhaps on top of that very adapter.
+// finish writes the result last, so that a folder with one is complete. It saves a final
+// checkpoint first. Otherwise --resume would redo steps, perhaps on top of that very result.
 func (f *folder) finish(s checkpoint.State) error {
 	if f == nil {
 		return nil
 	}
+	if err := f.flush(); err != nil {
+		return err
+	}
 	if f.savedStep != s.Step {
-		if err := f.save(s); err != nil { // the disk may still have room for the adapter
+		if err := errors.Join(f.save(s), f.flush()); err != nil { // the disk may still have room for the result
 			f.options.noticef("%v", err)
 		}
 	}
@@ -165,7 +256,7 @@ func (f *folder) writeResult(s *checkpoint.State) error {
 	if err := errors.Join(f.writePlot(s), f.writeCard(card(f.params.model.Origin(), f.options.DataName, s))); err != nil {
 		return err
 	}
-	return f.saveAdapter(".")
+	return errors.Join(f.stageResult("."), f.flush())
 }
 
 // writeRecord writes run.json and run.yaml. Resuming reads the settings in the checkpoint.

@@ -15,6 +15,7 @@ import (
 const (
 	modelName    = "--model" // the one setting that may differ, since a model can be moved
 	modelWeights = "the model's weights"
+	fullSetting  = "--full"
 	trainingRows = "--data, as tokenised"
 	heldOutRows  = "--eval-data or --eval-split"
 )
@@ -46,14 +47,19 @@ func (j *Job) settings() ([]checkpoint.Setting, error) {
 	add(trainingRows, describe(j.data))
 	add(heldOutRows, describe(o.Eval))
 	add("--adapter", filepath.Base(cmp.Or(redact.URL(o.AdapterName), "none")))
-	add("--rank", lora.Rank)
-	add("--alpha", lora.Alpha)
-	add("--rslora", lora.RSLoRA)
-	add("--dora", lora.DoRA)
-	add("--init", lora.Init)
-	add("--dropout", lora.Dropout)
-	add("--modules", strings.Join(lora.Modules, ","))
-	add("--modules-to-save", cmp.Or(strings.Join(lora.ModulesToSave, ","), "none"))
+	add(fullSetting, lora.Full)
+	if !lora.Full {
+		add("--rank", lora.Rank)
+		add("--alpha", lora.Alpha)
+		add("--rslora", lora.RSLoRA)
+		add("--dora", lora.DoRA)
+		add("--init", lora.Init)
+		add("--dropout", lora.Dropout)
+		add("--modules", strings.Join(lora.Modules, ","))
+		add("--modules-to-save", cmp.Or(strings.Join(lora.ModulesToSave, ","), "none"))
+	} else {
+		add("--master-weights", cmp.Or(o.MasterWeights, "auto"))
+	}
 	add("--batch × --accum", o.Batch)
 	add("--steps or --epochs, in steps", j.plan.Steps)
 	add("--shuffle", o.Shuffle)

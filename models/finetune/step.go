@@ -88,8 +88,7 @@ func (j *Job) queueRest(ctx context.Context, s *pendingStep) error {
 		return err
 	}
 	return j.lora.WriteLocked(ctx, func() (err error) {
-		// Each micro-batch is weighted for the mean over the whole step, so the ranks' gradients just add up.
-		if err := j.options.World.SumVars(ctx, j.dev, j.params.grads...); err != nil {
+		if err := j.params.completeGradient(ctx, len(s.microBatches)); err != nil {
 			return err
 		}
 		// From here until the step is recorded no rank may stop. Otherwise rank 0 could

@@ -107,7 +107,7 @@ func TestNormsDoNotDecay(t *testing.T) {
 	plain := tr.run(t).params
 	tr.WeightDecay = 5
 	decayed := tr.run(t).params
-	n := len(plain.groups[0].weights)
+	n := len(plain.groups[0].Weights())
 	require.NotEmpty(t, plain.weights[n:])
 	require.Equal(t, flatten(t, plain.weights[n:]), flatten(t, decayed.weights[n:]))
 	require.InEpsilon(t, 0.95, length(flatten(t, decayed.weights[:n]))/length(flatten(t, plain.weights[:n])), 0.01)

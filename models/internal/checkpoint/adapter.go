@@ -1,14 +1,12 @@
 package checkpoint
 
 import (
-	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing/fstest"
 
 	"github.com/heddle-ml/heddle/internal/safetensors"
@@ -20,36 +18,30 @@ const (
 	AdapterWeights = "adapter_model.safetensors"
 )
 
-// AdapterFS returns the adapter in a checkpoint file, as a folder in PEFT's format
-// that is held in memory.
-func AdapterFS(path string) (fs.FS, error) {
+// OpenAdapter opens a checkpoint for the adapter in it. It also returns that adapter's folder
+// in PEFT's format, whose weights file [File.AddWeights] completes.
+func OpenAdapter(path string) (*File, fs.FS, error) {
 	if !IsCheckpoint(path) {
-		return nil, fmt.Errorf("%s is a file, but no checkpoint of heddle's; name the folder that holds the adapter", path)
+		return nil, nil, fmt.Errorf("%s is a file, but no checkpoint of heddle's; name the folder that holds the adapter", path)
 	}
 	f, err := Open(path)
 	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	if f.Step == 0 {
-		return nil, fmt.Errorf("%s was saved before the first step, and holds no weights", path)
+		return nil, nil, err
 	}
 	files := f.AdapterFiles
-	if len(files) == 0 {
+	if f.Step == 0 {
+		err = fmt.Errorf("%s was saved before the first step, and holds no weights", path)
+	} else if len(files) == 0 {
 		files, err = filesBeside(path)
-		if err != nil {
-			return nil, err
-		}
 	}
-	files[AdapterWeights], err = f.withWeights(files[AdapterWeights])
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, nil, errors.Join(err, f.Close())
 	}
 	folder := fstest.MapFS{}
 	for name, data := range files {
 		folder[name] = &fstest.MapFile{Data: data}
 	}
-	return folder, nil
+	return f, folder, nil
 }
 
 // filesBeside reads the adapter that a run keeps beside its checkpoints. A checkpoint
@@ -66,31 +58,20 @@ func filesBeside(path string) (map[string][]byte, error) {
 	return files, nil
 }
 
-// withWeights returns a safetensors file with the checkpoint's weights added to it, or
-// put in place of its own.
-func (f *File) withWeights(file []byte) ([]byte, error) {
-	parsed, err := safetensors.Read(bytes.NewReader(file), int64(len(file)))
-	if err != nil {
-		return nil, err
-	}
-	tensors := map[string]safetensors.Source{}
-	set := func(info safetensors.Info, data *io.SectionReader) {
-		tensors[info.Name] = safetensors.Source{Info: info, WriteData: func(w io.Writer) error {
-			_, err := io.Copy(w, data)
-			return err
-		}}
-	}
-	for _, t := range parsed.Tensors {
-		set(t.Info, t.Data)
-	}
+// AddWeights adds the checkpoint's weights to the tensors of a weights file, or puts them
+// in place of its own. They can be read while f is open.
+func (f *File) AddWeights(tensors map[string]safetensors.Tensor) error {
 	for i, t := range f.Tensors {
+		info := safetensors.Info{Name: t.Name, DType: safetensors.DType(cmp.Or(t.DType, "F32")), Shape: t.Shape}
 		if old, ok := tensors[t.Name]; ok {
-			set(old.Info, f.Data[i])
-		} else if t.Shape != nil {
-			set(safetensors.Info{Name: t.Name, DType: "F32", Shape: t.Shape}, f.Data[i])
+			info = old.Info
+		} else if t.Shape == nil {
+			continue
 		}
+		if size, err := info.Size(); err != nil || size != t.Bytes {
+			return fmt.Errorf("%w: the bytes of tensor %.100q do not fill its shape", ErrDamaged, t.Name)
+		}
+		tensors[t.Name] = safetensors.Tensor{Info: info, Data: f.Data[i]}
 	}
-	var whole bytes.Buffer
-	err = safetensors.Write(&whole, parsed.Metadata, slices.Collect(maps.Values(tensors)))
-	return whole.Bytes(), err
+	return nil
 }

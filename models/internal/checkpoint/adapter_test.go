@@ -30,8 +30,9 @@ func weightsFile(t *testing.T, names ...string) []byte {
 
 func requireAdapter(t *testing.T, path string) {
 	t.Helper()
-	folder, err := AdapterFS(path)
+	f, folder, err := OpenAdapter(path)
 	require.NoError(t, err)
+	defer f.Close()
 	config, err := fs.ReadFile(folder, AdapterConfig)
 	require.NoError(t, err)
 	require.Equal(t, "{}", string(config))
@@ -39,8 +40,12 @@ func requireAdapter(t *testing.T, path string) {
 	require.NoError(t, err)
 	file, err := safetensors.Read(bytes.NewReader(raw), int64(len(raw)))
 	require.NoError(t, err)
-	got := map[string]string{}
+	got, tensors := map[string]string{}, map[string]safetensors.Tensor{}
 	for _, tensor := range file.Tensors {
+		tensors[tensor.Name] = tensor
+	}
+	require.NoError(t, f.AddWeights(tensors))
+	for _, tensor := range tensors {
 		data, err := io.ReadAll(tensor.Data)
 		require.NoError(t, err)
 		got[tensor.Name] = string(data)
@@ -52,21 +57,21 @@ func requireAdapter(t *testing.T, path string) {
 func TestAdapterOfACheckpoint(t *testing.T) {
 	store, s := Store(t.TempDir()), example(1)
 	s.AdapterFiles = map[string][]byte{AdapterConfig: []byte("{}"), AdapterWeights: weightsFile(t, "frozen")}
-	require.NoError(t, store.Save(s, content))
+	require.NoError(t, store.Save(s, content...))
 	requireAdapter(t, store.Path(1))
 
-	require.NoError(t, store.Save(&State{}, nil))
-	_, err := AdapterFS(store.Path(0))
+	require.NoError(t, store.Save(&State{}))
+	_, _, err := OpenAdapter(store.Path(0))
 	require.ErrorContains(t, err, "holds no weights")
-	_, err = AdapterFS("adapter_test.go")
+	_, _, err = OpenAdapter("adapter_test.go")
 	require.ErrorContains(t, err, "name the folder")
 }
 
 func TestAdapterOfTheFirstReleasesCheckpoint(t *testing.T) {
 	store, s := Store(t.TempDir()), example(1)
 	s.Tensors[0].Shape = nil
-	require.NoError(t, store.Save(s, content))
-	_, err := AdapterFS(store.Path(1))
+	require.NoError(t, store.Save(s, content...))
+	_, _, err := OpenAdapter(store.Path(1))
 	require.ErrorContains(t, err, "checkpoints/adapter beside it")
 
 	beside := filepath.Join(string(store), "adapter")

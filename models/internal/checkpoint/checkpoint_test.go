@@ -3,7 +3,6 @@ package checkpoint
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"hash/crc32"
 	"io"
 	"io/fs"
@@ -17,7 +16,7 @@ import (
 
 var contents = [][]byte{[]byte("four"), {}, []byte("eight by")}
 
-func content(i int) ([]byte, error) { return contents[i], nil }
+var content = []io.ReaderAt{bytes.NewReader(contents[0]), bytes.NewReader(contents[1]), bytes.NewReader(contents[2])}
 
 func example(step int) *State {
 	return &State{
@@ -25,13 +24,13 @@ func example(step int) *State {
 		Device: "cpu", MemoryPlan: MemoryPlan{PassTokens: 64, Recomputed: 1}, LossScale: 512, ScaledSince: 1,
 		Steps:       []Step{{Ended: 5, Took: 4, Tokens: 3, Epoch: 0.5, Loss: 2, GradNorm: 1, LR: 0.1}},
 		Evaluations: []Evaluation{{Ended: 6, Step: 1, Targets: 9, Loss: 3}},
-		Tensors:     []Tensor{{"a", 4, []int{1}}, {"b", 0, nil}, {"c", 8, nil}},
+		Tensors:     []Tensor{{"a", 4, []int{1}, "F32"}, {Name: "b"}, {Name: "c", Bytes: 8}},
 	}
 }
 
 func encoded(t testing.TB) []byte {
 	var b bytes.Buffer
-	require.NoError(t, Write(&b, example(1), content))
+	require.NoError(t, Write(&b, example(1), content...))
 	return b.Bytes()
 }
 
@@ -98,12 +97,11 @@ func TestStore(t *testing.T) {
 		require.Equal(t, want, steps)
 	}
 	for _, step := range []int{2, 9, 10} {
-		require.NoError(t, store.Save(example(step), content))
+		require.NoError(t, store.Save(example(step), content...))
 	}
 	has(9, 10)
 
-	full := errors.New("no space")
-	require.ErrorIs(t, store.Save(example(11), func(int) ([]byte, error) { return nil, full }), full)
+	require.ErrorIs(t, store.Save(example(11), content[0], content[1], content[0]), io.ErrUnexpectedEOF)
 	has(9, 10)
 	entries, err := os.ReadDir(string(store))
 	require.NoError(t, err)
@@ -118,11 +116,11 @@ func TestStore(t *testing.T) {
 	require.Len(t, skipped, 1)
 	require.ErrorContains(t, skipped[0], "step-10.ckpt")
 
-	require.NoError(t, store.Save(example(9), content))
+	require.NoError(t, store.Save(example(9), content...))
 	has(9)
 
 	require.NoError(t, os.WriteFile(store.Path(1), []byte("another program's"), 0o600))
-	require.NoError(t, store.Save(example(10), content))
+	require.NoError(t, store.Save(example(10), content...))
 	has(1, 9, 10)
 
 	_, err = Store(t.TempDir()).Newest(nil)
@@ -138,7 +136,11 @@ func FuzzRead(f *testing.F) {
 			return
 		}
 		var again bytes.Buffer
-		require.NoError(t, Write(&again, s, func(i int) ([]byte, error) { return io.ReadAll(tensors[i]) }))
+		var data []io.ReaderAt
+		for _, tensor := range tensors {
+			data = append(data, tensor)
+		}
+		require.NoError(t, Write(&again, s, data...))
 		_, _, err = read(again.Bytes())
 		require.NoError(t, err)
 	})

@@ -14,6 +14,7 @@
 package checkpoint
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -23,6 +24,9 @@ import (
 	"strings"
 
 	"github.com/tinylib/msgp/msgp"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/heddle-ml/heddle/internal/atomicfile"
 )
 
 const (
@@ -40,9 +44,12 @@ var (
 	ErrDamaged = errors.New("the checkpoint is damaged")
 )
 
-// Write writes s and its tensors. It asks for their bytes one tensor at a time,
-// so that they are never all in memory.
-func Write(w io.Writer, s *State, tensor func(i int) ([]byte, error)) error {
+// chunkBytes is how much of the tensors is read at a time.
+const chunkBytes = 8 << 20
+
+// Write writes s, and the bytes that tensors has for each of its tensors. It holds two chunks
+// of those in memory, and reads one while the other is being written.
+func Write(w io.Writer, s *State, tensors ...io.ReaderAt) error {
 	state, err := s.MarshalMsg(nil)
 	if err != nil {
 		return err
@@ -50,21 +57,26 @@ func Write(w io.Writer, s *State, tensor func(i int) ([]byte, error)) error {
 	head := binary.LittleEndian.AppendUint32([]byte(magic), version)
 	head = binary.LittleEndian.AppendUint64(head, uint64(len(state)))
 	sum := crc32.New(castagnoli)
-	summed := io.MultiWriter(w, sum)
-	if _, err := summed.Write(append(head, state...)); err != nil {
-		return err
-	}
+	head = append(head, state...)
+	parts, left := []io.Reader{bytes.NewReader(head)}, int64(len(head))
 	for i, t := range s.Tensors {
-		data, err := tensor(i)
-		if err != nil {
+		parts, left = append(parts, io.NewSectionReader(tensors[i], 0, t.Bytes)), left+t.Bytes
+	}
+	all, size := io.MultiReader(parts...), min(left, chunkBytes)
+	next, previous := make([]byte, size), make([]byte, size)
+	var writing errgroup.Group
+	for ; left > 0; left -= size {
+		chunk := next[:min(size, left)]
+		_, err := io.ReadFull(all, chunk)
+		sum.Write(chunk)
+		if err := errors.Join(err, writing.Wait()); err != nil {
 			return err
 		}
-		if int64(len(data)) != t.Bytes {
-			return fmt.Errorf("tensor %s has %d bytes, but is listed with %d", t.Name, len(data), t.Bytes)
-		}
-		if _, err := summed.Write(data); err != nil {
-			return err
-		}
+		writing.Go(func() error { return atomicfile.Bytes(chunk)(w) })
+		next, previous = previous, next
+	}
+	if err := writing.Wait(); err != nil {
+		return err
 	}
 	return binary.Write(w, binary.LittleEndian, sum.Sum32())
 }
@@ -101,7 +113,7 @@ func Read(r io.ReaderAt, size int64) (*State, []*io.SectionReader, error) {
 func verify(r io.ReaderAt, end int64) error {
 	file := io.NewSectionReader(r, 0, end+checksumBytes)
 	sum := crc32.New(castagnoli)
-	if _, err := io.CopyN(sum, file, end); err != nil {
+	if _, err := io.CopyBuffer(sum, io.LimitReader(file, end), make([]byte, min(end, chunkBytes))); err != nil {
 		return err
 	}
 	var stored uint32

@@ -74,7 +74,7 @@ func (m *Metrics) set(i int, figures map[string]float64) {
 
 // State stores these fields as its own, so the type needs no codec.
 //
-//msgp:ignore MemoryPlan
+//msgp:ignore MemoryPlan Storage
 
 // A MemoryPlan holds the choices that trade speed for memory. They change results by rounding only.
 type MemoryPlan struct {
@@ -88,6 +88,28 @@ type MemoryPlan struct {
 	Offloaded int `msg:"offloaded"`
 	// OffloadedEmbedding tells whether the embedding table is kept in host memory.
 	OffloadedEmbedding bool `msg:"offloaded_embedding"`
+
+	Storage `msg:",flatten"`
+}
+
+// Storage says how a full fine-tune holds what it trains. The zero value has fp32 master
+// weights and fp32 gradients on the device.
+type Storage struct {
+	// StochasticRounding updates 16-bit weights without master weights.
+	StochasticRounding bool `msg:"stochastic_rounding"`
+	// Moments8Bit gives AdamW's moments 8 bits, although the run's settings do not ask for that.
+	Moments8Bit bool `msg:"moments_8bit"`
+	// HalfGradients adds up the gradients of micro-batches in their weights' dtype.
+	HalfGradients bool `msg:"half_gradients"`
+	// OneMicroBatch is set if no step has more, so that gradients are never added up.
+	OneMicroBatch bool `msg:"one_micro_batch"`
+	// OffloadedOptimizer keeps the moments and master weights in host memory.
+	OffloadedOptimizer bool `msg:"offloaded_optimizer"`
+}
+
+// Precision returns the part of s that decides which tensors a checkpoint holds.
+func (s Storage) Precision() Storage {
+	return Storage{StochasticRounding: s.StochasticRounding, Moments8Bit: s.Moments8Bit}
 }
 
 // A Setting is one option of a run, as text.
@@ -127,6 +149,8 @@ type RowLogProb struct {
 type Tensor struct {
 	Name  string `msg:"name"`
 	Bytes int64  `msg:"bytes"`
-	// Shape is set for the adapter's weights, which are fp32, and not for the optimiser's state.
-	Shape []int `msg:"shape,omitempty"`
+	// Shape and DType are set for the adapter's weights, and not for the optimiser's state.
+	// DType is as in a safetensors file, and F32 where an earlier version left it out.
+	Shape []int  `msg:"shape,omitempty"`
+	DType string `msg:"dtype,omitempty"`
 }

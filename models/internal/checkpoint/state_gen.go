@@ -244,24 +244,24 @@ func (z Setting) Msgsize() (s int) {
 func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(19)
-	var zb0001Mask uint32 /* 19 bits */
+	zb0001Len := uint32(24)
+	var zb0001Mask uint32 /* 24 bits */
 	_ = zb0001Mask
 	if z.StepMetrics == nil {
 		zb0001Len--
-		zb0001Mask |= 0x2000
+		zb0001Mask |= 0x40000
 	}
 	if z.EvaluationMetrics == nil {
 		zb0001Len--
-		zb0001Mask |= 0x4000
+		zb0001Mask |= 0x80000
 	}
 	if z.Reference == nil {
 		zb0001Len--
-		zb0001Mask |= 0x10000
+		zb0001Mask |= 0x200000
 	}
 	if z.AdapterFiles == nil {
 		zb0001Len--
-		zb0001Mask |= 0x20000
+		zb0001Mask |= 0x400000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -304,6 +304,21 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "offloaded_embedding"
 		o = append(o, 0xb3, 0x6f, 0x66, 0x66, 0x6c, 0x6f, 0x61, 0x64, 0x65, 0x64, 0x5f, 0x65, 0x6d, 0x62, 0x65, 0x64, 0x64, 0x69, 0x6e, 0x67)
 		o = msgp.AppendBool(o, z.OffloadedEmbedding)
+		// string "stochastic_rounding"
+		o = append(o, 0xb3, 0x73, 0x74, 0x6f, 0x63, 0x68, 0x61, 0x73, 0x74, 0x69, 0x63, 0x5f, 0x72, 0x6f, 0x75, 0x6e, 0x64, 0x69, 0x6e, 0x67)
+		o = msgp.AppendBool(o, z.StochasticRounding)
+		// string "moments_8bit"
+		o = append(o, 0xac, 0x6d, 0x6f, 0x6d, 0x65, 0x6e, 0x74, 0x73, 0x5f, 0x38, 0x62, 0x69, 0x74)
+		o = msgp.AppendBool(o, z.Moments8Bit)
+		// string "half_gradients"
+		o = append(o, 0xae, 0x68, 0x61, 0x6c, 0x66, 0x5f, 0x67, 0x72, 0x61, 0x64, 0x69, 0x65, 0x6e, 0x74, 0x73)
+		o = msgp.AppendBool(o, z.HalfGradients)
+		// string "one_micro_batch"
+		o = append(o, 0xaf, 0x6f, 0x6e, 0x65, 0x5f, 0x6d, 0x69, 0x63, 0x72, 0x6f, 0x5f, 0x62, 0x61, 0x74, 0x63, 0x68)
+		o = msgp.AppendBool(o, z.OneMicroBatch)
+		// string "offloaded_optimizer"
+		o = append(o, 0xb3, 0x6f, 0x66, 0x66, 0x6c, 0x6f, 0x61, 0x64, 0x65, 0x64, 0x5f, 0x6f, 0x70, 0x74, 0x69, 0x6d, 0x69, 0x7a, 0x65, 0x72)
+		o = msgp.AppendBool(o, z.OffloadedOptimizer)
 		// string "loss_scale"
 		o = append(o, 0xaa, 0x6c, 0x6f, 0x73, 0x73, 0x5f, 0x73, 0x63, 0x61, 0x6c, 0x65)
 		o = msgp.AppendFloat64(o, z.LossScale)
@@ -330,7 +345,7 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 				return
 			}
 		}
-		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000) == 0 { // if not omitted
 			// string "step_metrics"
 			o = append(o, 0xac, 0x73, 0x74, 0x65, 0x70, 0x5f, 0x6d, 0x65, 0x74, 0x72, 0x69, 0x63, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.StepMetrics)))
@@ -342,7 +357,7 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000) == 0 { // if not omitted
 			// string "evaluation_metrics"
 			o = append(o, 0xb2, 0x65, 0x76, 0x61, 0x6c, 0x75, 0x61, 0x74, 0x69, 0x6f, 0x6e, 0x5f, 0x6d, 0x65, 0x74, 0x72, 0x69, 0x63, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.EvaluationMetrics)))
@@ -365,7 +380,7 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 				return
 			}
 		}
-		if (zb0001Mask & 0x10000) == 0 { // if not omitted
+		if (zb0001Mask & 0x200000) == 0 { // if not omitted
 			// string "reference"
 			o = append(o, 0xa9, 0x72, 0x65, 0x66, 0x65, 0x72, 0x65, 0x6e, 0x63, 0x65)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Reference)))
@@ -376,7 +391,7 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendFloat32(o, z.Reference[za0010].LogProb)
 			}
 		}
-		if (zb0001Mask & 0x20000) == 0 { // if not omitted
+		if (zb0001Mask & 0x400000) == 0 { // if not omitted
 			// string "adapter_files"
 			o = append(o, 0xad, 0x61, 0x64, 0x61, 0x70, 0x74, 0x65, 0x72, 0x5f, 0x66, 0x69, 0x6c, 0x65, 0x73)
 			o = msgp.AppendMapHeader(o, uint32(len(z.AdapterFiles)))
@@ -511,6 +526,36 @@ func (z *State) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			z.OffloadedEmbedding, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "OffloadedEmbedding")
+				return
+			}
+		case "stochastic_rounding":
+			z.StochasticRounding, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "StochasticRounding")
+				return
+			}
+		case "moments_8bit":
+			z.Moments8Bit, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Moments8Bit")
+				return
+			}
+		case "half_gradients":
+			z.HalfGradients, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "HalfGradients")
+				return
+			}
+		case "one_micro_batch":
+			z.OneMicroBatch, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "OneMicroBatch")
+				return
+			}
+		case "offloaded_optimizer":
+			z.OffloadedOptimizer, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "OffloadedOptimizer")
 				return
 			}
 		case "loss_scale":
@@ -761,7 +806,7 @@ func (z *State) Msgsize() (s int) {
 	for za0001 := range z.Settings {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Settings[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Settings[za0001].Value)
 	}
-	s += 5 + msgp.StringPrefixSize + len(z.Date) + 7 + msgp.StringPrefixSize + len(z.Device) + 12 + msgp.IntSize + 11 + msgp.IntSize + 11 + msgp.IntSize + 10 + msgp.IntSize + 20 + msgp.BoolSize + 11 + msgp.Float64Size + 13 + msgp.IntSize + 6 + msgp.ArrayHeaderSize
+	s += 5 + msgp.StringPrefixSize + len(z.Date) + 7 + msgp.StringPrefixSize + len(z.Device) + 12 + msgp.IntSize + 11 + msgp.IntSize + 11 + msgp.IntSize + 10 + msgp.IntSize + 20 + msgp.BoolSize + 20 + msgp.BoolSize + 13 + msgp.BoolSize + 15 + msgp.BoolSize + 16 + msgp.BoolSize + 20 + msgp.BoolSize + 11 + msgp.Float64Size + 13 + msgp.IntSize + 6 + msgp.ArrayHeaderSize
 	for za0002 := range z.Steps {
 		s += z.Steps[za0002].Msgsize()
 	}
@@ -885,12 +930,16 @@ func (z *Step) Msgsize() (s int) {
 func (z *Tensor) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(3)
-	var zb0001Mask uint8 /* 3 bits */
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
 	_ = zb0001Mask
 	if z.Shape == nil {
 		zb0001Len--
 		zb0001Mask |= 0x4
+	}
+	if z.DType == "" {
+		zb0001Len--
+		zb0001Mask |= 0x8
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -910,6 +959,11 @@ func (z *Tensor) MarshalMsg(b []byte) (o []byte, err error) {
 			for za0001 := range z.Shape {
 				o = msgp.AppendInt(o, z.Shape[za0001])
 			}
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "dtype"
+			o = append(o, 0xa5, 0x64, 0x74, 0x79, 0x70, 0x65)
+			o = msgp.AppendString(o, z.DType)
 		}
 	}
 	return
@@ -964,6 +1018,12 @@ func (z *Tensor) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "dtype":
+			z.DType, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DType")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -978,6 +1038,6 @@ func (z *Tensor) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Tensor) Msgsize() (s int) {
-	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 6 + msgp.Int64Size + 6 + msgp.ArrayHeaderSize + (len(z.Shape) * (msgp.IntSize))
+	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 6 + msgp.Int64Size + 6 + msgp.ArrayHeaderSize + (len(z.Shape) * (msgp.IntSize)) + 6 + msgp.StringPrefixSize + len(z.DType)
 	return
 }

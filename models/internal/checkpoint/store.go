@@ -38,22 +38,45 @@ func (d Store) Steps() ([]int, error) {
 	return steps, nil
 }
 
-// Save writes a checkpoint as [Write] does. It appears whole or not at all, and
-// older ones are removed only once it is on the disk.
-func (d Store) Save(s *State, tensor func(i int) ([]byte, error)) error {
-	if err := os.MkdirAll(string(d), 0o777); err != nil {
+// Stage writes a checkpoint as [Write] does, under a temporary name. The caller must call
+// commit, which waits for the disk, gives the file its name, and then removes older checkpoints.
+func (d Store) Stage(s *State, tensors ...io.ReaderAt) (commit func() error, err error) {
+	batch, err := atomicfile.NewBatch(string(d))
+	if err != nil {
+		return nil, err
+	}
+	step := s.Step
+	if err := batch.Write(filepath.Base(d.Path(step)), func(w io.Writer) error { return Write(w, s, tensors...) }); err != nil {
+		batch.Discard()
+		return nil, err
+	}
+	return func() error {
+		defer batch.Discard()
+		if err := batch.Commit(); err != nil {
+			return err
+		}
+		return d.prune(step)
+	}, nil
+}
+
+// Save stages a checkpoint and commits it.
+func (d Store) Save(s *State, tensors ...io.ReaderAt) error {
+	commit, err := d.Stage(s, tensors...)
+	if err != nil {
 		return err
 	}
-	if err := atomicfile.Write(d.Path(s.Step), func(w io.Writer) error { return Write(w, s, tensor) }); err != nil {
-		return err
-	}
+	return commit()
+}
+
+// prune keeps the checkpoint of the newest step and the one before it.
+func (d Store) prune(newest int) error {
 	steps, err := d.Steps()
 	if err != nil {
 		return err
 	}
 	steps = slices.DeleteFunc(steps, func(step int) bool { return !IsCheckpoint(d.Path(step)) }) // another program's
 	// Later ones are left over from before a resumed run found them damaged.
-	at, _ := slices.BinarySearch(steps, s.Step)
+	at, _ := slices.BinarySearch(steps, newest)
 	for _, step := range slices.Delete(steps, max(at-1, 0), min(at+1, len(steps))) {
 		if err := os.Remove(d.Path(step)); err != nil {
 			return err

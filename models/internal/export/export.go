@@ -46,7 +46,7 @@ func Write(ctx context.Context, dev *jit.Device, m *pretrained.Model, a *lora.Ad
 	case o.Format != "merged" && m.Architecture().GGUF == nil:
 		return fmt.Errorf("heddle writes no GGUF of a %s model; export it as merged", m.Architecture().Type)
 	}
-	e := &exporter{Options: o, ctx: ctx, dev: dev, dir: dir, model: m, arch: m.Architecture(), adapter: a, tokenizer: m.Tokenizer(a)}
+	e := newExporter(ctx, dev, m, a, dir, o)
 	return a.ReadLocked(ctx, func() error {
 		files, err := formats[o.Format](e)
 		if err != nil {
@@ -76,9 +76,17 @@ type exporter struct {
 	adapter   *lora.Adapter
 	tokenizer *tokenizer.Tokenizer // the adapter's, which may have its own tokens and template
 
-	done, total int64    // elements
-	differences []string // for which the export is refused
-	conflicts   []string // patterns of files that other programs would load as part of the export
+	metadata    map[string]string // of merged weights files
+	done, total int64             // elements
+	differences []string          // for which the export is refused
+	conflicts   []string          // patterns of files that other programs would load as part of the export
+}
+
+func newExporter(ctx context.Context, dev *jit.Device, m *pretrained.Model, a *lora.Adapter, dir string, o Options) *exporter {
+	return &exporter{
+		Options: o, ctx: ctx, dev: dev, dir: dir, model: m, arch: m.Architecture(), adapter: a, tokenizer: m.Tokenizer(a),
+		metadata: map[string]string{"format": "pt"},
+	}
 }
 
 func (e *exporter) notice(format string, args ...any) {
@@ -146,7 +154,7 @@ func (e *exporter) mergedTensors() (outputs []output) {
 		for _, t := range m.Tensors() {
 			w := e.adapter.Resolve(t.Name, *t.Weight)
 			out := output{Stored: w.Stored, module: m, suffix: strings.TrimPrefix(t.Name, m.Path), whole: w.Unquantized != nil}
-			if e.model.Trainable() {
+			if e.model.Trainable() && w == *t.Weight {
 				out.Stored = weights.Current(w.Var, w.DType)
 			}
 			out.Stored = e.adapter.TokenRows(m).Merge(out.Stored)

@@ -23,7 +23,7 @@ import (
 var shardBytes = int64(5e9)
 
 func (e *exporter) merged() ([]weights.File, error) {
-	dtype := cmp.Or(e.DType, e.arch.Embedding.Weight.DType)
+	dtype := cmp.Or(e.DType, e.adapter.Weight(e.arch.Embedding).DType)
 	if !dtype.IsFloat() {
 		return nil, fmt.Errorf("merged weights must be f32, bf16 or f16, not %v", dtype)
 	}
@@ -95,7 +95,7 @@ func (e *exporter) weightFiles() []weights.File {
 		for _, t := range shard {
 			weightMap[t.Name] = name
 		}
-		files = append(files, weights.TensorFile(name, map[string]string{"format": "pt"}, shard))
+		files = append(files, weights.TensorFile(name, e.metadata, shard))
 	}
 	if len(shards) > 1 {
 		files = append(files, weights.JSONFile(weights.SafetensorsName+weights.IndexSuffix, map[string]any{"metadata": map[string]int64{"total_size": total}, "weight_map": weightMap}))

@@ -121,7 +121,7 @@ func (p *Pass) weight(m *weights.Module, dtype tensor.DType) *tensor.Tensor {
 }
 
 func (p *Pass) bias(m *weights.Module) *tensor.Tensor {
-	return p.Adapter.Resolve(m.BiasName(), m.Bias).Value().Cast(p.DType)
+	return p.Adapter.Resolve(m.BiasName(), m.Bias).Floats().Cast(p.DType)
 }
 
 // newProjections declares linear layers that all read one input, with the given names

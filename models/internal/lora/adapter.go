@@ -51,6 +51,9 @@ type Adapter struct {
 	// frozen are not trained, and replace a weight of the base wherever that is used.
 	frozen map[string]*weights.Weight
 
+	sharding atomic.Pointer[Sharding] // of a full adapter, or nil
+	source   weights.Closers          // the files from which a full adapter's Vars start
+
 	origin atomic.Pointer[Origin] // of the model that last trained it, or else made or loaded it
 	// tokenizer is baseTokenizer, that of the origin's model, unless the adapter has its own.
 	tokenizer     atomic.Pointer[tokenizer.Tokenizer]
@@ -98,7 +101,7 @@ func (a *Adapter) Vocabulary(model *weights.Modules) int {
 func (a *Adapter) Resolve(name string, base *weights.Weight) *weights.Weight {
 	a = cmp.Or(a, noAdapter)
 	if v := a.copies[name]; v != nil {
-		return &weights.Weight{Var: v, Stored: weights.Current(v, base.DType)}
+		return a.copyWeight(v, base.DType)
 	}
 	return cmp.Or(a.frozen[base.Name()], base)
 }
@@ -175,6 +178,12 @@ func (a *Adapter) Free() {
 	for _, r := range a.rows {
 		r.slots.Free()
 	}
+	if s := a.sharding.Load(); s != nil {
+		for _, shard := range s.Shards {
+			shard.Free()
+		}
+	}
+	_ = a.source.Close() // they were only read
 }
 
 // Claimed is set while a job trains a. Two jobs would undo each other's steps.

@@ -44,7 +44,7 @@ type Config struct {
 // peftKeys lists the keys of PEFT 0.22's LoraConfig, with the JSON values that heddle
 // supports, or nil for any. Each may also be null, false or empty.
 var peftKeys = map[string][]string{
-	"peft_type": {`"LORA"`}, "task_type": {`"CAUSAL_LM"`}, "bias": {`"none"`},
+	"peft_type": {`"LORA"`, `"` + fullType + `"`}, "task_type": {`"CAUSAL_LM"`}, "bias": {`"none"`},
 	// The other initialisations change the base's weights, in PEFT even on loading.
 	"init_lora_weights": {"true", `"gaussian"`, `"eva"`, `"orthogonal"`, `"mica"`, `"nora"`},
 

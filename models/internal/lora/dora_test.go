@@ -55,8 +55,9 @@ func TestDoRAWithDropout(t *testing.T) {
 	}
 
 	// The fused loss takes another path to the same logits.
-	decoder, label := fixture.Arch(m), tensor.FromSlice([]int32{5})
-	require.InEpsilonSlice(t, read(decoder.Logits(pass, input).CrossEntropy(label)), read(decoder.Losses(pass, input, label, 0)), 1e-5)
+	decoder := fixture.Arch(m)
+	left, right := decoder.HeadOperands(pass, decoder.FinalNorm(pass, input))
+	require.InDeltaSlice(t, read(decoder.Logits(pass, input)), read(left.MatMul(right.T())), 1e-5)
 }
 
 func TestDoRALeavesExpertsOut(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 
 // Options is models.AdapterOptions, which documents the fields.
 type Options struct {
+	Full                   bool
 	Rank                   int
 	Alpha, Dropout         float64
 	RSLoRA, DoRA           bool
@@ -34,6 +35,9 @@ const (
 // Options returns a's settings, without what only a file can say, such as a rank for each module.
 func (a *Adapter) Options() Options {
 	c := &a.config
+	if a.IsFull() {
+		return Options{Full: true}
+	}
 	modules := slices.Clone(c.Targets.names)
 	for _, name := range c.TargetParameters {
 		modules = append(modules, strings.TrimSuffix(name, ".weight"))
@@ -47,6 +51,9 @@ func (a *Adapter) Options() Options {
 // NewConfig spells options as PEFT does, which takes "all-linear" only as the sole
 // target. excluded is a regular expression for modules that PEFT must skip, or "".
 func (b *Base) NewConfig(o Options, excluded string) (Config, error) {
+	if o.Full {
+		return b.fullConfig()
+	}
 	c := Config{
 		Rank: o.Rank, Alpha: o.Alpha, Dropout: o.Dropout, RSLoRA: o.RSLoRA, DoRA: o.DoRA, Targets: moduleSet{names: []string{}},
 		ModulesToSave: slices.Clone(o.ModulesToSave), seed: o.Seed, init: cmp.Or(o.Init, DefaultInit),
@@ -142,13 +149,27 @@ func (b *Base) New(c Config) (*Adapter, error) {
 	return b.build(c, func(p param) (*tensor.Tensor, error) { return p.initial(c.seed), nil })
 }
 
-// build makes the Vars that c asks for, from the values that valueOf returns.
-func (b *Base) build(c Config, valueOf func(param) (*tensor.Tensor, error)) (*Adapter, error) {
+// newAdapter returns an adapter with no weights yet.
+func (b *Base) newAdapter(c Config) *Adapter {
 	a := &Adapter{
 		config: c, modules: b.Modules, vocabulary: cmp.Or(c.vocabulary, b.Vocabulary()), lock: semaphore.NewWeighted(math.MaxInt64),
 		pairs: map[int]*Pair{}, rows: map[int]*TokenRows{}, copies: map[string]*tensor.Var{}, frozen: map[string]*weights.Weight{},
 	}
 	a.setBase(b, b.Origin, b.Tokenizer)
+	return a
+}
+
+// build makes the Vars that c asks for, from the values that valueOf returns.
+func (b *Base) build(c Config, valueOf func(param) (*tensor.Tensor, error)) (*Adapter, error) {
+	a := b.newAdapter(c)
+	for _, m := range b.All {
+		if m.Kind == weights.Embedding && m != b.Embedding && m.Shape[0] < a.vocabulary {
+			return nil, fmt.Errorf("the vocabulary cannot grow to %d tokens, since %s has only %d rows; use tokens that the model has", a.vocabulary, m.Leaf(), m.Shape[0])
+		}
+	}
+	if a.IsFull() {
+		return a, b.copyAll(a, valueOf)
+	}
 	selector, err := newSelector(&c)
 	if err != nil {
 		return nil, err
@@ -167,19 +188,14 @@ func (b *Base) build(c Config, valueOf func(param) (*tensor.Tensor, error)) (*Ad
 		return a.vars[len(a.vars)-1]
 	}
 	for _, m := range b.All {
-		shape, isTable := m.Shape, slices.Contains(b.Tables(), m)
-		if m.Kind == weights.Embedding && !isTable && shape[0] < a.vocabulary {
-			return nil, fmt.Errorf("the vocabulary cannot grow to %d tokens, since %s has only %d rows; use tokens that the model has", a.vocabulary, m.Leaf(), shape[0])
-		}
-		if isTable {
+		shape := m.Shape
+		if slices.Contains(b.Tables(), m) {
 			shape = []int{a.vocabulary, m.Shape[1]}
 		}
 		switch rank, scale, err := selector.pairFor(m); {
-		case c.copies(m) && isTable:
-			a.copies[m.WeightName()] = newVar(fixed(peftPrefix+m.WeightName(), shape, func() *tensor.Tensor { return b.initialTable(m, a.vocabulary) }))
 		case c.copies(m):
 			for _, t := range m.Tensors() {
-				a.copies[t.Name] = newVar(fixed(peftPrefix+t.Name, t.Shape, (*t.Weight).Whole))
+				a.copies[t.Name] = newVar(b.copyParam(t, a.vocabulary))
 			}
 		case err != nil:
 			return nil, err
@@ -201,6 +217,14 @@ func (b *Base) build(c Config, valueOf func(param) (*tensor.Tensor, error)) (*Ad
 		return nil, fmt.Errorf("the adapter names no module of this model; it has %s", b.moduleNames())
 	}
 	return a, firstErr
+}
+
+// copyParam returns the copy of a tensor that is trained in full.
+func (b *Base) copyParam(t weights.Tensor, vocabulary int) param {
+	if m := t.Module; slices.Contains(b.Tables(), m) {
+		return fixed(peftPrefix+t.Name, []int{vocabulary, m.Shape[1]}, func() *tensor.Tensor { return b.initialTable(m, vocabulary) })
+	}
+	return fixed(peftPrefix+t.Name, t.Shape, (*t.Weight).Whole)
 }
 
 // fixed returns a param whose initial value is not random.

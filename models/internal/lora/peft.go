@@ -82,8 +82,9 @@ func Open(s weights.Source) (*Saved, error) {
 	return &Saved{s, config, origin, c}, nil
 }
 
-// Load reads a saved adapter in full, and gives it a tokenizer. rename gives the present
-// name of a stored tensor of the model, or "" to skip the adapter's tensors for it.
+// Load reads a saved adapter into memory, and gives it a tokenizer. A full adapter keeps the
+// files open instead. rename gives the present name of a stored tensor of the model, or "" to
+// skip the adapter's tensors for it.
 func (b *Base) Load(s *Saved, tok *tokenizer.Tokenizer, rename func(string) string) (*Adapter, error) {
 	s.Rename(func(name string) string {
 		name = rename(strings.TrimPrefix(name, peftPrefix))
@@ -96,8 +97,12 @@ func (b *Base) Load(s *Saved, tok *tokenizer.Tokenizer, rename func(string) stri
 		return nil, err
 	}
 	s.Config.vocabulary = b.storedVocabulary(s)
+	take := s.TakeIntoMemory
+	if s.Config.Type == fullType {
+		take = s.Take
+	}
 	a, err := b.build(s.Config, func(p param) (*tensor.Tensor, error) {
-		stored, err := s.TakeIntoMemory(p.name, p.shape)
+		stored, err := take(p.name, p.shape)
 		if err != nil {
 			return nil, err
 		}
@@ -110,7 +115,11 @@ func (b *Base) Load(s *Saved, tok *tokenizer.Tokenizer, rename func(string) stri
 	origin.PromptFormat = s.Origin.PromptFormat
 	a.setBase(b, origin, tok)
 	a.trainedQuant = s.Origin.Quant
-	return a, cmp.Or(b.takeFrozen(a, s.Checkpoint), s.CheckAllTaken(), b.checkVocabulary(a))
+	err = cmp.Or(b.takeFrozen(a, s.Checkpoint), s.CheckAllTaken(), b.checkVocabulary(a))
+	if err == nil && a.IsFull() {
+		a.source, s.Closers = s.Closers, nil
+	}
+	return a, err
 }
 
 // tableSuffixes follow the path of the embedding or the head in PEFT's names for its whole weight.
@@ -141,17 +150,23 @@ func (b *Base) takeFrozen(a *Adapter, c *weights.Checkpoint) error {
 
 // Save writes a into a folder in PEFT's format, with its tokenizer, and the config last.
 func (a *Adapter) Save(dir string) error {
+	if a.IsFull() {
+		return errors.New("a full adapter has no form in PEFT's format; export the model with it instead")
+	}
 	if (weights.Source{FS: os.DirFS(dir)}).HasWeights() {
 		return fmt.Errorf("%s holds a model, whose tokenizer the adapter's would replace; save it to another folder", dir)
 	}
 	return a.ReadLocked(context.Background(), func() error {
-		files, err := a.files(a.Origin(), a.Tokenizer(), a.vars)
+		files, err := a.Files()
 		if err != nil {
 			return err
 		}
 		return weights.WriteFiles(dir, files...)
 	})
 }
+
+// Files returns what Save writes. Nobody may update a until they are written.
+func (a *Adapter) Files() ([]weights.File, error) { return a.files(a.Origin(), a.Tokenizer(), a.vars) }
 
 // FilesAfterTraining returns what Save writes after [Adapter.TrainOn], by path with
 // slashes, except that the weights file leaves out a's Vars. It needs no device.
@@ -173,7 +188,7 @@ func (a *Adapter) FilesAfterTraining(b *Base, template, promptFormat string) (ma
 // files returns the files of a's folder, with the given Vars.
 func (a *Adapter) files(origin Origin, tok *tokenizer.Tokenizer, vars []*tensor.Var) ([]weights.File, error) {
 	config := a.config
-	config.Type, config.Task, config.Base, config.Revision = "LORA", "CAUSAL_LM", origin.Model, nil
+	config.Type, config.Task, config.Base, config.Revision = cmp.Or(config.Type, "LORA"), "CAUSAL_LM", origin.Model, nil
 	if origin.Revision != "" {
 		config.Revision = &origin.Revision
 	}
@@ -190,10 +205,8 @@ func (a *Adapter) files(origin Origin, tok *tokenizer.Tokenizer, vars []*tensor.
 	add := func(name string, t *tensor.Tensor) {
 		info := safetensors.Info{Name: name, DType: safetensors.DTypeOf(ir.DType(t.DType())), Shape: t.Shape()}
 		tensors = append(tensors, safetensors.Source{Info: info, WriteData: func(w io.Writer) error {
-			raw, err := t.Bytes()
-			if err == nil {
-				_, err = w.Write(raw)
-			}
+			size := int64(t.Size() * t.DType().Bytes())
+			_, err := io.CopyBuffer(w, io.NewSectionReader(t, 0, size), make([]byte, min(size+1, 1<<23)))
 			return err
 		}})
 	}

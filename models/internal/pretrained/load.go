@@ -82,17 +82,34 @@ func isFile(name string) bool {
 }
 
 // OpenAdapter opens a folder, a Hub name or the checkpoint file of a training run.
-func (l Loader) OpenAdapter(ctx context.Context, name string) (_ *lora.Saved, err error) {
-	s := weights.Source{Label: name}
+func (l Loader) OpenAdapter(ctx context.Context, name string) (*lora.Saved, error) {
 	if isFile(name) {
-		s.FS, err = checkpoint.AdapterFS(name)
-	} else {
-		s, err = l.OpenSource(ctx, name)
+		return openCheckpoint(name)
 	}
+	s, err := l.OpenSource(ctx, name)
 	if err != nil {
 		return nil, err
 	}
+	if !s.MayHave(lora.ConfigName) && s.HasWeights() {
+		return nil, errors.Join(fmt.Errorf("%s is a model and no adapter; name it as --model", s.Label), s.Close())
+	}
 	return lora.Open(s)
+}
+
+func openCheckpoint(path string) (*lora.Saved, error) {
+	file, folder, err := checkpoint.OpenAdapter(path)
+	if err != nil {
+		return nil, err
+	}
+	saved, err := lora.Open(weights.Source{FS: folder, Label: path})
+	if err == nil {
+		err = file.AddWeights(saved.Tensors)
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	saved.Closers = append(saved.Closers, file)
+	return saved, nil
 }
 
 // IsAdapter reports whether a name is that of an adapter and not of a model.

@@ -166,11 +166,7 @@ func (c *Checkpoint) takeIf(name string, fits func(tensor.DType) bool, wanted st
 	case !slices.Equal(t.Shape, shape):
 		return Stored{}, c.errorf("tensor %q has the shape %.100s, but this model needs %v", name, fmt.Sprint(t.Shape), shape)
 	}
-	rowBytes := int64(ir.Size(shape[1:]) * dtype.Bytes())
-	return Stored{dtype, shape, func(start, end int) *tensor.Tensor {
-		part := io.NewSectionReader(t.Data, int64(start)*rowBytes, int64(end-start)*rowBytes)
-		return tensor.FromReader(dtype, part, append([]int{end - start}, shape[1:]...)...)
-	}}, nil
+	return FromBytes(t.Data, dtype, shape), nil
 }
 
 // TakeIntoMemory removes a tensor of floats of the given shape, and reads it at once

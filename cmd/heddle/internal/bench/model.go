@@ -15,7 +15,8 @@ import (
 // times. If data has just the rows of those steps, the timed ones thus compile nothing.
 //
 // The result is the median time of a token, times the tokens of a mean step. Its
-// floor counts the base model's matmuls, forward and for the input gradient.
+// floor counts the base model's matmuls, forward and for the input gradient, and
+// in a full fine-tune for the weights' gradient too.
 func (b *Bench) Step(ctx context.Context, model *models.Model, adapter *models.Adapter, data *dataset.Dataset, rows, steps int) error {
 	var perToken []float64
 	tokens := 0
@@ -36,9 +37,13 @@ func (b *Bench) Step(ctx context.Context, model *models.Model, adapter *models.A
 	}
 	tokens /= steps
 	elements, bytes := matmulWeights(model, tokens)
+	matmuls := 2.0
+	if adapter.Options().Full {
+		matmuls = 3
+	}
 	b.report(Result{
 		Name: fmt.Sprintf("step of %d tokens", tokens), Time: time.Duration(median(perToken) * float64(tokens)),
-		Flops: 4 * size(tokens, elements), Bytes: 2 * float64(bytes), PeakBytes: b.Device.Stats().PeakBytes,
+		Flops: 2 * matmuls * size(tokens, elements), Bytes: matmuls * float64(bytes), PeakBytes: b.Device.Stats().PeakBytes,
 	})
 	return nil
 }
