@@ -17,11 +17,14 @@ type EngineOptions struct {
 	_ [0]func() // not comparable, so that it can gain any field
 
 	// MaxMemory is the most bytes of the cache, which holds keys, values and recurrent
-	// states. At 0 that is most of what the device has free. Either way the cache starts
-	// small, and grows with the requests.
+	// states. At 0 that is most of what the device has free. Unless MaxLength is given,
+	// the cache starts small, and grows with the requests.
 	MaxMemory int
 	// MaxSequences is the most requests that run at once, or 0 for 256. The others wait.
 	MaxSequences int
+	// MaxLength, if not 0, is the most tokens of a text, with its prompt. The cache then has one
+	// size from the first request on: that of MaxSequences such texts, or what MaxMemory allows.
+	MaxLength int
 }
 
 // An Engine generates text for many requests at once, in shared steps that read the
@@ -40,14 +43,14 @@ type Engine struct {
 // NewEngine returns an engine that runs m on dev. Its runs use ctx, which may thus be
 // that of a [jit.Reservation]. It holds a goroutine and its cache until it is closed or ctx is done.
 func (m *Model) NewEngine(ctx context.Context, dev *jit.Device, o EngineOptions) (*Engine, error) {
-	if o.MaxMemory < 0 {
-		return nil, fmt.Errorf("the engine's MaxMemory must be 0 or more, not %d", o.MaxMemory)
+	if o.MaxMemory < 0 || o.MaxLength < 0 {
+		return nil, fmt.Errorf("the engine's MaxMemory and MaxLength must be 0 or more, not %d and %d", o.MaxMemory, o.MaxLength)
 	}
 	if o.MaxSequences < 0 || o.MaxSequences > maxSequences {
 		return nil, fmt.Errorf("the engine's MaxSequences must be from 0 to %d, not %d", maxSequences, o.MaxSequences)
 	}
 	options := engine.DefaultOptions(dev)
-	options.MaxMemory, options.MaxSequences = o.MaxMemory, cmp.Or(o.MaxSequences, options.MaxSequences)
+	options.MaxMemory, options.MaxLength, options.MaxSequences = o.MaxMemory, o.MaxLength, cmp.Or(o.MaxSequences, options.MaxSequences)
 	e, err := engine.New(ctx, dev, m.inner(), options)
 	if err != nil {
 		return nil, err
@@ -134,7 +137,7 @@ func (e *Engine) Complete(ctx context.Context, requests ...Request) iter.Seq2[Co
 }
 
 // Context returns the most tokens of a text, with its prompt: the model's context, or less
-// if EngineOptions.MaxMemory cannot hold that. A text ends there with [FinishLength].
+// under the [EngineOptions]. A text ends there with [FinishLength].
 // A prompt that only the memory cannot hold is refused with [jit.ErrOutOfMemory].
 func (e *Engine) Context() int { return e.inner.Context() }
 
@@ -158,6 +161,10 @@ func (e *Engine) Stats() EngineStats {
 		Running: s.Running, Waiting: s.Waiting, Bytes: s.Bytes, UsedBytes: s.UsedBytes, Steps: s.Steps, Preemptions: s.Preemptions, Programs: s.Programs,
 	}
 }
+
+// Kernels describes the program of e's last step, as [jit.Program.Kernels] does. With
+// jit.Options.Profile, times and work are the means of a run.
+func (e *Engine) Kernels(ctx context.Context) ([]jit.Kernel, error) { return e.inner.Kernels(ctx) }
 
 // Release gives the cache's memory back to the device, so that training can take turns with
 // generation. The next request takes it again, and compiles nothing anew. Requests that are

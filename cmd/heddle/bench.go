@@ -28,6 +28,7 @@ type benchFlags struct {
 	lora     models.AdapterOptions
 	rows     int
 	steps    int
+	decode   decodeFlags
 	only     string
 	duration time.Duration
 }
@@ -43,7 +44,7 @@ its memory traffic alone would take, at the rates of a large matmul and a large 
 which are measured first. With no suite named, it runs the last four of these:
 
   step       a training step of --model on --data
-  decode     one token of generation by --model
+  decode     a step of generation by --model, for --batch sequences
   attention  causal attention, forward and backward
   dequant    matmuls with quantised operands
   fused      norms, softmax and gating, forward and backward
@@ -51,11 +52,16 @@ which are measured first. With no suite named, it runs the last four of these:
 		Example:   "  heddle bench step --model random:llama3-8b --data random:2048",
 		ValidArgs: append([]string{"step", "decode"}, suites...),
 		Args:      cobra.OnlyValidArgs,
-		PreRunE: func(_ *cobra.Command, args []string) error {
+		PreRunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				suites = args
 			}
+			f.decode.Sequences = 1
+			if cmd.Flags().Changed("batch") {
+				f.decode.Sequences = f.rows
+			}
 			return cmp.Or(
+				f.decode.check(),
 				f.data.check(),
 				mustBe(f.rows > 0 && f.rows <= math.MaxInt16, "batch", "from 1 to 32767"),
 				mustBe(f.steps > 0 && f.steps <= math.MaxInt16, "steps", "from 1 to 32767"),
@@ -66,11 +72,12 @@ which are measured first. With no suite named, it runs the last four of these:
 	}
 	f.model.add(cmd.Flags())
 	f.data.add(cmd.Flags(), &f.model)
-	cmd.Flags().IntVar(&f.rows, "batch", 2, "the rows of a step")
+	cmd.Flags().IntVar(&f.rows, "batch", 2, "the rows of a step, or the sequences to decode, which are 1 unless this is given")
 	cmd.Flags().IntVar(&f.steps, "steps", 8, "the steps to time, after as many to warm up")
 	cmd.Flags().StringSliceVar(&f.lora.Modules, "modules", f.lora.Modules, "the layers that a step adapts, such as q_proj,v_proj, unless --adapter is given")
 	cmd.Flags().BoolVar(&f.lora.DoRA, "dora", false, "time a step of DoRA")
 	cmd.Flags().BoolVar(&f.lora.Full, "full", false, "time a step that trains all weights")
+	f.decode.add(cmd.Flags(), &f.model)
 	cmd.Flags().StringVar(&f.only, "only", "", "skip the kernels whose names do not contain this")
 	cmd.Flags().DurationVar(&f.duration, "duration", 500*time.Millisecond, "how long to time a compute-bound kernel; a memory-bound one takes a third of that")
 	heading(cmd.Flags(), "Timing")
@@ -106,7 +113,7 @@ func (f *benchFlags) run(ctx context.Context, c *console, suites []string) error
 		case "step":
 			err = f.step(ctx, c, s, b)
 		case "decode":
-			err = b.Decode(ctx, s.model, s.adapter)
+			err = f.decode.run(ctx, c, s, b, f.lora)
 		default:
 			err = inIsolation(ctx, b, f.model.jit, kernelSuites[suite])
 		}

@@ -76,12 +76,79 @@ func (sc *scheduler) resized(budget, transient int) (sizes []int, keep bool) {
 	return sc.between(needed, wanted, budget), false
 }
 
+// fixedSizes returns sizes for the most sequences with texts of some length, as far as a budget allows.
+func (sc *scheduler) fixedSizes(budget, length int) []int {
+	wanted := make([]int, len(sc.pools))
+	for i, p := range sc.pools {
+		wanted[i] = 1 + sc.maxSequences*p.blocksFor(length)
+		wanted[i] += sc.margin(p, wanted[i], length)
+	}
+	return sc.between(sc.alone(length), wanted, budget)
+}
+
 // between goes from the sizes least towards the sizes wanted, as far as a budget allows.
 func (sc *scheduler) between(least, wanted []int, budget int) []int {
 	sizes := larger(least, wanted)
 	spend, gap := max(budget-sc.cost(least), 0), sc.cost(sizes)-sc.cost(least)
 	for i := 0; spend < gap && i < len(sizes); i++ {
 		sizes[i] = least[i] + int(float64(sizes[i]-least[i])*float64(spend)/float64(gap))
+	}
+	return sizes
+}
+
+// demand returns the sizes of pools with which nobody waits for blocks while each text grows by some tokens.
+func (sc *scheduler) demand(tokens int) []int {
+	next := sc.waiting[:min(len(sc.waiting), max(sc.maxSequences-len(sc.running), 0))]
+	sizes := make([]int, len(sc.pools))
+	for i, p := range sc.pools {
+		longest := 0
+		sizes[i] = 1 + p.used()
+		for _, s := range slices.Concat(sc.running, next) {
+			sizes[i] += sc.missing(s, i, tokens)
+			if !s.decoding {
+				longest = max(longest, s.length-s.cached)
+			}
+		}
+		for j := 1; j < len(next) && !p.recurrent && p.window == 0; j++ {
+			sizes[i] -= next[j].common
+		}
+		sizes[i] += sc.margin(p, sizes[i], longest)
+	}
+	return sizes
+}
+
+// margin returns the blocks that a pool of some size needs beyond what its sequences keep, to prefill so many tokens.
+func (sc *scheduler) margin(p *pool, size, tokens int) int {
+	switch {
+	case p.recurrent && sc.share: // for checkpoints
+		return 2 + size/8
+	case p.window > 0: // a step's pages are all held at once
+		return min(tokens, sc.stepTokens) / sc.pageSize
+	}
+	return 0
+}
+
+// oldest returns the sequence that must be able to go on, whatever becomes of the others.
+func (sc *scheduler) oldest() *sequence {
+	if len(sc.running) > 0 {
+		return sc.running[0]
+	}
+	return sc.waiting[0]
+}
+
+// alone returns the smallest sizes of pools that hold one text.
+func (sc *scheduler) alone(length int) []int {
+	sizes := make([]int, len(sc.pools))
+	for i, p := range sc.pools {
+		sizes[i] = 1 + p.blocksFor(length)
+	}
+	return sizes
+}
+
+func (sc *scheduler) sizes() []int {
+	sizes := make([]int, len(sc.pools))
+	for i, p := range sc.pools {
+		sizes[i] = p.size()
 	}
 	return sizes
 }

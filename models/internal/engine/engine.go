@@ -92,17 +92,17 @@ func (e *Engine) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		e.mu.Lock()
 		inbox := e.inbox
-		e.inbox, e.stats = nil, e.loop.stats()
+		e.inbox = nil
 		e.mu.Unlock()
 		for _, f := range inbox {
 			f()
 		}
-		switch {
-		case len(inbox) > 0 && !e.loop.busy(): // the stats have changed
-			e.loop.rest()
-		case e.loop.busy():
+		if e.loop.busy() {
 			e.loop.turn(ctx)
-		default:
+		}
+		e.publishStats()
+		if !e.loop.busy() {
+			e.loop.rest()
 			select {
 			case <-e.wake:
 			case <-ctx.Done():
@@ -110,6 +110,12 @@ func (e *Engine) run(ctx context.Context) {
 		}
 	}
 	e.cause = context.Cause(ctx)
+}
+
+func (e *Engine) publishStats() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.stats = e.loop.stats()
 }
 
 // post has the goroutine call f, unless it has ended.
@@ -150,23 +156,34 @@ func (e *Engine) Generate(ctx context.Context, requests []Request, yield func(To
 	return err
 }
 
-// Release gives the memory of the cache back, and keeps the programs.
-func (e *Engine) Release(ctx context.Context) error {
-	released := make(chan struct{})
+// await has the goroutine call f, and waits for that unless the goroutine or ctx ends first.
+func (e *Engine) await(ctx context.Context, f func()) error {
+	called := make(chan struct{})
 	e.post(func() {
-		e.loop.release()
-		e.mu.Lock()
-		e.stats = e.loop.stats()
-		e.mu.Unlock()
-		close(released)
+		f()
+		e.publishStats()
+		close(called)
 	})
 	select {
-	case <-released:
+	case <-called:
+		return nil
 	case <-e.done:
+		return e.cause
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	return nil
+}
+
+// Release gives the memory of the cache back, and keeps the programs.
+func (e *Engine) Release(ctx context.Context) error { return e.await(ctx, e.loop.release) }
+
+// Kernels describes the program of the last step.
+func (e *Engine) Kernels(ctx context.Context) ([]jit.Kernel, error) {
+	var kernels []jit.Kernel
+	if err := e.await(ctx, func() { kernels = e.loop.runner.kernels() }); err != nil {
+		return nil, err
+	}
+	return kernels, nil
 }
 
 // Context returns the most tokens of a text.

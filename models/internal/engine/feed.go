@@ -15,7 +15,7 @@ type feed struct {
 	ids                         *tensor.Tensor // of each token; nil in decoding, where they are in the lanes
 	starts, counts, ropeLengths *tensor.Tensor
 	lanes                       *tensor.Tensor // the spare one for a row that does not sample
-	adapters                    *tensor.Tensor // the slot in the stack, from 1 on
+	slots, vocabularies         *tensor.Tensor // of the rows' adapters
 	width                       int            // of the widest page table
 	cache                       layers.Cache
 	settings                    settings
@@ -56,7 +56,8 @@ func newFeed(st *step, pools []*pool) *feed {
 	f.starts = f.ints(func(r row) int { return r.start })
 	f.counts = f.ints(func(r row) int { return r.count })
 	f.ropeLengths = f.ints(func(r row) int { return r.ropeLength })
-	f.adapters = f.ints(func(r row) int { return r.tenant.slot })
+	f.slots = f.ints(func(r row) int { return r.tenant.slot })
+	f.vocabularies = column(f, 1, func(r row) int32 { return i32(r.tenant.vocabulary) })
 	f.lanes = column(f, spare, func(r row) int32 {
 		if !r.samples {
 			return spare

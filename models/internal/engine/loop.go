@@ -18,6 +18,7 @@ import (
 // Options are models.EngineOptions with their defaults applied, and what only this package chooses.
 type Options struct {
 	MaxMemory, MaxSequences int
+	MaxLength               int
 	PageSize, StepTokens    int // in tokens; StepTokens bounds a prefill, and with that the memory of activations
 	Share                   bool
 }
@@ -50,7 +51,7 @@ func newLoop(dev *jit.Device, m *pretrained.Model, o Options) (*loop, error) {
 		tenants:   tenants{model: m, all: map[*lora.Adapter]*tenant{}},
 	}
 	l.rest()
-	l.context = l.scheduler.longestText(l.maxMemory, modelContext(m))
+	l.context = l.scheduler.longestText(l.maxMemory, min(modelContext(m), cmp.Or(o.MaxLength, math.MaxInt)))
 	if l.context == 0 {
 		least := l.scheduler.cost(l.scheduler.alone(1))
 		return nil, fmt.Errorf("%w: the cache needs at least %s, and may have %s", jit.ErrOutOfMemory, bytesize.Format(least), bytesize.Format(o.MaxMemory))
@@ -87,18 +88,15 @@ func hasEnded(s *sequence) bool { return s.ended }
 
 // turn queues a step and then reads the one before, so that the device never waits for the host.
 func (l *loop) turn(ctx context.Context) {
+	l.refresh()
 	if !l.scheduler.empty() && l.scheduler.short() {
 		l.resize(ctx)
 	}
-	sc := l.scheduler
-	l.tenants.refresh(slices.Concat(sc.running, sc.waiting[:min(len(sc.waiting), sc.maxSequences)]))
 	var queued *result
 	var err error
-	st := sc.next()
+	st := l.scheduler.next()
 	if st != nil {
-		l.empty = false
-		queued, err = l.runner.run(ctx, st, st.rows[0].tenant.adapter)
-		l.loaded = l.loaded || err == nil
+		queued, err = l.queue(ctx, st)
 	}
 	switch {
 	case !l.collect():
@@ -108,9 +106,29 @@ func (l *loop) turn(ctx context.Context) {
 	default:
 		l.pending = queued
 	}
-	if !l.busy() {
-		l.rest()
+}
+
+// refresh looks at what has become of the adapters that may be in the next step.
+func (l *loop) refresh() {
+	sc := l.scheduler
+	next := slices.Concat(sc.running, sc.waiting[:min(len(sc.waiting), sc.maxSequences)])
+	l.tenants.refresh(next)
+	for _, s := range next {
+		if !s.ended && s.Adapter.Freed() {
+			l.end(s.call, errAdapterFreed)
+		}
 	}
+}
+
+func (l *loop) queue(ctx context.Context, st *step) (*result, error) {
+	l.empty = false
+	m, err := l.tenants.prepare(ctx, l.dev, st)
+	if err != nil {
+		return nil, err
+	}
+	queued, err := l.runner.run(ctx, st, m)
+	l.loaded = l.loaded || err == nil
+	return queued, err
 }
 
 // collect reads the pending step, if there is one, and hands its tokens on. It reports
@@ -151,19 +169,21 @@ func (l *loop) collect() bool {
 }
 
 // recover deals with a step that failed, and whose writes to the cache are thus in doubt. If
-// memory ran out and the step or the cache can be smaller, nobody gets the error.
+// memory ran out and the step or the cache can be smaller, they shrink, and nobody gets the error.
 func (l *loop) recover(st *step, err error) {
 	sc := l.scheduler
 	if errors.Is(err, jit.ErrOutOfMemory) && !sc.empty() {
-		shrinks := len(st.rows) > 1 || st.length > sc.pageSize || sc.cost(sc.sizes()) > sc.cost(sc.alone(2*sc.oldest().length))
+		shrinks := len(st.rows) > 1 || st.length > sc.pageSize || sc.cost(sc.sizes()) > sc.cost(sc.alone(max(2*sc.oldest().length, l.options.MaxLength)))
 		sc.stepTokens, sc.maxSequences = max(sc.stepTokens/2, sc.pageSize), max(sc.maxSequences/2, 1)
 		l.shrink(sc.cost(sc.sizes()))
 		if shrinks {
 			return
 		}
 	}
+	// If an adapter has just been freed, the next turn ends its sequences and spares the others.
+	innocent := l.tenants.dropFreed() || slices.ContainsFunc(st.rows, func(r row) bool { return r.Adapter.Freed() })
 	for _, r := range st.rows {
-		if !r.ended {
+		if !r.ended && !innocent {
 			l.end(r.call, err)
 		}
 	}
@@ -174,6 +194,7 @@ func (l *loop) recover(st *step, err error) {
 func (l *loop) clear() {
 	l.scheduler.reset(l.scheduler.sizes())
 	l.runner.clear()
+	l.tenants.clear()
 	l.empty = true
 }
 
@@ -196,7 +217,13 @@ func (l *loop) resize(ctx context.Context) {
 	if !l.empty {
 		transient = l.runner.storage.largest()
 	}
-	sizes, keep := sc.resized(l.budget(ctx), transient)
+	sizes, keep := sc.sizes(), true
+	switch {
+	case l.options.MaxLength == 0:
+		sizes, keep = sc.resized(l.budget(ctx), transient)
+	case sc.cost(sizes) == 0:
+		sizes = sc.fixedSizes(l.budget(ctx), l.context)
+	}
 	switch {
 	case slices.Equal(sizes, sc.sizes()):
 	case l.empty || !keep:
@@ -262,6 +289,7 @@ func (l *loop) release() {
 func (l *loop) free() {
 	l.pending.discard()
 	l.runner.free()
+	l.tenants.dropStack()
 }
 
 // Stats are models.EngineStats.

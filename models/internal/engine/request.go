@@ -93,6 +93,9 @@ func (l *loop) newSequence(r Request) (*sequence, error) {
 	if err := cmp.Or(m.Check(r.Adapter), r.check(m.Vocabulary(r.Adapter), modelContext(m))); err != nil {
 		return nil, err
 	}
+	if most := l.options.MaxLength; 0 < most && most < len(r.Prompt) {
+		return nil, fmt.Errorf("the prompt has %d tokens, and the engine's MaxLength is %d", len(r.Prompt), most)
+	}
 	if len(r.Prompt) > l.context {
 		return nil, fmt.Errorf("%w: the prompt has %d tokens, and a cache of %s holds %d", jit.ErrOutOfMemory, len(r.Prompt), bytesize.Format(l.maxMemory), l.context)
 	}

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
+	"time"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/internal/layers"
-	"github.com/heddle-ml/heddle/models/internal/lora"
 	"github.com/heddle-ml/heddle/models/internal/pretrained"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -27,19 +28,20 @@ type runner struct {
 	newest *tensor.Var
 
 	programs       map[programKey]*program
+	last           *program
 	runs, compiled int
 }
 
 // A programKey is all that the graph of a step depends on, beside the storage.
 type programKey struct {
 	rows, length, width int
-	adapter             *lora.Adapter
+	mix                 mix
 	features            features
 }
 
 type program struct {
 	*jit.Program
-	lastRun int
+	runs, lastRun int
 }
 
 func newRunner(dev *jit.Device, m *pretrained.Model, st *storage, sequences int) *runner {
@@ -50,14 +52,14 @@ func newRunner(dev *jit.Device, m *pretrained.Model, st *storage, sequences int)
 	}
 }
 
-// run queues a step under an adapter, which may be nil.
-func (r *runner) run(ctx context.Context, st *step, a *lora.Adapter) (*result, error) {
-	if err := r.sampler.prepare(ctx, r.dev, st, r.model.Vocabulary(a)); err != nil {
+// run queues a step.
+func (r *runner) run(ctx context.Context, st *step, m mix) (*result, error) {
+	if err := r.sampler.prepare(ctx, r.dev, st, m.vocabulary(r.model)); err != nil {
 		return nil, err
 	}
 	f := newFeed(st, r.storage.pools)
 	defer freeAll(f.inputs) // a large table gets a buffer
-	p, err := r.program(ctx, f, a)
+	p, err := r.program(ctx, f, m)
 	if err != nil {
 		return nil, err
 	}
@@ -68,16 +70,19 @@ func (r *runner) run(ctx context.Context, st *step, a *lora.Adapter) (*result, e
 	return &result{step: st, outputs: outputs}, nil
 }
 
-func (r *runner) program(ctx context.Context, f *feed, a *lora.Adapter) (*program, error) {
-	key := programKey{rows: f.rows, length: f.step.length, width: f.width, adapter: a, features: r.sampler.features}
+func (r *runner) program(ctx context.Context, f *feed, m mix) (*program, error) {
+	key := programKey{rows: f.rows, length: f.step.length, width: f.width, mix: m, features: r.sampler.features}
 	if r.programs[key] == nil {
+		if m.stack != nil { // there is one at a time
+			r.closePrograms(func(k programKey) bool { return k.mix.stack != nil && k.mix.stack != m.stack })
+		}
 		if len(r.programs) == maxPrograms {
 			oldest := slices.MinFunc(slices.Collect(maps.Values(r.programs)), func(p, q *program) int { return cmp.Compare(p.lastRun, q.lastRun) })
 			r.closePrograms(func(k programKey) bool { return r.programs[k] == oldest })
 		}
 		p := new(program)
-		err := a.ReadLocked(ctx, func() (err error) {
-			p.Program, err = r.dev.Compile(f.inputs, r.graph(f, a)...)
+		err := m.readLocked(ctx, func() (err error) {
+			p.Program, err = r.dev.Compile(f.inputs, r.graph(f, m)...)
 			return err
 		})
 		if err != nil {
@@ -85,14 +90,14 @@ func (r *runner) program(ctx context.Context, f *feed, a *lora.Adapter) (*progra
 		}
 		r.programs[key], r.compiled = p, r.compiled+1
 	}
-	r.runs++
-	r.programs[key].lastRun = r.runs
-	return r.programs[key], nil
+	r.last, r.runs = r.programs[key], r.runs+1
+	r.last.runs, r.last.lastRun = r.last.runs+1, r.runs
+	return r.last, nil
 }
 
-// graph returns the outputs of a [result], of which the first brings all updates with it.
-func (r *runner) graph(f *feed, a *lora.Adapter) []*tensor.Tensor {
-	logits, updates := r.forward(f, a)
+// graph returns the outputs of a [result].
+func (r *runner) graph(f *feed, m mix) []*tensor.Tensor {
+	logits, updates := r.forward(f, m)
 	zero := tensor.Zeros(tensor.I32)
 	outputs, seen := r.sampler.sample(logits, f.lanes, f.starts.Add(f.counts), f.settings)
 	// The step that was queued ahead of a failed one must still find a valid id.
@@ -101,7 +106,7 @@ func (r *runner) graph(f *feed, a *lora.Adapter) []*tensor.Tensor {
 }
 
 // forward returns the logits that follow each row, and the updates of the cache.
-func (r *runner) forward(f *feed, a *lora.Adapter) (logits *tensor.Tensor, updates []*tensor.Tensor) {
+func (r *runner) forward(f *feed, m mix) (logits *tensor.Tensor, updates []*tensor.Tensor) {
 	d, length, zero := &r.model.Architecture().Decoder, f.step.length, tensor.Zeros(tensor.I32)
 	perToken := func(t *tensor.Tensor) *tensor.Tensor { return t.Unsqueeze(1).Expand(f.rows, length).Reshape(-1) }
 	offsets := tensor.Arange(length).Expand(f.rows, length).Reshape(-1)
@@ -113,7 +118,7 @@ func (r *runner) forward(f *feed, a *lora.Adapter) (logits *tensor.Tensor, updat
 	cache := f.cache
 	cache.Vars = r.storage.vars
 	p := d.NewPass(layers.Pass{
-		DType: r.model.Base().DType, Adapter: a, Cache: &cache, Positions: positions,
+		DType: r.model.Base().DType, Adapter: m.adapter, Stack: m.stack, Slots: perToken(f.slots), Cache: &cache, Positions: positions,
 		Lengths: perToken(f.ropeLengths).Maximum(positions.AddConst(1)),
 		Start:   tensor.Zeros(tensor.I32, 1), End: tensor.Where(unpadded, positions.AddConst(1), zero),
 	})
@@ -123,7 +128,23 @@ func (r *runner) forward(f *feed, a *lora.Adapter) (logits *tensor.Tensor, updat
 		pick := func(t *tensor.Tensor) *tensor.Tensor { return t.Take(0, last) }
 		p, x = p.ForTokens(pick), pick(x)
 	}
-	return d.Logits(p, x), cache.Updates
+	logits = d.Logits(p, x)
+	if m.stack != nil { // whose adapters may have vocabularies of different sizes
+		logits = tensor.Where(tensor.Arange(logits.Dim(1)).Less(f.vocabularies.Unsqueeze(1)), logits, f32(math.Inf(-1)))
+	}
+	return logits, cache.Updates
+}
+
+// kernels returns those of the last step's program, with the mean time and work of a run.
+func (r *runner) kernels() []jit.Kernel {
+	if r.last == nil {
+		return nil
+	}
+	kernels, runs := r.last.Kernels(), r.last.runs
+	for i, k := range kernels {
+		kernels[i].Time, kernels[i].Flops, kernels[i].Bytes = k.Time/time.Duration(runs), k.Flops/float64(runs), k.Bytes/float64(runs)
+	}
+	return kernels
 }
 
 // closePrograms closes those whose keys match.

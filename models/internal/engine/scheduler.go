@@ -36,6 +36,14 @@ type step struct {
 	rows   []row
 }
 
+func (st *step) sequences() []*sequence {
+	sequences := make([]*sequence, len(st.rows))
+	for i, r := range st.rows {
+		sequences[i] = r.sequence
+	}
+	return sequences
+}
+
 // A row is consecutive tokens of one sequence, and then padding.
 type row struct {
 	*sequence
@@ -363,56 +371,4 @@ func (sc *scheduler) missing(s *sequence, pool, tokens int) int {
 		return 1
 	}
 	return max(p.blocksFor(min(s.length+tokens, s.maxLength))-len(s.held[pool].blocks), 0)
-}
-
-// demand returns the sizes of pools with which nobody waits for blocks while each text grows by some tokens.
-func (sc *scheduler) demand(tokens int) []int {
-	next := sc.waiting[:min(len(sc.waiting), max(sc.maxSequences-len(sc.running), 0))]
-	sizes := make([]int, len(sc.pools))
-	for i, p := range sc.pools {
-		longest := 0
-		sizes[i] = 1 + p.used()
-		for _, s := range slices.Concat(sc.running, next) {
-			sizes[i] += sc.missing(s, i, tokens)
-			if !s.decoding {
-				longest = max(longest, s.length-s.cached)
-			}
-		}
-		switch {
-		case p.recurrent && sc.share: // for checkpoints
-			sizes[i] += 2 + sizes[i]/8
-		case p.window > 0: // a step's pages are all held at once
-			sizes[i] += min(longest, sc.stepTokens) / sc.pageSize
-		case !p.recurrent && len(next) > 0:
-			for _, s := range next[1:] {
-				sizes[i] -= s.common
-			}
-		}
-	}
-	return sizes
-}
-
-// oldest returns the sequence that must be able to go on, whatever becomes of the others.
-func (sc *scheduler) oldest() *sequence {
-	if len(sc.running) > 0 {
-		return sc.running[0]
-	}
-	return sc.waiting[0]
-}
-
-// alone returns the smallest sizes of pools that hold one text.
-func (sc *scheduler) alone(length int) []int {
-	sizes := make([]int, len(sc.pools))
-	for i, p := range sc.pools {
-		sizes[i] = 1 + p.blocksFor(length)
-	}
-	return sizes
-}
-
-func (sc *scheduler) sizes() []int {
-	sizes := make([]int, len(sc.pools))
-	for i, p := range sc.pools {
-		sizes[i] = p.size()
-	}
-	return sizes
 }

@@ -1,42 +1,99 @@
 package engine
 
 import (
+	"context"
+	"errors"
 	"slices"
 
+	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/internal/lora"
 	"github.com/heddle-ml/heddle/models/internal/pretrained"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-// maxIdleTenants bounds what an engine remembers of adapters that no sequence uses.
-const maxIdleTenants = 256
+const (
+	// maxSlots is the most adapters in one step. Each token is multiplied by the pairs of all.
+	maxSlots = 32
+	// maxIdleTenants bounds what an engine remembers of adapters that no sequence uses.
+	maxIdleTenants = 256
+)
+
+var errAdapterFreed = errors.New("the adapter has been freed")
 
 // A tenant is an adapter as an engine knows it, or the base model.
 type tenant struct {
-	adapter *lora.Adapter // or nil
-	slot    int
+	adapter    *lora.Adapter // or nil
+	vocabulary int
+	stackable  bool // or else it has steps of its own
 	// version changes with the weights, and no two tenants ever have the same. Prefixes are
 	// published under it, so none outlives the weights that it was computed with.
 	version int32
 	vars    []*tensor.Var    // that a run may update
 	values  []*tensor.Tensor // those of vars in this version
+
+	slot   int   // in the stack, or 0
+	loaded int32 // the version that the slot has
 }
 
-func (t *tenant) mixesWith(other *tenant) bool { return t == other }
+func (t *tenant) mixesWith(other *tenant) bool { return t == other || t.stackable && other.stackable }
 
-func (t *tenant) canJoin([]*sequence) bool { return true }
+func (t *tenant) needsSlot() bool { return t.adapter != nil && t.stackable }
 
-// tenants are those of one engine.
+// tenantsOf returns those of some sequences, each once.
+func tenantsOf(sequences []*sequence) (distinct []*tenant) {
+	for _, s := range sequences {
+		if !slices.Contains(distinct, s.tenant) {
+			distinct = append(distinct, s.tenant)
+		}
+	}
+	return distinct
+}
+
+func needingSlots(ts []*tenant) []*tenant {
+	return slices.DeleteFunc(slices.Clone(ts), func(t *tenant) bool { return !t.needsSlot() })
+}
+
+// canJoin reports whether there is a slot for t beside the tenants of some sequences.
+func (t *tenant) canJoin(sequences []*sequence) bool {
+	others := needingSlots(tenantsOf(sequences))
+	return !t.needsSlot() || len(others) < maxSlots || slices.Contains(others, t)
+}
+
+// A mix is what a step runs under: one adapter, whose own Vars it reads, or the stack, or neither.
+type mix struct {
+	adapter *lora.Adapter
+	stack   *lora.Stack
+}
+
+func (m mix) readLocked(ctx context.Context, f func() error) error {
+	if m.stack != nil {
+		return m.stack.ReadLocked(ctx, f)
+	}
+	return m.adapter.ReadLocked(ctx, f)
+}
+
+func (m mix) vocabulary(model *pretrained.Model) int {
+	if m.stack != nil {
+		return m.stack.Vocabulary()
+	}
+	return model.Vocabulary(m.adapter)
+}
+
+// tenants are those of one engine, with the stack in which they share steps.
 type tenants struct {
 	model    *pretrained.Model
 	all      map[*lora.Adapter]*tenant
 	versions int32
+
+	active    []*tenant // of the running sequences and of those that are next, in that order
+	stack     *lora.Stack
+	occupants []*tenant // of its slots, from 0 on
 }
 
 func (ts *tenants) of(a *lora.Adapter) *tenant {
 	if ts.all[a] == nil {
 		ts.versions++
-		t := &tenant{adapter: a, version: ts.versions}
+		t := &tenant{adapter: a, vocabulary: ts.model.Vocabulary(a), stackable: ts.model.Base().Stackable(a), version: ts.versions}
 		if a != nil {
 			t.vars = a.Vars()
 		}
@@ -49,16 +106,12 @@ func (ts *tenants) of(a *lora.Adapter) *tenant {
 	return ts.all[a]
 }
 
-// refresh gives a new version to each tenant of some sequences whose weights have changed.
-// Each version of a Var is a tensor of its own, so this sees every update, whoever ran it.
+// refresh makes those of some sequences the active tenants, and gives a new version to each
+// whose weights have changed. Each version of a Var is a tensor of its own, so this sees
+// every update, whoever ran it.
 func (ts *tenants) refresh(sequences []*sequence) {
-	var active []*tenant
-	for _, s := range sequences {
-		if !slices.Contains(active, s.tenant) {
-			active = append(active, s.tenant)
-		}
-	}
-	for _, t := range active {
+	ts.active = tenantsOf(sequences)
+	for _, t := range ts.active {
 		changed := false
 		for i, v := range t.vars {
 			value := v.Value()
@@ -73,7 +126,104 @@ func (ts *tenants) refresh(sequences []*sequence) {
 
 // forget drops all tenants if there are too many. No sequence may be under way.
 func (ts *tenants) forget() {
+	ts.active = nil
 	if len(ts.all) > maxIdleTenants {
 		clear(ts.all)
+		ts.dropStack()
 	}
+}
+
+// prepare returns the mix for a step, and brings the slots that it reads up to date.
+//
+// An adapter that has a step to itself is read in place, unless it has a slot already or is a
+// DoRA, whose gains take a pass over all weights and are thus kept in the stack.
+func (ts *tenants) prepare(ctx context.Context, dev *jit.Device, st *step) (mix, error) {
+	present := tenantsOf(st.sequences())
+	if t := present[0]; len(present) == 1 && (!t.needsSlot() || t.slot == 0 && !t.adapter.IsDoRA()) {
+		return mix{adapter: t.adapter}, nil
+	}
+	present = needingSlots(present)
+	if ts.dropFreed() || ts.stack == nil || slices.ContainsFunc(present, func(t *tenant) bool { return !ts.findSlot(t) }) {
+		ts.newStack(present)
+	}
+	for _, t := range present {
+		if t.loaded == t.version {
+			continue
+		}
+		if err := t.adapter.ReadLocked(ctx, func() error { return dev.Run(ctx, ts.stack.Load(t.slot, t.adapter)...) }); err != nil {
+			return mix{}, err
+		}
+		t.loaded = t.version
+	}
+	return mix{stack: ts.stack}, nil
+}
+
+// findSlot gives t a slot that is empty, or else one of a tenant that is not active.
+func (ts *tenants) findSlot(t *tenant) bool {
+	for _, evict := range []bool{false, true} {
+		for slot := 1; slot < len(ts.occupants) && t.slot == 0; slot++ {
+			old := ts.occupants[slot]
+			if (old == nil || evict && !slices.Contains(ts.active, old)) && ts.stack.Accepts(slot, t.adapter) {
+				ts.occupy(slot, t)
+			}
+		}
+	}
+	return t.slot != 0
+}
+
+func (ts *tenants) occupy(slot int, t *tenant) {
+	if old := ts.occupants[slot]; old != nil {
+		old.slot, old.loaded = 0, 0
+	}
+	ts.occupants[slot] = t
+	if t != nil {
+		t.slot = slot
+	}
+}
+
+// newStack makes one for some tenants. As far as there is room, it is also for the active ones and
+// those of the last stack, so that a fixed set of adapters soon has one stack and its programs for good.
+func (ts *tenants) newStack(needed []*tenant) {
+	var members []*tenant
+	var adapters []*lora.Adapter
+	for i, t := range slices.Concat(needed, needingSlots(ts.active), ts.occupants) {
+		if t != nil && len(members) < maxSlots && !slices.Contains(members, t) && (i < len(needed) || !t.adapter.Freed()) {
+			members, adapters = append(members, t), append(adapters, t.adapter)
+		}
+	}
+	ts.dropStack()
+	ts.stack = ts.model.Base().NewStack(powerOfTwo(len(members)), adapters)
+	ts.occupants = make([]*tenant, 1+ts.stack.Slots())
+	for i, t := range members {
+		ts.occupy(i+1, t)
+	}
+}
+
+// clear gives the stack's memory back.
+func (ts *tenants) clear() {
+	if ts.stack != nil {
+		ts.stack.Clear()
+	}
+	for _, t := range ts.occupants {
+		if t != nil {
+			t.loaded = 0
+		}
+	}
+}
+
+// dropFreed drops the stack if it reads an adapter that has been freed, and reports whether it did.
+func (ts *tenants) dropFreed() bool {
+	if ts.stack == nil || ts.stack.Usable() {
+		return false
+	}
+	ts.dropStack()
+	return true
+}
+
+func (ts *tenants) dropStack() {
+	ts.clear()
+	for slot := range ts.occupants {
+		ts.occupy(slot, nil)
+	}
+	ts.stack, ts.occupants = nil, nil
 }

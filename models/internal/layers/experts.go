@@ -68,6 +68,7 @@ func newMixer(up, down expertLinear, perToken int, activation Activation) mixer 
 	up.PerToken, down.PerToken = perToken, perToken
 	return func(p *Pass, x, weights, chosen *tensor.Tensor) *tensor.Tensor {
 		r := newRouting(chosen, count, blockRows(chosen.Size(), count))
+		p = p.ForTokens(func(t *tensor.Tensor) *tensor.Tensor { return t.Take(0, r.tokenOfRow()) })
 		hidden := up.forward(p, r.dispatch(x), r.expertOfBlock)
 		if up.Biased {
 			hidden = hidden.Add(p.bias(up.Module).Take(0, r.expertOfBlock).Unsqueeze(1))

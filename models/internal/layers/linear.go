@@ -6,7 +6,7 @@ import (
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-// This is the only file that knows about adapters and about how weights are stored.
+// This and stacked.go are the only files that know about adapters and about how weights are stored.
 // Other layers get their matmuls from Linear, and any other tensor from weight and bias.
 
 // A Linear is x·Wᵀ + b, plus what the pass's adapter adds. An embedding is one too,
@@ -19,39 +19,55 @@ func NewLinear(s Scope, in, out int, biased bool) Linear {
 }
 
 // Forward is a [Layer].
-func (l Linear) Forward(p *Pass, x *tensor.Tensor) (y *tensor.Tensor) {
+func (l Linear) Forward(p *Pass, x *tensor.Tensor) *tensor.Tensor {
+	if p.Stack != nil {
+		return l.stacked(p, x)
+	}
 	// LoRA's first matmul comes before the base's, so that its second can continue in
 	// the accumulator of the base's.
 	pair, lowRank := l.lora(p, x)
-	rows := p.Adapter.TokenRows(l.Module)
-	if l.Kind == weights.Embedding {
-		y = rows.Embed(p.Adapter.Weight(l.Module).Floats(), x, p.DType)
-	} else {
-		y = rows.Logits(x, x.MatMul(p.weight(l.Module, p.DType).T()))
-	}
+	y := l.base(p, x)
 	if pair != nil {
 		y = y.Add(lowRank.MatMul(pair.B.Value().Cast(p.DType).T()))
 	}
 	if pair != nil && pair.Magnitude != nil {
 		y = l.dora(p, pair, x, y)
 	}
-	if l.Biased {
-		y = y.Add(p.bias(l.Module))
+	return l.addBias(p, y)
+}
+
+// base returns x·Wᵀ, with whatever the adapter has in place of W or of its rows.
+func (l Linear) base(p *Pass, x *tensor.Tensor) *tensor.Tensor {
+	rows := p.Adapter.TokenRows(l.Module)
+	if l.Kind == weights.Embedding {
+		return rows.Embed(p.Adapter.Weight(l.Module).Floats(), x, p.DType)
 	}
-	return y
+	return rows.Logits(x, x.MatMul(p.weight(l.Module, p.DType).T()))
+}
+
+func (l Linear) addBias(p *Pass, y *tensor.Tensor) *tensor.Tensor {
+	if !l.Biased {
+		return y
+	}
+	return y.Add(p.bias(l.Module))
 }
 
 // lora returns l's LoRA pair and scale·dropout(x)·Aᵀ, which is [tokens, rank]. Both
 // are nil if l has no pair. As in PEFT, an embedding has no dropout.
 func (l Linear) lora(p *Pass, x *tensor.Tensor) (*lora.Pair, *tensor.Tensor) {
 	pair := p.Adapter.Pair(l.Module)
-	switch {
-	case pair == nil:
+	if pair == nil {
 		return nil, nil
-	case l.Kind == weights.Embedding:
-		return pair, pair.A.Value().T().Take(0, x).Cast(p.DType).MulConst(pair.Scale)
 	}
-	return pair, l.dropout(p, pair, x).MatMul(pair.A.Value().Cast(p.DType).T()).MulConst(pair.Scale)
+	return pair, l.project(p, l.dropout(p, pair, x), pair.A.Value()).MulConst(pair.Scale)
+}
+
+// project returns x·aᵀ for the A of a pair.
+func (l Linear) project(p *Pass, x, a *tensor.Tensor) *tensor.Tensor {
+	if l.Kind == weights.Embedding {
+		return a.T().Take(0, x).Cast(p.DType)
+	}
+	return x.MatMul(a.Cast(p.DType).T())
 }
 
 // dropout returns the input of l's pair, which is x itself if nothing is dropped.
@@ -106,12 +122,17 @@ func newExpertLinear(s Scope, experts, in, out int, parts ...string) expertLinea
 // experts gives it. The matmuls read the picked matrices in place.
 func (l expertLinear) forward(p *Pass, x, experts *tensor.Tensor) *tensor.Tensor {
 	apply := func(x, w *tensor.Tensor) *tensor.Tensor { return x.MatMul(w.Cast(p.DType).Take(0, experts).T()) }
-	pair := p.Adapter.Pair(l.Module)
-	if pair == nil {
+	var a, b, lowRank *tensor.Tensor // which comes first, as in [Linear.Forward]
+	switch pair, stacked := p.Adapter.Pair(l.Module), p.Stack.Pair(l.Module); {
+	case pair != nil:
+		a, b = pair.PerExpert(l.Shape[0])
+		lowRank = apply(x, a).MulConst(pair.Scale)
+	case stacked != nil:
+		a, b = stacked.Matrices()
+		lowRank = stacked.Select(apply(x, a), p.Slots)
+	default:
 		return apply(x, p.weight(l.Module, p.DType))
 	}
-	a, b := pair.PerExpert(l.Shape[0])
-	lowRank := apply(x, a).MulConst(pair.Scale) // first, as in [Linear.Forward]
 	return apply(x, p.weight(l.Module, p.DType)).Add(apply(lowRank, b))
 }
 

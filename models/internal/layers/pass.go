@@ -9,6 +9,10 @@ import (
 type Pass struct {
 	DType   tensor.DType  // of activations, and of weights as matmuls see them
 	Adapter *lora.Adapter // or nil
+	// A Stack takes the place of Adapter where tokens have different adapters. Slots is then
+	// each token's I32 slot in it, or 0 for no adapter.
+	Stack *lora.Stack
+	Slots *tensor.Tensor
 
 	// These are I32, with an element for each token or one for all: the token's position
 	// in its row, the row's length, and the interval of keys that causal attention sees.
@@ -33,6 +37,9 @@ type Pass struct {
 func (p Pass) ForTokens(pick func(*tensor.Tensor) *tensor.Tensor) *Pass {
 	if p.DropoutKeys != nil {
 		p.DropoutKeys = pick(p.DropoutKeys)
+	}
+	if p.Stack != nil {
+		p.Slots = pick(p.Slots)
 	}
 	return &p
 }

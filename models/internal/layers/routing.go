@@ -66,11 +66,12 @@ func newRouting(chosen *tensor.Tensor, experts, rows int) routing {
 	}
 }
 
+func (r routing) tokenOfRow() *tensor.Tensor { return r.pairOfRow.Div(i32(r.rowOfPair.Dim(1))) }
+
 // dispatch copies the rows of x, [tokens, width], to [blocks, rows, width]. Padding is zero.
 // It and combine are each other's gradient, so the backward pass gathers and never scatters.
 func (r routing) dispatch(x *tensor.Tensor) *tensor.Tensor {
-	tokenOfRow := r.pairOfRow.Div(i32(r.rowOfPair.Dim(1)))
-	return withAdjoint(r.zeroPadding(x.Take(0, tokenOfRow)), x, r.combine)
+	return withAdjoint(r.zeroPadding(x.Take(0, r.tokenOfRow())), x, r.combine)
 }
 
 // combine adds up each token's rows of y, [blocks, rows, width], and returns [tokens, width].

@@ -48,32 +48,6 @@ func (b *Bench) Step(ctx context.Context, model *models.Model, adapter *models.A
 	return nil
 }
 
-// Decode times one token of greedy generation. Its floor is reading the weights.
-func (b *Bench) Decode(ctx context.Context, model *models.Model, adapter *models.Adapter) error {
-	const prompt, warmUp = 64, 4
-	o := model.DefaultGenerateOptions()
-	o.Adapter, o.Temperature, o.MaxTokens, o.Stop = adapter, 0, warmUp+b.scaled(128, 16), nil
-	ids := make([]int32, prompt)
-	for i := range ids {
-		ids[i] = int32(i % model.Config().Vocabulary)
-	}
-	var times []time.Duration
-	last := time.Now()
-	for _, err := range model.Generate(ctx, b.Device, ids, o) {
-		if err != nil {
-			return err
-		}
-		now := time.Now()
-		times, last = append(times, now.Sub(last)), now
-	}
-	if len(times) <= warmUp {
-		return fmt.Errorf("decode: the model stopped after %d tokens, too few to time", len(times))
-	}
-	elements, bytes := matmulWeights(model, 1)
-	b.report(Result{Name: "decode one token", Time: median(times[warmUp:]), Flops: 2 * float64(elements), Bytes: float64(bytes)})
-	return nil
-}
-
 // matmulWeights returns the number of weights that a token is multiplied by, and the bytes
 // of those that so many tokens read if they choose different experts. Neither counts an
 // embedding table that is not also the head.
