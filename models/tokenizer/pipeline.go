@@ -43,7 +43,7 @@ func newSteps(spec *fileSpec, v *vocab.Vocabulary) ([]step, error) {
 	if p.growth > maxGrowth {
 		return nil, fmt.Errorf("the normalizer passes the limit of making a text %d times longer", maxGrowth)
 	}
-	v.Splitter = splitterName(p.splits)
+	v.Splitter = vocab.SplitterName(p.splits)
 	return p.steps, nil
 }
 
@@ -108,8 +108,8 @@ func (p *pipeline) addNormalizing(rewrite rewriter, growth int) {
 }
 
 func (p *pipeline) addPreTokenizer(spec *part) error {
-	if p.vocab.ByteLevel && spec.Type == "Digits" && spec.IndividualDigits && !slices.Contains(p.splits, byteDigits) {
-		p.addSplit(byteDigits, isolateDigitBytes)
+	if p.vocab.ByteLevel && spec.Type == "Digits" && spec.IndividualDigits && !slices.Contains(p.splits, vocab.ByteDigits) {
+		p.addSplit(vocab.ByteDigits, isolateDigitBytes)
 		return nil
 	}
 	if p.vocab.ByteLevel { // BPE reads bytes itself, so no step sees them spelled in the alphabet
@@ -122,7 +122,7 @@ func (p *pipeline) addPreTokenizer(spec *part) error {
 			p.addSpacePrefix(" ", false)
 		}
 		if pyjson.ValueOr(spec.UseRegex, true) {
-			return p.addRegexSplit(gpt2Pattern, "Isolated", false)
+			return p.addRegexSplit(vocab.GPT2Pattern, "Isolated", false)
 		}
 	case "BertPreTokenizer":
 		p.addSplit(spec.Type, splitting(eachChar(unicode.IsSpace), "Removed", false))
@@ -131,15 +131,15 @@ func (p *pipeline) addPreTokenizer(spec *part) error {
 		return p.addMetaspace(spec)
 	case "Digits":
 		if spec.IndividualDigits {
-			return p.addRegexSplit(digitPattern, "Isolated", false)
+			return p.addRegexSplit(vocab.DigitPattern, "Isolated", false)
 		}
-		return p.addRegexSplit(digitPattern+"+", "Isolated", false)
+		return p.addRegexSplit(vocab.DigitPattern+"+", "Isolated", false)
 	case "Punctuation":
 		behavior := cmp.Or(spec.Behavior, "Isolated")
 		if behaviors[behavior] == nil {
 			return fmt.Errorf("the split behavior %.40q is not supported", behavior)
 		}
-		return p.addRegexSplit(punctuationPattern, behavior, false)
+		return p.addRegexSplit(vocab.PunctuationPattern, behavior, false)
 	case "Split":
 		if behaviors[spec.Behavior] == nil {
 			return fmt.Errorf("the split behavior %.40q is not supported", spec.Behavior)

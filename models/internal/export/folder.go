@@ -45,6 +45,10 @@ type exportFolder struct {
 // write puts files into the export's folder, and removes the outdated files of the
 // last export in the same format, and any that match e.conflicts.
 func (e *exporter) write(files []weights.File) (err error) {
+	source, _ := e.model.Sources(e.ctx)
+	if i := slices.IndexFunc(files, func(f weights.File) bool { return source.Reads(filepath.Join(e.dir, f.Name)) }); i >= 0 {
+		return fmt.Errorf("%s is the base model; export to another folder", filepath.Join(e.dir, files[i].Name))
+	}
 	lock, err := atomicfile.LockFolder(e.dir)
 	if errors.Is(err, atomicfile.ErrLocked) {
 		return fmt.Errorf("another run or export is using %s; wait for it, or export to another folder", e.dir)

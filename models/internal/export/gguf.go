@@ -105,7 +105,8 @@ func (e *exporter) ggufModel() ([]weights.File, error) {
 			t.Shape = []int{t.Shape[0], t.Shape[2]}
 		}
 		t.whole = t.whole || g.NeedsAllRows(t.module)
-		convert := func(w *tensor.Tensor) *tensor.Tensor { return g.Convert(t.module, g.ConvertInputs(t.module, w)) }
+		c := g.Conversion(t.module)
+		convert := func(w *tensor.Tensor) *tensor.Tensor { return c.Apply(c.Inputs.Apply(w, 1)) }
 		converted, parts := t.then(convert), g.Parts(t.module)
 		if shape := g.Shapes[t.module]; shape != nil {
 			f.Add(parts[0]+t.suffix, element, shape, e.stream(converted, tensor.F32, element.Encode))
@@ -226,10 +227,11 @@ func (e *exporter) ggufAdapter() ([]weights.File, error) {
 			a.Shape = []int{a.Shape[1], rank}
 			a.Rows = func(start, end int) *tensor.Tensor { return pair.A.Value().T().Slice(0, start, end) }
 		}
-		a = a.then(func(w *tensor.Tensor) *tensor.Tensor { return e.arch.GGUF.ConvertInputs(m, w) })
+		c := e.arch.GGUF.Conversion(m)
+		a = a.then(func(w *tensor.Tensor) *tensor.Tensor { return c.Inputs.Apply(w, 1) })
 		b.whole = e.arch.GGUF.NeedsAllRows(m)
 		b = b.then(func(w *tensor.Tensor) *tensor.Tensor {
-			return e.arch.GGUF.Convert(m, w.MulConst(pair.Scale*float64(rank)/alpha))
+			return c.Apply(w.MulConst(pair.Scale * float64(rank) / alpha))
 		})
 		parts := e.arch.GGUF.Parts(m)
 		for i, name := range parts {

@@ -11,7 +11,7 @@ import (
 
 // This file describes a tokenizer in GGUF's keys, as llama.cpp reads them.
 
-const tokenizerKeys = "tokenizer.ggml."
+const tokenizerKeys = vocab.GGUFPrefix
 
 func (e *exporter) describeTokenizer(f *gguf.File) {
 	v, size := vocab.Of(e.tokenizer), e.model.Vocabulary(e.adapter)

@@ -22,13 +22,15 @@ type gemma2Config struct {
 	LogitCap    *float64 `json:"final_logit_softcapping"`
 }
 
+const gemma2Blocks27B, gemma3Blocks27B = 46, 62
+
 func gemma2(a *Architecture) {
 	t := newTransformer(a)
 	var c gemma2Config
 	a.read(&c)
 	t.attention.SoftCap = pyjson.ValueOr(c.ScoreCap, 0)
 	t.useWindows(func(block int) bool { return block%2 == 0 })
-	g := c.build(t, 46)
+	g := c.build(t, gemma2Blocks27B)
 
 	const noCap = 1e9 // llama.cpp always applies both caps, so this stands for none
 	g.Architecture, g.TiedOnly = "gemma2", true

@@ -44,7 +44,7 @@ func gemma3Text(a *Architecture) {
 	t.attention.RoPE = t.newRoPE(t.ropeConfig(c.RoPE.Full, t.RoPEScaling, t.RoPETheta))
 	t.slidingRoPE = t.newRoPE(t.ropeConfig(c.RoPE.Sliding, nil, cmp.Or(c.LocalTheta, t.RoPETheta)))
 	t.useWindows(func(block int) bool { return (block+1)%max(c.Pattern, 1) != 0 })
-	g := shared.build(t, 62)
+	g := shared.build(t, gemma3Blocks27B)
 	a.MaxLength = t.Context // which includes the scaling already
 
 	g.Architecture = "gemma3"

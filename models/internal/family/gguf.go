@@ -8,7 +8,6 @@ import (
 
 	"github.com/heddle-ml/heddle/models/internal/layers"
 	"github.com/heddle-ml/heddle/models/internal/weights"
-	"github.com/heddle-ml/heddle/tensor"
 )
 
 // A GGUF describes a model to llama.cpp. A family fills in what is particular to it,
@@ -40,9 +39,8 @@ type GGUF struct {
 	deltaNet        *layers.DeltaNet  // of the blocks that have one, or nil
 	latent          *layers.LatentAttention
 
-	Shapes  map[*weights.Module][]int                            // of weights, where llama.cpp has other axes
-	parts   func(*weights.Module) []string                       // overrides [GGUF.Parts], unless it returns nil
-	convert func(*weights.Module, *tensor.Tensor) *tensor.Tensor // comes first in [GGUF.Convert]
+	Shapes map[*weights.Module][]int      // of weights, where llama.cpp has other axes
+	parts  func(*weights.Module) []string // overrides [GGUF.Parts], unless it returns nil
 
 	// describe sets these.
 	Tensors      []Key // of []float32, which the file holds beside the weights
@@ -177,6 +175,8 @@ func (g *GGUF) describeRoPE(full, sliding *layers.RoPE) {
 			g.differs("llama.cpp would use YaRN's default beta_fast, beta_slow and truncate")
 		} else if r.Type == "yarn" && !r.Truncate {
 			g.Notices = append(g.Notices, "llama.cpp rounds the ends of YaRN's ramp, as it does in every GGUF of this family, so its results differ slightly")
+		} else if r.Type == "yarn" && g.untruncatedYaRN {
+			g.add(Key{truncateKey, true})
 		}
 	case r.Type != g.ropeType:
 		g.differs("llama.cpp's %s has no %s RoPE scaling", g.Architecture, r.Type)
@@ -196,28 +196,33 @@ func divisors(r *layers.RoPE, scaled []float64) (factors []float32) {
 	return factors
 }
 
-// Convert returns F32 rows as llama.cpp needs them. They are whole heads of a tensor
-// whose rows are m's outputs: its weight, its bias or its LoRA pair's B.
-func (g *GGUF) Convert(m *weights.Module, w *tensor.Tensor) *tensor.Tensor {
-	if g.convert != nil {
-		w = g.convert(m, w)
-	}
-	if g.inDeltaNet(m) {
-		return convertDeltaNet(g.deltaNet, m, w)
-	}
-	if m.Kind == weights.Norm && g.t.norm.ZeroCentered {
-		w = w.AddConst(1)
-	}
+// Conversion says how llama.cpp's form of m's tensors differs. Its outputs move only
+// within heads, unless [GGUF.NeedsAllRows] says otherwise.
+func (g *GGUF) Conversion(m *weights.Module) (c weights.Conversion) {
 	leaf := m.Leaf()
-	if g.interleavedRoPE && (leaf == "q_proj" || leaf == "k_proj") {
-		w = w.Reshape(w.Dim(0)/g.HeadSize, 2, g.HeadSize/2, -1).Transpose(1, 2).Reshape(w.Shape()...)
+	switch {
+	case m.Kind == weights.Experts:
+		return weights.Conversion{Outputs: separateProjections(m)}
+	case g.inDeltaNet(m):
+		return deltaNetConversion(g.deltaNet, m)
+	case leaf == "A_log":
+		c.NegExp = true
+	case m.Kind == weights.Norm && g.t.norm.ZeroCentered:
+		c.Offset = 1
+	case g.interleavedRoPE && (leaf == "q_proj" || leaf == "k_proj"):
+		c.Outputs = weights.Swap{A: 2, B: g.HeadSize / 2, Run: 1}
 	}
-	if leaf != "q_norm" && (leaf != "q_proj" || g.t.attention.QKNorm != nil) {
-		return w
+	// The last module that the queries go through takes any factor on the scores that no key expresses.
+	if leaf == "q_norm" || leaf == "q_proj" && g.t.attention.QKNorm == nil {
+		if factor := g.queryFactor(m.Block); math.Abs(factor-1) > 1e-9 {
+			c.Factor = factor
+		}
 	}
-	// m is the last module that the queries go through, so it takes any factor on the scores
-	// that no key expresses.
-	a := g.t.attentionOf(m.Block)
+	return c
+}
+
+func (g *GGUF) queryFactor(block int) float64 {
+	a := g.t.attentionOf(block)
 	factor := a.Scale * math.Sqrt(float64(cmp.Or(g.scoreSize, a.HeadSize)))
 	if g.scaleIsKey {
 		factor = 1
@@ -229,8 +234,5 @@ func (g *GGUF) Convert(m *weights.Module, w *tensor.Tensor) *tensor.Tensor {
 		}
 		factor *= gain * gain // once from the query and once from the key
 	}
-	if math.Abs(factor-1) > 1e-9 {
-		w = w.MulConst(factor)
-	}
-	return w
+	return factor
 }

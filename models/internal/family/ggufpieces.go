@@ -18,7 +18,7 @@ type Piece struct {
 }
 
 // Pieces returns those of a tensor of m with the given shape: its weight, or for experts also
-// their bias or their LoRA pair's B. It returns nil if [GGUF.Parts] and [GGUF.Convert] describe m.
+// their bias or their LoRA pair's B. It returns nil if [GGUF.Parts] and [GGUF.Conversion] describe m.
 func (g *GGUF) Pieces(m *weights.Module, shape []int) []Piece {
 	switch {
 	case m.Kind == weights.Experts:
@@ -37,16 +37,28 @@ func (g *GGUF) Pieces(m *weights.Module, shape []int) []Piece {
 }
 
 // expertPieces separates the gate and up projections, whose outputs are the second axis.
-// They are one after the other, or alternate in the stacks that have no Parts.
 func expertPieces(m *weights.Module, shape []int) (pieces []Piece) {
 	names := strings.Split(strings.TrimSuffix(m.Leaf(), "_proj"), "_")
-	n, rows := len(names), shape[1]/len(names)
+	rows := shape[1] / len(names)
 	for i, name := range names {
-		cut := func(w *tensor.Tensor) *tensor.Tensor { return w.Slice(1, i*rows, (i+1)*rows) }
-		if m.Parts == nil {
-			cut = func(w *tensor.Tensor) *tensor.Tensor { return w.SliceStep(1, i, n*rows, n) }
+		cut := func(w *tensor.Tensor) *tensor.Tensor {
+			return separateProjections(m).Apply(w, 1).Slice(1, i*rows, (i+1)*rows)
 		}
 		pieces = append(pieces, Piece{fmt.Sprintf("blk.%d.ffn_%s_exps", m.Block, name), slices.Concat([]int{shape[0], rows}, shape[2:]), cut})
 	}
 	return pieces
+}
+
+// separateProjections puts the outputs of the gate before those of the up projection. They
+// alternate in the stacks that have no Parts.
+func separateProjections(m *weights.Module) weights.Swap {
+	if m.Parts != nil || m.Leaf() != "gate_up_proj" {
+		return weights.Swap{}
+	}
+	return weights.Swap{A: m.Shape[1] / 2, B: 2, Run: 1}
+}
+
+// joinHeads makes kv_b_proj of its two pieces.
+func joinHeads(pieces []*tensor.Tensor) *tensor.Tensor {
+	return tensor.Concat(1, pieces[0].T(), pieces[1]).Reshape(-1, pieces[1].Dim(2))
 }

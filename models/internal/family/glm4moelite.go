@@ -20,6 +20,9 @@ func init() {
 // The values of mlp_layer_types.
 const denseMLP, sparseMLP = "dense", "sparse"
 
+// sigmoidGating is a value of llama.cpp's expert_gating_func.
+const sigmoidGating = 2
+
 // glm4MoELite builds GLM-4.7-Flash, which has DeepSeek-V3's attention and experts.
 func glm4MoELite(a *Architecture) {
 	t := newTransformer(a)
@@ -59,7 +62,6 @@ func glm4MoELite(a *Architecture) {
 	if dense < 0 || slices.Contains(c.MLPTypes[dense:], denseMLP) || attention.Bias || takenForLite && attention.QueryRank > 0 {
 		return
 	}
-	const sigmoidGating = 2
 	g := GGUF{Architecture: "deepseek2", Keys: []Key{
 		{"leading_dense_block_count", dense}, {"expert_feed_forward_length", c.Intermediate},
 		{"expert_shared_count", c.Shared}, {"expert_gating_func", sigmoidGating},

@@ -10,7 +10,6 @@ import (
 
 	"github.com/heddle-ml/heddle/models/internal/layers"
 	"github.com/heddle-ml/heddle/models/internal/weights"
-	"github.com/heddle-ml/heddle/tensor"
 )
 
 // This file holds what families with Mamba-2 layers share.
@@ -77,11 +76,5 @@ func (g *GGUF) describeMamba2(m layers.Mamba2, mixer string) {
 		case strings.HasSuffix(module.Path, "."+mixer+".norm"):
 			g.Shapes[module] = []int{m.Groups, inner / m.Groups}
 		}
-	}
-	g.convert = func(module *weights.Module, w *tensor.Tensor) *tensor.Tensor {
-		if module.Leaf() == "A_log" {
-			return w.Exp().Neg()
-		}
-		return w
 	}
 }

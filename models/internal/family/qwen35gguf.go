@@ -8,7 +8,6 @@ import (
 
 	"github.com/heddle-ml/heddle/models/internal/layers"
 	"github.com/heddle-ml/heddle/models/internal/weights"
-	"github.com/heddle-ml/heddle/tensor"
 )
 
 // This file describes Qwen3.5 and its DeltaNet to llama.cpp.
@@ -61,34 +60,22 @@ func (g *GGUF) inDeltaNet(m *weights.Module) bool {
 	return g.deltaNet != nil && strings.HasSuffix(m.Path, ".linear_attn."+m.Leaf())
 }
 
-// NeedsAllRows reports whether [GGUF.Convert] moves rows between the heads of m.
+// NeedsAllRows reports whether [GGUF.Conversion] moves rows between the heads of m.
 func (g *GGUF) NeedsAllRows(m *weights.Module) bool { return g.inDeltaNet(m) }
 
-// convertDeltaNet is [GGUF.Convert] for a module of a DeltaNet.
-func convertDeltaNet(d *layers.DeltaNet, m *weights.Module, w *tensor.Tensor) *tensor.Tensor {
+// deltaNetConversion is [GGUF.Conversion] for a module of a DeltaNet. It reorders the value heads. In
+// transformers each key head serves consecutive ones, and in llama.cpp value head i has key head i mod KeyHeads.
+func deltaNetConversion(d *layers.DeltaNet, m *weights.Module) weights.Conversion {
+	tiled := func(start, end int) weights.Swap {
+		return weights.Swap{Start: start, A: d.KeyHeads, B: d.Heads / d.KeyHeads, Run: (end - start) / d.Heads}
+	}
 	switch m.Leaf() {
-	case "norm", "out_proj":
-		return w
-	case "A_log":
-		return tileHeads(d, w.Exp().Neg())
-	case "in_proj_qkv", "conv1d":
-		values := 2 * d.KeyHeads * d.KeySize // the row at which they start
-		return tensor.Concat(0, w.Slice(0, 0, values), tileHeads(d, w.Slice(0, values, w.Dim(0))))
+	case "norm":
+		return weights.Conversion{}
+	case "out_proj":
+		return weights.Conversion{Inputs: tiled(0, m.Shape[1])}
+	case "in_proj_qkv", "conv1d": // whose values follow the queries and the keys
+		return weights.Conversion{Outputs: tiled(2*d.KeyHeads*d.KeySize, m.Shape[0])}
 	}
-	return tileHeads(d, w)
-}
-
-// ConvertInputs returns a matrix whose columns are m's inputs, which is its weight or
-// its LoRA pair's A, with those columns in llama.cpp's order.
-func (g *GGUF) ConvertInputs(m *weights.Module, w *tensor.Tensor) *tensor.Tensor {
-	if g.inDeltaNet(m) && m.Leaf() == "out_proj" {
-		return tileHeads(g.deltaNet, w.T()).T()
-	}
-	return w
-}
-
-// tileHeads reorders the value heads along the first axis. In transformers each key head
-// serves consecutive value heads. In llama.cpp, value head i has key head i mod KeyHeads.
-func tileHeads(d *layers.DeltaNet, w *tensor.Tensor) *tensor.Tensor {
-	return w.Reshape(d.KeyHeads, d.Heads/d.KeyHeads, -1).Transpose(0, 1).Reshape(w.Shape()...)
+	return weights.Conversion{Outputs: tiled(0, m.Shape[0]), NegExp: m.Leaf() == "A_log"}
 }

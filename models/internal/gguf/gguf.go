@@ -1,4 +1,4 @@
-// Package gguf writes version 3 of llama.cpp's file format: typed keys, then a
+// Package gguf reads and writes llama.cpp's file format: typed keys, then a
 // list of tensors, then their data.
 package gguf
 
@@ -24,6 +24,7 @@ const (
 	valueBool   = 7
 	valueString = 8
 	valueArray  = 9
+	valueF64    = 12
 )
 
 var le = binary.LittleEndian
@@ -100,7 +101,7 @@ func (f *File) Write(w io.Writer) error {
 }
 
 func (f *File) header() []byte {
-	b := le.AppendUint32([]byte("GGUF"), version)
+	b := le.AppendUint32([]byte(Magic), version)
 	b = append(appendCount(appendCount(b, len(f.tensors)), f.nKeys), f.keys...)
 	offset := 0
 	for _, t := range f.tensors {

@@ -55,12 +55,26 @@ func (l Loader) openBuiltIn(dir string) weights.Source {
 	return weights.Source{FS: sub, Label: path.Base(dir), Name: path.Base(dir)}
 }
 
-// OpenSource opens "tiny", a folder or a Hub name, in that order of preference.
+// OpenSource opens "tiny", a folder, a GGUF or a Hub name, in that order of preference.
 func (l Loader) OpenSource(ctx context.Context, name string) (weights.Source, error) {
 	if name == tinyName {
 		return l.openBuiltIn(tinyName), nil
 	}
-	return weights.Open(ctx, name, hub.Options{CacheDir: l.HubCacheDir, Token: l.HubToken, Notice: l.Notice, Progress: l.Progress})
+	s, err := weights.Open(ctx, name, hub.Options{CacheDir: l.HubCacheDir, Token: l.HubToken, Notice: l.Notice, Progress: l.Progress})
+	return l.asFolder(s), err
+}
+
+// openModel is OpenSource, for which a folder with a GGUF and none of a model's other files stands for that GGUF.
+func (l Loader) openModel(ctx context.Context, name string) (weights.Source, error) {
+	s, err := l.OpenSource(ctx, name)
+	if err != nil || slices.ContainsFunc([]string{weights.ConfigName, tokenizerName, lora.ConfigName}, s.MayHave) {
+		return s, err
+	}
+	s, err = s.WithOnlyGGUF(ctx)
+	if err != nil {
+		return s, errors.Join(err, s.Close())
+	}
+	return l.asFolder(s), nil
 }
 
 // openShape opens the X of random:X, which is a built-in config.json or any source of one.
@@ -154,7 +168,7 @@ func (l Loader) Open(ctx context.Context, name string, parts ...Part) (m *Model,
 	m = &Model{loader: l, base: lora.Base{DType: l.DType, AddTokens: l.AddTokens}}
 	origin := lora.Origin{Quant: l.Quant, ChatTemplate: l.ChatTemplate}
 	name, m.random = strings.CutPrefix(name, RandomPrefix)
-	open := l.OpenSource
+	open := l.openModel
 	if m.random {
 		open, origin.Model, origin.Seed = l.openShape, RandomPrefix, l.Seed
 	}
@@ -199,6 +213,9 @@ func (m *Model) openWeights(context.Context) (err error) {
 			return err
 		}
 	}
+	if m.source.GGUF != nil {
+		return m.loadGGUF(m.source.GGUF)
+	}
 	if l.ForAdapter == "" && m.source.Has(lora.ConfigName) {
 		l.noticef("%s also holds an adapter, which is not applied unless --adapter names it", m.source.Label)
 	}
@@ -218,9 +235,13 @@ func (m *Model) openWeights(context.Context) (err error) {
 	case err != nil:
 		return err
 	case q != nil && l.Trainable:
-		return fmt.Errorf("%s is quantised, so its weights cannot be trained; train an adapter", m.source.Label)
+		return m.untrainable()
 	case q != nil: // as in transformers, that overrules the options
 		l.Quant, m.base.Origin.Quant = weights.NoQuant, weights.NoQuant
 	}
 	return a.Load(c, q, l.storage())
+}
+
+func (m *Model) untrainable() error {
+	return fmt.Errorf("%s is quantised, so its weights cannot be trained; train an adapter", m.source.Label)
 }

@@ -79,7 +79,7 @@ func takeBitsAndBytes(r *partReader, _ *Quantization) (*Weight, error) {
 	case state == "":
 		return nil, nil
 	case r.m.Unstacked:
-		return nil, c.errorf("experts that bitsandbytes quantised one by one are not supported; use the model's 16-bit checkpoint with --quant nf4")
+		return nil, c.Errorf("experts that bitsandbytes quantised one by one are not supported; use the model's 16-bit checkpoint with --quant nf4")
 	}
 	f, err := c.takeBlockFormat(state, r.m.Shape)
 	if err != nil {
@@ -89,7 +89,7 @@ func takeBitsAndBytes(r *partReader, _ *Quantization) (*Weight, error) {
 	blocks := ceilDiv(n, f.Block)
 	codes, err := c.remove(name) // bnb_4bit_quant_storage can give them any dtype
 	if err == nil && codes.Data.Size() != int64(ceilDiv(n, 2)) {
-		err = c.errorf("tensor %q has %d bytes, but this model needs %d", name, codes.Data.Size(), ceilDiv(n, 2))
+		err = c.Errorf("tensor %q has %d bytes, but this model needs %d", name, codes.Data.Size(), ceilDiv(n, 2))
 	}
 	vector := func(suffix string, dtype tensor.DType, size int) func() *tensor.Tensor {
 		s, failure := c.takeArray(name+suffix, dtype, size)
@@ -139,7 +139,7 @@ func (c *Checkpoint) takeBlockFormat(name string, shape []int) (*blockFormat, er
 	default:
 		return f, nil
 	}
-	return nil, c.errorf("tensor %q: %w", name, err)
+	return nil, c.Errorf("tensor %q: %w", name, err)
 }
 
 // zeroPadded reads zeros beyond the end of its section.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/internal/safetensors"
+	"github.com/heddle-ml/heddle/models/internal/gguf"
 	"github.com/heddle-ml/heddle/models/internal/pytorch"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -38,6 +39,7 @@ func (s Source) HasWeights() bool { return slices.ContainsFunc(CheckpointNames, 
 type Checkpoint struct {
 	Tensors  map[string]safetensors.Tensor
 	Metadata map[string]string
+	Keys     gguf.Keys // of a GGUF, whose tensors have llama.cpp's names for their types
 	Closers
 
 	source Source
@@ -60,7 +62,7 @@ func FindCheckpoint(s Source) (*Checkpoint, error) {
 	if i := slices.IndexFunc(CheckpointNames, s.MayHave); i >= 0 {
 		return OpenCheckpoint(s, CheckpointNames[i])
 	}
-	return nil, fmt.Errorf("%s has no %s and no %s, nor an index of their shards; weights in other formats must be converted first",
+	return nil, fmt.Errorf("%s has no %s and no %s, nor an index of their shards; for a GGUF name its file, or on the Hub its type as in ORG/NAME:Q4_K_M",
 		s.Label, SafetensorsName, TorchName)
 }
 
@@ -80,7 +82,7 @@ func OpenCheckpoint(s Source, file string) (*Checkpoint, error) {
 	c := &Checkpoint{source: s, file: file, Tensors: map[string]safetensors.Tensor{}}
 	for _, shard := range shards {
 		if !fs.ValidPath(shard) || strings.ContainsAny(shard, `\:`) {
-			return nil, c.errorf("the shard %.100q is not inside the model's folder", shard)
+			return nil, c.Errorf("the shard %.100q is not inside the model's folder", shard)
 		}
 	}
 	for _, shard := range shards {
@@ -116,7 +118,8 @@ func (c *Checkpoint) addShard(shard string) error {
 	return nil
 }
 
-func (c *Checkpoint) errorf(format string, args ...any) error {
+// Errorf returns an error that starts with the path of c.
+func (c *Checkpoint) Errorf(format string, args ...any) error {
 	return c.source.fileError(c.file, fmt.Errorf(format, args...))
 }
 
@@ -138,7 +141,7 @@ func (c *Checkpoint) find(path string, suffixes []string) string {
 func (c *Checkpoint) remove(name string) (safetensors.Tensor, error) {
 	t, ok := c.Tensors[name]
 	if !ok {
-		return t, c.errorf("tensor %q is missing", name)
+		return t, c.Errorf("tensor %q is missing", name)
 	}
 	delete(c.Tensors, name)
 	return t, nil
@@ -162,9 +165,9 @@ func (c *Checkpoint) takeIf(name string, fits func(tensor.DType) bool, wanted st
 	case err != nil:
 		return Stored{}, err
 	case !fits(dtype):
-		return Stored{}, c.errorf("tensor %q is %s, not %s", name, t.DType, wanted)
+		return Stored{}, c.Errorf("tensor %q is %s, not %s", name, t.DType, wanted)
 	case !slices.Equal(t.Shape, shape):
-		return Stored{}, c.errorf("tensor %q has the shape %.100s, but this model needs %v", name, fmt.Sprint(t.Shape), shape)
+		return Stored{}, c.Errorf("tensor %q has the shape %.100s, but this model needs %v", name, fmt.Sprint(t.Shape), shape)
 	}
 	return FromBytes(t.Data, dtype, shape), nil
 }
@@ -175,7 +178,7 @@ func (c *Checkpoint) TakeIntoMemory(name string, shape []int) (Stored, error) {
 	if t, ok := c.Tensors[name]; ok && slices.Equal(t.Shape, shape) {
 		raw := make([]byte, t.Data.Size())
 		if _, err := io.ReadFull(t.Data, raw); err != nil {
-			return Stored{}, c.errorf("%w", err)
+			return Stored{}, c.Errorf("%w", err)
 		}
 		t.Data = io.NewSectionReader(bytes.NewReader(raw), 0, t.Data.Size())
 		c.Tensors[name] = t
@@ -199,7 +202,7 @@ func (c *Checkpoint) CheckAllTaken() error {
 	if len(c.Tensors) == 0 {
 		return nil
 	}
-	return c.errorf("tensor %.100q has no place in this model as it is configured", slices.Sorted(maps.Keys(c.Tensors))[0])
+	return c.Errorf("tensor %.100q has no place in this model as it is configured", slices.Sorted(maps.Keys(c.Tensors))[0])
 }
 
 // Samples returns up to 256 bytes from the middle of each tensor, in the order of

@@ -43,7 +43,7 @@ func (r *partReader) dropZeroBias() {
 	var values []float32
 	values, r.err = tensor.ToSlice[float32](bias.read(0, len(r.names)))
 	if i := slices.IndexFunc(values, func(v float32) bool { return v != 0 }); i >= 0 {
-		r.err = r.c.errorf("tensor %q is not zero, and this model has no such bias", sibling(r.names[i/r.matrix[0]], ".bias"))
+		r.err = r.c.Errorf("tensor %q is not zero, and this model has no such bias", sibling(r.names[i/r.matrix[0]], ".bias"))
 	}
 }
 

@@ -2,6 +2,7 @@ package weights
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -22,6 +23,27 @@ var (
 
 // midpoint is the zero point of symmetric integer codes.
 func (t codeType) midpoint() int32 { return 1 << (t.bits - 1) }
+
+// planes splits a code's bits into two powers of two, so that either kind fills words. high may be 0.
+func (t codeType) planes() (low, high int) {
+	low = 1 << (bits.Len(uint(t.bits)) - 1) //nolint:gosec // from 2 to 8
+	return low, t.bits - low
+}
+
+// packBits is [tensor.Tensor.Pack] for a vector, which also takes single bits.
+func packBits(codes *tensor.Tensor, width int) *tensor.Tensor {
+	if width == 1 {
+		return codes.Reshape(-1, 32).ShiftLeft(tensor.Arange(32)).Sum(1)
+	}
+	return codes.Pack(width)
+}
+
+func unpackBits(words *tensor.Tensor, width int) *tensor.Tensor {
+	if width == 1 {
+		return words.Unsqueeze(1).ShiftRight(tensor.Arange(32)).And(i32(1)).Reshape(-1)
+	}
+	return words.Unpack(width)
+}
 
 // E4M3 has a sign, 4 bits of exponent with a bias of 7, and 3 of mantissa. It has no infinity.
 const (

@@ -89,18 +89,21 @@ type arraySpec struct {
 	shape  []int
 }
 
-// mismatch says how t differs from what spec asks for. Writers disagree about axes of
-// size 1, so those do not count.
+// mismatch says how t differs from what spec asks for.
 func (r *partReader) mismatch(t safetensors.Tensor, spec arraySpec) error {
+	if !slices.Contains(spec.dtypes, t.DType) {
+		return fmt.Errorf("is %s, not %s", t.DType, strings.ReplaceAll(strings.Trim(fmt.Sprint(spec.dtypes), "[]"), " ", " or "))
+	}
+	return checkShape(t.Shape, slices.Concat(r.stack, spec.shape))
+}
+
+// checkShape ignores axes of size 1, about which quantisers disagree.
+func checkShape(stored, needed []int) error {
 	squeezed := func(shape []int) []int {
 		return slices.DeleteFunc(slices.Clone(shape), func(n int) bool { return n == 1 })
 	}
-	shape := slices.Concat(r.stack, spec.shape)
-	switch {
-	case !slices.Contains(spec.dtypes, t.DType):
-		return fmt.Errorf("is %s, not %s", t.DType, strings.ReplaceAll(strings.Trim(fmt.Sprint(spec.dtypes), "[]"), " ", " or "))
-	case !slices.Equal(squeezed(t.Shape), squeezed(shape)):
-		return fmt.Errorf("has the shape %.100s, but this model needs %v", fmt.Sprint(t.Shape), shape)
+	if !slices.Equal(squeezed(stored), squeezed(needed)) {
+		return fmt.Errorf("has the shape %.100s, but this model needs %v", fmt.Sprint(stored), needed)
 	}
 	return nil
 }
@@ -124,9 +127,9 @@ func (r *partReader) take(spec arraySpec) (a partArray) {
 		switch err := r.mismatch(t, spec); {
 		case r.err != nil:
 		case err != nil:
-			r.err = r.c.errorf("tensor %q %w", name, err)
+			r.err = r.c.Errorf("tensor %q %w", name, err)
 		case a.data != nil && t.DType != a.dtype:
-			r.err = r.c.errorf("tensor %q is %s, but the experts before it are %s", name, t.DType, a.dtype)
+			r.err = r.c.Errorf("tensor %q is %s, but the experts before it are %s", name, t.DType, a.dtype)
 		default:
 			a.data, a.dtype, a.bytes = append(a.data, t.Data), t.DType, t.Data.Size()/int64(ir.Size(r.stack))
 		}
@@ -201,7 +204,7 @@ func (r *partReader) takeGroups(suffix string, f scaledFormat) func(start, end i
 	for i, g := range groups {
 		if g < 0 || int(g) >= count {
 			name := sibling(r.names[i/f.in/ir.Size(r.stack)], suffix)
-			r.err = r.c.errorf("tensor %q puts input %d into group %d of %d", name, i%f.in, g, count)
+			r.err = r.c.Errorf("tensor %q puts input %d into group %d of %d", name, i%f.in, g, count)
 			return nil
 		}
 		contiguous = contiguous && int(g) == i%f.in/f.block[1]

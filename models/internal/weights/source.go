@@ -9,10 +9,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/heddle-ml/heddle/internal/redact"
 	"github.com/heddle-ml/heddle/models/internal/hub"
+	"github.com/heddle-ml/heddle/models/internal/ollama"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
 )
 
@@ -21,22 +23,48 @@ const maxFileBytes = 64 << 20
 // A Source is a folder of untrusted files: on disk, on the Hub or built in.
 type Source struct {
 	fs.FS
-	Label    string        // what messages call it
-	Name     string        // what finds it again from another directory
-	Revision string        // the commit, if it is on the Hub
+	Label    string // what messages call it
+	Name     string // what finds it again from another directory
+	Revision string // the commit, if it is on the Hub
+	// GGUF is set if the source is one. Its opener then replaces FS by the files that its keys stand for.
+	GGUF     *Checkpoint
 	snapshot *hub.Snapshot // if it is on the Hub
 }
 
-// Open opens a folder or, if there is none of that name, a repository on the Hub.
+// Open opens a folder, a GGUF or a model of Ollama's or, if there is none of that name,
+// a repository on the Hub. ORG/NAME:TYPE is a GGUF in a repository.
 func Open(ctx context.Context, name string, o hub.Options) (Source, error) {
 	if info, err := os.Stat(name); err == nil {
-		if !info.IsDir() {
-			return Source{}, fmt.Errorf("%s is a file; name the folder that holds it", name)
-		}
 		abs, err := filepath.Abs(name)
-		return Source{FS: os.DirFS(abs), Label: name, Name: abs}, err
+		switch {
+		case info.IsDir() || err != nil:
+			return Source{FS: os.DirFS(abs), Label: name, Name: abs}, err
+		case info.Mode().IsRegular() && isGGUF(name):
+			return Source{FS: os.DirFS(filepath.Dir(abs)), Label: name, Name: abs}.WithGGUF(filepath.Base(abs))
+		}
+		return Source{}, fmt.Errorf("%s is a file, and no GGUF; name the folder that holds it", name)
 	}
-	repo, err := hub.Parse(name)
+	if model, ok := strings.CutPrefix(name, ollama.Prefix); ok && redact.URL(name) == name {
+		return openOllama(model)
+	}
+	return openRepository(ctx, name, o)
+}
+
+// hubGGUF matches ORG/NAME:TYPE@REV.
+var hubGGUF = regexp.MustCompile(`^([\w.-]+/[\w.-]+):([\w./-]+)(@.*)?$`)
+
+func openRepository(ctx context.Context, name string, o hub.Options) (Source, error) {
+	repository, choice := name, ""
+	if parts := hubGGUF.FindStringSubmatch(name); parts != nil && redact.URL(name) == name {
+		repository, choice = parts[1]+parts[3], parts[2]
+	}
+	repo, err := hub.Parse(repository)
+	if err != nil && ollama.Has(name) {
+		return Source{}, fmt.Errorf("there is no folder %q; the model that Ollama has pulled is %s%[1]s", name, ollama.Prefix)
+	}
+	if choice == "" && strings.HasSuffix(name, ggufExtension) {
+		return Source{}, fmt.Errorf("there is no file %q; a GGUF on the Hub is ORG/NAME:TYPE, as in ORG/NAME:Q4_K_M", redact.URL(name))
+	}
 	if err != nil {
 		return Source{}, fmt.Errorf("%q is neither a folder nor a Hub name such as ORG/NAME", redact.URL(name))
 	}
@@ -44,21 +72,33 @@ func Open(ctx context.Context, name string, o hub.Options) (Source, error) {
 	if err != nil {
 		return Source{}, fmt.Errorf("there is no folder %q, and from the Hub: %w", redact.URL(name), err)
 	}
-	return Source{FS: snapshot.FS(ctx), Label: name, Name: repo.Name, Revision: snapshot.Commit, snapshot: snapshot}, nil
+	s := Source{FS: snapshot.FS(ctx), Label: name, Name: repo.Name, Revision: snapshot.Commit, snapshot: snapshot}
+	if choice == "" {
+		return s, nil
+	}
+	s, err = s.selectGGUF(ctx, choice)
+	if err != nil {
+		return Source{}, errors.Join(err, s.Close())
+	}
+	return s, nil
 }
 
-// Close deletes the downloads that no cache could take. Closing twice is harmless.
-func (s Source) Close() error {
-	if s.snapshot == nil {
-		return nil
+// Close closes a GGUF, and deletes the downloads that no cache could take. Closing twice is harmless.
+func (s Source) Close() (err error) {
+	if s.GGUF != nil {
+		err = s.GGUF.Close()
+		s.GGUF.Closers = nil
 	}
-	return s.snapshot.Close()
+	if s.snapshot != nil {
+		err = errors.Join(err, s.snapshot.Close())
+	}
+	return err
 }
 
 // WithContext returns s with downloads under ctx. A later call needs that, since the
 // context that opened s may have ended.
 func (s Source) WithContext(ctx context.Context) Source {
-	if s.snapshot != nil {
+	if s.snapshot != nil && s.GGUF == nil {
 		s.FS = s.snapshot.FS(ctx)
 	}
 	return s
@@ -71,6 +111,9 @@ func (s Source) PinnedName() string { return strings.TrimSuffix(s.Name+"@"+s.Rev
 func (s Source) fileError(file string, err error) error {
 	if path, ok := errors.AsType[*fs.PathError](err); ok && path.Path == file {
 		err = path.Err
+	}
+	if s.GGUF != nil || file == "" { // the files of a GGUF are heddle's own making
+		return fmt.Errorf("%s: %w", s.Label, err)
 	}
 	return fmt.Errorf("%s: %w", filepath.Join(s.Label, file), err)
 }

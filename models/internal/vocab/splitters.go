@@ -1,4 +1,4 @@
-package tokenizer
+package vocab
 
 import (
 	"slices"
@@ -7,10 +7,10 @@ import (
 
 // The patterns that tokenizer.json implies, or that llama.cpp knows by name.
 const (
-	digitPattern       = `\p{N}`
-	punctuationPattern = `[\p{P}$+<=>^` + "`" + `|~]` // the symbols of ASCII count too
-	byteDigits         = "Digits after ByteLevel"     // which is no pattern
-	gpt2Pattern        = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
+	DigitPattern       = `\p{N}`
+	PunctuationPattern = `[\p{P}$+<=>^` + "`" + `|~]` // the symbols of ASCII count too
+	ByteDigits         = "Digits after ByteLevel"     // which is no pattern
+	GPT2Pattern        = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
 	llama3Pattern      = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 	tekkenPattern      = `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|` +
 		`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|` +
@@ -38,8 +38,8 @@ var splitters = []struct {
 	name     string
 	patterns []string
 }{
-	{"gpt-2", []string{gpt2Pattern}},
-	{"smollm", []string{digitPattern, gpt2Pattern}},
+	{"gpt-2", []string{GPT2Pattern}},
+	{"smollm", []string{DigitPattern, GPT2Pattern}},
 	{"llama-bpe", []string{llama3Pattern}},
 	{"qwen2", []string{qwenPattern}},
 	{"qwen35", []string{qwen35Pattern}},
@@ -48,19 +48,19 @@ var splitters = []struct {
 	{"seed-coder", []string{seedPattern}},
 	// This is Falcon 3's. llama.cpp's falcon3 has Llama 3's rules, which cut white space otherwise.
 	// The first Falcon's rules differ only in digits, which no token of such a vocabulary joins.
-	{"falcon", []string{"Contiguous " + punctuationPattern, gpt2Pattern, byteDigits}},
+	{"falcon", []string{"Contiguous " + PunctuationPattern, GPT2Pattern, ByteDigits}},
 	{"poro-chat", []string{bloomPattern}},
-	{"viking", []string{bloomPattern, digitPattern}},
-	{"deepseek-coder", []string{`[\r\n]`, `\s?\p{L}+`, `\s?\p{P}+`, deepSeekCJK, digitPattern}},
+	{"viking", []string{bloomPattern, DigitPattern}},
+	{"deepseek-coder", []string{`[\r\n]`, `\s?\p{L}+`, `\s?\p{P}+`, deepSeekCJK, DigitPattern}},
 	// The second pattern lists every cased letter of Unicode, so it is known by its ends.
 	// The vocabulary has no token of two digits, so both ways to cut numbers give the same ids.
-	{"deepseek-llm", []string{`[\r\n]`, deepSeekLetters, deepSeekMarks, `\s+$`, deepSeekCJK, digitPattern}},
-	{"deepseek-llm", []string{`[\r\n]`, deepSeekLetters, deepSeekMarks, `\s+$`, deepSeekCJK, digitPattern + "+"}},
+	{"deepseek-llm", []string{`[\r\n]`, deepSeekLetters, deepSeekMarks, `\s+$`, deepSeekCJK, DigitPattern}},
+	{"deepseek-llm", []string{`[\r\n]`, deepSeekLetters, deepSeekMarks, `\s+$`, deepSeekCJK, DigitPattern + "+"}},
 	{"deepseek-v3", []string{`\p{N}{1,3}`, "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+", deepSeek3Pattern}},
 }
 
-// splitterName returns llama.cpp's name for a pre-tokenizer, or "" if it has none.
-func splitterName(patterns []string) string {
+// SplitterName returns llama.cpp's name for a pre-tokenizer, or "" if it has none.
+func SplitterName(patterns []string) string {
 	escape := strings.NewReplacer("\r", `\r`, "\n", `\n`) // files spell line ends either way
 	same := func(given, known string) bool {
 		given = escape.Replace(given)
@@ -73,4 +73,42 @@ func splitterName(patterns []string) string {
 		}
 	}
 	return ""
+}
+
+// A splitterAlias is what llama.cpp does for a name of a pre-tokenizer.
+type splitterAlias struct {
+	splitter               string // the row of splitters that has its patterns, if that has another name
+	ignoresMerges, addsBOS bool   // a word that is a token is never cut; the default for add_bos_token
+}
+
+var splitterAliases = []struct {
+	names []string
+	splitterAlias
+}{
+	{[]string{"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "midm-2.0", "lfm2"}, splitterAlias{"llama-bpe", true, true}},
+	{[]string{"tekken", "pixtral"}, splitterAlias{"tekken", true, true}},
+	{[]string{"glm4", "glm5"}, splitterAlias{"llama-bpe", true, false}},
+	{[]string{"dbrx", "smaug-bpe", "chatglm-bpe"}, splitterAlias{splitter: "llama-bpe"}},
+	{[]string{"phi-2", "mpt", "olmo", "jais", "trillion", "granite-docling", "exaone4", "gigachat", "a.x-4.0", "mellum"}, splitterAlias{splitter: "gpt-2"}},
+	{[]string{"starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"}, splitterAlias{splitter: "smollm"}},
+	{[]string{"deepseek-r1-qwen", "stablelm2", "hunyuan", "megrez", "kormo", "solar-open"}, splitterAlias{splitter: "qwen2"}},
+	{[]string{"llama4", "minimax-m2", "kanana2"}, splitterAlias{splitter: "gpt-4o"}},
+	{[]string{"bloom", "gpt3-finnish"}, splitterAlias{splitter: "poro-chat"}},
+	{[]string{"hunyuan-dense", "joyai-llm"}, splitterAlias{splitter: "deepseek-v3"}},
+}
+
+// splitterRules is the inverse of [SplitterName]. The patterns are nil if they are not known in full.
+func splitterRules(name string) (alias splitterAlias, patterns []string) {
+	for _, a := range splitterAliases {
+		if slices.Contains(a.names, name) {
+			alias, name = a.splitterAlias, a.splitter
+			break
+		}
+	}
+	for _, s := range splitters {
+		if s.name == name && !strings.Contains(strings.Join(s.patterns, ""), omitted) {
+			return alias, s.patterns
+		}
+	}
+	return alias, nil
 }
