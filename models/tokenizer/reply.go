@@ -28,6 +28,9 @@ func (t *Tokenizer) NewReplyStream(prompt []int32, tools json.RawMessage) *Reply
 // Next returns what text adds to the message. A call comes whole, once it has ended.
 func (s *ReplyStream) Next(text string) Message { return assistantMessage(s.splitter.Add(text, false)) }
 
+// Ended reports whether the text has closed the message, as gpt-oss can without a stop token. Any more is dropped.
+func (s *ReplyStream) Ended() bool { return s.splitter.Ended() }
+
 // Flush returns what Next has held back.
 func (s *ReplyStream) Flush() Message { return assistantMessage(s.splitter.Add("", true)) }
 

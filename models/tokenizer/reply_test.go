@@ -32,7 +32,8 @@ var turnBodies = map[string]struct{ prompt, body string }{
 		{%- else %}{{ v | tojson }}{% endif %}{% endmacro %}
 		{{- '<|channel>thought\n' + r + '\n<channel|>' }}
 		{%- for c in calls %}<|tool_call>call:{{ c.name }}{{ value(c.arguments) }}<tool_call|>{% endfor %}{{ content }}`},
-	"gpt-oss": {"<|start|>assistant", `<|channel|>analysis<|message|>{{ r }}<|end|><|start|>assistant<|channel|>final<|message|>{{ content }}
+	"gpt-oss": {"<|start|>assistant", `<|channel|>analysis<|message|>{{ r }}<|end|><|start|>assistant<|channel|>
+		{{- 'commentary' if calls else 'final' }}<|message|>{{ content }}
 		{%- for c in calls %}{{ '<|end|>' if loop.first else '<|call|>' }}<|start|>assistant to=functions.{{ c.name }}<|channel|>commentary json<|message|>
 		{{- c.arguments | tojson }}{% endfor %}`},
 }

@@ -12,6 +12,7 @@ type block struct {
 	open  string
 	close string // or "" if only the end of the reply closes it
 	kind  kind
+	then  kind // what follows it
 
 	first bool   // no content may come before it
 	after string // if set, it applies only to a prompt that ends with this
@@ -25,6 +26,7 @@ const (
 	reasoning
 	calls
 	header // of one of gpt-oss's messages, which says what kind follows
+	beyond // the end of the reply
 )
 
 const (

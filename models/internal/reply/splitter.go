@@ -62,10 +62,15 @@ func (s *Splitter) Add(text string, last bool) Parts {
 			more = s.readCalls(last)
 		case header:
 			more = s.readHeader()
+		case beyond:
+			s.text, more = "", false
 		}
 	}
 	return s.out
 }
+
+// Ended reports whether the reply has ended by a mark, so that any more text is dropped.
+func (s *Splitter) Ended() bool { return s.in.kind == beyond }
 
 func (s *Splitter) enter(b block) { s.in, s.trim, s.searched = b, true, 0 }
 
@@ -100,10 +105,10 @@ func (s *Splitter) readText(last bool) bool {
 	return false
 }
 
-// endings returns the blocks that can end the current text. One of them may be plain content, opened by the current block's close.
+// endings returns the blocks that can end the current text. Inside a block, that is what its close opens.
 func (s *Splitter) endings() []block {
 	if s.in.close != "" {
-		return []block{{open: s.in.close}}
+		return []block{{open: s.in.close, kind: s.in.then}}
 	}
 	return s.blocks
 }
@@ -185,6 +190,8 @@ func (s *Splitter) readHeader() bool {
 		s.enter(block{close: "<|call|>", kind: calls})
 	case strings.Contains(head, "<|channel|>analysis"):
 		s.enter(block{close: "<|end|>", kind: reasoning})
+	case strings.Contains(head, "<|channel|>final"): // a tuned model may end it as earlier turns do, and not with a stop token
+		s.enter(block{close: "<|end|>", then: beyond})
 	default:
 		s.enter(block{close: "<|end|>"})
 	}

@@ -52,6 +52,7 @@ var replies = []struct {
 		`<|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"n":1}`,
 		Parts{Reasoning: "hm", Content: "Wait.", Calls: callsOf("f", `{"n": 1}`)}},
 	{harmonyPrompt, "<|channel|>analysis<|message|>hm<|end|><|start|>assi", Parts{Reasoning: "hm"}},
+	{harmonyPrompt, "<|channel|>final<|message|>So.<|end|><|start|>user<|message|>And?", Parts{Content: "So."}},
 	{harmonyPrompt, "no header", Parts{Content: "no header"}},
 }
 

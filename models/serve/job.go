@@ -1,0 +1,122 @@
+package serve
+
+import (
+	"context"
+	"crypto/rand"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/heddle-ml/heddle/models"
+)
+
+// A job is a request that has been checked. It has one of the engine's requests for each choice.
+type job struct {
+	model    *Model
+	kind     requestKind
+	requests []models.Request
+	choices  []choice
+	samples  int // the choices for each prompt
+
+	stream        bool
+	streamOptions struct {
+		IncludeUsage bool `json:"include_usage"`
+	}
+	promptTokens, cachedTokens, completionTokens int
+}
+
+// A choice collects the tokens of one answer.
+type choice interface {
+	// add reports whether the token has ended the answer.
+	add(models.Token) bool
+	// take returns what has been added since the last call, as a chunk's choice or a whole response's. It
+	// returns nil if that is nothing, as it is for a token that may begin a stop string or a tool call.
+	take(chunk bool) object
+}
+
+func (j *job) run(ctx context.Context, engine *models.Engine, out *responder) error {
+	_, prefix, whole, chunk := j.kind.names()
+	head := object{"id": prefix + rand.Text(), "object": whole, "created": time.Now().Unix(), "model": j.model.Name}
+	if j.stream {
+		head["object"] = chunk
+	}
+	response := func(choices []object, usage object) object {
+		body := maps.Clone(head)
+		body["choices"], body["usage"] = choices, usage
+		return body
+	}
+
+	cached, ended := make([]int, len(j.choices)), make([]bool, len(j.choices))
+	for token, err := range engine.Generate(ctx, j.requests...) {
+		if err != nil {
+			return err
+		}
+		i := token.Request
+		if ended[i] {
+			continue
+		}
+		j.completionTokens++
+		cached[i] = max(cached[i], token.SharedTokens)
+		ended[i] = j.choices[i].add(token)
+		if j.stream {
+			if part := j.take(i); part != nil {
+				err = out.event(response([]object{part}, nil))
+			}
+		}
+		if err != nil {
+			return err
+		} else if !slices.Contains(ended, false) {
+			break
+		}
+	}
+	for i := 0; i < len(cached); i += j.samples { // a prompt's other samples share with its first
+		j.cachedTokens += cached[i]
+	}
+
+	if !j.stream {
+		choices := make([]object, len(j.choices))
+		for i := range choices {
+			choices[i] = j.take(i)
+		}
+		return out.send(http.StatusOK, response(choices, j.usage()))
+	}
+	if j.streamOptions.IncludeUsage {
+		if err := out.event(response([]object{}, j.usage())); err != nil {
+			return err
+		}
+	}
+	return out.data([]byte("[DONE]"))
+}
+
+func (j *job) take(i int) object {
+	part := j.choices[i].take(j.stream)
+	if part != nil {
+		part["index"] = i
+	}
+	return part
+}
+
+func (j *job) usage() object {
+	return object{
+		"prompt_tokens": j.promptTokens, "completion_tokens": j.completionTokens, "total_tokens": j.promptTokens + j.completionTokens,
+		"prompt_tokens_details": object{"cached_tokens": j.cachedTokens},
+	}
+}
+
+// orNull returns nil for the empty text.
+func orNull(text string) any {
+	if text == "" {
+		return nil
+	}
+	return text
+}
+
+// finiteLogProb returns a number that JSON can hold. OpenAI writes -9999 for a token that is all but impossible.
+func finiteLogProb(x float32) float32 {
+	if math.IsNaN(float64(x)) {
+		return -9999
+	}
+	return max(x, -9999)
+}
