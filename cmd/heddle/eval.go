@@ -1,37 +1,66 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/finetune"
 )
 
 type evalFlags struct {
-	model modelFlags
-	data  dataFlags
-	rows  bool
+	model    modelFlags
+	data     dataFlags
+	scorer   scorerFlags
+	sampling samplingFlags
+	rows     bool
 }
 
 func evalCommand(c *console) *cobra.Command {
 	var f evalFlags
 	cmd := &cobra.Command{
-		Use:     "eval",
-		Short:   "Measure a model's loss on data",
-		Long:    "Eval prints the cross-entropy of the data's targets, summed and divided by their number.\n\n" + rowsHelp,
-		Example: "  heddle eval --adapter out --data test.jsonl",
+		Use:   "eval",
+		Short: "Measure a model's loss on data, or score its answers",
+		Long: `Eval prints the cross-entropy of the data's targets, summed and divided by their number.
+
+With --score it also answers each row's prompt, greedily unless --temperature is
+given, and prints the mean score. The rows then need only a prompt and an answer.
+
+` + rowsHelp,
+		Example: `  heddle eval --adapter out --data test.jsonl
+  heddle eval --adapter out --data test.jsonl --score exact --rows`,
 		Args:    cobra.NoArgs,
-		PreRunE: func(*cobra.Command, []string) error { return f.data.check() },
+		PreRunE: func(*cobra.Command, []string) error { return f.check() },
 		RunE:    c.action(func(ctx context.Context) error { return f.run(ctx, c) }),
 	}
 	f.model.add(cmd.Flags())
 	f.data.add(cmd.Flags(), &f.model)
-	cmd.Flags().BoolVar(&f.rows, "rows", false, "print each row's loss too")
+	f.scorer.add(cmd.Flags(), &f.data)
+	cmd.Flags().StringVar(&f.data.options.System, "system", "", "the system message of each prompt that has none; the loss does not see it")
+	f.sampling.add(cmd.Flags(), maxTokensHelp)
+	heading(cmd.Flags(), "Scoring")
+	cmd.Flags().BoolVar(&f.rows, "rows", false, "print each row's loss, and with --score its answer and score")
 	heading(cmd.Flags(), "Output")
 	return cmd
+}
+
+func (f *evalFlags) check() error {
+	if f.scorer.score != "" {
+		f.data.options.Prompts = dataset.AllPrompts
+	}
+	var idle error
+	f.model.set.Visit(func(flag *pflag.Flag) {
+		if slices.Contains(flag.Annotations[headingKey], "Scoring") {
+			idle = mustBe(f.scorer.score != "", flag.Name, "left out without --score")
+		}
+	})
+	return cmp.Or(f.data.check(), f.scorer.check(), f.sampling.check(), idle)
 }
 
 func (f *evalFlags) run(ctx context.Context, c *console) error {
@@ -40,25 +69,50 @@ func (f *evalFlags) run(ctx context.Context, c *console) error {
 		return err
 	}
 	defer s.close()
+	if f.data.options.System != "" && s.model.Tokenizer().Template() == "" {
+		return errSystemNeedsTemplate
+	}
 	data, err := f.data.open(ctx, c, s.model.Tokenizer(), s.model.Config().Context, f.model.seed)
 	if err != nil {
 		return err
 	}
 	defer data.Close()
 
-	done, progress := 0, c.meter()
-	e, err := finetune.Evaluate(ctx, s.dev, s.model, s.adapter, data, finetune.EvaluateOptions{OnRow: func(row finetune.Evaluation) {
-		done++
+	if f.scorer.score != "" {
+		return f.scoreRows(ctx, c, s, data)
+	}
+	e, err := f.measure(ctx, c, s, data, func(number int, row finetune.Evaluation) {
 		if f.rows {
-			c.event("row", fields{"loss": row.Loss, "targets": row.Targets})
-			c.printf("row %d: loss %.4f on %s\n", done, row.Loss, count(row.Targets, "target"))
+			c.event("row", lossFields(row))
+			c.printf("row %d: loss %.4f on %s\n", number, row.Loss, count(row.Targets, "target"))
 		}
-		progress(fmt.Sprintf("row %d/%d", done, data.Len()), float64(done)/float64(data.Len()))
-	}})
+	})
 	if err != nil {
 		return err
 	}
-	c.event("eval", fields{"loss": e.Loss, "targets": e.Targets})
-	c.printf("loss %.4f (perplexity %.4g) on %s in %s\n", e.Loss, math.Exp(e.Loss), count(e.Targets, "target"), count(data.Len(), "row"))
+	c.event("eval", lossFields(e))
+	printLoss(c, e, data)
 	return nil
+}
+
+// measure returns the loss on data, behind a progress bar. onRow counts rows from 1.
+func (f *evalFlags) measure(ctx context.Context, c *console, s *setup, data *dataset.Dataset, onRow func(int, finetune.Evaluation)) (finetune.Evaluation, error) {
+	done, progress := 0, c.meter()
+	return finetune.Evaluate(ctx, s.dev, s.model, s.adapter, data, finetune.EvaluateOptions{OnRow: func(row finetune.Evaluation) {
+		done++
+		onRow(done, row)
+		progress(fmt.Sprintf("row %d/%d", done, data.Len()), float64(done)/float64(data.Len()))
+	}})
+}
+
+// lossFields returns the fields of a JSON line for a loss. A prompt without an answer has none.
+func lossFields(e finetune.Evaluation) fields {
+	if e.Targets == 0 {
+		return fields{}
+	}
+	return fields{"loss": e.Loss, "targets": e.Targets}
+}
+
+func printLoss(c *console, e finetune.Evaluation, data *dataset.Dataset) {
+	c.printf("loss %.4f (perplexity %.4g) on %s in %s\n", e.Loss, math.Exp(e.Loss), count(e.Targets, "target"), count(data.Len(), "row"))
 }

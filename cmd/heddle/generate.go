@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"iter"
-	"math"
 	"slices"
 	"strings"
 
@@ -19,26 +18,28 @@ import (
 
 type generateFlags struct {
 	model          modelFlags
+	data           dataFlags
+	sampling       samplingFlags
 	prompt, system string
-	stop           []string
 	raw            bool
-
-	maxTokens, topK                  int
-	temperature, topP, minP, penalty float64
 }
+
+var errSystemNeedsTemplate = errors.New("--system needs a chat template, and the model has none; name one with --chat-template")
 
 func generateCommand(c *console) *cobra.Command {
 	var f generateFlags
 	cmd := &cobra.Command{
 		Use:   "generate",
-		Short: "Answer a prompt, or chat",
-		Long: `Generate answers --prompt. Without one it chats on a terminal, until Ctrl-D, and
-elsewhere takes standard input as the prompt. The sampling flags default to the
-model's generation_config.json.
+		Short: "Answer a prompt or a file of prompts, or chat",
+		Long: `Generate answers --prompt, or every row of --data: a chat up to its last answer, or
+a prompt column. With neither it chats on a terminal, until Ctrl-D, and elsewhere
+takes standard input as the prompt. The sampling flags default to the model's
+generation_config.json.
 
 With --json it prints a text line for each answer, whose finish_reason is stop, or
 length if --max-tokens or the model's context cut it short.`,
 		Example: `  heddle generate --adapter out
+  heddle generate --adapter out --data questions.jsonl --json
   heddle generate --raw --prompt 'func main() {' --temperature 0`,
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error { return f.check() },
@@ -49,49 +50,20 @@ length if --max-tokens or the model's context cut it short.`,
 	set.StringVar(&f.prompt, "prompt", "", "the user's message")
 	set.StringVar(&f.system, "system", "", "the system message")
 	set.BoolVar(&f.raw, "raw", false, "continue the prompt as plain text, as a model without a chat template does")
-	set.IntVar(&f.maxTokens, "max-tokens", 0, "the most tokens in an answer (default the model's, or 256)")
-	set.StringArrayVar(&f.stop, "stop", nil, "end the answer before this `text`; may be repeated")
-	set.Float64Var(&f.temperature, "temperature", 0, "divides the logits; 0 is greedy")
-	set.IntVar(&f.topK, "top-k", 0, "sample from the likeliest `N` tokens; 0 is all")
-	set.Float64Var(&f.topP, "top-p", 0, "sample from the likeliest tokens that make up this `share`")
-	set.Float64Var(&f.minP, "min-p", 0, "sample from the tokens that have at least this `share` of the likeliest one's probability")
-	set.Float64Var(&f.penalty, "repetition-penalty", 0, "above 1 makes tokens that have appeared less likely")
+	f.sampling.add(set, maxTokensHelp)
 	heading(set, "The prompt and the answer")
+	f.addData(set)
 	return cmd
 }
 
 func (f *generateFlags) check() error {
 	given := f.model.set.Changed
 	return cmp.Or(
-		mustBe(f.maxTokens >= 1 || !given("max-tokens"), "max-tokens", "1 or more"),
-		mustBe(f.temperature >= 0 && f.temperature <= math.MaxFloat32, "temperature", "0 or more"),
-		mustBe(f.topK >= 0, "top-k", "0 or more"),
-		mustBe(f.topP > 0 && f.topP <= 1 || !given("top-p"), "top-p", "above 0 and at most 1"),
-		mustBe(f.minP >= 0 && f.minP <= 1, "min-p", "from 0 to 1"),
-		mustBe(!slices.Contains(f.stop, ""), "stop", "some text"),
+		f.sampling.check(),
+		f.data.check(),
 		mustBe(!f.raw || !given("system"), "system", "left out with --raw"),
-		mustBe(f.penalty > 0 && f.penalty <= math.MaxFloat32 || !given("repetition-penalty"), "repetition-penalty", "above 0"),
+		mustBe(!given("data") || !given("prompt"), "prompt", "left out with --data"),
 	)
-}
-
-// options returns the model's defaults, changed by the flags that were given.
-func (f *generateFlags) options(s *setup) models.GenerateOptions {
-	o, given := s.model.DefaultGenerateOptions(), f.model.set.Changed
-	o.Adapter, o.MaxTokens, o.Seed = s.adapter, cmp.Or(f.maxTokens, o.MaxTokens), f.model.seed
-	if given("temperature") {
-		o.Temperature = f.temperature
-	}
-	if given("top-k") {
-		o.TopK = f.topK
-	}
-	if given("min-p") {
-		o.MinP = f.minP
-	}
-	if given("stop") {
-		o.StopStrings = f.stop
-	}
-	o.TopP, o.RepetitionPenalty = cmp.Or(f.topP, o.TopP), cmp.Or(f.penalty, o.RepetitionPenalty)
-	return o
 }
 
 func (f *generateFlags) run(ctx context.Context, c *console) error {
@@ -100,17 +72,16 @@ func (f *generateFlags) run(ctx context.Context, c *console) error {
 		return err
 	}
 	defer s.close()
-	talk := conversation{setup: s, options: f.options(s), raw: f.raw || s.model.Tokenizer().Template() == ""}
+	talk := conversation{setup: s, options: f.sampling.apply(s.generateOptions(c, f.model.seed)), raw: f.raw || s.model.Tokenizer().Template() == ""}
 	if f.model.set.Changed("system") {
 		if talk.raw {
-			return errors.New("--system needs a chat template, and the model has none; name one with --chat-template")
+			return errSystemNeedsTemplate
 		}
 		talk.messages = []tokenizer.Message{{Role: "system", Content: f.system}}
 	}
-	if keys := s.model.IgnoredGenerationKeys(); len(keys) > 0 {
-		c.noticef("these keys of generation_config.json are not applied: %s", strings.Join(keys, ", "))
-	}
 	switch {
+	case f.model.set.Changed("data"):
+		return f.answerData(ctx, c, s, talk.options)
 	case f.model.set.Changed("prompt"):
 		return talk.answer(ctx, c, f.prompt)
 	case c.interactive:

@@ -49,6 +49,8 @@ type modelFlags struct {
 
 	// needsNoGPU is set by a command that the CPU serves well, to leave out why there is no GPU.
 	needsNoGPU bool
+	// servesBase keeps the model's own chat template beside the adapter's.
+	servesBase bool
 }
 
 // addNames adds the flags that choose a model and its tokenizer.
@@ -131,6 +133,9 @@ func (f *modelFlags) resolve(ctx context.Context, c *console) (name string, o mo
 		o.Seed = base.Seed // another seed would draw other weights
 	}
 	o.ForAdapter, o.Tokenizer, o.TemplateKwargs, o.AddTokens = f.adapter, f.tokenizer, f.kwargs, f.tokens
+	if f.servesBase {
+		o.ForAdapter, o.Tokenizer = "", cmp.Or(f.tokenizer, base.Tokenizer)
+	}
 	o.ChatTemplate, err = readTemplate(f.template)
 	return name, o, err
 }

@@ -62,7 +62,10 @@ func outputLines(t *testing.T) (lines []string) {
 	for _, args := range [][]string{
 		{"finetune --device cpu --steps 1 --batch 1 --accum 1 --eval-split 0.01 --profile --out", t.TempDir()},
 		{"eval --rows --device cpu --model " + llama + " --data", eightRows(t)},
+		{"eval --rows --score exact --max-tokens 1 --device cpu --model " + llama + " --data", eightRows(t)},
 		{"data --data", eightRows(t)},
+		{"generate --device cpu --max-tokens 1 --model " + llama + " --data", eightRows(t)},
+		{"serve --device cpu --listen 127.0.0.1:0 --model " + llama},
 		{"generate --device cpu --prompt a --max-tokens 1 --model " + llama},
 		{"export --device cpu --model " + llama + " --out", t.TempDir()},
 		{"devices --target sm_80"},
@@ -72,7 +75,11 @@ func outputLines(t *testing.T) (lines []string) {
 		{"version"},
 	} {
 		command, flags, _ := strings.Cut(args[0], " ")
-		r := heddle(t, command+" --json "+flags, args[1:]...)
+		run := heddle
+		if command == "serve" {
+			run = func(t *testing.T, words string, more ...string) result { return serving(t, words, more...).stop() }
+		}
+		r := run(t, command+" --json "+flags, args[1:]...)
 		require.Zero(t, r.status, r.err)
 		for text := range strings.Lines(r.out) {
 			var line map[string]any

@@ -10,7 +10,7 @@ import (
 const rootHelp = `Heddle fine-tunes language models with LoRA, on an NVIDIA card or the CPU.
 
 Check your rows with data, train an adapter with finetune, judge it with eval and
-generate, and hand it to other programs with export.
+generate, and hand it to other programs with serve or export.
 
 Results go to standard output, and progress to standard error. With --json, each
 result is a line of JSON whose "event" says what it is. The exit status is 0 when
@@ -22,6 +22,7 @@ Environment:
   HF_HUB_OFFLINE  1 uses only what has been downloaded
   HF_ENDPOINT     a mirror of the Hub
   XDG_CACHE_HOME  on Linux, where compiled kernels and tokenised rows are kept
+  HEDDLE_API_KEY  the key that clients of serve must send
   HEDDLE_MPI      under mpirun, the path of MPI's library; off runs each process by itself
   HEDDLE_NCCL     under mpirun, the path of NCCL's library; off sums through MPI`
 
@@ -56,7 +57,7 @@ func rootCommand(c *console) *cobra.Command {
 		return cmd.Help()
 	}
 	root.AddCommand(
-		finetuneCommand(c), evalCommand(c), dataCommand(c), generateCommand(c), exportCommand(c),
+		finetuneCommand(c), evalCommand(c), dataCommand(c), generateCommand(c), serveCommand(c), exportCommand(c),
 		devicesCommand(c), kernelsCommand(c), benchCommand(c), version,
 	)
 	root.SetUsageFunc(usage)

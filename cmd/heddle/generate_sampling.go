@@ -1,0 +1,77 @@
+package main
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/heddle-ml/heddle/models"
+)
+
+// samplingFlags change how a command generates. Each command has its own defaults.
+type samplingFlags struct {
+	set *pflag.FlagSet
+
+	stop                             []string
+	maxTokens, topK                  int
+	temperature, topP, minP, penalty float64
+}
+
+// add adds the flags. maxTokens is the help of --max-tokens, with its default.
+func (f *samplingFlags) add(set *pflag.FlagSet, maxTokens string) {
+	f.set = set
+	set.IntVar(&f.maxTokens, "max-tokens", 0, maxTokens)
+	set.StringArrayVar(&f.stop, "stop", nil, "end the answer before this `text`; may be repeated")
+	set.Float64Var(&f.temperature, "temperature", 0, "divides the logits; 0 is greedy")
+	set.IntVar(&f.topK, "top-k", 0, "sample from the likeliest `N` tokens; 0 is all")
+	set.Float64Var(&f.topP, "top-p", 0, "sample from the likeliest tokens that make up this `share`")
+	set.Float64Var(&f.minP, "min-p", 0, "sample from the tokens that have at least this `share` of the likeliest one's probability")
+	set.Float64Var(&f.penalty, "repetition-penalty", 0, "above 1 makes tokens that have appeared less likely")
+}
+
+const maxTokensHelp = "the most tokens in an answer (default the model's, or 256)"
+
+func (f *samplingFlags) check() error {
+	given := f.set.Changed
+	return cmp.Or(
+		mustBe(f.maxTokens >= 1 || !given("max-tokens"), "max-tokens", "1 or more"),
+		mustBe(f.temperature >= 0 && f.temperature <= math.MaxFloat32, "temperature", "0 or more"),
+		mustBe(f.topK >= 0, "top-k", "0 or more"),
+		mustBe(f.topP > 0 && f.topP <= 1 || !given("top-p"), "top-p", "above 0 and at most 1"),
+		mustBe(f.minP >= 0 && f.minP <= 1, "min-p", "from 0 to 1"),
+		mustBe(!slices.Contains(f.stop, ""), "stop", "some text"),
+		mustBe(f.penalty > 0 && f.penalty <= math.MaxFloat32 || !given("repetition-penalty"), "repetition-penalty", "above 0"),
+	)
+}
+
+// apply returns o, changed by the flags that were given.
+func (f *samplingFlags) apply(o models.GenerateOptions) models.GenerateOptions {
+	given := f.set.Changed
+	if given("temperature") {
+		o.Temperature = f.temperature
+	}
+	if given("top-k") {
+		o.TopK = f.topK
+	}
+	if given("min-p") {
+		o.MinP = f.minP
+	}
+	if given("stop") {
+		o.StopStrings = f.stop
+	}
+	o.MaxTokens, o.TopP, o.RepetitionPenalty = cmp.Or(f.maxTokens, o.MaxTokens), cmp.Or(f.topP, o.TopP), cmp.Or(f.penalty, o.RepetitionPenalty)
+	return o
+}
+
+// generateOptions returns the model's defaults with s's adapter, and says which of them are not applied.
+func (s *setup) generateOptions(c *console, seed uint64) models.GenerateOptions {
+	if keys := s.model.IgnoredGenerationKeys(); len(keys) > 0 {
+		c.noticef("these keys of generation_config.json are not applied: %s", strings.Join(keys, ", "))
+	}
+	o := s.model.DefaultGenerateOptions()
+	o.Adapter, o.Seed = s.adapter, seed
+	return o
+}
