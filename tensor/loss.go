@@ -67,17 +67,17 @@ func (t *Tensor) LinearCrossEntropy(head, labels *Tensor, o LossOptions) *Tensor
 	// forward pass can compute that vector while it has the logits. Graphs are lazy, so this
 	// costs nothing unless a gradient is taken.
 	var losses, dHidden []*Tensor
+	var last *Tensor
 	l.eachChunk(l.hidden, func(_, _ int, loss, dLogits *Tensor) {
-		losses = append(losses, loss)
-		dHidden = append(dHidden, dLogits.MulConst(l.gradScale()).Cast(t.DType()).MatMul(head))
+		losses, dHidden, last = append(losses, loss), append(dHidden, dLogits.MatMul(head)), dLogits
 	})
 	rule := func(g *ir.Node, add func(x, grad *ir.Node)) {
 		// The gradient only compares labels. This lookup makes a label out of range an error of the
 		// gradient too.
 		valid := Arange(head.Dim(0)).gather("LinearCrossEntropy", 0, l.labels).Equal(l.labels)
-		weight := Where(valid, (*Tensor)(g), Zeros(F32)).Unsqueeze(1)
-		add(l.hidden.node(), Concat(0, dHidden...).Cast(F32).Mul(weight.MulConst(1/l.gradScale())).Cast(t.DType()).node())
-		add(head.node(), l.headGradient(weight).node())
+		weight := Where(valid, (*Tensor)(g), Zeros(F32)).Unsqueeze(1).MulConst(1 / l.gradScale())
+		add(l.hidden.node(), Concat(0, dHidden...).Cast(F32).Mul(weight).Cast(t.DType()).node())
+		add(head.node(), l.headGradient(weight, last).node())
 	}
 	return Where(ignored, Zeros(F32), Concat(0, losses...).mark(ir.Def{Op: ir.OpCustom, Rule: rule}).reshape(labels.shape()))
 }
@@ -96,8 +96,8 @@ func (l linearLoss) gradScale() float64 {
 	return 1
 }
 
-// eachChunk calls f with the losses of each chunk of rows, and their F32 gradients with
-// respect to the logits.
+// eachChunk calls f with the losses of each chunk of rows, and gradScale times their
+// gradients with respect to the logits.
 func (l linearLoss) eachChunk(hidden *Tensor, f func(start, end int, loss, dLogits *Tensor)) {
 	rows := hidden.Dim(0)
 	for start := 0; start == 0 || start < rows; start += l.ChunkRows {
@@ -117,18 +117,24 @@ func (l linearLoss) eachChunk(hidden *Tensor, f func(start, end int, loss, dLogi
 		if l.Temperature != 0 {
 			dLogits = dLogits.MulConst(1 / l.Temperature)
 		}
-		f(start, end, loss, dLogits)
+		f(start, end, loss, dLogits.MulConst(l.gradScale()).Cast(hidden.DType()))
 	}
 }
 
-// headGradient computes the logits a second time, because the gradient of each row's loss is
-// not known yet when the forward pass has them.
-func (l linearLoss) headGradient(weight *Tensor) *Tensor {
-	hidden := l.hidden.mark(ir.Def{Op: ir.OpBarrier})
-	sum := Zeros(F32, l.head.shape()...)
-	l.eachChunk(hidden, func(start, end int, _, dLogits *Tensor) {
-		weighted := dLogits.Mul(weight.Slice(0, start, end)).Cast(hidden.DType())
-		sum = sum.Add(weighted.T().MatMul(hidden.Slice(0, start, end)).Cast(F32))
+// headGradient returns the head's gradient, given each row's weight and the last chunk's
+// gradient of the logits. It computes the other chunks' logits a second time, because the
+// weights are not known yet when the forward pass has them.
+func (l linearLoss) headGradient(weight, last *Tensor) *Tensor {
+	weighted := l.hidden.Cast(F32).Mul(weight).Cast(l.hidden.DType())
+	rows := weighted.Dim(0)
+	before := rows - last.Dim(0)
+	sum := last.T().MatMul(weighted.Slice(0, before, rows))
+	if before == 0 {
+		return sum
+	}
+	sum = sum.Cast(F32)
+	l.eachChunk(l.hidden.mark(ir.Def{Op: ir.OpBarrier}).Slice(0, 0, before), func(start, end int, _, dLogits *Tensor) {
+		sum = sum.Add(dLogits.T().MatMul(weighted.Slice(0, start, end)).Cast(F32))
 	})
 	return sum.Cast(l.head.DType())
 }
