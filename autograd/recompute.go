@@ -20,7 +20,7 @@ func Recompute(f func(x *tensor.Tensor) *tensor.Tensor, x *tensor.Tensor) *tenso
 }
 
 // Offload is like [Recompute], but on a GPU not even x is kept: it waits in host
-// memory, and is copied there and back while other kernels run.
+// memory, and is copied there and back while other kernels run. The results are the same bits.
 func Offload(f func(x *tensor.Tensor) *tensor.Tensor, x *tensor.Tensor) *tensor.Tensor {
 	return OffloadAll(onSlices(f), []*tensor.Tensor{x})[0]
 }
@@ -29,12 +29,12 @@ func Offload(f func(x *tensor.Tensor) *tensor.Tensor, x *tensor.Tensor) *tensor.
 // The backward pass calls f once for all its results, of which the first must be floats.
 // If there are several, only one [Grad] at a time may pass through them.
 func RecomputeAll(f func(xs []*tensor.Tensor) []*tensor.Tensor, xs []*tensor.Tensor) []*tensor.Tensor {
-	return recompute(f, xs, xs, ir.OpBarrier)
+	return recompute(f, xs, ir.OpBarrier)
 }
 
 // OffloadAll is [Offload] for a function as [RecomputeAll] takes it.
 func OffloadAll(f func(xs []*tensor.Tensor) []*tensor.Tensor, xs []*tensor.Tensor) []*tensor.Tensor {
-	return recompute(f, xs, markAll(xs, ir.OpToHost), ir.OpFromHost)
+	return recompute(f, xs, ir.OpOffload)
 }
 
 func onSlices(f func(*tensor.Tensor) *tensor.Tensor) func([]*tensor.Tensor) []*tensor.Tensor {
@@ -50,15 +50,15 @@ func markAll(xs []*tensor.Tensor, op ir.Op) (marked []*tensor.Tensor) {
 
 // recompute gives the first result the rule that calls f again. The other results are
 // newer, so Grad visits them before it, and they only set their gradients aside for it.
-func recompute(f func([]*tensor.Tensor) []*tensor.Tensor, xs, kept []*tensor.Tensor, restore ir.Op) []*tensor.Tensor {
-	xs, kept = slices.Clone(xs), slices.Clone(kept)
+func recompute(f func([]*tensor.Tensor) []*tensor.Tensor, xs []*tensor.Tensor, restore ir.Op) []*tensor.Tensor {
+	xs = slices.Clone(xs)
 	var first []*ir.Node
 	for _, y := range f(slices.Clone(xs)) {
 		first = append(first, node(y))
 	}
 	others := make([]*ir.Node, len(first)-1) // the gradients that are set aside
 	lead := ir.New(first[0].DType(), first[0].Shape(), ir.Def{Op: ir.OpCustom, In: first, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
-		restored, grads := markAll(kept, restore), append([]*ir.Node{g}, others...)
+		restored, grads := markAll(xs, restore), append([]*ir.Node{g}, others...)
 		clear(others)
 		second := f(slices.Clone(restored))
 		if what := difference(first, second, xs, restored); what != "" {

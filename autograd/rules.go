@@ -15,13 +15,12 @@ type (
 type rule func(g, y val, x vals, a ir.Attr) vals
 
 var rules = map[ir.Op]rule{
-	ir.OpAssign:   identity,
-	ir.OpBarrier:  identity,
-	ir.OpToHost:   identity,
-	ir.OpFromHost: identity,
-	ir.OpEither:   identity, // to the definition
-	ir.OpFloor:    noGradient,
-	ir.OpRound:    noGradient,
+	ir.OpAssign:  identity,
+	ir.OpBarrier: identity,
+	ir.OpOffload: identity,
+	ir.OpEither:  identity, // to the definition
+	ir.OpFloor:   noGradient,
+	ir.OpRound:   noGradient,
 
 	ir.OpAllGather: unary(func(g, _, x val) val {
 		return collective(ir.OpReduceScatter, g.Cast(tensor.F32), x).Cast(x.DType())

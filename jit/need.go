@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/backend"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -131,7 +132,7 @@ func (c *demandBuilder) addProgram(p *Program) error {
 			return err
 		}
 	}
-	c.workspace, c.launches = max(c.workspace, p.memory.Workspace), c.launches+len(plan.Kernels)
+	c.workspace, c.launches = max(c.workspace, p.memory.Workspace), c.launches+backend.GraphNodes(plan)
 	return nil
 }
 

@@ -16,7 +16,6 @@ import (
 // takes longer than a block, so one that is not waited for shows.
 func TestOffloadGivesTheGradientOfRecompute(t *testing.T) {
 	type val = *tensor.Tensor
-	near := func(a, b float32) bool { return max(a-b, b-a) < 1e-3 } // of values around 10
 	eachDevice(t, jit.Options{}, func(t *testing.T, d *jit.Device) {
 		rows := 3
 		if d.Info().ID == "cuda:0" {
@@ -45,7 +44,7 @@ func TestOffloadGivesTheGradientOfRecompute(t *testing.T) {
 		}
 		want := gradients(autograd.Recompute)
 		for run, got := range gradients(autograd.Offload) {
-			require.True(t, slices.EqualFunc(want[run], got, near), "run %d", run)
+			require.True(t, slices.Equal(want[run], got), "run %d", run)
 		}
 	})
 }

@@ -85,8 +85,7 @@ const (
 	// Markers, whose value is their first input's.
 	OpAssign       // the value is also written to Def.Var
 	OpBarrier      // nothing is shared or fused across it
-	OpToHost       // offloads the value to the host; only OpFromHost may read it
-	OpFromHost     // copies it back, and is a barrier
+	OpOffload      // a barrier, up to which the value may wait in host memory
 	OpStopGradient // no gradient passes
 	OpCustom       // Def.Rule gives the gradient
 
@@ -108,7 +107,7 @@ var opNames = [NumOps]string{
 	OpScan: "scan", OpScanGrad: "scan-grad", OpCall: "call", OpPart: "part", OpEither: "either",
 	OpChunkScan: "chunk-scan", OpChunkGrad: "chunk-grad", OpInverse: "inverse",
 	OpAllGather: "all-gather", OpReduceScatter: "reduce-scatter",
-	OpAssign: "assign", OpBarrier: "barrier", OpToHost: "to-host", OpFromHost: "from-host",
+	OpAssign: "assign", OpBarrier: "barrier", OpOffload: "offload",
 	OpStopGradient: "stop-gradient", OpCustom: "custom",
 }
 

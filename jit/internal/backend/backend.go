@@ -147,6 +147,21 @@ func Committed(p *plan.Plan) int {
 	return len(p.Kernels)
 }
 
+// GraphNodes returns how many of p's kernels a card keeps in CUDA graphs, which take memory for
+// each. A long interleaved plan has none. Its kernels are large, so it loses little.
+func GraphNodes(p *plan.Plan) (n int) {
+	const maxInterleaved = 1 << 14
+	for _, k := range p.Kernels {
+		if k.Kind != plan.Transfer && k.Kind != plan.Join {
+			n++
+		}
+	}
+	if p.Interleaved && n > maxInterleaved {
+		return 0
+	}
+	return n
+}
+
 // Temporaries returns the buffers of p that lie in the arena.
 func Temporaries(p *plan.Plan) []plan.Buffer { return p.Buffers[p.Params+p.Outputs:] }
 

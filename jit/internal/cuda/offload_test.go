@@ -41,7 +41,7 @@ func TestTransfersAreOrderedInLaunchesAndGraphs(t *testing.T) {
 		for i, want := range []float32{8, 8 * 128, 8 * 2187} { // of x^8
 			assert.Equal(t, read(t, filled(want, n)), read(t, grads[i]))
 		}
-		assert.Equal(t, len(grads)*2*blocks, fake.Calls()["MemcpyAsync"])
+		assert.Equal(t, len(grads)*2*(blocks-1), fake.Calls()["MemcpyAsync"], "the first block's input is a parameter")
 		assert.Positive(t, fake.Calls()["GraphLaunch"])
 	})
 }

@@ -35,6 +35,7 @@ type program struct {
 	launches []*launch // for each step, once loaded
 	bound    []address // of each region, as the launches have them; nil after a failure
 	hasRun   bool
+	replays  bool // whether later runs use CUDA graphs
 }
 
 type step struct {
@@ -82,7 +83,7 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 		}
 	}
 	p.layout.finish()
-	p.batches = batcher.batches
+	p.batches, p.replays = batcher.batches, !d.Profile && len(p.steps) >= minGraphLaunches && backend.GraphNodes(pl) > 0
 	return p, nil
 }
 

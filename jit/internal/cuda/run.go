@@ -38,7 +38,7 @@ func (p *program) Run(ctx context.Context, args []backend.Arg) (backend.Await, e
 	if err := p.bind(l.addresses(base, d.hostArena.start, args, hostOffsets)); err != nil {
 		return nil, err
 	}
-	if p.hasRun && !d.Profile && len(p.steps) >= minGraphLaunches {
+	if p.hasRun && p.replays {
 		if err := p.buildGraphs(); err != nil {
 			return nil, err
 		}

@@ -3,33 +3,38 @@ package plan
 import "slices"
 
 // arrange fixes the final order of the kernels, and the offsets of the temporaries. It forms waves
-// unless they fragment the arena enough to make it noticeably larger.
+// unless they fragment the arena enough to make it noticeably larger. It decides that as if all
+// were on the device, since waves affect how matmuls are tiled, and so their rounding.
 func (p *planner) arrange() {
 	p.plan.late = p.Waves && !p.Unfused
-	best := p.plan.finished()
+	best := p.plan.finished(false)
 	if p.plan.late {
 		p.plan = *p.plan.clone()
 		p.formWaves()
-		if waves := p.plan.finished(); waves.Arena-best.Arena <= max(best.Arena/64, arenaSlack) {
+		if waves := p.plan.finished(false); waves.Arena-best.Arena <= max(best.Arena/64, arenaSlack) {
 			best = waves
 		}
 	}
-	if len(p.graph.Streamed) > 0 {
-		for _, s := range p.graph.Streamed {
-			b := &best.sequence.Buffers[s.Param]
-			b.Group, b.Ranks = s.Group, s.Ranks
-		}
-		best = best.sequence.finished()
+	for _, s := range p.graph.Streamed {
+		b := &best.sequence.Buffers[s.Param]
+		b.Group, b.Ranks = s.Group, s.Ranks
+	}
+	if len(p.graph.Streamed) > 0 || slices.ContainsFunc(best.Kernels, func(k *Kernel) bool { return k.restores != nil }) {
+		best = best.sequence.finished(true)
 	}
 	p.plan = *best
 }
 
-// finished returns the plan that runs the sequence p: with its fetches and joins, and its arenas.
-func (p *Plan) finished() *Plan {
+// finished returns the plan that runs the sequence p, with its joins and its arenas. Unless moving
+// is set, it neither offloads temporaries nor fetches parameters.
+func (p *Plan) finished(moving bool) *Plan {
 	done := p.clone()
 	done.sequence = new(*p)
 	lookahead := done.lookahead()
-	done.fetchStreamed()
+	if moving {
+		done.offload()
+		done.fetchStreamed()
+	}
 	done.joinLate(lookahead)
 	done.startEarly(lookahead)
 	done.place()

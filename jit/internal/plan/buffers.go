@@ -39,7 +39,7 @@ func (p *planner) assignBuffers() {
 			n.buffer = n.firstWriter().buffer
 		case n.group != nil && n.buffer < 0 && escapes(n, readers[n]):
 			n.buffer = len(p.plan.Buffers)
-			p.plan.Buffers = append(p.plan.Buffers, Buffer{DType: n.dtype, Size: n.size(), OnHost: n.op == ir.OpToHost})
+			p.plan.Buffers = append(p.plan.Buffers, Buffer{DType: n.dtype, Size: n.size()})
 		}
 	}
 }

@@ -81,6 +81,9 @@ func (p *planner) emitKernel(g *group) *Kernel {
 	for i, n := range l.slots {
 		k.Slots = append(k.Slots, Slot{n.dtype, slices.Contains(written, i)})
 		k.Buffers = append(k.Buffers, n.buffer)
+		if n.offloaded() {
+			k.restores = append(k.restores, i)
+		}
 	}
 	var names []string
 	for _, op := range l.ops {

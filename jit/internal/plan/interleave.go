@@ -9,7 +9,7 @@ import "slices"
 // params has, for each part, the new number of each of its parameters. Parts share those with the
 // same number, and the numbers must have no gaps. The outputs are those of each part in turn.
 func Interleave(parts []*Plan, params [][]int) *Plan {
-	p := &Plan{}
+	p := &Plan{Interleaved: true}
 	for i, part := range parts {
 		p.Params, p.Outputs = max(p.Params, slices.Max(append([]int{-1}, params[i]...))+1), p.Outputs+part.Outputs
 	}
@@ -47,7 +47,7 @@ func Interleave(parts []*Plan, params [][]int) *Plan {
 			}
 		}
 	}
-	return p.finished()
+	return p.finished(true)
 }
 
 // segments cuts p's kernels before each wave in which a visit begins.

@@ -20,7 +20,7 @@ func (p *planner) mergeMatMuls() {
 	barrier := 0 // the position of the latest barrier
 	p.rewrite(func(n *node) {
 		switch n.op {
-		case ir.OpBarrier, ir.OpFromHost:
+		case ir.OpBarrier:
 			barrier = len(p.nodes)
 		case ir.OpMul, ir.OpCast:
 			p.takeFactor(n)

@@ -22,6 +22,7 @@ type node struct {
 	attention *AttentionSpec
 	starts    []int // for attention on a fused QKV array: the offsets of q, k and v
 	factors   int   // for a matmul: how many of its inputs are factors
+	offloads  bool  // for a barrier: it stands for an OpOffload
 	sorted    bool  // for a scatter: the indices are sorted
 
 	// A stored node is materialised: one kernel computes each of its elements once. Any other node is
@@ -62,11 +63,11 @@ func (n *node) isAttention() bool { return n.op == ir.OpAttention || n.op == ir.
 var wholeArrayKinds = map[ir.Op]Kind{
 	ir.OpAttention: Attention, ir.OpAttentionGrad: AttentionGrad, ir.OpScan: Scan, ir.OpScanGrad: ScanGrad,
 	ir.OpChunkScan: ChunkScan, ir.OpChunkGrad: ChunkGrad, ir.OpInverse: Inverse,
-	ir.OpSort: Sort, ir.OpCall: Call, ir.OpToHost: Transfer, ir.OpFromHost: Transfer,
+	ir.OpSort: Sort, ir.OpCall: Call,
 	ir.OpAllGather: Transfer, ir.OpReduceScatter: Transfer,
 }
 
-var routes = map[ir.Op]Route{ir.OpToHost: ToHost, ir.OpFromHost: FromHost, ir.OpAllGather: AllGather, ir.OpReduceScatter: ReduceScatter}
+var routes = map[ir.Op]Route{ir.OpAllGather: AllGather, ir.OpReduceScatter: ReduceScatter}
 
 func (n *node) takesWholeArrays() bool {
 	_, ok := wholeArrayKinds[n.op]

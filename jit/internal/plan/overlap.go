@@ -24,6 +24,15 @@ func (k *Kernel) inbound() bool {
 	return k.Kind == Transfer && (k.Route == FromHost || k.Route == AllGather)
 }
 
+// newTransfer returns the Transfer of a buffer to a new temporary.
+func (p *Plan) newTransfer(route Route, from int, to Buffer) *Kernel {
+	p.Buffers = append(p.Buffers, to)
+	return &Kernel{
+		Kind: Transfer, Route: route, Key: Transfer.String(), Ops: "copy", Copies: 1, Batch: 1, Rows: 1, Cols: to.Size,
+		Slots: []Slot{{DType: to.DType}, {DType: to.DType, Written: true}}, Buffers: []int{from, len(p.Buffers) - 1}, Offsets: []int{0, 0},
+	}
+}
+
 // join returns the Join of the Transfer k.
 func (k *Kernel) join() *Kernel {
 	end := *k

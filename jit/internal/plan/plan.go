@@ -17,9 +17,10 @@ type Plan struct {
 	// No two share memory while both are in use. Updates are written in place.
 	Buffers         []Buffer
 	Params, Outputs int
-	Arena           int // bytes that the temporaries need on the device
-	HostArena       int // bytes that the OnHost temporaries need
-	Streamed        int // bytes that a run fetches of its streamed parameters
+	Arena           int  // bytes that the temporaries need on the device
+	HostArena       int  // bytes that the OnHost temporaries need
+	Streamed        int  // bytes that a run fetches of its streamed parameters
+	Interleaved     bool // whether it came from Interleave
 
 	// sequence is the plan before its transfers were overlapped and its temporaries placed.
 	sequence *Plan
@@ -142,6 +143,8 @@ type Kernel struct {
 	ChunkGrad *ChunkGradSpec
 	Call      *CallSpec
 	Route     Route
+
+	restores []int // the slots that it reads through an OpOffload
 }
 
 // A Slot is an array that a kernel reads or writes.

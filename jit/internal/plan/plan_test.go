@@ -251,8 +251,17 @@ func keep(f func(val) val, x val) val { return f(x) }
 func TestOffloadKeepsNoneAndOverlapsItsCopies(t *testing.T) {
 	const value = 1024 * 512 * 2
 	p := planOf(t, trainingStep(8, autograd.Offload)...)
-	assert.Less(t, p.Arena-planOf(t, trainingStep(4, autograd.Offload)...).Arena, 2*value)
-	assert.Equal(t, 8*value, p.HostArena)
+	assert.Less(t, planOf(t, trainingStep(12, autograd.Offload)...).Arena-p.Arena, 2*value)
+	assert.Equal(t, 7*value, p.HostArena, "the first block's input is a parameter")
+	keys := func(p *Plan) (keys []string) {
+		for _, k := range p.Kernels {
+			if k.Kind != Transfer && k.Kind != Join {
+				keys = append(keys, k.Key)
+			}
+		}
+		return keys
+	}
+	assert.Equal(t, keys(planOf(t, trainingStep(8, autograd.Recompute)...)), keys(p), "offloading changes no kernel")
 	transfers, exposed := 0, 0
 	for i, k := range p.Kernels {
 		if k.Kind == Transfer {
@@ -262,6 +271,6 @@ func TestOffloadKeepsNoneAndOverlapsItsCopies(t *testing.T) {
 			}
 		}
 	}
-	assert.Equal(t, 16, transfers)
+	assert.Equal(t, 14, transfers)
 	assert.Equal(t, 2, exposed, "only the last copy to the host and the first copy back have no kernel to overlap with")
 }

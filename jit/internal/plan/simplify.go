@@ -16,8 +16,8 @@ func (p *planner) simplify() {
 		for _, in := range inst.In {
 			n.in = append(n.in, nodes[in])
 		}
-		if (n.op == ir.OpToHost || n.op == ir.OpFromHost) && !p.HostMemory {
-			n.op = ir.OpBarrier
+		if n.op == ir.OpOffload {
+			n.op, n.offloads = ir.OpBarrier, p.HostMemory
 		}
 		if n.op != ir.OpLeaf {
 			nodes[i] = s.make(n)

@@ -64,11 +64,8 @@ func (p *Plan) newFetch(param int) *Kernel {
 	if from.Ranks > 0 {
 		to.Size, route = from.Ranks*ir.ShardBytes(from.Bytes(), from.Ranks)/from.DType.Bytes(), AllGather
 	}
-	p.Buffers, p.Streamed = append(p.Buffers, to), p.Streamed+to.Bytes()
-	return &Kernel{
-		Kind: Transfer, Route: route, Key: Transfer.String(), Ops: "fetch", Copies: 1, Batch: 1, Rows: 1, Cols: to.Size,
-		Slots: []Slot{{DType: to.DType}, {DType: to.DType, Written: true}}, Buffers: []int{param, len(p.Buffers) - 1}, Offsets: []int{0, 0},
-	}
+	p.Streamed += to.Bytes()
+	return p.newTransfer(route, param, to)
 }
 
 func splitWaves(kernels []*Kernel) (waves [][]*Kernel) {
@@ -82,17 +79,14 @@ func splitWaves(kernels []*Kernel) (waves [][]*Kernel) {
 }
 
 // lookahead returns how many bytes may be on their way to the device, or wait there for their
-// first use. That is a typical group and a half, which keeps the bus busy while a block that is
+// first use. That is a large group and a half, which keeps the bus busy while a block that is
 // not streamed computes. The graph's own all-gathers have no groups, and get two large ones' worth.
-func (p *Plan) lookahead() (bytes int) {
+func (p *Plan) lookahead() int {
 	groups := map[int]int{}
 	for _, b := range p.Buffers[:p.Params] {
 		if b.Group > 0 {
 			groups[b.Group] += b.Bytes()
 		}
-	}
-	if sizes := slices.Sorted(maps.Values(groups)); len(sizes) > 0 {
-		bytes = sizes[(len(sizes)-1)/2] * 3 / 2
 	}
 	var gathers []int
 	for _, k := range p.Kernels {
@@ -100,9 +94,14 @@ func (p *Plan) lookahead() (bytes int) {
 			gathers = append(gathers, p.Buffers[k.Buffers[1]].Bytes())
 		}
 	}
-	if len(gathers) > 0 {
-		slices.Sort(gathers)
-		bytes = max(bytes, 2*gathers[len(gathers)*3/4])
+	return max(large(slices.Collect(maps.Values(groups)))*3/2, 2*large(gathers))
+}
+
+// large returns the upper quartile of sizes, which leaves out a model's embedding and head.
+func large(sizes []int) int {
+	if len(sizes) == 0 {
+		return 0
 	}
-	return bytes
+	slices.Sort(sizes)
+	return sizes[(len(sizes)-1)*3/4]
 }

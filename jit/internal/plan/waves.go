@@ -184,12 +184,12 @@ func (k *Kernel) conflicts(other *Kernel) bool {
 	})
 }
 
-// liveChange returns the bytes of device temporaries whose lifetimes start at kernel i, and of those
+// liveChange returns the bytes of temporaries whose lifetimes start at kernel i, and of those
 // whose lifetimes end there.
 func (p *planner) liveChange(lives []lifetime, i int) (allocated, freed int) {
 	buffers := slices.Sorted(slices.Values(p.plan.Kernels[i].Buffers))
 	for _, b := range slices.Compact(buffers) {
-		if l := lives[b]; l.Buffer != nil && !l.OnHost {
+		if l := lives[b]; l.Buffer != nil {
 			if l.first == i {
 				allocated += l.Bytes()
 			}
