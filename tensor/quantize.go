@@ -10,8 +10,8 @@ import (
 // perWord returns how many codes of a width an I32 holds.
 func (t *Tensor) perWord(op string, bits int) int {
 	t.axis(op, -1)
-	if bits != 2 && bits != 4 && bits != 8 {
-		panic(misuse(op, fmt.Sprintf("codes have 2, 4 or 8 bits, not %d", bits), t))
+	if bits != 1 && bits != 2 && bits != 4 && bits != 8 {
+		panic(misuse(op, fmt.Sprintf("codes have 1, 2, 4 or 8 bits, not %d", bits), t))
 	}
 	return 32 / bits
 }
@@ -30,7 +30,7 @@ func (t *Tensor) joinGroups() *Tensor {
 	return t.reshape(withDim(t.shape()[:last], last-1, t.Dim(-2)*t.Dim(-1)))
 }
 
-// Pack packs the low 2, 4 or 8 bits of integers along the last axis into I32
+// Pack packs the low 1, 2, 4 or 8 bits of integers along the last axis into I32
 // words, the first in the lowest bits. The axis must fill whole words.
 func (t *Tensor) Pack(bits int) *Tensor {
 	integers.require("Pack", t)
@@ -50,7 +50,7 @@ func (t *Tensor) Unpack(bits int) *Tensor {
 // Table[code]·scale + zero, with the scale and zero of its group: consecutive elements along
 // the last axis, up to a whole row.
 type Quantized struct {
-	Bits        int     // of a code: 2, 4 or 8
+	Bits        int     // of a code: 1, 2, 4 or 8
 	Codes       *Tensor // I32 [..., n·Bits/32], as from [Tensor.Pack]
 	Scale, Zero *Tensor // floats [..., groups]; Zero may be nil
 	Table       *Tensor // floats [2^Bits], or nil

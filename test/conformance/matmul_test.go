@@ -173,6 +173,22 @@ func TestMatMulFusion(t *testing.T) {
 	}
 }
 
+// TestSkinnyMatMuls has LoRA's matmuls on a computed input, forward and for both gradients.
+func TestSkinnyMatMuls(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		d                       tensor.DType
+		batch, tokens, in, rank int
+	}{{tensor.BF16, 1, 72, 600, 16}, {tensor.F16, 2, 64, 72, 6}} {
+		each(t, fmt.Sprint(c), func(r *rig) {
+			x := r.gaussian(c.d, c.batch, c.tokens, c.in).Mul(r.gaussian(c.d, c.in)).Mul(r.gaussian(c.d, c.tokens, 1))
+			a := r.gaussian(c.d, c.batch, c.rank, c.in)
+			r.check(r.withGradients("down", x.MatMul(a.T()), a)...)
+			r.check(is("up", x.MatMul(r.gaussian(c.d, c.batch, c.in, c.rank))), is("left", a.MatMul(x.T())))
+		})
+	}
+}
+
 // TestLargeMatMuls reaches the large tilings, blocks that take several tiles, and K axes
 // that are split many ways.
 func TestLargeMatMuls(t *testing.T) {

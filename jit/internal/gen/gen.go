@@ -44,6 +44,8 @@ func Generate(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
 		family = matVecOnAtoms
 	case k.Kind == plan.MatMul && isMatVec(k):
 		family = matVec
+	case k.Kind == plan.MatMul && isSkinny(k, t):
+		family = skinny
 	case k.Kind == plan.MatMul:
 		family = matmul
 	case k.Kind == plan.Transpose:

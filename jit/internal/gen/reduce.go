@@ -79,7 +79,11 @@ func (r *reducer) chooseLayout() {
 	r.along, r.lanes = plan.Col, r.vector(pk.Cols)
 	count := pk.Cols / r.lanes
 	r.size = min(powerOfTwo(ceilDiv(count, min(preferred/r.lanes, mostVectors))), residentTeam)
-	r.size = max(r.size, min(powerOfTwo(count), 4)) // so that a team reads whole 32-byte sectors
+	if len(contiguousLoads(pk.Exprs, plan.Col)) > 0 {
+		r.size = max(r.size, min(powerOfTwo(count), 4)) // so that a team reads whole 32-byte sectors
+	} else if pk.Cols <= most && count <= mostVectors {
+		r.size = 1 // which computes the values of a row only once, such as its random key
+	}
 	if exchanges {
 		r.size = max(r.size, warpSize)
 	}

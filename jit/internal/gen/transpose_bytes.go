@@ -37,14 +37,20 @@ func transposeBytes(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	outer := k.point(plan.Col, lanes).at(plan.Batch, batch).at(plan.Col, col.Min(lastCol))
 	outer.loadWarpTables()
 	outer.hoist(1<<plan.Row, 0)
-	for i := range rows {
-		for lane, v := range outer.fork().at(plan.Row, row.Min(lastRow).Add(i)).all(store.Value) {
-			columns[lane] = append(columns[lane], v)
+	for first := 0; first < rows; first += wordBytes { // packing early frees the registers
+		var values [wordBytes][]ptx.Reg
+		for i := range values {
+			values[i] = outer.fork().at(plan.Row, row.Min(lastRow).Add(first+i)).all(store.Value)
+		}
+		for lane := range columns {
+			low, high := k.Do(ptx.Permute, values[0][lane], values[1][lane], 0x40), k.Do(ptx.Permute, values[2][lane], values[3][lane], 0x40)
+			columns[lane] = append(columns[lane], k.Do(ptx.Permute, low, high, 0x5410))
 		}
 	}
 	k.If(row.Le(lastRow).And(col.Le(lastCol)), func() {
 		for lane, column := range columns {
-			k.point(plan.Row, rows).at(plan.Batch, batch).at(plan.Row, row).at(plan.Col, col.Add(lane)).store(store.Slot, store.At, column)
+			p := k.point(plan.Row, 1).at(plan.Batch, batch).at(plan.Row, row).at(plan.Col, col.Add(lane))
+			k.Store(p.locate(store.Slot, store.At, 0), column...)
 		}
 	})
 	return k.Finish(pk.Batch * tilesDown * tilesAcross)

@@ -27,6 +27,7 @@ type usage struct {
 	sliced   float64 // how many slices and windows an element is in, on average
 	matrix   int     // the elements of one matrix, if a matmul uses it as a batch of them
 	operand  bool    // by a matmul that reuses it enough to want it in memory
+	matmul   *node   // the last seen of those that use it as their large operand
 	summed   bool    // along a middle axis, after elementwise ops at most
 }
 
@@ -85,6 +86,15 @@ func worthReordering(expand *node, in inlined) bool {
 	return in.transposed && !x.flat().stored && expand.size() >= manyTimes*x.size() && x.bytes() <= smallBytes
 }
 
+// addMatMul records a skinny matmul that uses the node as its large operand. It is faster to store
+// that once than to compute it for each of several that run together.
+func (d *usage) addMatMul(n *node) {
+	if n != nil {
+		d.operand = d.operand || d.matmul != nil && d.matmul != n && max(d.matmul.id-n.id, n.id-d.matmul.id) < far
+		d.matmul = n
+	}
+}
+
 func (p *planner) usages() map[*node]usage {
 	usages := make(map[*node]usage, len(p.nodes))
 	for _, n := range slices.Backward(p.nodes) {
@@ -97,6 +107,7 @@ func (p *planner) usages() map[*node]usage {
 			if !n.stored && (n.isView() || i == 0 && n.picks(own.matrix)) {
 				d.matrix = max(d.matrix, own.matrix)
 				d.shared, d.repeated, d.operand = d.shared || own.shared, d.repeated || own.repeated, d.operand || own.operand
+				d.addMatMul(own.matmul)
 				times := own.sliced
 				if n.op == ir.OpSlice || n.op == ir.OpWindow {
 					times = max(times, 1)
@@ -105,6 +116,9 @@ func (p *planner) usages() map[*node]usage {
 			}
 			d.repeated = d.repeated || n.op == ir.OpExpand
 			if n.op == ir.OpMatMul && i < len(n.operands()) {
+				if !p.Tiled && in.size() >= n.size()*maxOperandReuse {
+					d.addMatMul(n)
+				}
 				d.operand, d.matrix = d.operand || in.dtype == ir.I8 || reuse(n, i) > maxOperandReuse && !p.reorders(n, i), max(d.matrix, matrixSize(in))
 			}
 			d.summed = d.summed || n.isReduction() && n.inner() > 1 || own.summed && !n.stored && in.size() == n.size()

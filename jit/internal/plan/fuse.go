@@ -182,6 +182,9 @@ func (f *fuser) mergeNeighbours(n, overwritten *node) {
 			// Tensor cores idle during an epilogue, so it takes only direct consumers of the matmul.
 		case a.kind == MatMul && b.rows > 0 && (b.inner > 1 || !f.holdsRows(a.members[0], b.size/b.rows)):
 		case a.kind == MatMul && f.MaxEpilogue > 0 && b.cost > f.MaxEpilogue:
+		case a.kind == MatMul && a.members[0].in[0].dtype == ir.I8 && other.uses > 1:
+			// The result is stored anyway, and usually goes on to a kernel that quantises its rows,
+			// where more arithmetic is free.
 		case a.rows > 0 && b.rows > 0 && i < len(producers) && !n.isReduction() && b.perRow(n):
 			// Merging two reductions that share only a consumer would lose parallelism.
 		default:

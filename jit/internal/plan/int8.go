@@ -123,6 +123,9 @@ func (l *lowering) transposedStore(k *Kernel, n *node) []int {
 	x, last := n.in[0], len(n.shape)-1
 	k.Batch, k.Rows, k.Cols = ir.Size(x.shape[:last-1]), x.shape[last-1], x.shape[last]
 	value := l.value(x, l.matrixPosition(x, Row, Col))
+	if value.Op == ir.OpCast && value.In[0].DType == ir.I32 {
+		value = value.In[0] // the store itself keeps the low byte
+	}
 	k.Stores = []Store{{Slot: l.slot(n), Value: value, At: l.matrixPosition(n, Col, Row)}}
 	return []int{k.Stores[0].Slot}
 }

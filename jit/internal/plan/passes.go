@@ -53,6 +53,7 @@ var passes = []struct {
 	{"align", (*planner).alignMatMuls},
 	{"isolate", (*planner).isolate},
 	{"choose", (*planner).chooseStored},
+	{"recompute", (*planner).recomputeOperands},
 	{"hadamard", (*planner).anchorHadamards},
 	{"fuse", (*planner).fuse},
 	{"schedule", (*planner).schedule},

@@ -1,0 +1,105 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
+)
+
+// far is a distance between nodes that is more than a layer has, and less than most have to
+// their gradients.
+const far = 256
+
+// recomputeOperands lets a skinny matmul compute its operand again, where that frees the stored
+// operand much earlier and keeps nothing else alive. LoRA's weight gradients are the case: they
+// would hold each layer's input from the forward pass on, while the inputs of the activation that
+// computed it are held anyway. Computing it takes longer than reading it, so only one matmul may.
+func (p *planner) recomputeOperands() {
+	if p.Tiled || p.Unfused {
+		return
+	}
+	lastRead := map[*node]int{} // by a stored node, perhaps through inlined ones
+	for _, n := range slices.Backward(p.nodes) {
+		if n.stored {
+			for _, r := range storedInputs(n) {
+				lastRead[r] = max(lastRead[r], n.id)
+			}
+		}
+	}
+	type choice struct {
+		matmul *node
+		input  int
+	}
+	var chosen []choice
+	times := map[*node]int{}
+	for _, n := range p.nodes {
+		for i := 0; n.op == ir.OpMatMul && len(n.in) == 2 && i < 2; i++ {
+			x := underViews(n.in[i])
+			if reuse(n, i) > maxOperandReuse || !x.stored || x.root || !x.op.IsElementwise() || x.dtype.Bytes() != 2 || n.id-x.id < far {
+				continue
+			}
+			cost, reads := inlinedCost(x), storedInputs(x)
+			if cost <= maxTiledCost && !slices.ContainsFunc(reads, func(r *node) bool { return r.op != ir.OpLeaf && lastRead[r] < n.id }) {
+				chosen = append(chosen, choice{n, i})
+				times[x]++
+			}
+		}
+	}
+	chosen = slices.DeleteFunc(chosen, func(c choice) bool { return times[underViews(c.matmul.in[c.input])] > 1 })
+	p.rewrite(func(n *node) {
+		for ; len(chosen) > 0 && chosen[0].matmul == n; chosen = chosen[1:] {
+			n.in[chosen[0].input] = p.inlinedCopy(n.in[chosen[0].input])
+		}
+	})
+}
+
+func underViews(x *node) *node {
+	for x.isView() && !x.stored {
+		x = x.in[0]
+	}
+	return x
+}
+
+// inlinedCopy returns x, which is views of a stored node, as views of an inlined copy of that node.
+func (p *planner) inlinedCopy(x *node) *node {
+	c := *x
+	c.stored, c.unfusable = false, false
+	if !x.stored {
+		c.in = []*node{p.inlinedCopy(x.in[0])}
+	}
+	return p.push(c)
+}
+
+// visitInlined calls visit once for each node that computing n evaluates or reads.
+func visitInlined(n *node, visit func(*node)) {
+	seen := map[*node]bool{}
+	for stack := slices.Clone(n.in); len(stack) > 0; {
+		x := stack[len(stack)-1]
+		stack = stack[:len(stack)-1]
+		if !seen[x] {
+			seen[x] = true
+			visit(x)
+			if !x.stored {
+				stack = append(stack, x.in...)
+			}
+		}
+	}
+}
+
+func storedInputs(n *node) (reads []*node) {
+	visitInlined(n, func(x *node) {
+		if x.stored {
+			reads = append(reads, x)
+		}
+	})
+	return reads
+}
+
+func inlinedCost(n *node) (cost int) {
+	visitInlined(n, func(x *node) {
+		if !x.stored {
+			cost += opCost(x.op)
+		}
+	})
+	return cost
+}
