@@ -35,6 +35,10 @@ func (i Info) Native(dtype tensor.DType) bool {
 	return dtype.IsFloat() && !slices.Contains(i.emulated, ir.DType(dtype))
 }
 
+// FasterInInt8 reports whether matmuls of I8 are faster than those of any floats. A V100 has an
+// instruction for them, but tensor cores only for fp16.
+func (i Info) FasterInInt8() bool { return i.Int8 != "" && (i.Int8 != "dp4a" || i.MMA == "fma") }
+
 // Info describes d.
 func (d *Device) Info() Info {
 	b := d.backend.Info()

@@ -18,6 +18,9 @@ type Options struct {
 	// Quant says how the blocks' matrices are quantised on load: "none", "nf4",
 	// "int8", "int4" or "int2". It has no effect on a quantised checkpoint.
 	Quant string
+	// MatMul says how those matrices are multiplied: "exact", or "int8", which changes results
+	// by more than rounding. It is for devices with [jit.Info.FasterInInt8].
+	MatMul string
 	// Tokenizer is a folder or Hub name that replaces the model's own.
 	Tokenizer string
 	// ChatTemplate replaces the tokenizer's own; see [tokenizer.Tokenizer.WithTemplate].
@@ -56,7 +59,7 @@ type Options struct {
 
 // DefaultOptions returns fp32 and the defaults of the heddle command.
 func DefaultOptions() Options {
-	return Options{DType: tensor.F32, Quant: weights.NoQuant, Seed: defaultSeed}
+	return Options{DType: tensor.F32, Quant: weights.NoQuant, MatMul: weights.ExactMatMul, Seed: defaultSeed}
 }
 
 const defaultSeed = 3407

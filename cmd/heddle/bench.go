@@ -20,6 +20,7 @@ import (
 // kernelSuites are the suites that need no model.
 var kernelSuites = map[string]func(*bench.Bench, context.Context) error{
 	"matmul": (*bench.Bench).MatMul, "attention": (*bench.Bench).Attention, "fused": (*bench.Bench).Fused, "dequant": (*bench.Bench).Dequant,
+	"int8": (*bench.Bench).Int8,
 }
 
 type benchFlags struct {
@@ -37,17 +38,18 @@ func benchCommand(c *console) *cobra.Command {
 	f := benchFlags{lora: models.DefaultAdapterOptions()}
 	suites := slices.Sorted(maps.Keys(kernelSuites)) // unless the arguments name some
 	cmd := &cobra.Command{
-		Use:   "bench [step|matmul|attention|fused|dequant|decode]...",
+		Use:   "bench [step|matmul|int8|attention|fused|dequant|decode]...",
 		Short: "Time kernels, training steps and decoding",
 		Long: `Bench gives the median time of each workload beside its floor: what its arithmetic or
 its memory traffic alone would take, at the rates of a large matmul and a large copy,
-which are measured first. With no suite named, it runs the last four of these:
+which are measured first. With no suite named, it runs the last five of these:
 
   step       a training step of --model on --data
   decode     a step of generation by --model, for --batch sequences
   attention  causal attention, forward and backward
   dequant    matmuls with quantised operands
   fused      norms, softmax and gating, forward and backward
+  int8       the matmuls of Llama-3-8B in 8 bits
   matmul     the matmuls of Llama-3-8B and of its adapter`,
 		Example:   "  heddle bench step --model random:llama3-8b --data random:2048",
 		ValidArgs: append([]string{"step", "decode"}, suites...),

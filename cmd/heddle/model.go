@@ -43,9 +43,9 @@ type modelFlags struct {
 
 	promptFormat string // that the adapter was trained with; resolve sets it
 
-	device, dtype, quant string
-	jit                  jit.Options
-	maxMemory            size
+	device, dtype, quant, matmul string
+	jit                          jit.Options
+	maxMemory                    size
 
 	// needsNoGPU is set by a command that the CPU serves well, to leave out why there is no GPU.
 	needsNoGPU bool
@@ -93,6 +93,7 @@ func (f *modelFlags) add(set *pflag.FlagSet) {
 	set.Var(target{(*name)(&f.jit.Target)}, "target", "the architecture to generate code for, sm_50 to sm_121 (default the card's)")
 	choiceVar(set, &f.dtype, "dtype", "the type of the model's weights and activations; auto suits the device", "auto", "fp32", "bf16", "fp16")
 	choiceVar(set, &f.quant, "quant", "how to quantise the base model on load", "none", "nf4", "int8", "int4", "int2")
+	choiceVar(set, &f.matmul, "matmul", "how frozen weights are multiplied; int8 is faster, and changes results by more than rounding", "exact", "int8")
 	set.Var(&f.maxMemory, "max-memory", "a budget such as 8GiB for all memory on the device (default what is free)")
 	heading(set, "The device and its memory")
 }
@@ -214,6 +215,11 @@ func (f *modelFlags) load(ctx context.Context, c *console, s *setup, model strin
 	c.noticef("device: %s, %s (%s, %s); dtype: %s%s", info.ID, info.Name, info.Target, info.MMA, s.dtype, why)
 	if c.world != nil {
 		c.noticef("%v", c.world)
+	}
+	if info.FasterInInt8() {
+		o.MatMul = f.matmul
+	} else if f.matmul == "int8" {
+		c.noticef("--matmul int8 has no effect: this device is no faster in int8")
 	}
 	s.model, err = models.Load(ctx, model, o)
 	if err != nil {

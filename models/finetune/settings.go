@@ -44,6 +44,7 @@ func (j *Job) settings() ([]checkpoint.Setting, error) {
 	add("the model's config.json", arithmetic)
 	add("--dtype", dtypeName(model.DType()))
 	add("--quant", origin.Quant)
+	add("--matmul", j.base.MatMul())
 	add(trainingRows, describe(j.data))
 	add(heldOutRows, describe(o.Eval))
 	add("--adapter", filepath.Base(cmp.Or(redact.URL(o.AdapterName), "none")))

@@ -106,7 +106,10 @@ func (e *exporter) differs(how string) {
 
 // noticeQuantization warns where the exported base is not the one that the adapter was trained on.
 func (e *exporter) noticeQuantization() {
-	packed := slices.ContainsFunc(e.arch.All, func(m *weights.Module) bool { return m.Weight.Packed() })
+	packed := slices.ContainsFunc(e.arch.All, func(m *weights.Module) bool {
+		_, onlyOnDevice := m.Weight.InInt8()
+		return m.Weight.Packed() && !onlyOnDevice
+	})
 	if quant := e.model.Base().Origin.Quant; e.adapter != nil && e.Format != "gguf-lora" && cmp.Or(e.adapter.TrainedQuant(), quant) != quant {
 		base := "the original weights"
 		if packed {

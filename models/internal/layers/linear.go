@@ -6,7 +6,7 @@ import (
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-// This and stacked.go are the only files that know about adapters and about how weights are stored.
+// This, input.go and stacked.go are the only files that know about adapters and about how weights are stored.
 // Other layers get their matmuls from Linear, and any other tensor from weight and bias.
 
 // A Linear is x·Wᵀ + b, plus what the pass's adapter adds. An embedding is one too,
@@ -19,14 +19,17 @@ func NewLinear(s Scope, in, out int, biased bool) Linear {
 }
 
 // Forward is a [Layer].
-func (l Linear) Forward(p *Pass, x *tensor.Tensor) *tensor.Tensor {
+func (l Linear) Forward(p *Pass, x *tensor.Tensor) *tensor.Tensor { return l.forward(p, &input{x: x}) }
+
+func (l Linear) forward(p *Pass, in *input) *tensor.Tensor {
+	x := in.x
 	if p.Stack != nil {
 		return l.stacked(p, x)
 	}
 	// LoRA's first matmul comes before the base's, so that its second can continue in
 	// the accumulator of the base's.
 	pair, lowRank := l.lora(p, x)
-	y := l.base(p, x)
+	y := l.base(p, in)
 	if pair != nil {
 		y = y.Add(lowRank.MatMul(pair.B.Value().Cast(p.DType).T()))
 	}
@@ -37,12 +40,12 @@ func (l Linear) Forward(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 }
 
 // base returns x·Wᵀ, with whatever the adapter has in place of W or of its rows.
-func (l Linear) base(p *Pass, x *tensor.Tensor) *tensor.Tensor {
-	rows := p.Adapter.TokenRows(l.Module)
+func (l Linear) base(p *Pass, in *input) *tensor.Tensor {
+	x, rows := in.x, p.Adapter.TokenRows(l.Module)
 	if l.Kind == weights.Embedding {
 		return rows.Embed(p.Adapter.Weight(l.Module).Floats(), x, p.DType)
 	}
-	return rows.Logits(x, x.MatMul(p.weight(l.Module, p.DType).T()))
+	return rows.Logits(x, in.times(p, l.Module))
 }
 
 func (l Linear) addBias(p *Pass, y *tensor.Tensor) *tensor.Tensor {
@@ -75,7 +78,14 @@ func (l Linear) dropout(p *Pass, pair *lora.Pair, x *tensor.Tensor) *tensor.Tens
 	if p.DropoutKeys == nil || l.Kind == weights.Embedding {
 		return x
 	}
-	return x.Dropout(pair.Dropout, p.DropoutKeys.Mix(i32(l.Index)))
+	keys := p.DropoutKeys.Mix(i32(l.Index))
+	if pair.Dropout == 0 || x.Dim(1)%32 != 0 || l.Block < p.Recompute {
+		return x.Dropout(pair.Dropout, keys)
+	}
+	// Three kernels need the mask, and drawing it takes far longer than reading x. So it is drawn
+	// once and kept, a bit for each element, unless the block is to keep nothing.
+	kept := tensor.Uniform(keys, x.Dim(1)).GreaterEqual(tensor.Full(tensor.F32, pair.Dropout)).Cast(tensor.I32).Pack(1)
+	return tensor.Where(kept.Unpack(1).Cast(tensor.Bool), x.MulConst(1/(1-pair.Dropout)), tensor.Zeros(x.DType()))
 }
 
 // dora applies DoRA's gain to y, the sum of the base's output and the pair's. With dropout,
@@ -122,6 +132,7 @@ func newExpertLinear(s Scope, experts, in, out int, parts ...string) expertLinea
 // experts gives it. The matmuls read the picked matrices in place.
 func (l expertLinear) forward(p *Pass, x, experts *tensor.Tensor) *tensor.Tensor {
 	apply := func(x, w *tensor.Tensor) *tensor.Tensor { return x.MatMul(w.Cast(p.DType).Take(0, experts).T()) }
+	in := &input{x: x, experts: experts}
 	var a, b, lowRank *tensor.Tensor // which comes first, as in [Linear.Forward]
 	switch pair, stacked := p.Adapter.Pair(l.Module), p.Stack.Pair(l.Module); {
 	case pair != nil:
@@ -131,9 +142,9 @@ func (l expertLinear) forward(p *Pass, x, experts *tensor.Tensor) *tensor.Tensor
 		a, b = stacked.Matrices()
 		lowRank = stacked.Select(apply(x, a), p.Slots)
 	default:
-		return apply(x, p.weight(l.Module, p.DType))
+		return in.times(p, l.Module)
 	}
-	return apply(x, p.weight(l.Module, p.DType)).Add(apply(lowRank, b))
+	return in.times(p, l.Module).Add(apply(lowRank, b))
 }
 
 // weight returns the adapter's copy of a module's weight, or else the base's, dequantised.
@@ -162,8 +173,9 @@ func newProjections(s Scope, in int, biased bool, fused string, names []string, 
 		linears = append(linears, NewLinear(s.In(name), in, outs[i], biased))
 	}
 	return func(p *Pass, x *tensor.Tensor) (ys []*tensor.Tensor) {
+		shared := &input{x: x}
 		for _, l := range linears {
-			ys = append(ys, l.Forward(p, x))
+			ys = append(ys, l.forward(p, shared))
 		}
 		return ys
 	}

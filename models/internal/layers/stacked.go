@@ -37,9 +37,9 @@ func (l Linear) stacked(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 func (l Linear) withStackedPairs(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 	pair := p.Stack.Pair(l.Module)
 	if pair == nil {
-		return l.addBias(p, l.base(p, x))
+		return l.addBias(p, l.base(p, &input{x: x}))
 	}
 	a, b := pair.Matrices()
 	lowRank := pair.Select(l.project(p, x, a), p.Slots) // first, as in [Linear.Forward]
-	return l.addBias(p, pair.Scale(l.base(p, x).Add(lowRank.MatMul(b.T())), p.Slots))
+	return l.addBias(p, pair.Scale(l.base(p, &input{x: x}).Add(lowRank.MatMul(b.T())), p.Slots))
 }

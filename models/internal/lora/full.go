@@ -25,6 +25,11 @@ func (b *Base) fullConfig() (Config, error) {
 	if b.Origin.Quant != weights.NoQuant {
 		return c, errors.New("--full trains the weights themselves, which --quant would round; leave one of the two out")
 	}
+	for _, m := range b.All {
+		if multiplied, _ := m.Weight.InInt8(); multiplied {
+			return c, errors.New("--matmul int8 is for frozen weights, and --full leaves none; leave one of the two out")
+		}
+	}
 	if len(b.AddTokens) > 0 {
 		c.vocabulary = max(b.Vocabulary(), b.Tokenizer.Len())
 	}

@@ -22,14 +22,15 @@ import (
 
 // Options is models.Options, which documents the fields.
 type Options struct {
-	DType                                                      tensor.DType
-	Quant, Tokenizer, ChatTemplate, TemplateKwargs, ForAdapter string
-	AddTokens                                                  []string
-	Seed                                                       uint64
-	Trainable                                                  bool
-	HubCacheDir, HubToken                                      string
-	Notice                                                     func(message string)
-	Progress                                                   func(task string, done, total int64)
+	DType                                               tensor.DType
+	Quant, MatMul                                       string
+	Tokenizer, ChatTemplate, TemplateKwargs, ForAdapter string
+	AddTokens                                           []string
+	Seed                                                uint64
+	Trainable                                           bool
+	HubCacheDir, HubToken                               string
+	Notice                                              func(message string)
+	Progress                                            func(task string, done, total int64)
 }
 
 // A Loader opens models and adapters by name.
@@ -152,7 +153,7 @@ var (
 
 // Load opens a model with all its parts.
 func (l Loader) Load(ctx context.Context, name string) (*Model, error) {
-	l.Quant = cmp.Or(l.Quant, weights.NoQuant)
+	l.Quant, l.MatMul = cmp.Or(l.Quant, weights.NoQuant), cmp.Or(l.MatMul, weights.ExactMatMul)
 	if err := l.storage().Check(); err != nil {
 		return nil, err
 	}
@@ -160,7 +161,7 @@ func (l Loader) Load(ctx context.Context, name string) (*Model, error) {
 }
 
 func (l Loader) storage() weights.Options {
-	return weights.Options{DType: l.DType, Quant: l.Quant, Trainable: l.Trainable}
+	return weights.Options{DType: l.DType, Quant: l.Quant, MatMul: l.MatMul, Trainable: l.Trainable}
 }
 
 // Open finds a model's source, and loads some of its parts.

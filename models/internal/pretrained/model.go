@@ -47,6 +47,9 @@ func (m *Model) Kept() []safetensors.Tensor { return m.kept }
 // Trainable reports whether an optimiser may have changed m's weights.
 func (m *Model) Trainable() bool { return m.loader.Trainable }
 
+// MatMul returns how m's frozen matrices are multiplied.
+func (m *Model) MatMul() string { return m.loader.MatMul }
+
 // Sources returns the folders of m and of its tokenizer, with downloads under ctx.
 func (m *Model) Sources(ctx context.Context) (model, tokenizer weights.Source) {
 	return m.source.WithContext(ctx), m.tokenizerSource.WithContext(ctx)

@@ -51,7 +51,7 @@ func (ms *Modules) LoadGGUF(c *Checkpoint, place func(Tensor) Placement, o Optio
 		}
 		*t.Weight = g.weight(o)
 	}
-	ms.tie()
+	ms.finish(o)
 	return c.CheckAllTaken()
 }
 

@@ -1,6 +1,7 @@
 package weights
 
 import (
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"maps"
@@ -17,6 +18,7 @@ import (
 type Options struct {
 	DType     tensor.DType
 	Quant     string // how the blocks' matrices are quantised on load
+	MatMul    string // and how they are multiplied
 	Trainable bool   // keep fp32, so that an optimiser can update the weights
 	// Declared is the format that config.json gives, or nil. [Modules.Draw] follows it unless Quant is set.
 	Declared *Quantization
@@ -30,6 +32,10 @@ func (o Options) Check() error {
 		return fmt.Errorf("a model's dtype must be f32, bf16 or f16, not %v", o.DType)
 	case !known:
 		return fmt.Errorf("there is no quantisation %.50q; these exist: %s", o.Quant, pyjson.Choices(quantizers))
+	case o.MatMul != ExactMatMul && o.MatMul != Int8MatMul:
+		return fmt.Errorf("--matmul must be exact or int8, not %.50q", o.MatMul)
+	case o.Trainable && o.MatMul == Int8MatMul:
+		return errors.New("--matmul int8 is for frozen weights; train an adapter")
 	case o.Trainable && o.Quant != NoQuant:
 		return fmt.Errorf("weights in %s cannot be trained; train an adapter", o.Quant)
 	}
@@ -86,7 +92,7 @@ func (ms *Modules) Load(c *Checkpoint, q *Quantization, o Options) (err error) {
 			return err
 		}
 	}
-	ms.tie()
+	ms.finish(o)
 	if q != nil {
 		maps.DeleteFunc(c.Tensors, func(name string, _ safetensors.Tensor) bool { return activationScale.MatchString(name) })
 	}
@@ -134,7 +140,7 @@ func (ms *Modules) Draw(seed uint64, std float64, o Options) {
 			return t.draw(key(), std).Slice(0, start, end).Cast(dtype)
 		}})
 	}
-	ms.tie()
+	ms.finish(o)
 }
 
 func (t Tensor) draw(key *tensor.Tensor, std float64) *tensor.Tensor {
@@ -147,7 +153,11 @@ func (t Tensor) draw(key *tensor.Tensor, std float64) *tensor.Tensor {
 	return tensor.Zeros(tensor.F32, t.Shape...)
 }
 
-func (ms *Modules) tie() {
+// finish ties the head, and prepares the matmuls that o asks for.
+func (ms *Modules) finish(o Options) {
+	if o.MatMul == Int8MatMul {
+		ms.multiplyInInt8()
+	}
 	if ms.Tied {
 		ms.Head.Weight = ms.Embedding.Weight
 	}

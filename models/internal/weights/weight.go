@@ -32,6 +32,7 @@ type Weight struct {
 
 	scales []*tensor.Var // the other arrays of a packed weight
 	unpack func(arrays []*tensor.Tensor) *tensor.Tensor
+	int8   *int8Scales // or nil, if it is multiplied exactly
 }
 
 // A packing is a quantised matrix.

@@ -91,11 +91,14 @@ func (q *Queue) Check(ctx context.Context) (count int, err error) {
 }
 
 var (
-	entry      = regexp.MustCompile(`\.entry \w+`)
-	spill      = regexp.MustCompile(`Function properties for k(\d+)\n.* ([1-9]\d* bytes spill stores)`)
-	warning    = regexp.MustCompile(`(?m)^.*(?:warning|\(C75\d\d\)).*$`) // C7510 and related warnings: wgmma was serialised
-	culprit    = regexp.MustCompile(`\bk(\d+)(?:\.ptx|')`)
-	tensorCore = map[string]string{"m8n8k4": "HMMA.884", "m16n8k8": "HMMA.1688", "m16n8k16": "HMMA.16816", "wgmma": "HGMMA"}
+	entry   = regexp.MustCompile(`\.entry \w+`)
+	spill   = regexp.MustCompile(`Function properties for k(\d+)\n.* ([1-9]\d* bytes spill stores)`)
+	warning = regexp.MustCompile(`(?m)^.*(?:warning|\(C75\d\d\)).*$`) // C7510 and related warnings: wgmma was serialised
+	culprit = regexp.MustCompile(`\bk(\d+)(?:\.ptx|')`)
+	opcodes = map[string]string{
+		"m8n8k4": "HMMA.884", "m16n8k8": "HMMA.1688", "m16n8k16": "HMMA.16816", "wgmma": "GMMA", // HGMMA or IGMMA
+		"dp4a": "IDP.4A", "m8n8k16": "IMMA.8816", "m16n8k32": "IMMA.16832",
+	}
 )
 
 // check assembles kernels as one module, in which each is named by its number.
@@ -141,7 +144,7 @@ func check(ctx context.Context, target string, kernels []kernel) (faults error) 
 			blame(m[1], m[2])
 		}
 	}
-	if err != nil || !slices.ContainsFunc(kernels, func(k kernel) bool { return tensorCore[k.MMA] != "" }) {
+	if err != nil || !slices.ContainsFunc(kernels, func(k kernel) bool { return opcodes[k.MMA] != "" }) {
 		return faults
 	}
 	listing, err := run("nvdisasm", "--print-code", "--no-dataflow", "all.cubin")
@@ -151,8 +154,8 @@ func check(ctx context.Context, target string, kernels []kernel) (faults error) 
 	for i, k := range kernels {
 		_, code, _ := strings.Cut(listing, fmt.Sprintf("\n.text.k%d:", i))
 		code, _, _ = strings.Cut(code, "\n.text.")
-		if !strings.Contains(code, tensorCore[k.MMA]) {
-			blame(strconv.Itoa(i), fmt.Sprintf("%s was planned, but the machine code has no %s", k.MMA, tensorCore[k.MMA]))
+		if !strings.Contains(code, opcodes[k.MMA]) {
+			blame(strconv.Itoa(i), fmt.Sprintf("%s was planned, but the machine code has no %s", k.MMA, opcodes[k.MMA]))
 		}
 	}
 	return faults
