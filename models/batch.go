@@ -2,10 +2,10 @@ package models
 
 import (
 	"fmt"
+	"math/bits"
 	"slices"
 
 	"github.com/heddle-ml/heddle/models/dataset"
-	"github.com/heddle-ml/heddle/models/internal/engine"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -17,10 +17,13 @@ type Bucket struct {
 }
 
 // BucketFor returns the smallest bucket for rows with so many tokens and targets
-// in all. Its tokens are one of 64, 128, 192, 256, 384, 512, 768, 1024 and so
-// on, in finer steps from 8192, and its targets one to four quarters of them.
+// in all. Its tokens are a multiple of 64 up to 256 and of 128 up to 2048, and then have
+// eight sizes from one power of two to the next. Its targets are one to four quarters of them.
 func BucketFor(tokens, targets int) Bucket {
-	quarter := engine.PaddedLength(max(tokens, targets)) / 4
+	n := max(tokens, targets, 1)
+	power := 1 << bits.Len(uint(n-1))
+	step := max(64, min(power/4, 128), power/16)
+	quarter := (n + step - 1) / step * step / 4
 	return Bucket{4 * quarter, (max(targets, 1) + quarter - 1) / quarter * quarter}
 }
 

@@ -13,8 +13,8 @@ func TestBucketFor(t *testing.T) {
 	require.Equal(t, Bucket{64, 16}, BucketFor(0, 0))
 	require.Equal(t, Bucket{192, 96}, BucketFor(129, 49))
 	require.Equal(t, Bucket{4096, 4096}, BucketFor(4096, 4094))
-	require.Equal(t, Bucket{6144, 1536}, BucketFor(4097, 1))
-	for n := 16384; n < 1<<20; n += n / 7 {
+	require.Equal(t, Bucket{4608, 1152}, BucketFor(4097, 1))
+	for n := 1024; n < 1<<20; n += n / 7 {
 		require.LessOrEqual(t, BucketFor(n, n).Tokens, n+n/8, "a long row is padded by little")
 	}
 
@@ -25,7 +25,7 @@ func TestBucketFor(t *testing.T) {
 		require.True(t, n <= 128 || 2*b.Tokens < 3*n, "%d tokens waste too much of %v", n, b)
 		sizes[b.Tokens] = true
 	}
-	require.Len(t, sizes, 12)
+	require.Len(t, sizes, 26)
 }
 
 // Padding has the id of a real token here, as where pad and EOS are one.
