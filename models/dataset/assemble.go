@@ -29,6 +29,19 @@ func (l *loaded) summary() summary {
 	return summary{}
 }
 
+// replaceRows encodes the source again.
+func (l *loaded) replaceRows(e *encoder) error {
+	s, err := l.encodeAgain(e)
+	if err != nil {
+		return err
+	}
+	if err := l.rows.Close(); err != nil {
+		return errors.Join(err, s.Close())
+	}
+	l.rows = s.dataset()
+	return nil
+}
+
 // assemble loads the sources in turn, gives them one wording, and joins them.
 func assemble(ctx context.Context, tok *tokenizer.Tokenizer, o *Options, loaders ...loader) (d *Dataset, err error) {
 	var sources []*loaded
@@ -46,19 +59,32 @@ func assemble(ctx context.Context, tok *tokenizer.Tokenizer, o *Options, loaders
 	if err := checkWeights(o.Weights, len(loaders)); err != nil {
 		return nil, err
 	}
+	if o.Preferences == DetectPreferences && o.LabelField != "" {
+		o.Preferences = LabelledPreferences
+	} else if o.Preferences == DetectPreferences && o.ChosenField+o.RejectedField != "" {
+		o.Preferences = PairedPreferences
+	}
 	if o.Training != nil {
 		o.PromptFormat = cmp.Or(o.PromptFormat, o.Training.promptFormat)
+		o.Preferences = o.Training.preferences
 		tok, err = withTemplate(tok, o.Training.template)
 		if err != nil {
 			return nil, err
 		}
 	}
 	for _, load := range loaders {
+		mode := o.Preferences
 		source, err := load(tok)
 		if err != nil {
 			return nil, err
 		}
 		sources = append(sources, source)
+		if o.Preferences == mode {
+			continue
+		}
+		if err := settlePreferences(sources[:len(sources)-1], tok, o); err != nil {
+			return nil, err
+		}
 	}
 	template, promptFormat, err := settleWording(sources, tok, o)
 	if err := cmp.Or(err, ctx.Err()); err != nil {
@@ -89,6 +115,7 @@ func assemble(ctx context.Context, tok *tokenizer.Tokenizer, o *Options, loaders
 		return nil, err
 	}
 	d.tok, d.template, d.promptFormat, d.changes = tok, template, promptFormat, changes
+	d.preferences, d.maxLength = o.preferences(), o.limit(false)
 	return d, nil
 }
 
@@ -154,14 +181,9 @@ func encodeAsChats(sources []*loaded, all kindCounts, plain *encoder) (template 
 		if c := source.summary().Kinds; c.Pairs+c.Alpaca == 0 {
 			continue
 		}
-		s, err := source.encodeAgain(e)
-		if err != nil {
+		if err := source.replaceRows(e); err != nil {
 			return "", err
 		}
-		if err := source.rows.Close(); err != nil {
-			return "", errors.Join(err, s.Close())
-		}
-		source.rows = s.dataset()
 	}
 	return template, nil
 }

@@ -40,6 +40,10 @@ func (e *encoder) encodeChat(lists []any, thought string, fields *pyjson.Object,
 	} else {
 		out.addedReasoning = c.Messages[len(c.Messages)-1].AddReasoning(thought)
 	}
+	if e.options.Preferences.judges() {
+		out.note(log.Notes...)
+		return e.addChatAnswer(t, c, out)
+	}
 	keep := min(e.options.limit(false), math.MaxInt/maxBytesPerToken) * maxBytesPerToken
 	rendered, err := t.Rows(c, chat.RowOptions{All: e.options.TrainOnAll, Keep: keep}, &log)
 	if err != nil {

@@ -17,6 +17,11 @@ type Example struct {
 	Text               string              // all of which is learned
 	Prompt, Completion string              // the second is learned
 	Messages           []tokenizer.Message // a chat, whose assistant's turns are learned
+
+	// With [PairedPreferences], Rejected is a worse answer than Completion or the last of Messages.
+	// With [LabelledPreferences], Undesirable marks that answer as one not to give.
+	Rejected    string
+	Undesirable bool
 }
 
 func (x Example) mixed() bool {
@@ -24,8 +29,8 @@ func (x Example) mixed() bool {
 	return text && pair || chat && (text || pair)
 }
 
-func (x Example) record(at place) record {
-	r := record{place: at, bytes: len(x.Text) + len(x.Prompt) + len(x.Completion)}
+func (x Example) record(at place, mode PreferenceMode) record {
+	r := record{place: at, bytes: len(x.Text) + len(x.Prompt) + len(x.Completion) + len(x.Rejected)}
 	switch {
 	case len(x.Messages) > 0:
 		messages := make([]any, len(x.Messages))
@@ -45,6 +50,12 @@ func (x Example) record(at place) record {
 	default:
 		r.fields = pyjson.NewObject("text", x.Text)
 	}
+	if x.Rejected != "" {
+		r.fields.Set("rejected", x.Rejected)
+	}
+	if x.Undesirable || mode == LabelledPreferences {
+		r.fields.Set("label", !x.Undesirable)
+	}
 	return r
 }
 
@@ -56,6 +67,7 @@ const iteratorName = "the iterator"
 // caches nothing.
 func Collect(ctx context.Context, examples iter.Seq2[Example, error], tok *tokenizer.Tokenizer, o Options) (*Dataset, error) {
 	o.TextField, o.PromptField, o.CompletionField, o.MessagesField = "", "", "", ""
+	o.ChosenField, o.RejectedField, o.LabelField = "", "", ""
 	return assemble(ctx, tok, &o, func(tok *tokenizer.Tokenizer) (*loaded, error) {
 		e, err := newEncoder(tok, &o)
 		if err != nil {
@@ -67,7 +79,7 @@ func Collect(ctx context.Context, examples iter.Seq2[Example, error], tok *token
 			return nil, err
 		}
 		encode := func(e *encoder, examples iter.Seq2[Example, error]) (*store, error) {
-			return build(ctx, iteratorName, "", e, func(out sink) error { return readExamples(examples, out) }, func() {})
+			return build(ctx, iteratorName, "", e, func(out sink) error { return readExamples(examples, o.Preferences, out) }, func() {})
 		}
 		s, err := encode(e, saving(examples, saved))
 		if err != nil {
@@ -78,7 +90,7 @@ func Collect(ctx context.Context, examples iter.Seq2[Example, error], tok *token
 	})
 }
 
-func readExamples(examples iter.Seq2[Example, error], out sink) error {
+func readExamples(examples iter.Seq2[Example, error], mode PreferenceMode, out sink) error {
 	at := place{file: iteratorName}
 	for example, err := range examples {
 		at.row++
@@ -88,7 +100,7 @@ func readExamples(examples iter.Seq2[Example, error], out sink) error {
 		if example.mixed() {
 			return at.errorf("an example has Text, or Prompt and Completion, or Messages, and this one has more")
 		}
-		r := example.record(at)
+		r := example.record(at, mode)
 		if r.bytes > maxRow {
 			return at.errorf("%w", errLongRow)
 		}

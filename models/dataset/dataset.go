@@ -62,6 +62,8 @@ type Dataset struct {
 
 	tok                    *tokenizer.Tokenizer
 	template, promptFormat string
+	preferences            PreferenceMode
+	maxLength              int
 }
 
 // rows is where a data set gets its rows: a store, a generator, or a selection from others.
@@ -75,6 +77,7 @@ type rows interface {
 type rowInfo struct {
 	offset          int64 // in a store, the tokens of all earlier rows
 	tokens, targets int
+	rejected        int  // of the tokens of a random row, those of its rejected answer
 	sameChat        bool // the row continues a chat that became several rows
 
 	store *store // that holds the row, or nil if it is random
@@ -110,6 +113,9 @@ func (d *Dataset) check(i int) error {
 
 // Stats returns the counts.
 func (d *Dataset) Stats() Stats { return d.stats }
+
+// MaxLength returns the limit at which a chat, a pair or one answer of a preference was cut.
+func (d *Dataset) MaxLength() int { return d.maxLength }
 
 // Fingerprint identifies the rows: their order, ids and targets, and not the
 // name or the format of the file that they came from. Later versions give the

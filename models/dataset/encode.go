@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -33,6 +34,8 @@ type encoded struct {
 	lost                int         // targets past the length limit
 	kinds               kindCounts
 	record              string // the JSON of the columns, if the prompt is kept
+
+	answers []judged // of a preference, before they become rows
 
 	chat           bool
 	addedReasoning bool // from a column of its own
@@ -69,12 +72,21 @@ func newEncoder(tok *tokenizer.Tokenizer, o *Options) (*encoder, error) {
 	return e, nil
 }
 
+// headers returns the layouts by which the header of a table is known.
+func (e *encoder) headers() layouts {
+	o := e.options
+	if e.layouts.named() && !o.Preferences.judges() {
+		return e.layouts
+	}
+	return append(slices.Clip(e.layouts), newLayout(pairRow, cmp.Or(o.ChosenField, "chosen"), cmp.Or(o.RejectedField, "rejected")))
+}
+
 // key identifies everything but the files that decides what a store holds.
 func (e *encoder) key() string {
 	o := e.options
 	return digest(storeVersion, vocab.Of(e.tok).Digest, e.chatKey(), e.layouts, e.asChats, o.PromptFormat,
 		o.limit(true), o.limit(false), o.LongRows, o.TrainOnAll, o.TrainOnResponses, o.Reasoning, o.TextRows,
-		o.Prompts, o.PromptField, o.CompletionField, o.AnswerField, o.System, o.Context)
+		o.Prompts, o.PromptField, o.CompletionField, o.AnswerField, o.System, o.Context, o.preferences(), o.ChosenField, o.RejectedField, o.LabelField)
 }
 
 func (e *encoder) encode(r record) (out encoded, err error) {
@@ -95,7 +107,10 @@ func (e *encoder) encodeFields(fields *pyjson.Object, out *encoded) error {
 		out.drop("being empty")
 		return nil
 	}
-	if !e.layouts.named() {
+	if e.options.Preferences.judges() {
+		return e.encodePreference(fields, out)
+	}
+	if !e.layouts.named() || !e.layouts.fit(fields.Keys()) {
 		if err := refusePreferences(fields); err != nil {
 			return err
 		}

@@ -93,7 +93,7 @@ func load(ctx context.Context, name string, tok *tokenizer.Tokenizer, o *Options
 		}
 		return encodeFiles(ctx, name, key, e, files, size)
 	}
-	s, err := encode(e)
+	s, err := encodeDetecting(e, encode)
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +122,7 @@ func encodeFiles(ctx context.Context, name, key string, e *encoder, files []file
 	var done atomic.Int64
 	read := func(out sink) error {
 		for _, f := range files {
-			err := f.read(ctx, &done, func(r *io.SectionReader) error { return readFile(f.name, r, e.layouts, e.options.TextRows, out) })
+			err := f.read(ctx, &done, func(r *io.SectionReader) error { return readFile(f.name, r, e.headers(), e.options.TextRows, out) })
 			if err != nil {
 				return err
 			}

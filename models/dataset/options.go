@@ -60,6 +60,11 @@ type Options struct {
 	// System is the system message of each prompt that has none of its own (--system).
 	System string
 
+	// Preferences says whether the rows judge their answers (--method). Held-out data follows Training.
+	Preferences PreferenceMode
+	// The columns of such rows, if they have no common name (--chosen-field and so on).
+	ChosenField, RejectedField, LabelField string
+
 	// The part of a Hub data set or a folder to read (--subset, --split).
 	Subset, Split string
 
@@ -115,6 +120,10 @@ func (o Options) Validate() error {
 		return fmt.Errorf("--max-length must be at least 2, not %d", o.MaxLength)
 	case o.TextField != "" && o.MessagesField+pair != "", o.MessagesField != "" && pair != "":
 		return errors.New("give only one of --text-field, --messages-field, and --prompt-field with --completion-field")
+	case o.Preferences < NoPreferences || o.Preferences > LabelledPreferences:
+		return fmt.Errorf("dataset: there is no PreferenceMode %d", o.Preferences)
+	case o.Preferences == NoPreferences && o.ChosenField+o.RejectedField+o.LabelField != "":
+		return errors.New("--chosen-field, --rejected-field and --label-field are for --method dpo or kto")
 	case o.TrainOnAll && o.TrainOnResponses:
 		return errors.New("dataset: TrainOnAll and TrainOnResponses are both set")
 	}
@@ -124,6 +133,14 @@ func (o Options) Validate() error {
 		oneOf("--reasoning", o.Reasoning, "keep", "drop"),
 		oneOf("--text-rows", o.TextRows, "line", "paragraph", "file"),
 	)
+}
+
+// preferences returns the mode that rows are encoded in, until one has been detected.
+func (o *Options) preferences() PreferenceMode {
+	if o.Preferences == DetectPreferences {
+		return NoPreferences
+	}
+	return o.Preferences
 }
 
 // oneOf returns an error unless value is empty or among words.

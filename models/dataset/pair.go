@@ -234,6 +234,9 @@ func (e *encoder) encodePlainPair(k kind, p pair, out *encoded) error {
 	if err != nil {
 		return err
 	}
+	if e.options.Preferences.judges() {
+		return e.addPlainAnswer(prompt, row.IDs, out)
+	}
 	e.addRows([]Row{row}, false, out)
 	return nil
 }

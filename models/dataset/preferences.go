@@ -1,77 +1,118 @@
 package dataset
 
 import (
+	"errors"
 	"fmt"
-	"strings"
+	"slices"
 
-	"github.com/heddle-ml/heddle/models/internal/pyjson"
+	"github.com/heddle-ml/heddle/models/tokenizer"
 )
 
-// Preference data holds answers that a model should not give. Supervised fine-tuning
-// would teach it those answers, or ignore the half of the data that says so.
+// A PreferenceMode says how data that judges its answers is read.
+type PreferenceMode int
 
-// chosenColumns maps each name of a rejected answer to those of the chosen one. With "", the
-// rejected column is enough, because the chosen answer may be in the row's ordinary columns.
-var chosenColumns = map[string][]string{
-	"rejected":             {"chosen", "accepted", "preferred", ""},
-	"rejected_response":    {"chosen_response", ""},
-	"rejected_messages":    {"chosen_messages", ""},
-	"rejected_completion":  {"chosen_completion", ""},
-	"rejected_output":      {"chosen_output", ""},
-	"rejected_answer":      {"chosen_answer"},
-	"rejected_text":        {"chosen_text"},
-	"response_rejected":    {"response_chosen"},
-	"completion_rejected":  {"completion_chosen"},
-	"text_rejected":        {"text_chosen"},
-	"dispreferred":         {"preferred"},
-	"non_preferred_output": {"preferred_output"},
-	"response_k":           {"response_j"},
+const (
+	// NoPreferences refuses such data, since it has answers that a model should not give.
+	NoPreferences PreferenceMode = iota
+	// DetectPreferences is PairedPreferences for files with rejected answers, LabelledPreferences
+	// for files with a false label, and otherwise NoPreferences. [Collect] detects nothing.
+	DetectPreferences
+	// PairedPreferences makes each row a chosen and a rejected answer to one prompt, as DPO needs.
+	PairedPreferences
+	// LabelledPreferences makes each row one answer that is desirable or not, as KTO needs.
+	// A pair becomes two such rows.
+	LabelledPreferences
+)
+
+func (m PreferenceMode) judges() bool { return m == PairedPreferences || m == LabelledPreferences }
+
+// A Preference is a row of preference data. Each of its answers comes with the prompt, and has
+// all tokens after the prompt as its targets. A labelled answer is Chosen if it is desirable
+// and Rejected if not, and the other has no tokens.
+type Preference struct {
+	Chosen, Rejected Row
 }
 
-// refusePreferences returns an error for a row with a rejected answer.
-func refusePreferences(fields *pyjson.Object) error {
-	for rejected, value := range fields.All() {
-		for _, chosen := range chosenColumns[strings.ToLower(strings.TrimSpace(rejected))] {
-			switch {
-			case !isAnswer(value):
-			case chosen == "":
-				return fmt.Errorf("%q makes this preference data for DPO, which heddle does not train; to train on the other answers alone, "+
-					"name their columns with --messages-field, or with --prompt-field and --completion-field", rejected)
-			case isAnswer(field(fields, chosen)):
-				return fmt.Errorf("%q and %q make this preference data for DPO, which heddle does not train; to train on the better answers alone, "+
-					"give --completion-field %[1]s with --prompt-field, or --messages-field %[1]s if that holds whole chats", chosen, rejected)
-			}
+// Preferences returns how the rows were read, which is never DetectPreferences.
+func (d *Dataset) Preferences() PreferenceMode { return d.preferences }
+
+// Preference returns row i of preference data. For such a row, [Dataset.Row] gives the
+// two answers end to end, and [Dataset.Size] and [Stats] count both.
+func (d *Dataset) Preference(i int) (Preference, error) {
+	if !d.preferences.judges() {
+		return Preference{}, errors.New("dataset: the rows were not read as preferences")
+	}
+	row, err := d.Row(i)
+	if err != nil {
+		return Preference{}, err
+	}
+	info, err := d.rows.info(i)
+	if err != nil {
+		return Preference{}, err
+	}
+	n, err := info.chosenTokens()
+	if err != nil {
+		return Preference{}, err
+	}
+	return Preference{Row{row.IDs[:n:n], row.Targets[:n:n]}, Row{row.IDs[n:], row.Targets[n:]}}, nil
+}
+
+// chosenTokens returns how many of a row's tokens come before its rejected answer.
+func (r rowInfo) chosenTokens() (int, error) {
+	if r.store == nil {
+		return r.tokens - r.rejected, nil
+	}
+	packed, err := r.store.words(r)
+	for i := range len(packed) / 4 {
+		if le.Uint32(packed[4*i:])&rejectedBit != 0 {
+			return i, nil
 		}
 	}
-	return nil
+	return r.tokens, err
 }
 
-// isAnswer tells text and messages from a flag or a count that has such a column's name.
-func isAnswer(v any) bool {
-	if text, ok := v.(string); ok {
-		switch strings.ToLower(strings.TrimSpace(text)) {
-		case "true", "false":
-			return false
+func packPreference(p Preference) packedRow {
+	packed := packRow(Row{slices.Concat(p.Chosen.IDs, p.Rejected.IDs), slices.Concat(p.Chosen.Targets, p.Rejected.Targets)})
+	if first := packed.words[4*len(p.Chosen.IDs):]; len(first) > 0 {
+		le.PutUint32(first, le.Uint32(first)|rejectedBit)
+	}
+	return packed
+}
+
+// A preferenceError refuses a row because it needs another [PreferenceMode].
+type preferenceError struct {
+	error
+	mode PreferenceMode
+}
+
+// encodeDetecting calls encode, and with [DetectPreferences] does so again in the mode that a
+// row turns out to need. The options keep that mode for the other sources.
+func encodeDetecting(e *encoder, encode func(*encoder) (*store, error)) (*store, error) {
+	s, err := encode(e)
+	var refusal preferenceError
+	if e.options.Preferences != DetectPreferences || !errors.As(err, &refusal) {
+		return s, err
+	}
+	e.options.Preferences = refusal.mode
+	e, err = newEncoder(e.tok, e.options)
+	if err != nil {
+		return nil, err
+	}
+	return encode(e)
+}
+
+// settlePreferences encodes again the sources that were read before a later one turned out to hold preferences.
+func settlePreferences(earlier []*loaded, tok *tokenizer.Tokenizer, o *Options) error {
+	e, err := newEncoder(tok, o)
+	if err != nil {
+		return err
+	}
+	for _, source := range earlier {
+		if source.encodeAgain == nil {
+			return fmt.Errorf("%s comes before preference data, so give --method", source.name)
 		}
-	} else if _, isNumber := asText(v); isNumber {
-		return false
-	}
-	return !pyjson.Blank(v)
-}
-
-// refuseUndesirable returns an error for a row whose answer is marked as one not to give.
-// A "label" that is a class is no such mark: one that is not a boolean, stands beside plain
-// text, or is itself the completion.
-func refuseUndesirable(l layout, fields *pyjson.Object) error {
-	if l.kind == textRow || l.kind == tokenRow {
-		return nil
-	}
-	for _, column := range []string{"label", "kto_tag"} { // TRL's name and LLaMA-Factory's
-		mark, _ := asText(field(fields, column))
-		mark = strings.ToLower(strings.TrimSpace(mark))
-		if find(l.columns, column) < 0 && (mark == "false" || mark == "0" && column == "kto_tag") {
-			return fmt.Errorf("%q is false, which marks an answer that the model should not give: this is data for KTO, which heddle does not train; "+
-				"keep only the rows where it is true, or rename the column if it means something else", column)
+		if err := source.replaceRows(e); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -11,10 +11,12 @@ import (
 )
 
 // randomRows generates rows of uniformly random ids on demand. Their lengths are
-// uniformly random too, from shortest to longest.
+// uniformly random too, from shortest to longest. An answer of a preference has such a
+// length with its prompt, which is the first half. Labels alternate.
 type randomRows struct {
 	shortest, longest, vocabulary int
 	seed                          uint64
+	preferences                   PreferenceMode
 }
 
 // openRandom takes the N or the N-M that follows "random:".
@@ -31,18 +33,19 @@ func openRandom(lengths string, vocabulary int, o Options) (*Dataset, error) {
 	if o.RandomRows < 1 {
 		return nil, fmt.Errorf("dataset: RandomRows is %d", o.RandomRows)
 	}
-	r := randomRows{shortest, longest, vocabulary, o.Seed}
+	r := randomRows{shortest, longest, vocabulary, o.Seed, o.preferences()}
 	fingerprint := digest("random", shortest, longest, vocabulary, o.Seed, o.RandomRows)
 	return &Dataset{rows: r, stats: r.stats(o.RandomRows), fingerprint: fingerprint}, nil
 }
 
 func (r randomRows) stats(rows int) (s Stats) {
-	if n := r.longest; n == r.shortest { // no loop, because there may be billions of rows
-		return Stats{Rows: rows, Tokens: int64(rows) * int64(n), Targets: int64(rows) * int64(n-1), Shortest: n, Longest: n}
+	if r.longest == r.shortest { // no loop, because there may be billions of rows
+		each, _ := r.info(0)
+		return Stats{Rows: rows, Tokens: int64(rows) * int64(each.tokens), Targets: int64(rows) * int64(each.targets), Shortest: each.tokens, Longest: each.tokens}
 	}
 	for i := range rows {
-		n := r.length(i)
-		s.add(n, n-1)
+		info, _ := r.info(i)
+		s.add(info.tokens, info.targets)
 	}
 	return s
 }
@@ -51,18 +54,35 @@ func (r randomRows) length(i int) int {
 	return r.shortest + randomIndex(r.longest-r.shortest+1, rand.NewPCG(^r.seed, uint64(i)))
 }
 
-func (r randomRows) row(i int) (Row, error) {
-	n := r.length(i)
-	row, source := Row{make([]int32, n), make([]bool, n)}, rand.NewPCG(r.seed, uint64(i))
-	for j := range row.IDs {
-		row.IDs[j], row.Targets[j] = int32(randomIndex(r.vocabulary, source)), j > 0
+// prompt returns how many tokens of a sequence of n come before its targets.
+func (r randomRows) prompt(n int) int {
+	if r.preferences.judges() {
+		return n / 2
 	}
+	return 1
+}
+
+func (r randomRows) row(i int) (Row, error) {
+	info, _ := r.info(i)
+	n := r.length(i)
+	row, source := Row{make([]int32, info.tokens), make([]bool, info.tokens)}, rand.NewPCG(r.seed, uint64(i))
+	for j := range row.IDs {
+		row.IDs[j], row.Targets[j] = int32(randomIndex(r.vocabulary, source)), j%n >= r.prompt(n)
+	}
+	copy(row.IDs[n:], row.IDs[:r.prompt(n)])
 	return row, nil
 }
 
 func (r randomRows) info(i int) (rowInfo, error) {
 	n := r.length(i)
-	return rowInfo{tokens: n, targets: n - 1}, nil
+	info := rowInfo{tokens: n, targets: n - r.prompt(n)}
+	switch {
+	case r.preferences == PairedPreferences:
+		info = rowInfo{tokens: 2 * info.tokens, targets: 2 * info.targets, rejected: n}
+	case r.preferences == LabelledPreferences && i%2 == 1:
+		info.rejected = n
+	}
+	return info, nil
 }
 
 func (randomRows) Close() error { return nil }

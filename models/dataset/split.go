@@ -29,6 +29,7 @@ func (d *Dataset) Split(share float64, seed uint64) (train, held *Dataset, err e
 	}
 	for _, p := range []*Dataset{train, held} {
 		p.tok, p.template, p.promptFormat, p.changes = d.tok, d.template, d.promptFormat, d.changes
+		p.preferences, p.maxLength = d.preferences, d.maxLength
 	}
 	return train, held, nil
 }

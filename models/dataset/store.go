@@ -16,7 +16,8 @@ import (
 
 // A store is a file of tokenised rows, little-endian:
 //
-//	tokens   a u32 for each: its id, with the top bit set if it is a target
+//	tokens   a u32 for each: its id, with the top bit set if it is a target, and the next
+//	         if it is the first of a rejected answer
 //	index    for each row: the u64 count of tokens before it, u32 tokens, and u32 targets,
 //	         with the top bit set if the row is of the same chat as the one before
 //	records  only with Options.Prompts; see records.go
@@ -25,6 +26,7 @@ import (
 const (
 	storeVersion = 6 // raise it when the same input would give different bytes
 	targetBit    = 1 << 31
+	rejectedBit  = 1 << 30
 	sameChatBit  = 1 << 31
 	entrySize    = 16
 	trailerSize  = 8
@@ -188,7 +190,10 @@ func (s *store) info(i int) (rowInfo, error) {
 	}
 	entry := s.page[entrySize*(i-s.pageStart):]
 	targets := le.Uint32(entry[12:])
-	e := rowInfo{int64(le.Uint64(entry)), int(le.Uint32(entry[8:])), int(targets &^ sameChatBit), targets&sameChatBit != 0, s, i}
+	e := rowInfo{
+		offset: int64(le.Uint64(entry)), tokens: int(le.Uint32(entry[8:])), targets: int(targets &^ sameChatBit), sameChat: targets&sameChatBit != 0,
+		store: s, index: i,
+	}
 	if e.offset < 0 || e.offset > s.Stats.Tokens-int64(e.tokens) {
 		return rowInfo{}, errDamaged
 	}
@@ -200,11 +205,16 @@ func (s *store) row(i int) (Row, error) {
 	if err != nil {
 		return Row{}, err
 	}
+	packed, err := s.words(e)
+	return unpackRow(packed), err
+}
+
+func (s *store) words(e rowInfo) ([]byte, error) {
 	packed := make([]byte, 4*e.tokens)
 	if _, err := s.file.ReadAt(packed, 4*e.offset); err != nil {
-		return Row{}, fmt.Errorf("reading tokenised rows: %w", err)
+		return nil, fmt.Errorf("reading tokenised rows: %w", err)
 	}
-	return unpackRow(packed), nil
+	return packed, nil
 }
 
 func unpackRow(packed []byte) Row {
@@ -212,7 +222,7 @@ func unpackRow(packed []byte) Row {
 	row := Row{make([]int32, n), make([]bool, n)}
 	for j := range n {
 		word := le.Uint32(packed[4*j:])
-		row.IDs[j], row.Targets[j] = int32(word&^targetBit), word&targetBit != 0
+		row.IDs[j], row.Targets[j] = int32(word&^(targetBit|rejectedBit)), word&targetBit != 0
 	}
 	return row
 }

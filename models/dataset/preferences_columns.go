@@ -1,0 +1,242 @@
+package dataset
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/heddle-ml/heddle/models/internal/chat"
+	"github.com/heddle-ml/heddle/models/internal/pyjson"
+)
+
+// chosenColumns maps each name of a rejected answer to those of the chosen one. With "", the
+// rejected column is enough, because the chosen answer may be in the row's ordinary columns.
+var chosenColumns = map[string][]string{
+	"rejected":             {"chosen", "accepted", "preferred", ""},
+	"rejected_response":    {"chosen_response", ""},
+	"rejected_messages":    {"chosen_messages", ""},
+	"rejected_completion":  {"chosen_completion", ""},
+	"rejected_output":      {"chosen_output", ""},
+	"rejected_answer":      {"chosen_answer"},
+	"rejected_text":        {"chosen_text"},
+	"response_rejected":    {"response_chosen"},
+	"completion_rejected":  {"completion_chosen"},
+	"text_rejected":        {"text_chosen"},
+	"dispreferred":         {"preferred"},
+	"non_preferred_output": {"preferred_output"},
+	"response_k":           {"response_j"},
+}
+
+var (
+	// The prompt of a chosen and a rejected answer is in the first of these that a row fills.
+	pairPromptColumns = []string{"prompt", "conversations", "messages", "instruction", "question", "input"}
+	labelColumns      = []string{"label", "kto_tag"} // TRL's name and LLaMA-Factory's
+)
+
+// findPair returns the columns of a row's chosen and rejected answers, given a test for what
+// counts as an answer. The first is "" if the row's ordinary columns hold it, and both if there is no pair.
+func findPair(fields *pyjson.Object, is func(any) bool) (chosen, rejected string) {
+	for rejected, value := range fields.All() {
+		for _, chosen := range chosenColumns[strings.ToLower(strings.TrimSpace(rejected))] {
+			if is(value) && (chosen == "" || is(field(fields, chosen))) {
+				return chosen, rejected
+			}
+		}
+	}
+	return "", ""
+}
+
+// pairColumns is findPair for data that is known to hold preferences.
+func (o *Options) pairColumns(fields *pyjson.Object) (chosen, rejected string) {
+	if o.ChosenField+o.RejectedField != "" {
+		return cmp.Or(o.ChosenField, "chosen"), cmp.Or(o.RejectedField, "rejected")
+	}
+	if chosen, rejected = findPair(fields, isAnswer); chosen != "" {
+		return chosen, rejected
+	}
+	if (layout{columns: []string{"chosen", "rejected"}}).fits(fields.Keys()) { // with a blank or a number
+		return "chosen", "rejected"
+	}
+	return chosen, rejected
+}
+
+// refusePreferences returns an error for a row with a rejected answer.
+func refusePreferences(fields *pyjson.Object) error {
+	switch chosen, rejected := findPair(fields, isAnswer); {
+	case rejected == "":
+		return nil
+	case chosen == "":
+		return preferenceError{fmt.Errorf("%q makes this preference data for DPO (--method dpo); to train on the other answers alone, "+
+			"name their columns with --messages-field, or with --prompt-field and --completion-field", rejected), PairedPreferences}
+	default:
+		return preferenceError{fmt.Errorf("%q and %q make this preference data for DPO (--method dpo); to train on the better answers alone, "+
+			"give --completion-field %[1]s with --prompt-field, or --messages-field %[1]s if that holds whole chats", chosen, rejected), PairedPreferences}
+	}
+}
+
+// isAnswer tells text and messages from a flag or a count that has such a column's name.
+func isAnswer(v any) bool {
+	if text, ok := v.(string); ok {
+		switch strings.ToLower(strings.TrimSpace(text)) {
+		case "true", "false":
+			return false
+		}
+	} else if _, isNumber := asText(v); isNumber {
+		return false
+	}
+	return !pyjson.Blank(v)
+}
+
+// labelText returns a label as text in lower case.
+func labelText(v any) string {
+	text, _ := asText(v)
+	return strings.ToLower(strings.TrimSpace(text))
+}
+
+// refuseUndesirable returns an error for a row whose answer is marked as one not to give.
+// A "label" that is a class is no such mark: one that is not a boolean, stands beside plain
+// text, or is itself the completion.
+func refuseUndesirable(l layout, fields *pyjson.Object) error {
+	if l.kind == textRow || l.kind == tokenRow {
+		return nil
+	}
+	for _, column := range labelColumns {
+		mark := labelText(field(fields, column))
+		if find(l.columns, column) < 0 && (mark == "false" || mark == "0" && column == "kto_tag") {
+			return preferenceError{fmt.Errorf("%q is false, which marks an answer that the model should not give: this is data for KTO (--method kto); "+
+				"for supervised training keep only the rows where it is true, or rename the column if it means something else", column), LabelledPreferences}
+		}
+	}
+	return nil
+}
+
+// labelColumn returns the column with a row's label, or "" if it has none.
+func (o *Options) labelColumn(fields *pyjson.Object) string {
+	columns := labelColumns
+	if o.LabelField != "" {
+		columns = []string{o.LabelField}
+	}
+	if i := slices.IndexFunc(columns, func(column string) bool { return find(fields.Keys(), column) >= 0 }); i >= 0 {
+		return columns[i]
+	}
+	return ""
+}
+
+func readLabel(column string, value any) (desirable bool, err error) {
+	switch labelText(value) {
+	case "true", "1", "1.0":
+		return true, nil
+	case "false", "0", "0.0":
+		return false, nil
+	}
+	return false, fmt.Errorf("%.60q must be true or false, or 1 or 0", column)
+}
+
+// splitAnswer returns the prompt and the answer in a row's ordinary columns. A chat's answer is its last message.
+func (e *encoder) splitAnswer(fields *pyjson.Object) (l layout, prompt, answer any, err error) {
+	l, err = e.layouts.choose(fields)
+	switch {
+	case err != nil:
+		return l, nil, nil, err
+	case l.kind == textRow || l.kind == tokenRow:
+		return l, nil, nil, fmt.Errorf("%.60q does not tell a prompt from its answer, which a preference needs; "+
+			"name the columns with --prompt-field and --completion-field, or --messages-field", l.columns[0])
+	case l.kind != chatRow:
+		return l, field(fields, l.columns[0]), field(fields, l.columns[1]), nil
+	}
+	messages := listIn(field(fields, l.columns[0]))
+	if len(messages) == 0 {
+		return l, nil, nil, nil
+	}
+	return l, messages[:len(messages)-1], messages[len(messages)-1:], nil
+}
+
+// A comparison is the prompt and the answers of a row, as the row gives them.
+type comparison struct {
+	layout
+	prompt  any
+	answers []any
+}
+
+// readPair returns a row's prompt with its chosen and its rejected answer.
+func (e *encoder) readPair(fields *pyjson.Object, chosen, rejected string) (c comparison, err error) {
+	o := e.options
+	if chosen == "" {
+		var answer any
+		c.layout, c.prompt, answer, err = e.splitAnswer(fields)
+		c.answers = []any{answer, field(fields, rejected)}
+		if list, isList := c.prompt.([]any); isList && isWholeChat(c.answers[1]) {
+			c.answers[0] = slices.Concat(list, asMessages(answer))
+		}
+		c.columns = append(slices.Clip(c.columns), rejected)
+		return c.withoutRepeatedPrompt(), err
+	}
+
+	c.answers = []any{field(fields, chosen), field(fields, rejected)}
+	c.layout = newLayout(pairRow, chosen, rejected)
+	column := cmp.Or(o.PromptField, o.MessagesField, c.firstFilled(fields, pairPromptColumns))
+	if column != "" {
+		c.prompt, c.columns = field(fields, column), []string{column, chosen, rejected}
+	}
+	if !c.fits(fields.Keys()) {
+		return c, fmt.Errorf("the columns asked for, %s, are not all among %s", sample(c.columns), sample(fields.Keys()))
+	}
+	if column == "instruction" && o.PromptField == "" {
+		c.kind = alpacaRow
+	}
+	if input, ok := c.prompt.(*pyjson.Object); ok && input.Get("messages") != nil { // OpenAI's form
+		c.prompt = input.Get("messages")
+		fields.Set("tools", input.Get("tools"))
+	}
+	return c.withoutRepeatedPrompt(), nil
+}
+
+// isWholeChat reports whether an answer's messages start with the prompt.
+func isWholeChat(answer any) bool {
+	messages := asMessages(answer)
+	if len(messages) < 2 {
+		return false
+	}
+	read, err := (&chat.Reader{Log: new(chat.Log)}).Read(messages[:1])
+	return err == nil && len(read) > 0 && read[0].Role() != "assistant"
+}
+
+// withoutRepeatedPrompt takes the prompt from the answers if they start with it, or if there is no
+// other. As in TRL, it is what the two have in common, short of the last element of either.
+func (c comparison) withoutRepeatedPrompt() comparison {
+	chosen, rejected := c.answers[0], c.answers[1]
+	if isWholeChat(chosen) && isWholeChat(rejected) {
+		a, b := asMessages(chosen), asMessages(rejected)
+		if prompt := asMessages(c.prompt); prompt != nil && !reflect.DeepEqual(prompt[0], a[0]) {
+			return c // the answers go on from it with a user's turn
+		}
+		n := commonPrefix(a[:len(a)-1], b[:len(b)-1], reflect.DeepEqual)
+		c.prompt, c.answers = a[:n], []any{a[n:], b[n:]}
+		return c
+	}
+	a, aIsText := chosen.(string)
+	b, bIsText := rejected.(string)
+	if c.prompt != nil || !aIsText || !bIsText || a == "" || b == "" {
+		return c
+	}
+	x, y := []rune(a), []rune(b)
+	n := commonPrefix(x, y, equal)
+	if n == min(len(x), len(y)) {
+		n--
+	} else if n > 0 && x[n-1] == ' ' { // which belongs to the first token of each answer
+		n--
+	}
+	c.prompt, c.answers = string(x[:n]), []any{string(x[n:]), string(y[n:])}
+	return c
+}
+
+func commonPrefix[T any](a, b []T, same func(x, y T) bool) (n int) {
+	for n < min(len(a), len(b)) && same(a[n], b[n]) {
+		n++
+	}
+	return n
+}
+
+func equal[T comparable](x, y T) bool { return x == y }
