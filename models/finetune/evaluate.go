@@ -1,6 +1,7 @@
 package finetune
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,10 @@ const evalMLPTokens = 4 * evalTokens
 type EvaluateOptions struct {
 	// Objective gives the loss and the metrics, as in [Options].
 	Objective Objective
+	// Reference and ReferenceAdapter are what the objective takes for the model before training.
+	// Without a Reference it is the model that is evaluated, so by default without its adapter.
+	Reference        *models.Model
+	ReferenceAdapter *models.Adapter
 	// OnRow, if not nil, is told the loss of each row, or of each group of rows, in order.
 	OnRow func(Evaluation)
 }
@@ -38,12 +43,18 @@ func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter
 		return Evaluation{}, errors.New("there is no row to evaluate")
 	}
 	objective := objectiveFor(o.Objective, data)
-	s, err := newSource(objective, data, true)
+	s, err := m.newSource(objective, data, true)
 	if err != nil {
 		return Evaluation{}, err
 	}
 	t := newTask(m, objective, DefaultOptions(), s)
-	e, err := t.evaluate(ctx, s, 0, evalTokens, o.OnRow)
+	t.reference.model, err = bind(dev, cmp.Or(o.Reference, model), o.ReferenceAdapter)
+	if err != nil {
+		return Evaluation{}, fmt.Errorf("the reference: %w", err)
+	}
+	t.reference.programs = t.newScoring(t.reference.model, s.LongestScored)
+	defer t.reference.programs.close()
+	e, _, err := t.evaluate(ctx, s, 0, o.OnRow)
 	if err == nil && !finite(e.Loss) {
 		err = fmt.Errorf("the loss is %v; check the weights, or if the model overflows fp16, try --dtype bf16 or fp32", e.Loss)
 	}
@@ -52,8 +63,8 @@ func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter
 
 // newForward returns the programs that give each element of an objective's loss and the
 // sums of its metrics, with no backward pass.
-func newForward(m *boundModel, o Objective, groupRows int, groups dataset.Stats) *programs {
-	graph := &lossGraph{boundModel: m, objective: o, groupRows: groupRows}
+func (t *task) newForward(m *boundModel, o Objective, groupRows int, groups dataset.Stats) *programs {
+	graph := &lossGraph{boundModel: m, task: t, objective: o, groupRows: groupRows}
 	compile := func(b models.Bucket, pass models.Pass) (*jit.Program, error) {
 		built, err := graph.build(b, pass)
 		if err != nil {
@@ -70,10 +81,10 @@ func (ps *programs) largestForward(limit int) models.Bucket {
 	return largestBucket(ps.groups, max(min(limit, evalTokens), ps.groups.Longest))
 }
 
-// evaluate returns the mean loss and metrics on s after the given step. It fills micro-batches
-// of up to limit tokens in the order of the rows, and the ranks take them in turn.
-func (t *task) evaluate(ctx context.Context, s *source, step, limit int, onGroup func(Evaluation)) (Evaluation, error) {
-	limit = t.forward.largestForward(limit).Tokens
+// evaluate returns the mean loss and metrics on s after the given step, and any samples. It fills
+// micro-batches in the order of the rows, and the ranks take them in turn.
+func (t *task) evaluate(ctx context.Context, s *source, step int, onGroup func(Evaluation)) (_ Evaluation, samples []sampleLine, _ error) {
+	limit := t.forward.largestForward(t.passTokens).Tokens
 	var part, reported tally
 	var filling microBatch
 	turn := 0
@@ -94,28 +105,28 @@ func (t *task) evaluate(ctx context.Context, s *source, step, limit int, onGroup
 		return err
 	}
 
-	inOrder := order{rows: s.data.Len(), batch: t.batchRows}
-	for batch := range inOrder.perEpoch() {
-		d, err := t.draw(ctx, s, step, inOrder.rowsOf(batch+1))
+	for rows := range s.batches(t.batchRows) {
+		d, err := t.draw(ctx, s, step, rows)
 		if err != nil {
-			return Evaluation{}, err
+			return Evaluation{}, nil, err
 		}
 		reported.add(d.tally)
+		samples = append(samples, d.samples...)
 		for _, g := range d.groups {
 			if filling.tokens+g.tokens > limit {
 				if err := flush(); err != nil {
-					return Evaluation{}, err
+					return Evaluation{}, nil, err
 				}
 			}
 			filling.add(g)
 		}
 	}
 	if err := flush(); err != nil {
-		return Evaluation{}, err
+		return Evaluation{}, nil, err
 	}
 	whole, err := part.overRanks(ctx, t.world)
 	whole.add(reported)
-	return whole.evaluation(), err
+	return whole.evaluation(), samples, err
 }
 
 // groupLosses runs a forward program on m. It returns each group's loss, and the metrics of all together.

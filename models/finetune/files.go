@@ -130,7 +130,7 @@ func (d runDir) ownFiles() []string {
 		return nil
 	}
 	own := d.glob(tensorboard.FilePrefix + "*" + eventsSuffix)
-	for name, start := range map[string]string{metricsFile: `{"event":"`, plotFile: plotStart, configFile: configMark} {
+	for name, start := range map[string]string{metricsFile: `{"event":"`, plotFile: plotStart, configFile: configMark, samplesFile: samplesStart, pageFile: pageStart} {
 		if d.startsAs(name, start) {
 			own = append(own, name)
 		}

@@ -71,6 +71,9 @@ type Plan struct {
 	MasterWeights, OffloadedOptimizer bool
 	Optimizer                         string
 	Gradients                         tensor.DType
+	// CacheBytes is the size of the cache for sampling, which takes turns at the memory of the
+	// micro-batches. It is 0 if the job generates nothing.
+	CacheBytes int
 	// CheckpointBytes is the size of the tensors in a checkpoint.
 	CheckpointBytes int64
 	// Bytes bounds the device memory that the job needs, with the model's weights.
@@ -109,16 +112,19 @@ func New(ctx context.Context, dev *jit.Device, model *models.Model, adapter *mod
 	if adapter == nil || isEmpty(data) || o.Eval != nil && isEmpty(o.Eval) {
 		return nil, errors.New("a job needs an adapter, and a row in each of its data sets")
 	}
+	if o.Score != nil && o.Eval == nil {
+		return nil, errors.New("--score needs held-out data; give --eval-data or --eval-split")
+	}
 	m, err := bind(dev, model, adapter)
 	if err != nil {
 		return nil, err
 	}
 	objective := objectiveFor(o.Objective, data)
-	training, err := newSource(objective, data, false)
+	training, err := m.newSource(objective, data, false)
 	if err != nil {
 		return nil, err
 	}
-	heldOut, err := newSource(objective, o.Eval, true)
+	heldOut, err := m.newSource(objective, o.Eval, true)
 	if err != nil {
 		return nil, fmt.Errorf("the held-out data: %w", err)
 	}
@@ -129,13 +135,13 @@ func New(ctx context.Context, dev *jit.Device, model *models.Model, adapter *mod
 		o.Out, o.Resume = "", false
 	}
 	j := &Job{
-		task: newTask(m, objective, o, heldOut), options: o, data: data, training: training, heldOut: heldOut, params: newParameters(m, o),
-		loop: loop{order: order{data.Len(), o.Batch, o.Shuffle, o.Seed}, scale: initialLossScale(model.DType()), overlap: isCard(dev)},
+		task: newTask(m, objective, o, training, heldOut), options: o, data: data, training: training, heldOut: heldOut, params: newParameters(m, o),
+		loop: loop{order: order{data.Len(), o.Batch, o.Shuffle, o.Seed, training.SameOrder}, scale: initialLossScale(model.DType()), overlap: isCard(dev)},
 	}
-	j.backward = &programs{lossGraph: &lossGraph{boundModel: m, objective: objective, groupRows: training.GroupRows}, compile: j.compileBackward}
+	j.backward = &programs{lossGraph: &lossGraph{boundModel: m, task: j.task, objective: objective, groupRows: training.GroupRows}, compile: j.compileBackward}
 	j.planner = &planner{
 		boundModel: m, options: o, rows: training.stats(), stepGroups: o.Batch * training.GroupsPerRow,
-		params: j.params, backward: j.backward, forward: j.forwardPrograms(),
+		params: j.params, backward: j.backward, forward: j.forwardPrograms(), generation: j.planGeneration(),
 		table: m.base.OffloadableEmbedding(m.lora), needs: map[memoryPlan]int{}, reservation: dev.NewReservation(),
 	}
 	j.release = sync.OnceFunc(func() {
@@ -166,7 +172,7 @@ func (j *Job) prepare(ctx context.Context) (err error) {
 	if j.lora.AdaptsExperts() {
 		o.noticef("the adapter has a LoRA pair for each expert; --modules q_proj,k_proj,v_proj,o_proj adapts attention alone, with less memory")
 	}
-	if longest, limit := j.data.Stats().Longest, j.model.Config().Context; limit > 0 && longest > limit {
+	if longest, limit := j.data.Stats().Longest, j.model.Config().Context; limit > 0 && longest > limit && j.training.GroupRows == 1 {
 		o.noticef("the longest row has %d tokens, and the model was made for %d; --max-length %[2]d would cut it", longest, limit)
 	}
 	j.state = &checkpoint.State{Date: o.day()}
@@ -181,7 +187,9 @@ func (j *Job) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return j.planner.fit(ctx, &j.plan, j.state)
+	err = j.planner.fit(ctx, &j.plan, j.state)
+	j.passTokens, j.engineOptions = j.plan.PassTokens, j.planner.generation.engineOptions()
+	return err
 }
 
 // template returns the chat template that the adapter is to carry, or "" for its tokenizer's own.

@@ -34,6 +34,7 @@ func (j *Job) Run(ctx context.Context) error {
 	j.started, ctx = true, j.planner.reservation.Context(ctx)
 	defer j.release()
 	defer j.folder.close()
+	defer j.closeEngine()
 	err := j.start(ctx)
 	if err == nil {
 		err = j.train(ctx)
@@ -48,12 +49,14 @@ func (j *Job) Run(ctx context.Context) error {
 	return nil
 }
 
-// fail saves a run that was interrupted, rolls back one that has overflowed, and adds the way on to err.
+// fail saves a run that was interrupted or whose objective failed, rolls back one that has overflowed, and adds the way on to err.
 func (j *Job) fail(ctx context.Context, err error) error {
 	var failed error
 	stop := cmp.Or(ctx.Err(), context.Canceled) // which may be another rank's
 	if errors.Is(err, stop) {
 		err = fmt.Errorf("stopped after step %d of %d: %w", j.state.Step, j.plan.Steps, stop)
+		failed = j.save(ctx)
+	} else if errors.As(err, new(drawError)) {
 		failed = j.save(ctx)
 	} else if errors.Is(err, errNotFinite) {
 		failed = j.folder.rollBack(context.WithoutCancel(ctx), j.state.Step)
@@ -67,6 +70,9 @@ func (j *Job) fail(ctx context.Context, err error) error {
 // start prepares the folder, and gives every rank the weights that the run starts from.
 func (j *Job) start(ctx context.Context) error {
 	if err := j.warnOfUntrained(); err != nil {
+		return err
+	}
+	if err := j.takeSnapshot(ctx); err != nil {
 		return err
 	}
 	if err := j.folder.start(ctx, j.state); err != nil {
@@ -84,6 +90,9 @@ func (j *Job) start(ctx context.Context) error {
 // micro-batch before it reads the step before. That changes only the gradient, so the
 // step before can still be redone or saved.
 func (j *Job) train(ctx context.Context) error {
+	if err := j.prepareReference(ctx); err != nil {
+		return err
+	}
 	if err := j.pause(ctx, false); err != nil {
 		return err
 	}
@@ -104,7 +113,7 @@ func (j *Job) train(ctx context.Context) error {
 		}
 		saving := j.folder.saveDue(step)
 		pausing := saving || j.evaluationDue(step) || step == j.plan.Steps
-		if j.overlap && !pausing && !j.training.OnPolicy {
+		if j.overlap && !pausing && !j.training.runsPolicy() {
 			next, _ = j.begin(ctx, step+1) // a failure recurs once this step is recorded
 		}
 
@@ -153,7 +162,7 @@ func (j *Job) record(ctx context.Context, s *pendingStep) (bool, error) {
 	if j.options.OnStep != nil {
 		j.options.OnStep(stepOf(s.step, done, sum.metrics()))
 	}
-	return true, j.folder.log(j.state)
+	return true, errors.Join(j.folder.log(j.state), j.folder.logSamples(j.state, s.samples))
 }
 
 // pause evaluates and saves between two steps. Its time counts for neither.
@@ -197,13 +206,17 @@ func (j *Job) evaluateIfDue(ctx context.Context) error {
 	if !j.evaluationDue(step) || len(past) > 0 && past[len(past)-1].Step == step {
 		return nil
 	}
-	e, err := j.evaluate(ctx, j.heldOut, step, j.plan.PassTokens, nil)
-	if err := cmp.Or(err, j.checkLoss("held-out loss", e.Loss, step == j.plan.Steps)); err != nil {
+	e, samples, err := j.evaluate(ctx, j.heldOut, step, nil)
+	err = cmp.Or(err, j.checkLoss("held-out loss", e.Loss, step == j.plan.Steps))
+	if err == nil {
+		err = j.addScore(ctx, &e)
+	}
+	if err != nil {
 		return fmt.Errorf("evaluating after step %d: %w", step, err)
 	}
 	e.Step = step
 	done := checkpoint.Evaluation{Ended: time.Now().UnixNano(), Step: step, Targets: e.Targets, Loss: e.Loss}
-	if best, ok := j.Best(); !ok || e.Loss < best.Loss {
+	if best, ok := j.Best(); !ok || j.isBetter(e, best) {
 		if err := j.folder.saveBest(); err != nil {
 			return err
 		}
@@ -213,5 +226,5 @@ func (j *Job) evaluateIfDue(ctx context.Context) error {
 	if j.options.OnEval != nil {
 		j.options.OnEval(e)
 	}
-	return j.folder.log(j.state)
+	return errors.Join(j.folder.log(j.state), j.folder.logSamples(j.state, samples))
 }

@@ -14,6 +14,7 @@ import (
 // programs that are made of it, and reads their results.
 type lossGraph struct {
 	*boundModel
+	task      *task
 	objective Objective
 	groupRows int
 
@@ -46,7 +47,7 @@ type builtLoss struct {
 
 func (g *lossGraph) build(b models.Bucket, pass models.Pass) (*builtLoss, error) {
 	batch := b.Placeholders()
-	out := &Outputs{Outputs: g.model.Forward(batch, pass), batch: batch, pass: pass, groups: b.Tokens / g.groupRows, rows: g.groupRows}
+	out := &Outputs{Outputs: g.model.Forward(batch, pass), task: g.task, batch: batch, pass: pass, groups: b.Tokens / g.groupRows, rows: g.groupRows}
 	losses, metrics := g.objective.Loss(out)
 	built := &builtLoss{Outputs: out}
 	var err error

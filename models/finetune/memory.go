@@ -27,6 +27,7 @@ type planner struct {
 	params     *parameters
 	backward   *programs
 	forward    []*programs
+	generation generation
 
 	storage storage // that the candidates have
 	// table is the embedding table, or nil if it cannot be offloaded.
@@ -64,6 +65,9 @@ func (p *planner) fit(ctx context.Context, plan *Plan, state *checkpoint.State) 
 	if !fits {
 		return p.refuse(ctx, c)
 	}
+	if err := p.growCache(ctx, c, state); err != nil {
+		return err
+	}
 	device := info.Name + " (" + info.Target + ")"
 	if ranks := o.World.Size(); ranks > 1 {
 		device = fmt.Sprintf("%d × %s", ranks, device)
@@ -75,6 +79,7 @@ func (p *planner) fit(ctx context.Context, plan *Plan, state *checkpoint.State) 
 	state.Device, state.MemoryPlan = device, c
 	plan.PassTokens, plan.Recomputed, plan.MLPTokens, plan.Offloaded, plan.OffloadedEmbedding = c.PassTokens, c.Recomputed, c.MLPTokens, c.Offloaded, c.OffloadedEmbedding
 	plan.Bytes, plan.Budget, plan.HostBytes = p.needs[c], p.budget, p.hostBytes(c)
+	plan.CacheBytes = p.generation.cache
 	p.reportStorage(plan, c.Storage)
 	return p.adopt(c)
 }
@@ -168,6 +173,7 @@ func (p *planner) measure(ctx context.Context, c memoryPlan, reserve bool) (rese
 		defer func() { err = errors.Join(err, sparse.Close()) }()
 		w.Programs = append(w.Programs, sparse)
 	}
+	w.Extra += p.generation.beyond(w.Programs)
 	w.Offloaded = p.params.offloaded()
 	if c.OffloadedEmbedding {
 		w.Offloaded = append(w.Offloaded, p.table)

@@ -24,7 +24,7 @@ type Objective interface {
 
 	// Groups turns a batch of the data into the rows that go through the model. It is
 	// called on every rank, and must return the same on all. It may be called more than
-	// once for a step, and ahead of the step unless [Description.OnPolicy] is set.
+	// once for a step, and ahead of the step unless it runs the model that is being trained.
 	Groups(ctx context.Context, b *Batch) ([]Group, error)
 
 	// Loss builds the graph of a micro-batch's losses. It is called once for each size
@@ -53,10 +53,16 @@ type Description struct {
 	// Longest is the most tokens in a group, if that is more than in the data's longest row.
 	Longest int
 
-	// OnPolicy is set if Groups runs the model that is being trained.
-	OnPolicy bool
-	// NoDropout turns the adapter's dropout off.
-	NoDropout bool
+	// These are set if Groups calls [Batch.Sample], [Batch.LogProbs] or [Batch.Reference].
+	Samples, LogProbs, Reference bool
+	// LongestScored is the most tokens in a row that Groups gives to [Batch.LogProbs] or
+	// [Batch.Reference]. 0 means as many as in a group.
+	LongestScored int
+
+	// SameOrder gives every epoch the steps of the first, and NoDropout turns the adapter's dropout off.
+	SameOrder, NoDropout bool
+	// Maximize names the metric by which the best held-out result is chosen, in place of the loss.
+	Maximize string
 }
 
 // A Group is rows that share a micro-batch, so that a loss can compare them.
@@ -94,7 +100,25 @@ func describeObjective(o Objective, data *dataset.Dataset) (Description, error) 
 	}
 	d.Name = cmp.Or(d.Name, fmt.Sprintf("%T", o))
 	d.GroupRows, d.GroupsPerRow, d.Longest = max(d.GroupRows, 1), max(d.GroupsPerRow, 1), max(d.Longest, data.Stats().Longest)
+	d.LongestScored = cmp.Or(max(d.LongestScored, 0), d.Longest)
 	return d, nil
+}
+
+// runsPolicy reports whether Groups needs the update of the step before.
+func (d Description) runsPolicy() bool { return d.LogProbs || d.Samples }
+
+// DefaultLR returns the heddle command's peak learning rate for an objective, for an adapter or
+// for all weights. Preferences and rewards need far lower rates than imitation does.
+func DefaultLR(o Objective, full bool) float64 {
+	adapter, all := 2e-4, 2e-5
+	switch o.(type) {
+	case DPO, KTO, GRPO:
+		adapter, all = 1e-5, 1e-6
+	}
+	if full {
+		return all
+	}
+	return adapter
 }
 
 // settings returns what a checkpoint records of the objective.

@@ -9,13 +9,16 @@ import (
 	"github.com/heddle-ml/heddle/autograd/optim"
 	"github.com/heddle-ml/heddle/internal/redact"
 	"github.com/heddle-ml/heddle/jit/dist"
+	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/score"
 )
 
 // Options say how a job trains. Start from [DefaultOptions]. Errors and notices
 // name each option by its flag in the heddle command.
 type Options struct {
-	// Objective is what the job minimises. nil is [SFT].
+	// Objective is what the job minimises. nil is [SFT], or for preference data [DefaultDPO] or
+	// [DefaultKTO]. [DefaultLR] gives a learning rate that suits it.
 	Objective Objective
 
 	// Batch is the number of rows in a step. How they are split into micro-batches
@@ -57,8 +60,13 @@ type Options struct {
 	// after every EvalEvery steps unless that is 0.
 	Eval      *dataset.Dataset
 	EvalEvery int
+	// Score, if not nil, judges the model's answers to the prompts of Eval, which must have been read
+	// with [dataset.Options.Prompts]. Their mean is the metric "score", by which the best result and
+	// Patience then go. ScoreGenerate says how to answer; unset, that is greedily with the model's defaults.
+	Score         score.Scorer
+	ScoreGenerate models.GenerateOptions
 	// Patience, unless 0, ends the run after that many evaluations in a row with no
-	// loss below the lowest so far. It needs EvalEvery.
+	// gain over the best so far. It needs EvalEvery.
 	Patience int
 
 	// Out is the folder for the adapter, the metrics and the checkpoints. If it
@@ -111,38 +119,30 @@ var schedules = map[string]func(warmup, total int) optim.Schedule{
 
 // Validate reports an option that is out of range. [New] calls it.
 func (o Options) Validate() error {
-	inRange := func(x float64) bool { return x >= 0 && x <= math.MaxFloat32 } // false for NaN
-	const notNegative = "0 or more"
-	for _, c := range []struct {
-		ok    bool
-		flag  string
-		value any
-		want  string
-	}{
+	err := firstInvalid([]rule{
 		{o.Batch >= 1 && o.Batch <= math.MaxInt32, "--batch × --accum", o.Batch, "from 1 to 2^31-1"},
 		{o.Epochs > 0 && o.Epochs <= 1e6, "--epochs", o.Epochs, "above 0 and at most a million"},
 		{o.Steps >= 0 && o.Steps <= math.MaxInt32, "--steps", o.Steps, "from 0 to 2^31-1"},
 		{optimizers[o.Optimizer] != nil, "--optimizer", o.Optimizer, "adamw or adamw8bit"},
 		{slices.Contains([]string{"", "auto", "on", "off"}, o.MasterWeights), "--master-weights", o.MasterWeights, "auto, on or off"},
-		{inRange(o.LR), "--lr", o.LR, notNegative},
-		{o.Warmup >= 0, "--warmup", o.Warmup, notNegative},
+		notNegative("--lr", o.LR),
+		{o.Warmup >= 0, "--warmup", o.Warmup, "0 or more"},
 		{o.WarmupRatio >= 0 && o.WarmupRatio <= 1, "--warmup", fmt.Sprintf("%g%%", 100*o.WarmupRatio), "from 0% to 100%"},
 		{o.Warmup == 0 || o.WarmupRatio == 0, "Warmup", o.Warmup, "0 with WarmupRatio"},
 		{schedules[o.Schedule] != nil, "--schedule", o.Schedule, "linear, cosine or constant"},
-		{inRange(o.WeightDecay), "--weight-decay", o.WeightDecay, notNegative},
-		{inRange(o.Clip), "--clip", o.Clip, notNegative},
+		notNegative("--weight-decay", o.WeightDecay),
+		notNegative("--clip", o.Clip),
 		{o.Recompute == "auto" || o.Recompute == "on" || o.Recompute == "off", "--recompute", o.Recompute, "auto, on or off"},
-		{o.MaxMemory >= 0, "--max-memory", o.MaxMemory, notNegative},
-		{o.EvalEvery >= 0, "--eval-every", o.EvalEvery, notNegative},
-		{o.Patience >= 0, "--patience", o.Patience, notNegative},
+		{o.MaxMemory >= 0, "--max-memory", o.MaxMemory, "0 or more"},
+		{o.EvalEvery >= 0, "--eval-every", o.EvalEvery, "0 or more"},
+		{o.Patience >= 0, "--patience", o.Patience, "0 or more"},
 		{o.Patience == 0 || o.EvalEvery > 0, "--patience", o.Patience, "given with --eval-every"},
-		{o.SaveEvery >= 0, "--save-every", o.SaveEvery, notNegative},
+		{o.SaveEvery >= 0, "--save-every", o.SaveEvery, "0 or more"},
 		{!o.Resume || !o.Overwrite, "--overwrite", o.Overwrite, "left out with --resume"},
 		{!o.Resume || o.Out != "", "--out", o.Out, "a folder, for --resume"},
-	} {
-		if !c.ok {
-			return fmt.Errorf("%s is %#v, but must be %s", c.flag, c.value, c.want)
-		}
+	}...)
+	if err != nil {
+		return err
 	}
 	if err := redact.CheckFolder(o.Out); err != nil {
 		return fmt.Errorf("--out: %w", err)

@@ -12,6 +12,7 @@ type order struct {
 	rows, batch int
 	shuffle     bool
 	seed        uint64
+	same        bool // every epoch is like the first
 }
 
 // perEpoch counts an epoch's steps, of which the last may be short.
@@ -26,6 +27,9 @@ func (o order) epochs(steps int) float64 { return float64(steps) / float64(o.per
 // rowsOf returns the numbers of a step's rows.
 func (o order) rowsOf(step int) []int {
 	epoch, first := (step-1)/o.perEpoch(), (step-1)%o.perEpoch()*o.batch
+	if o.same {
+		epoch = 0
+	}
 	rows := make([]int, min(o.batch, o.rows-first))
 	for i := range rows {
 		rows[i] = first + i

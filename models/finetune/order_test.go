@@ -24,7 +24,7 @@ func TestEachEpochHasEachRowOnce(t *testing.T) {
 		}
 		if rows >= 16 {
 			require.NotEqual(t, o.rowsOf(1), o.rowsOf(2), "epochs differ")
-			require.NotEqual(t, o.rowsOf(1), order{rows, rows, true, 8}.rowsOf(1), "seeds differ")
+			require.NotEqual(t, o.rowsOf(1), order{rows: rows, batch: rows, shuffle: true, seed: 8}.rowsOf(1), "seeds differ")
 		}
 	}
 }

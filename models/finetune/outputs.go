@@ -17,6 +17,7 @@ import (
 type Outputs struct {
 	*models.Outputs
 
+	task         *task
 	batch        *models.Batch
 	pass         models.Pass
 	groups, rows int
@@ -30,9 +31,9 @@ func (o *Outputs) RowSums(x *tensor.Tensor) *tensor.Tensor {
 	return tensor.Zeros(tensor.F32, o.groups*o.rows).ScatterAdd(0, o.rowOfTarget(), x).Reshape(o.groups, o.rows)
 }
 
-// RowMeans is like RowSums, but gives the mean. That of a row without targets is 0.
-func (o *Outputs) RowMeans(x *tensor.Tensor) *tensor.Tensor {
-	return o.RowSums(x).Div(o.input(input{kind: rowLength}).Maximum(tensor.Full(tensor.F32, 1)))
+// RowLengths returns the number of each row's targets, or 1 if that is 0: F32 [groups, rows].
+func (o *Outputs) RowLengths() *tensor.Tensor {
+	return o.input(input{kind: rowLength}).Maximum(tensor.Full(tensor.F32, 1))
 }
 
 // PerTarget gives each target the element of x, which is [groups, rows], for its row.
@@ -50,6 +51,14 @@ func (o *Outputs) TargetValue(name string) *tensor.Tensor { return o.input(input
 // must be on the job's device or on none yet, and adapter may be nil.
 func (o *Outputs) Of(model *models.Model, adapter *models.Adapter) *models.Outputs {
 	return model.Forward(o.batch, models.Pass{Adapter: adapter, MLPTokens: o.pass.MLPTokens, LossRows: o.pass.LossRows})
+}
+
+// Reference is [Outputs.Of] for the model as it was before the first step. That takes a copy of what
+// is trained, and a forward pass in each step. Where the rows are known beforehand and their sums will do,
+// [Batch.Reference] needs neither.
+func (o *Outputs) Reference() *models.Outputs {
+	reference := o.task.referenceModel()
+	return o.Of(reference.model, reference.adapter)
 }
 
 func (o *Outputs) rowOfTarget() *tensor.Tensor {

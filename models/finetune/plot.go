@@ -19,19 +19,27 @@ const (
 const plotStart = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 400" font-family="sans-serif" font-size="13">
 <rect width="100%" height="100%" fill="white"/>`
 
-type point struct{ step, loss float64 }
+type point struct{ step, value float64 }
 
-// plot draws the training and held-out losses as SVG. It holds none of the
-// user's text.
+// plot draws the training and held-out losses as SVG, or the rewards if there are any, since the
+// loss of a policy gradient says nothing. It holds none of the user's text.
 func plot(history *checkpoint.State) []byte {
-	training := averaged(history.Steps, (plotRight-plotLeft)/2)
+	figure, of := "loss", func(loss float64, _ map[string]float64) float64 { return loss }
+	if _, rewarded := history.StepMetrics.At(0)[rewardMetric]; rewarded {
+		figure, of = rewardMetric, func(_ float64, metrics map[string]float64) float64 { return metrics[rewardMetric] }
+	}
+	var steps []float64
+	for i, s := range history.Steps {
+		steps = append(steps, of(s.Loss, history.StepMetrics.At(i)))
+	}
+	training := averaged(steps, (plotRight-plotLeft)/2)
 	var heldOut []point
-	for _, e := range history.Evaluations {
-		heldOut = append(heldOut, point{float64(e.Step), e.Loss})
+	for i, e := range history.Evaluations {
+		heldOut = append(heldOut, point{float64(e.Step), of(e.Loss, history.EvaluationMetrics.At(i))})
 	}
 	low, high := math.Inf(1), 0.0
 	for _, p := range slices.Concat(training, heldOut) {
-		low, high = min(low, p.loss), max(high, p.loss)
+		low, high = min(low, p.value), max(high, p.value)
 	}
 	x := newAxis(0, float64(len(history.Steps)), 1, plotLeft, plotRight)
 	y := newAxis(min(low, high), high, 1e-4, plotBottom, plotTop)
@@ -50,15 +58,15 @@ func plot(history *checkpoint.State) []byte {
 	for i, curve := range []struct {
 		name, colour string
 		points       []point
-	}{{"training loss", "#0072b2", training}, {"held-out loss", "#d55e00", heldOut}} {
+	}{{"training " + figure, "#0072b2", training}, {"held-out " + figure, "#d55e00", heldOut}} {
 		if len(curve.points) == 0 {
 			continue
 		}
 		var line []byte
 		for _, p := range curve.points {
-			line = fmt.Appendf(line, "%.1f,%.1f ", x.pixel(p.step), y.pixel(p.loss))
+			line = fmt.Appendf(line, "%.1f,%.1f ", x.pixel(p.step), y.pixel(p.value))
 			if len(curve.points) <= 40 {
-				draw(`<circle cx="%.1f" cy="%.1f" r="3" fill="%s"/>`, x.pixel(p.step), y.pixel(p.loss), curve.colour)
+				draw(`<circle cx="%.1f" cy="%.1f" r="3" fill="%s"/>`, x.pixel(p.step), y.pixel(p.value), curve.colour)
 			}
 		}
 		draw(`<polyline points="%s" fill="none" stroke="%s" stroke-width="1.5"/>`, line, curve.colour)
@@ -69,13 +77,13 @@ func plot(history *checkpoint.State) []byte {
 }
 
 // averaged returns at most limit points, each the mean of some consecutive steps.
-func averaged(steps []checkpoint.Step, limit int) []point {
+func averaged(steps []float64, limit int) []point {
 	var points []point
 	done := 0
 	for run := range slices.Chunk(steps, max((len(steps)+limit-1)/limit, 1)) {
 		p := point{step: float64(done) + float64(len(run)+1)/2}
-		for _, s := range run {
-			p.loss += s.Loss / float64(len(run))
+		for _, value := range run {
+			p.value += value / float64(len(run))
 		}
 		points, done = append(points, p), done+len(run)
 	}
@@ -90,7 +98,7 @@ type axis struct {
 
 // newAxis covers low to high with round numbers at least finest apart.
 func newAxis(low, high, finest, start, end float64) axis {
-	rough := max((high-low)/8, finest, high*1e-5)
+	rough := max((high-low)/8, finest, max(high, -low)*1e-5)
 	unit := math.Pow(10, math.Floor(math.Log10(rough)))
 	for _, multiple := range []float64{1, 2, 5, 10} {
 		if unit*multiple >= rough {

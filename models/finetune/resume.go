@@ -29,6 +29,9 @@ func (j *Job) claimFolder(ctx context.Context) error {
 		return err
 	}
 	f.claim()
+	if j.training.Samples {
+		f.files[samplesFile], f.files[pageFile] = "", ""
+	}
 	if j.options.Resume {
 		if err := j.resume(); err != nil {
 			return err
@@ -58,6 +61,9 @@ func (j *Job) resume() error {
 		return err
 	}
 	j.folder.resumed = file
+	if !slices.ContainsFunc(file.Settings, func(s checkpoint.Setting) bool { return s.Name == methodSetting }) { // of the first release
+		file.Settings = append(file.Settings, checkpoint.Setting{Name: methodSetting, Value: sftName})
+	}
 	if found := differences(file.Settings, j.state.Settings); len(found) > 0 {
 		return fmt.Errorf("cannot resume the run in %s: %s; %s", j.folder.runDir, strings.Join(found, "; "), j.waysOn(file.State))
 	}

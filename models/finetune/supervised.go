@@ -2,6 +2,7 @@ package finetune
 
 import (
 	"context"
+	"errors"
 
 	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/tensor"
@@ -14,7 +15,12 @@ type SFT struct{}
 const sftName = "sft"
 
 // Describe implements [Objective].
-func (SFT) Describe(*dataset.Dataset) (Description, error) { return Description{Name: sftName}, nil }
+func (SFT) Describe(data *dataset.Dataset) (Description, error) {
+	if data.Preferences() != dataset.NoPreferences {
+		return Description{}, errors.New("the rows were read as preferences, which need --method dpo or kto")
+	}
+	return Description{Name: sftName}, nil
+}
 
 // Groups makes each row of b a group.
 func (SFT) Groups(_ context.Context, b *Batch) ([]Group, error) {

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/jit/dist"
+	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
 )
 
@@ -16,37 +18,64 @@ type task struct {
 	*boundModel
 	objective Objective
 	world     *dist.World
-	batchRows int // of the data, in one call of Groups
-	// forward gives the objective's losses on held-out data, and is nil if there is none.
-	forward *programs
+	seed      uint64
+	// batchRows counts the data's rows in one call of Groups, and passTokens the most tokens in a step's micro-batch.
+	batchRows, passTokens int
+
+	// forward gives the objective's losses on held-out data, and scoring the log-probabilities of
+	// rows. Each is nil if it is not needed.
+	forward, scoring *programs
+	reference        reference
+
+	engine        *models.Engine // or nil until something is generated
+	engineOptions models.EngineOptions
 }
 
-func newTask(m *boundModel, objective Objective, o Options, heldOut *source) *task {
-	t := &task{boundModel: m, objective: objective, world: o.World, batchRows: o.Batch}
-	if heldOut != nil {
-		t.forward = newForward(m, objective, heldOut.GroupRows, heldOut.stats())
+// newTask returns the task of an objective for some sources, which may be nil.
+func newTask(m *boundModel, objective Objective, o Options, sources ...*source) *task {
+	t := &task{boundModel: m, objective: objective, world: o.World, seed: o.Seed, batchRows: o.Batch, passTokens: evalTokens}
+	longestScored := 0
+	for _, s := range sources {
+		if s != nil && s.heldOut {
+			t.forward = t.newForward(m, objective, s.GroupRows, s.stats())
+		}
+		if s != nil && (s.LogProbs || s.Reference) {
+			longestScored = max(longestScored, s.LongestScored)
+		}
+	}
+	if longestScored > 0 {
+		t.scoring = t.newScoring(m, longestScored)
 	}
 	return t
 }
 
 // forwardPrograms lists the programs that have no backward pass.
 func (t *task) forwardPrograms() []*programs {
-	return slices.DeleteFunc([]*programs{t.forward}, func(ps *programs) bool { return ps == nil })
+	return slices.DeleteFunc([]*programs{t.forward, t.scoring}, func(ps *programs) bool { return ps == nil })
 }
 
-func (t *task) close() (err error) {
+func (t *task) close() error {
+	err := t.closeEngine()
 	for _, ps := range t.forwardPrograms() {
 		err = errors.Join(err, ps.close())
+	}
+	for _, v := range t.reference.snapshot {
+		v.Free()
 	}
 	return err
 }
 
 // objectiveFor returns o, or if that is nil the objective that suits data.
-func objectiveFor(o Objective, _ *dataset.Dataset) Objective {
-	if o == nil {
-		return SFT{}
+func objectiveFor(o Objective, data *dataset.Dataset) Objective {
+	switch {
+	case o != nil:
+		return o
+	case data.Preferences() == dataset.PairedPreferences:
+		return DefaultDPO()
+	case data.Preferences() == dataset.LabelledPreferences:
+		return DefaultKTO()
 	}
-	return o
+	return SFT{}
 }
 
 // A source is a data set with the objective's description for it.
@@ -57,15 +86,27 @@ type source struct {
 }
 
 // newSource returns nil for no data.
-func newSource(o Objective, data *dataset.Dataset, heldOut bool) (*source, error) {
+func (m *boundModel) newSource(o Objective, data *dataset.Dataset, heldOut bool) (*source, error) {
 	if data == nil {
 		return nil, nil //nolint:nilnil // held-out data is optional
 	}
 	d, err := describeObjective(o, data)
+	if context := m.model.Config().Context; d.Samples && context > 0 { // at which a text ends
+		d.Longest = min(d.Longest, d.GroupRows*max(context, data.Stats().Longest))
+	}
 	return &source{data, d, heldOut}, err
 }
 
 func (s *source) stats() dataset.Stats { return s.groupStats(s.data) }
+
+// batches yields the numbers of s's rows in order, n at a time.
+func (s *source) batches(n int) iter.Seq[[]int] {
+	return func(yield func([]int) bool) {
+		inOrder := order{rows: s.data.Len(), batch: n}
+		for step := 1; step <= inOrder.perEpoch() && yield(inOrder.rowsOf(step)); step++ {
+		}
+	}
+}
 
 // A Batch is the rows of the data for one step, or for one part of an evaluation.
 type Batch struct {
@@ -75,9 +116,10 @@ type Batch struct {
 	Step    int
 	HeldOut bool
 
-	task    *task
-	source  *source
-	reports map[string]float64
+	task     *task
+	source   *source
+	reports  map[string]float64
+	episodes []*Episode
 }
 
 // Report adds a figure to the step's metrics. An evaluation gives the mean over its
@@ -86,17 +128,24 @@ func (b *Batch) Report(name string, value float64) { b.reports[name] = value }
 
 // A draw is what the objective has made of a batch.
 type draw struct {
-	step   int
-	groups []microBatch // each with one group
-	tally  tally        // of the figures that it has reported
+	step    int
+	groups  []microBatch // each with one group
+	tally   tally        // of the figures that it has reported
+	samples []sampleLine
 }
+
+// A drawError is a failure of the objective's Groups or of a scorer. It comes between
+// two steps, so the run can be saved.
+type drawError struct{ error }
+
+func (e drawError) Unwrap() error { return e.error }
 
 // draw asks the objective for the groups of some rows, and checks them.
 func (t *task) draw(ctx context.Context, s *source, step int, rows []int) (*draw, error) {
 	b := &Batch{Data: s.data, Rows: rows, Step: step, HeldOut: s.heldOut, task: t, source: s, reports: map[string]float64{}}
 	groups, err := t.objective.Groups(ctx, b)
 	if err != nil {
-		return nil, err
+		return nil, drawError{err}
 	}
 	if most := len(rows) * s.GroupsPerRow; len(groups) == 0 || len(groups) > most {
 		return nil, fmt.Errorf("the objective made %d groups of %d rows, and its description allows from 1 to %d", len(groups), len(rows), most)
@@ -105,6 +154,9 @@ func (t *task) draw(ctx context.Context, s *source, step int, rows []int) (*draw
 	d.groups, err = t.check(groups, s.GroupRows, s.Longest)
 	for name, value := range b.reports {
 		d.tally.addMetric(name, mean{value * float64(len(rows)), len(rows)})
+	}
+	for _, e := range b.episodes {
+		d.samples = append(d.samples, b.sampleLine(e))
 	}
 	return d, err
 }

@@ -17,6 +17,11 @@ type State struct {
 	Device     string `msg:"device"`
 	MemoryPlan `msg:",flatten"`
 
+	// CacheBytes is the size of the cache for sampling, which also decides the last bits.
+	// SampleBytes is the size of the log of samples.
+	CacheBytes  int   `msg:"cache_bytes,omitempty"`
+	SampleBytes int64 `msg:"sample_bytes,omitempty"`
+
 	// LossScale has been the factor on fp16 gradients since step ScaledSince.
 	LossScale   float64 `msg:"loss_scale"`
 	ScaledSince int     `msg:"scaled_since"`

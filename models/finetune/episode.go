@@ -1,0 +1,152 @@
+package finetune
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/score"
+	"github.com/heddle-ml/heddle/models/tokenizer"
+)
+
+// An Episode is one sample of a prompt. In a rollout, the model takes turns in it with tools or
+// a user. Its tokens are only ever added to, so the model is trained on just what it saw and wrote.
+//
+// Its methods are for the rollout that it is given to, and for one goroutine at a time.
+type Episode struct {
+	Prompt dataset.Prompt
+	// Row holds the prompt and all that followed. Its targets are the tokens that the model wrote, and
+	// LogProbs has the sampler's log-probability of each.
+	Row      dataset.Row
+	LogProbs []float32
+	// Truncated is set once the episode has run out of tokens.
+	Truncated bool
+	// Reward is for a rollout to set. Scores has those of [Sampling.Rewards], which are then added to it.
+	Reward float64
+	Scores []float64
+
+	number   int // of the prompt's row
+	tok      *tokenizer.Tokenizer
+	options  models.GenerateOptions
+	messages []tokenizer.Message // so far
+	last     score.Sample        // of the model's turns
+
+	requests    chan models.Request // is closed when the rollout has ended
+	completions chan models.Completion
+}
+
+func newEpisode(number int, prompt dataset.Prompt, tok *tokenizer.Tokenizer, o models.GenerateOptions) *Episode {
+	return &Episode{
+		Prompt: prompt, Row: dataset.Row{IDs: slices.Clone(prompt.IDs), Targets: make([]bool, len(prompt.IDs))},
+		number: number, tok: tok, options: o, messages: slices.Clone(prompt.Messages), last: score.Sample{Prompt: prompt},
+		requests: make(chan models.Request, 1), completions: make(chan models.Completion, 1),
+	}
+}
+
+// room returns the number of tokens that may still be added.
+func (e *Episode) room() int { return len(e.Prompt.IDs) + e.options.MaxTokens - len(e.Row.IDs) }
+
+// Generate has the model write its next turn, and returns that. Once the episode
+// is truncated, the turns are empty.
+func (e *Episode) Generate(ctx context.Context) (score.Sample, error) {
+	if e.Truncated || e.room() == 0 {
+		e.Truncated = true
+		return score.Sample{Prompt: e.Prompt}, ctx.Err()
+	}
+	request := models.Request{Prompt: slices.Clone(e.Row.IDs), GenerateOptions: e.options}
+	request.MaxTokens, request.Seed = e.room(), hash(e.options.Seed, uint64(len(e.Row.IDs)))
+	if err := ctx.Err(); err != nil { // an earlier request may not have been taken
+		return score.Sample{}, err
+	}
+	e.requests <- request
+	select {
+	case <-ctx.Done():
+		return score.Sample{}, ctx.Err()
+	case completion := <-e.completions:
+		e.addTurn(request.Prompt, completion)
+		return e.last, nil
+	}
+}
+
+func (e *Episode) addTurn(before []int32, c models.Completion) {
+	for _, token := range c.Tokens {
+		logProb := token.SampledLogProb
+		if !isUntruncated(e.options) {
+			logProb = token.LogProb
+		}
+		e.Row.IDs, e.Row.Targets, e.LogProbs = append(e.Row.IDs, token.ID), append(e.Row.Targets, true), append(e.LogProbs, logProb)
+	}
+	e.Truncated = c.FinishReason == models.FinishLength
+	e.last = score.Sample{Prompt: e.Prompt, Completion: c.Text, Reply: e.tok.ParseReply(before, e.Prompt.Tools, c.Text)}
+	e.messages = append(e.messages, e.last.Reply)
+}
+
+// Append adds tokens that the model did not write. If they would leave it no room for
+// another token, they are left out and the episode is truncated.
+func (e *Episode) Append(ids ...int32) {
+	if e.Truncated || len(ids) >= e.room() {
+		e.Truncated = true
+		return
+	}
+	e.Row.IDs, e.Row.Targets = append(e.Row.IDs, ids...), append(e.Row.Targets, make([]bool, len(ids))...)
+}
+
+// Reply answers the model's last turn with the results of its tool calls or with a user's message.
+// It appends them as the chat template writes them, through the start of the model's next turn.
+func (e *Episode) Reply(messages ...tokenizer.Message) error {
+	if e.Truncated {
+		return nil
+	}
+	last := len(e.Row.IDs) - 1
+	if !e.Row.Targets[last] || len(messages) == 0 {
+		return errors.New("a reply needs a message, and must follow a turn of the model's; give all its messages in one call")
+	}
+	encode := func(messages []tokenizer.Message) ([]int32, error) {
+		return e.tok.EncodeChat(tokenizer.Chat{Messages: messages, Tools: e.Prompt.Tools, Prompt: true})
+	}
+	before, err := encode(e.messages[:len(e.messages)-1])
+	if err != nil {
+		return err
+	}
+	e.messages = append(e.messages, messages...)
+	after, err := encode(e.messages)
+	if err != nil {
+		return err
+	}
+
+	// A template may write the model's turn otherwise than the model did, and may rewrite earlier ones.
+	// So the new tokens are found by counting the token that ends a turn.
+	if stop := e.Row.IDs[last]; e.tok.Special(stop) {
+		if rest, ok := afterNext(stop, before, after); ok {
+			e.Append(rest...)
+			return nil
+		}
+	}
+	endOfTurn, err := e.tok.EndOfTurn() // the turn ended at a stop string, or at another EOS than the template's
+	if err != nil {
+		return err
+	}
+	rest, ok := afterNext(endOfTurn, before, after)
+	if !ok {
+		return errors.New("the chat template does not close the model's turn with a special token; write the reply's tokens with Append")
+	}
+	e.Append(append([]int32{endOfTurn}, rest...)...)
+	return nil
+}
+
+// afterNext returns what follows in long after it has had one id more than short has in all.
+func afterNext(id int32, short, long []int32) (rest []int32, ok bool) {
+	for {
+		at := slices.Index(long, id)
+		if at < 0 {
+			return nil, false
+		}
+		long = long[at+1:]
+		if at = slices.Index(short, id); at < 0 {
+			return long, true
+		}
+		short = short[at+1:]
+	}
+}
