@@ -19,10 +19,8 @@ func init() {
 
 // gemma3 builds the text model of the multimodal checkpoint.
 func gemma3(a *Architecture) {
+	a.useLLaVALayout("Gemma3ForCausalLM")
 	outer := a.readTextConfig("gemma3_text")
-	a.Multimodal = &Multimodal{Root: MultimodalRoot, TextClass: "Gemma3ForCausalLM", Others: `.*vision_tower\..*`}
-	a.renames = []string{"language_model.model.", "model.language_model.", "language_model.lm_head.", "lm_head."}
-	a.unused = append(a.unused, "vision_tower.", "multi_modal_projector.")
 	gemma3Text(a)
 	a.EOS = append(a.EOS, outer.EOS...)
 }

@@ -27,10 +27,8 @@ func mistral3(a *Architecture) {
 	if !ok {
 		a.refuse("the text model %.50q is not supported in mistral3; these are: ministral3, mistral", text.Type)
 	}
+	a.useLLaVALayout(class)
 	a.Type, a.Text, a.defaults = text.Type, outer.Text, families[text.Type].defaults
-	a.Multimodal = &Multimodal{Root: "model.language_model", TextClass: class, Others: `.*vision_tower\..*`}
-	a.renames = []string{"language_model.model.", "model.language_model.", "language_model.lm_head.", "lm_head."}
-	a.unused = append(a.unused, "vision_tower.", "multi_modal_projector.")
 	families[text.Type].build(a)
 	a.EOS, a.TieEmbeddings = append(a.EOS, outer.EOS...), outer.Tied
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/internal/fixture"
+	"github.com/heddle-ml/heddle/models/internal/pretrained"
 	"github.com/heddle-ml/heddle/models/internal/weights"
 )
 
@@ -22,5 +23,10 @@ func TestMistral3IsItsTextModel(t *testing.T) {
 		}
 		dir := fixture.Folder(t, weights.JSONFile(weights.ConfigName, fixture.Object{"model_type": "mistral3", "text_config": text}), nested.File(weights.SafetensorsName))
 		require.InEpsilonSlice(t, cases[name].Losses, fixture.RowLosses(t, dev, fixture.Load(t, dir), models.Pass{}, fixture.Pack(fixture.Rows)), 1e-5, name)
+
+		dir, _ = fixture.Export(t, dev, fixture.Load(t, dir), models.DefaultExportOptions())
+		merged := fixture.Load(t, dir)
+		require.InEpsilonSlice(t, cases[name].Losses, fixture.RowLosses(t, dev, merged, models.Pass{}, fixture.Pack(fixture.Rows)), 1e-5, name)
+		require.Len(t, (*pretrained.Model)(merged).Kept(), 2, "a merged export keeps the vision tower")
 	}
 }

@@ -42,6 +42,14 @@ func (a *Architecture) readTextConfig(textType string) (outer outerConfig) {
 	return outer
 }
 
+// useLLaVALayout describes a checkpoint with a language model, a vision tower and a projector, under
+// their published names or those that transformers gives them on loading. a.Text must still be the whole config.
+func (a *Architecture) useLLaVALayout(textClass string) {
+	a.Multimodal = &Multimodal{Root: MultimodalRoot, TextClass: textClass, Others: `.*vision_tower\..*`, Config: a.Text}
+	a.renames = []string{"language_model.model.", MultimodalRoot + ".", "language_model.lm_head.", "lm_head."}
+	a.kept = []string{"vision_tower.", "multi_modal_projector.", "model.vision_tower.", "model.multi_modal_projector."}
+}
+
 // Root returns the path of a transformer's decoder.
 func (a *Architecture) Root() string {
 	if a.Multimodal != nil {
