@@ -18,10 +18,11 @@ class Step:
     lengths: str = "2048"
     batch: int = 2
     quant: str = "none"
+    full: bool = False  # whether it trains all weights
     on_cpu: bool = False
 
     def __str__(self) -> str:
-        notes = [self.quant] * (self.quant != "none") + ["cpu"] * self.on_cpu
+        notes = [self.quant] * (self.quant != "none") + ["full"] * self.full + ["cpu"] * self.on_cpu
         return " ".join([self.model, f"{self.batch}x{self.lengths}", *notes])
 
 
@@ -37,7 +38,7 @@ class Commands:
 
     def step(self, step: Step, max_memory: str = "") -> Job:
         argv = ["bench", "step", "--model", self._random(step.model), "--data", self._data(step.lengths),
-                "--quant", step.quant, "--duration", "100ms", *self._step_flags(step)]
+                "--quant", step.quant, "--duration", "100ms", *self._step_flags(step), *["--full"] * step.full]
         if max_memory:
             argv += ["--max-memory", max_memory]
         return Job(f"heddle {step} {max_memory}".strip(), self._heddle(*argv), self._threads(step.on_cpu))
@@ -49,7 +50,7 @@ class Commands:
         argv = ["--model", str(model), "--rows", str(output_of(rows.key, self.work)), "--quant", step.quant,
                 *self._step_flags(step)]
         if stack != "unsloth":
-            argv += ["--stack", stack] + ["--checkpointing"] * checkpointing
+            argv += ["--stack", stack] + ["--checkpointing"] * checkpointing + ["--full"] * step.full
         return Job(f"{stack} {step}", self._peer("unsloth_step" if stack == "unsloth" else "step", *argv),
                    self._peer_env() | self._threads(step.on_cpu), is_peer=True, after=[rows], beside=[self._export(step.model)] * loads)
 

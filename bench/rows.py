@@ -53,6 +53,7 @@ def rows(c: Commands) -> list[Row]:
     return [
         Row("8b", STEPS, _steps(c, "Llama-3-8B", LARGE, 1.10, "eager", "liger", "unsloth")),
         Row("1b", STEPS, _steps(c, "Llama-3.2-1B", MEDIUM, 1.10, "compile", "eager", "liger")),
+        Row("1b-full", STEPS, _steps(c, "Llama-3.2-1B, all weights", replace(MEDIUM, steps=8, full=True), 1.10)),
         Row("135m", STEPS, _steps(c, "SmolLM2-135M", SMALL, 1.5, "eager")),
         Row("budget", STEPS, _budget(c)),
         Row("nf4", STEPS, _nf4(c)),

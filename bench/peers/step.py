@@ -1,4 +1,5 @@
 """Time a LoRA training step of a Llama in transformers and PEFT, rank 16 on all seven projections.
+With --full it trains all weights instead, which are kept in fp32.
 
 Stacks:
   eager    as Trainer runs them; with --quant nf4, on bitsandbytes
@@ -33,7 +34,8 @@ def choose_kernels(stack: str) -> None:
 
 
 def load_base(args: argparse.Namespace, **overrides: int) -> Any:
-    dtype, config = turn.DTYPES[args.dtype], AutoConfig.from_pretrained(args.model, use_cache=False, **overrides)
+    dtype = torch.float32 if args.full else turn.DTYPES[args.dtype]
+    config = AutoConfig.from_pretrained(args.model, use_cache=False, **overrides)
     if args.quant == "none":
         with torch.device(args.device):
             return AutoModelForCausalLM.from_config(config, dtype=dtype, attn_implementation="sdpa")
@@ -66,7 +68,8 @@ def compiled(base: Any) -> Loss:
 
 def build(args: argparse.Namespace, **overrides: int) -> Trainer:
     base = load_base(args, **overrides)
-    model = get_peft_model(base, LoraConfig(r=RANK, lora_alpha=RANK, target_modules=TARGETS)).train()
+    model = base if args.full else get_peft_model(base, LoraConfig(r=RANK, lora_alpha=RANK, target_modules=TARGETS))
+    model.train()
     if args.checkpointing:
         model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
     loss = compiled(base) if args.stack in ("compile", "graph") else lambda batch: model(**batch).loss
@@ -91,6 +94,7 @@ if __name__ == "__main__":
     parser = training.parser(__doc__)
     parser.add_argument("--stack", choices=["eager", "liger", "compile", "graph"], default="eager")
     parser.add_argument("--checkpointing", action="store_true", help="recompute every block")
+    parser.add_argument("--full", action="store_true", help="train all weights")
     arguments = parser.parse_args()
     choose_kernels(arguments.stack)
     turn.take(arguments.wait, functools.partial(measure, arguments), functools.partial(warm_up, arguments))

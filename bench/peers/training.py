@@ -1,4 +1,4 @@
-"""A LoRA training step in PyTorch, and its timing by the rules of `heddle bench step`."""
+"""A training step in PyTorch, and its timing by the rules of `heddle bench step`."""
 
 import argparse
 import itertools
@@ -45,7 +45,7 @@ def padded(rows: Rows) -> Batch:
 
 
 class Trainer:
-    """Steps as transformers' Trainer takes them: fp32 adapters under autocast, micro-batches of two rows, clipping, AdamW."""
+    """Steps as transformers' Trainer takes them: fp32 parameters under autocast, micro-batches of two rows, clipping, AdamW."""
 
     def __init__(self, args: argparse.Namespace, model: Any, loss: Loss, capturable: bool = False) -> None:
         self.device, self.loss = args.device, loss
