@@ -73,3 +73,32 @@ func TestAdamW8Bit(t *testing.T) {
 		require.Equal(t, n >= 4096, opt.State()[1].Value().DType() == tensor.U8)
 	}
 }
+
+// Each step moves a weight by a twentieth of the spacing of its dtype, which rounding to nearest would lose.
+func TestStochasticRoundingKeepsSmallUpdates(t *testing.T) {
+	dev, err := jit.Open("cpu")
+	require.NoError(t, err)
+	defer dev.Close()
+	const size, steps = 8192, 40
+	for _, c := range []struct {
+		dtype          tensor.DType
+		start, spacing float64
+	}{{tensor.BF16, 1.5, 0x1p-7}, {tensor.BF16, -1, 0x1p-7}, {tensor.F16, 0.75, 0x1p-11}, {tensor.F16, 0x1p-20, 0x1p-24}} {
+		w := tensor.NewVar("w", tensor.Full(c.dtype, c.start, 2, size))
+		o := optim.NewAdamW(c.spacing/20, w)
+		o.MasterWeights, o.StochasticRounding = false, true
+		require.Len(t, o.State(), 3, "the count of steps and two moments")
+		for range steps {
+			grad := tensor.FromSlice([]float32{1, 0}, 2, 1).Expand(2, size)
+			require.NoError(t, dev.Run(t.Context(), o.Step([]*tensor.Tensor{grad})))
+		}
+		got, err := tensor.ToSlice[float32](w.Value())
+		require.NoError(t, err)
+		moved := 0.0
+		for _, x := range got[:size] {
+			moved += (c.start - float64(x)) / size
+		}
+		require.InEpsilon(t, steps*o.LR, moved, 0.03, "%+v", c) // four standard deviations
+		require.Equal(t, slices.Repeat([]float32{float32(c.start)}, size), got[size:], "a weight without a gradient stays")
+	}
+}

@@ -46,13 +46,13 @@ func (p *parameters) newLayout(s storage) *layout {
 }
 
 // compileUpdate starts to compile the update in the background, since it takes as long
-// to plan as a micro-batch. The program takes the learning rate and the loss scale, and
-// returns the gradient's norm. If that is not finite, it changes no weight or moment.
+// to plan as a micro-batch. The program takes the learning rate and the inverse of the loss
+// scale, and returns the gradient's norm. If that is not finite, it changes no weight or moment.
 func (p *parameters) compileUpdate(l *layout) {
-	lr, scale := tensor.Placeholder(tensor.F32), tensor.Placeholder(tensor.F32)
+	lr, unscale := tensor.Placeholder(tensor.F32), tensor.Placeholder(tensor.F32)
 	var grads, updates []*tensor.Tensor
 	for _, sum := range l.grads {
-		grads = append(grads, sum.Value().Cast(tensor.F32).Div(scale))
+		grads = append(grads, sum.Value().Cast(tensor.F32).Mul(unscale))
 	}
 	if !l.OneMicroBatch {
 		updates = l.zeroed()
@@ -64,7 +64,7 @@ func (p *parameters) compileUpdate(l *layout) {
 		updates, grads = append(updates, g.StepWith(grads[:n], lr, finite)), grads[n:]
 	}
 	l.compiling.Go(func() (err error) {
-		l.update, err = p.dev.Compile([]*tensor.Tensor{lr, scale}, norm, tensor.Group(updates...))
+		l.update, err = p.dev.Compile([]*tensor.Tensor{lr, unscale}, norm, tensor.Group(updates...))
 		return err
 	})
 }

@@ -78,7 +78,7 @@ func (p *parameters) completeGradient(ctx context.Context, microBatches int) err
 
 // apply queues the update, and returns the gradient's norm.
 func (p *parameters) apply(ctx context.Context, lr, scale float64) (*tensor.Tensor, error) {
-	outputs, err := p.update.Run(ctx, tensor.Scalar(float32(lr)), tensor.Scalar(float32(scale)))
+	outputs, err := p.update.Run(ctx, tensor.Scalar(float32(lr)), tensor.Scalar(float32(1/scale)))
 	if err != nil {
 		return nil, err
 	}

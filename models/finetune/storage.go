@@ -77,3 +77,18 @@ func totalBytes(vars []*tensor.Var) (n int) {
 	}
 	return n
 }
+
+// headRows returns the rows in a chunk of logits under c if the head is trained, given the usual
+// number or 0. With several chunks its gradient needs most logits twice, and a sum in fp32, which
+// is as large as the logits and their gradient for as many rows as the head has columns.
+func (p *planner) headRows(c memoryPlan, usual int) int {
+	if !p.lora.IsFull() {
+		return usual
+	}
+	config := p.model.Config()
+	rows := max(usual, config.Hidden)
+	if c.Recomputed == 0 {
+		rows = max(rows, 1<<30/config.Vocabulary/minChunk*minChunk)
+	}
+	return min(rows, c.PassTokens)
+}
