@@ -41,6 +41,7 @@ type Batch struct {
 	predictors, labels, weights *tensor.Tensor
 
 	rowEnds []int // among the targets
+	longest int   // the most tokens in a row, or 0 for placeholders
 	slots   []int // of the targets that are not padding
 }
 
@@ -66,7 +67,7 @@ func (b Bucket) Pack(rows []dataset.Row, numbers []int) *Batch {
 	lengths := slices.Repeat([]int32{1}, b.Tokens)
 	predictors, labels, weights := make([]int32, b.Targets), make([]int32, b.Targets), make([]float32, b.Targets)
 	var rowEnds, slots []int
-	token, target := 0, 0
+	token, target, longest := 0, 0, 0
 	for number, row := range rows {
 		if numbers != nil {
 			number = numbers[number]
@@ -87,10 +88,10 @@ func (b Bucket) Pack(rows []dataset.Row, numbers []int) *Batch {
 				target++
 			}
 		}
-		rowEnds = append(rowEnds, target)
+		rowEnds, longest = append(rowEnds, target), max(longest, len(row.IDs))
 	}
 	return &Batch{
-		bucket: b, rowEnds: rowEnds, slots: slots,
+		bucket: b, rowEnds: rowEnds, longest: longest, slots: slots,
 		ids: tensor.FromSlice(ids), positions: tensor.FromSlice(positions),
 		lengths: tensor.FromSlice(lengths), numbers: tensor.FromSlice(rowNumbers),
 		predictors: tensor.FromSlice(predictors), labels: tensor.FromSlice(labels), weights: tensor.FromSlice(weights),

@@ -2,6 +2,7 @@ package models
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/heddle-ml/heddle/models/internal/layers"
 	"github.com/heddle-ml/heddle/tensor"
@@ -28,6 +29,11 @@ type Pass struct {
 	MLPTokens int
 	// LossRows is [tensor.LossOptions.ChunkRows].
 	LossRows int
+	// MaxLength, if not 0, promises that no row has more tokens. Sparse attention can then
+	// be plain attention, which is much faster, if that many are within its budget.
+	MaxLength int
+	// RouterLoad asks for [Outputs.RouterLoad].
+	RouterLoad bool
 }
 
 // Outputs are a model's results for the targets of a [Batch], as tensors of a graph. They
@@ -51,13 +57,19 @@ func (m *Model) Forward(b *Batch, p Pass) *Outputs {
 	if err := m.inner().CheckFit(p.Adapter.inner()); err != nil {
 		panic(&tensor.ShapeError{Op: "Forward", Reason: err.Error()})
 	}
+	if p.MaxLength > 0 && b.longest > p.MaxLength {
+		panic(&tensor.ShapeError{Op: "Forward", Reason: fmt.Sprintf("a row has %d tokens, and MaxLength is %d", b.longest, p.MaxLength)})
+	}
 	decoder, index := &m.inner().Architecture().Decoder, tensor.Arange(b.bucket.Tokens)
 	pass := decoder.NewPass(layers.Pass{
 		DType: m.DType(), Adapter: p.Adapter.inner(), Recompute: p.Recompute, Offload: p.Offload, MLPTokens: p.MLPTokens,
-		Positions: b.positions, Lengths: b.lengths, Start: index.Sub(b.positions), End: index.AddConst(1),
+		Positions: b.positions, Lengths: b.lengths, Start: index.Sub(b.positions), End: index.AddConst(1), MaxLength: p.MaxLength,
 	})
 	if p.DropoutKey != nil {
 		pass.DropoutKeys = p.DropoutKey.Mix(b.numbers).Mix(b.positions)
+	}
+	if p.RouterLoad {
+		pass.CountRouting(b.lengths.Greater(tensor.Full(tensor.I32, 1))) // a token of padding is a row of its own
 	}
 	x := decoder.Forward(pass, decoder.Embed(pass, b.ids))
 	if !b.bucket.dense() {
@@ -69,6 +81,11 @@ func (m *Model) Forward(b *Batch, p Pass) *Outputs {
 // Hidden returns the states from which the head predicts the targets, after the last norm.
 // They are [targets, hidden] in the model's dtype. Those of padding mean nothing.
 func (o *Outputs) Hidden() *tensor.Tensor { return o.hidden }
+
+// RouterLoad returns how often each expert was chosen, and the sum of the probabilities that
+// the routers gave it, over all blocks and all tokens of the batch's rows. Both are F32
+// [experts]. They are nil without [Pass.RouterLoad], or if the model has no softmax router.
+func (o *Outputs) RouterLoad() (choices, probabilities *tensor.Tensor) { return o.pass.RouterLoad() }
 
 // LogProbs returns the log-probability of each target: F32, with 0 for padding. Its gradient
 // costs the same whether or not a target's weight in the loss depends on the results.

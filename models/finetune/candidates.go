@@ -23,7 +23,7 @@ const (
 
 // passOptions returns the options of a forward pass under c.
 func (p *planner) passOptions(c memoryPlan) models.Pass {
-	pass, config := models.Pass{Recompute: c.Recomputed, Offload: c.Offloaded, MLPTokens: c.MLPTokens}, p.model.Config()
+	pass, config := models.Pass{Recompute: c.Recomputed, Offload: c.Offloaded, MLPTokens: c.MLPTokens, MaxLength: p.rows.Longest}, p.model.Config()
 	if c.MLPTokens > 0 {
 		// A chunk of logits is as large as an MLP's chunk, but no larger than by default. The
 		// gate and up projections have about 8 outputs for each element of the input.

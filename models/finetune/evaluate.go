@@ -72,7 +72,7 @@ func (t *task) newForward(m *boundModel, o Objective, groupRows int, groups data
 		}
 		return m.dev.Compile(built.programInputs(), built.withMetrics(built.losses))
 	}
-	return &programs{lossGraph: graph, groups: groups, pass: models.Pass{Adapter: m.adapter, MLPTokens: evalMLPTokens}, compile: compile}
+	return &programs{lossGraph: graph, groups: groups, pass: models.Pass{Adapter: m.adapter, MLPTokens: evalMLPTokens, MaxLength: groups.Longest}, compile: compile}
 }
 
 // largestForward returns the bucket that holds any micro-batch of forward programs, in a

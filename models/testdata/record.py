@@ -42,7 +42,7 @@ def build(case):
     for name, p in model.named_parameters():
         p.data.copy_(weight(name, p.shape))
     for name, buffer in model.named_buffers():
-        if name in model.state_dict():
+        if name in model.state_dict() and buffer.is_floating_point():
             buffer.copy_(weight(name, buffer.shape))
     if "adapter" in case:
         model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **case["adapter"]))
@@ -55,7 +55,7 @@ def record(case):
     model = build(case)
     losses = [model(input_ids=torch.tensor([row]), labels=torch.tensor([row])).loss * (len(row) - 1) for row in ROWS]
     sum(losses).backward()
-    norm = torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad]).double().norm()
+    norm = torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).double().norm()
     text = build(case).generate(input_ids=torch.tensor(ROWS[:1]), do_sample=False, max_new_tokens=NEW_TOKENS, repetition_penalty=1.3)
     return dict(losses=[round(x.item(), 5) for x in losses], grad_norm=round(norm.item(), 5), ids=text[0, len(ROWS[0]):].tolist())
 

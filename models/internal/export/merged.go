@@ -2,9 +2,12 @@ package export
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -65,8 +68,8 @@ func (e *exporter) weightFiles() []weights.File {
 	add := func(sources ...safetensors.Source) { // to one shard
 		var size int64
 		for _, t := range sources {
-			element, _ := t.DType.IR() // all are floats
-			size += int64(ir.Size(t.Shape) * tensor.DType(element).Bytes())
+			n, _ := t.Size() // writing reports any error
+			size += n
 		}
 		if shards == nil || filled+size > shardBytes {
 			shards, filled = append(shards, nil), 0
@@ -81,6 +84,11 @@ func (e *exporter) weightFiles() []weights.File {
 			sources[i].Name = strings.Replace(sources[i].Name, e.arch.Root(), root, 1)
 		}
 		add(sources...)
+	}
+	for _, name := range slices.Sorted(maps.Keys(e.arch.Constants)) {
+		values := e.arch.Constants[name]
+		info := safetensors.Info{Name: strings.Replace(name, e.arch.Root(), root, 1), DType: "I64", Shape: []int{len(values)}}
+		add(safetensors.Source{Info: info, WriteData: func(w io.Writer) error { return binary.Write(w, binary.LittleEndian, values) }})
 	}
 	for _, t := range e.keptTensors() {
 		add(t)

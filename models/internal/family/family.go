@@ -47,7 +47,11 @@ type Architecture struct {
 	Multimodal   *Multimodal // or nil
 	GGUF         *GGUF       // or nil if heddle writes none
 
+	// Constants are vectors of integers, by name, that transformers saves although they follow from the config.
+	Constants map[string][]int64
+
 	defaults string
+	sharded  []string // the paths of tables that checkpoints may hold in shards
 	// renames are pairs of an old and a current part of a tensor's name. Tensors whose
 	// names contain one of unused are dropped.
 	renames, unused []string
@@ -168,6 +172,21 @@ func (a *Architecture) TensorName(stored string) string {
 		return ""
 	}
 	return strings.NewReplacer(a.renames...).Replace(stored)
+}
+
+// Load is [weights.Modules.Load], for a checkpoint whose tensors [Architecture.TensorName] has named.
+func (a *Architecture) Load(c *weights.Checkpoint, q *weights.Quantization, o weights.Options) error {
+	for _, name := range slices.Sorted(maps.Keys(a.Constants)) {
+		if err := c.TakeConstant(name, a.Constants[name]); err != nil {
+			return err
+		}
+	}
+	for _, path := range a.sharded {
+		if err := c.JoinShards(path); err != nil {
+			return err
+		}
+	}
+	return a.Modules.Load(c, q, o)
 }
 
 // arithmeticKeys change results but no tensor's shape. Training checkpoints record

@@ -38,7 +38,7 @@ func gptOSS(a *Architecture) {
 	a.Activation = "silu" // hidden_act has no effect
 
 	experts := layers.Experts{Hidden: a.Hidden, Intermediate: a.Intermediate, Count: c.Count, PerToken: c.PerToken, Normalize: true}
-	t.norm.FP32Scale = true
+	t.norm.FP32Scale, a.LargeResidual = true, true
 	t.attention.QKVBias, t.attention.OutBias, t.attention.Sinks = t.AttentionBias, t.AttentionBias, true
 	t.useWindows(func(block int) bool { return block%2 == 0 })
 	t.build(func(s layers.Scope) layers.Block {

@@ -42,7 +42,7 @@ func mamba(a *Architecture) {
 	a.checkSize("time_step_rank", mixer.DTRank, weights.MaxSize)
 	norm := layers.RMSNorm{Size: a.Hidden, Epsilon: a.NormEpsilon}
 	layout := layers.Layout{Root: "backbone", Embedding: "embeddings", Norm: "norm_f", Vocabulary: a.VocabSize, Hidden: a.Hidden, Blocks: a.Layers}
-	a.Build(layout, norm, func(s layers.Scope) layers.Block {
+	a.Build(layout, norm.New, func(s layers.Scope) layers.Block {
 		return layers.NewBlock(layers.Residual(norm.New(s.In("norm")), mixer.New(s.In("mixer"))))
 	})
 }

@@ -47,8 +47,8 @@ type qwen35 struct {
 	deltaNet layers.DeltaNet
 }
 
-func newQwen35(a *Architecture) *qwen35 {
-	t := newTransformer(a, linearAttention)
+func newQwen35(a *Architecture, moreLayerTypes ...string) *qwen35 {
+	t := newTransformer(a, append(moreLayerTypes, linearAttention)...)
 	var c struct {
 		Interval   int `json:"full_attention_interval"`
 		ConvKernel int `json:"linear_conv_kernel_dim"`
@@ -85,7 +85,7 @@ func newQwen35(a *Architecture) *qwen35 {
 	t.attention.QKVBias, t.attention.OutBias = t.AttentionBias, t.AttentionBias
 	return &qwen35{t, layers.DeltaNet{
 		Hidden: a.Hidden, Heads: c.Heads, KeyHeads: c.KeyHeads, KeySize: c.KeySize, ValueSize: c.ValueSize,
-		ConvKernel: c.ConvKernel, Activation: a.activation(), NormEpsilon: a.NormEpsilon,
+		ConvKernel: c.ConvKernel, Activation: a.activation(), OutputGate: activations["silu"], NormEpsilon: a.NormEpsilon,
 	}}
 }
 
@@ -101,12 +101,16 @@ func qwen35LayerTypes(blocks, interval int) []string {
 // buildWith declares the decoder, with what newMLP declares as the second half of each block.
 func (q *qwen35) buildWith(newMLP func(layers.Scope) layers.Layer) {
 	q.build(func(s layers.Scope) layers.Block {
-		newMixer, name := q.attention.New, "self_attn"
-		if q.LayerTypes[s.Block] == linearAttention {
-			newMixer, name = q.deltaNet.New, "linear_attn"
-		}
 		return layers.NewBlock(
-			layers.Residual(q.norm.New(s.In("input_layernorm")), newMixer(s.In(name))),
+			layers.Residual(q.norm.New(s.In("input_layernorm")), q.newMixer(s)),
 			layers.Chunked(layers.Residual(q.norm.New(s.In("post_attention_layernorm")), newMLP(s.In("mlp")))))
 	})
+}
+
+// newMixer declares the attention or the DeltaNet of the block s.
+func (q *qwen35) newMixer(s layers.Scope) layers.Layer {
+	if q.LayerTypes[s.Block] == linearAttention {
+		return q.deltaNet.New(s.In("linear_attn"))
+	}
+	return q.attention.New(s.In("self_attn"))
 }

@@ -53,6 +53,10 @@ type transformer struct {
 	windows     []int        // of each block; 0 is no window
 	noRoPE      []bool       // whether each block has no position embedding
 	slidingRoPE *layers.RoPE // of blocks with a window; build makes it attention's if it is nil
+
+	// If newFinal is not nil, it declares under finalName what comes before the head in place of the norm.
+	finalName string
+	newFinal  func(layers.Scope) layers.Layer
 }
 
 // newTransformer reads the shared keys. layer_types may have full and sliding attention,
@@ -140,8 +144,11 @@ func (t *transformer) build(block func(s layers.Scope) layers.Block) {
 		t.attention.RoPE = t.newRoPE(t.ropeConfig(t.RoPEParameters, t.RoPEScaling, t.RoPETheta))
 	}
 	t.slidingRoPE, t.MaxLength = cmp.Or(t.slidingRoPE, t.attention.RoPE), t.attention.RoPE.MaxLength()
-	l := layers.Layout{Root: t.Root(), Embedding: "embed_tokens", Norm: "norm", Vocabulary: t.VocabSize, Hidden: t.Hidden, Blocks: t.Layers}
-	t.Build(l, t.norm, block)
+	if t.newFinal == nil {
+		t.finalName, t.newFinal = "norm", t.norm.New
+	}
+	l := layers.Layout{Root: t.Root(), Embedding: "embed_tokens", Norm: t.finalName, Vocabulary: t.VocabSize, Hidden: t.Hidden, Blocks: t.Layers}
+	t.Build(l, t.newFinal, block)
 }
 
 // attentionOf returns the settings of a block's attention, with its window and its RoPE.

@@ -19,7 +19,7 @@ func (e Experts) NewClamped(s Scope, alpha, limit float64) Layer {
 		return up.AddConst(1).Mul(gate.Mul(gate.MulConst(alpha).Sigmoid()))
 	})
 	return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
-		weights, chosen := e.choose(router.Forward(p, x))
+		weights, chosen := e.choose(p, router.Forward(p, x))
 		return mix(p, x, weights, chosen)
 	}
 }

@@ -20,8 +20,9 @@ type Decoder struct {
 	Blocks    []Block
 	FinalNorm Layer // comes before the head
 
-	LogitCap     float64 // the soft cap on logits, or 0
-	FP32Residual bool    // the residual stream is fp32, whatever the dtype
+	LogitCap      float64 // the soft cap on logits, or 0
+	FP32Residual  bool    // the residual stream is fp32, whatever the dtype
+	LargeResidual bool    // it can exceed fp16's range, so it is fp32 where the dtype is fp16
 
 	attention []Attention // the settings of each such layer
 }
@@ -33,23 +34,26 @@ type Layout struct {
 }
 
 // Build declares d's modules. It calls block for each of Root.layers.0 and so on.
-func (d *Decoder) Build(l Layout, norm RMSNorm, block func(s Scope) Block) {
+func (d *Decoder) Build(l Layout, newNorm func(Scope) Layer, block func(s Scope) Block) {
 	top := Scope{Block: -1, decoder: d}
 	root := top.In(l.Root)
 	d.Embedding = root.In(l.Embedding).module(weights.Embedding, false, l.Vocabulary, l.Hidden)
-	d.Embed = Linear{d.Embedding}.Forward
+	d.Embed = func(p *Pass, ids *tensor.Tensor) *tensor.Tensor {
+		p.ids = ids
+		return Linear{d.Embedding}.Forward(p, ids)
+	}
 	for i := range l.Blocks {
 		s := root.In("layers").In(strconv.Itoa(i))
 		s.Block = i
 		d.Blocks = append(d.Blocks, block(s))
 	}
-	d.FinalNorm = norm.New(root.In(l.Norm))
+	d.FinalNorm = newNorm(root.In(l.Norm))
 	d.Head = NewLinear(top.In("lm_head"), l.Hidden, l.Vocabulary, false).Module
 }
 
 // ResidualType returns the dtype of the residual stream, given that of activations.
 func (d *Decoder) ResidualType(dtype tensor.DType) tensor.DType {
-	if d.FP32Residual {
+	if d.FP32Residual || d.LargeResidual && dtype == tensor.F16 {
 		return tensor.F32
 	}
 	return dtype
@@ -74,14 +78,13 @@ func (d *Decoder) NewPass(p Pass) *Pass {
 func (d *Decoder) Forward(p *Pass, embeddings *tensor.Tensor) *tensor.Tensor {
 	xs := []*tensor.Tensor{embeddings}
 	for i, block := range d.Blocks {
-		forward := func(xs []*tensor.Tensor) []*tensor.Tensor { return block(p, xs) }
 		switch {
 		case i >= p.Recompute:
-			xs = forward(xs)
+			xs = block(p, xs)
 		case i >= p.Offload:
-			xs = autograd.RecomputeAll(forward, xs)
+			xs = p.recompute(autograd.RecomputeAll, p, block, xs)
 		default:
-			xs = autograd.OffloadAll(forward, xs)
+			xs = p.recompute(autograd.OffloadAll, p, block, xs)
 		}
 	}
 	return xs[0]

@@ -15,6 +15,7 @@ type DeltaNet struct {
 	KeySize, ValueSize      int
 	ConvKernel              int
 	Activation              Activation // after the convolution
+	OutputGate              Activation // of the norm's gate
 	NormEpsilon             float64
 }
 
@@ -40,7 +41,7 @@ func (d DeltaNet) New(s Scope) Layer {
 		logDecay := dt.Mul(p.weight(aLog, tensor.F32).Exp().Neg())
 		beta := p.zeroPadding(in[2].Cast(tensor.F32).Sigmoid())
 		y := p.linearAttention(state, q, k, v, p.zeroPadding(logDecay), tensor.LinearAttentionOptions{Beta: beta})
-		y = norm(p, y).Cast(tensor.F32).Mul(gate.Cast(tensor.F32).SiLU())
+		y = norm(p, y).Cast(tensor.F32).Mul(d.OutputGate(gate.Cast(tensor.F32)))
 		return outProj.Forward(p, y.Cast(p.DType).Reshape(tokens, values))
 	}
 }

@@ -34,14 +34,16 @@ func (e Experts) newRouted(s Scope) Layer {
 	router.Gate, router.Bypassed = true, true
 	mix := e.newMix(s.In("experts"))
 	return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
-		weights, chosen := e.choose(router.Forward(p, x))
+		weights, chosen := e.choose(p, router.Forward(p, x))
 		return mix(p, x, weights, chosen)
 	}
 }
 
 // choose returns the F32 weights and the indices of each token's experts, given a router's logits.
-func (e Experts) choose(logits *tensor.Tensor) (weights, chosen *tensor.Tensor) {
-	weights, chosen = logits.Cast(tensor.F32).Softmax(1).TopK(1, e.PerToken)
+func (e Experts) choose(p *Pass, logits *tensor.Tensor) (weights, chosen *tensor.Tensor) {
+	probabilities := logits.Cast(tensor.F32).Softmax(1)
+	weights, chosen = probabilities.TopK(1, e.PerToken)
+	p.routers.record(probabilities, chosen)
 	if e.Normalize {
 		weights = weights.Div(weights.Sum(1).Unsqueeze(1))
 	}

@@ -22,7 +22,7 @@ var mixture = layers.Experts{Hidden: 16, Intermediate: 8, Count: 5, PerToken: 2,
 // randomLayer returns e with random weights, and the modules of a decoder around it.
 func randomLayer(e layers.Experts, o weights.Options) (layer layers.Layer, _ []*weights.Module) {
 	var d layers.Decoder
-	d.Build(layers.Layout{Root: "model", Vocabulary: 1, Hidden: 1, Blocks: 1}, layers.RMSNorm{Size: 1}, func(s layers.Scope) layers.Block {
+	d.Build(layers.Layout{Root: "model", Vocabulary: 1, Hidden: 1, Blocks: 1}, layers.RMSNorm{Size: 1}.New, func(s layers.Scope) layers.Block {
 		layer = e.New(s)
 		return nil
 	})

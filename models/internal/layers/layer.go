@@ -56,8 +56,7 @@ func Chunked(layer Layer) Layer {
 		var results []*tensor.Tensor
 		for start := 0; start < tokens; start += size {
 			slice := func(t *tensor.Tensor) *tensor.Tensor { return t.Slice(0, start, min(start+size, tokens)) }
-			chunk := p.ForTokens(slice)
-			results = append(results, autograd.Recompute(func(x *tensor.Tensor) *tensor.Tensor { return layer(chunk, x) }, slice(x)))
+			results = append(results, p.recompute(autograd.RecomputeAll, p.ForTokens(slice), NewBlock(layer), []*tensor.Tensor{slice(x)})...)
 		}
 		return tensor.Concat(0, results...)
 	}

@@ -26,6 +26,10 @@ type Pass struct {
 	// [Chunked], or 0 for no limit.
 	Recompute, Offload, MLPTokens int
 
+	MaxLength int // no row has more tokens, if this is not 0
+
+	ids          *tensor.Tensor // that [Decoder.Embed] was given
+	routers      *routerLoad    // or nil unless [Pass.CountRouting] was called
 	residualType tensor.DType
 	rotations    map[*RoPE]rotation
 	starts       map[int]*tensor.Tensor // Start, under each size of sliding window
@@ -40,6 +44,9 @@ func (p Pass) ForTokens(pick func(*tensor.Tensor) *tensor.Tensor) *Pass {
 	}
 	if p.Stack != nil {
 		p.Slots = pick(p.Slots)
+	}
+	if p.routers != nil {
+		p.routers = &routerLoad{counted: pick(p.routers.counted), sums: p.routers.sums}
 	}
 	return &p
 }

@@ -19,7 +19,7 @@ func (e Experts) NewWithScaledRouter(s Scope, norm Layer, epsilon float64) Layer
 
 	return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 		scaled := x.RMSNorm(epsilon).Mul(p.weight(scale, p.DType)).MulConst(1 / math.Sqrt(float64(e.Hidden)))
-		shares, chosen := e.choose(proj.Forward(p, scaled))
+		shares, chosen := e.choose(p, proj.Forward(p, scaled))
 		return mix(p, norm(p, x), shares.Mul(p.weight(perExpert, tensor.F32).Take(0, chosen)), chosen)
 	}
 }

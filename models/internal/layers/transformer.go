@@ -58,6 +58,8 @@ type Attention struct {
 
 	// Sinks gives each head one more learned score, which has no value, as in gpt-oss.
 	Sinks bool
+	// Indexer, if not nil, chooses the keys that each query sees. There must be no Window.
+	Indexer *Indexer
 
 	QKVBias, OutBias bool
 	Fused            string // the name under which q, k and v are one matrix, or ""
@@ -82,6 +84,12 @@ func (a Attention) New(s Scope) Layer {
 	if a.Sinks {
 		sinks = s.In("sinks").module(weights.Parameter, false, a.Heads)
 	}
+	attend := func(p *Pass, _, q, k, v *tensor.Tensor, o tensor.AttentionOptions) *tensor.Tensor {
+		return p.attend(q, k, v, a.Window, o)
+	}
+	if a.Indexer != nil {
+		attend = a.Indexer.declare(s.In("indexer"), a)
+	}
 	perToken := State{Shape: []int{a.KVHeads, a.HeadSize}, PerToken: true, Window: a.Window}
 	kCache, vCache := s.state(perToken), s.state(perToken)
 	s.decoder.attention = append(s.decoder.attention, a)
@@ -103,7 +111,7 @@ func (a Attention) New(s Scope) Layer {
 		if a.Sinks {
 			options.Sinks = p.weight(sinks, tensor.F32)
 		}
-		o := p.attend(q, p.remember(kCache, k), p.remember(vCache, v), a.Window, options)
+		o := attend(p, x, q, p.remember(kCache, k), p.remember(vCache, v), options)
 		if a.Gated {
 			o = o.Mul(gate.Sigmoid())
 		}

@@ -163,7 +163,7 @@ func (b *Base) newAdapter(c Config) *Adapter {
 func (b *Base) build(c Config, valueOf func(param) (*tensor.Tensor, error)) (*Adapter, error) {
 	a := b.newAdapter(c)
 	for _, m := range b.All {
-		if m.Kind == weights.Embedding && m != b.Embedding && m.Shape[0] < a.vocabulary {
+		if m.Kind == weights.Embedding && m.Block < 0 && m != b.Embedding && m.Shape[0] < a.vocabulary {
 			return nil, fmt.Errorf("the vocabulary cannot grow to %d tokens, since %s has only %d rows; use tokens that the model has", a.vocabulary, m.Leaf(), m.Shape[0])
 		}
 	}
