@@ -70,14 +70,15 @@ func post(t *testing.T, url, key string, body fields) (status int, text io.ReadC
 func TestServeAnswersAsGenerateDoes(t *testing.T) {
 	const key, question = "sk-4711", "a private question"
 	t.Setenv(apiKeyVariable, key)
-	pairs, chats := filepath.Join(t.TempDir(), "lr=0.5"), t.TempDir()
+	pairs, chats := filepath.Join(t.TempDir(), "lr=0.1"), t.TempDir()
 	for out, format := range map[string]string{pairs: "plain", chats: "chat"} {
-		heddle(t, "finetune --steps 2 --warmup 0 --lr 0.5 --prompt-format "+format+onLlama, "--data", eightRows(t), "--out", out).lines(t, "")
+		data := dataFile(t, fields{"prompt": question, "completion": format})
+		heddle(t, "finetune --steps 2 --warmup 0 --lr 0.1 --prompt-format "+format+onLlama, "--data", data, "--out", out).lines(t, "")
 	}
 	s := serving(t, "serve --json --device cpu --listen 127.0.0.1:0 --temperature 0 --max-tokens 8", "--adapter", pairs, "--adapter", "chats="+chats)
 
 	answers := map[string]bool{}
-	for name, flags := range map[string][]string{"llama": {"--model", llama}, "lr=0.5": {"--adapter", pairs}, "chats": {"--adapter", chats}} {
+	for name, flags := range map[string][]string{"llama": {"--model", llama}, "lr=0.1": {"--adapter", pairs}, "chats": {"--adapter", chats}} {
 		want := heddle(t, "generate --json --device cpu --temperature 0 --max-tokens 8", append(flags, "--prompt", question)...).lines(t, "text")[0].Text
 		status, body := post(t, s.url+"/chat/completions", key, fields{"model": name, "messages": []fields{{"role": "user", "content": question}}})
 		require.Equal(t, http.StatusOK, status, name)

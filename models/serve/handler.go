@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net/http"
 	"slices"
 	"strings"
@@ -62,10 +63,16 @@ func DefaultOptions() Options {
 type Handler struct {
 	options Options   // without the key
 	key     *[32]byte // its hash, or nil
-	engine  *models.Engine
+	engine  generator
 	models  []Model
 	queue   *semaphore.Weighted // counts choices
 	created int64
+}
+
+// A generator is a [models.Engine], or in tests a script.
+type generator interface {
+	Generate(context.Context, ...models.Request) iter.Seq2[models.Token, error]
+	Context() int
 }
 
 // New returns a handler that serves some models from an engine, which stays the caller's to close. It

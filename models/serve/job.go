@@ -36,7 +36,7 @@ type choice interface {
 	take(chunk bool) object
 }
 
-func (j *job) run(ctx context.Context, engine *models.Engine, out *responder) error {
+func (j *job) run(ctx context.Context, engine generator, out *responder) error {
 	_, prefix, whole, chunk := j.kind.names()
 	head := object{"id": prefix + rand.Text(), "object": whole, "created": time.Now().Unix(), "model": j.model.Name}
 	if j.stream {
