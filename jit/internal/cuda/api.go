@@ -39,6 +39,9 @@ type api struct {
 	MemHostAlloc func(p **byte, n uintptr, flags uint32) result `cu:"cuMemHostAlloc"`
 	MemFreeHost  func(p *byte) result                           `cu:"cuMemFreeHost"`
 
+	MemHostRegister   func(p *byte, n uintptr, flags uint32) result `cu:"cuMemHostRegister_v2"`
+	MemHostUnregister func(p *byte) result                          `cu:"cuMemHostUnregister"`
+
 	MemcpyHtoDAsync func(dst address, src *byte, n uintptr, stream handle) result   `cu:"cuMemcpyHtoDAsync_v2"`
 	MemcpyDtoHAsync func(dst *byte, src address, n uintptr, stream handle) result   `cu:"cuMemcpyDtoHAsync_v2"`
 	MemcpyDtoDAsync func(dst, src address, n uintptr, stream handle) result         `cu:"cuMemcpyDtoDAsync_v2"`
@@ -131,10 +134,12 @@ const (
 	attrMajor          = 75
 	attrMinor          = 76
 	attrSharedPerSM    = 81
+	attrHostPointers   = 91 // CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
 	attrSharedOptIn    = 97
 
 	funcMaxDynamicShared = 8
 	streamNonBlocking    = 1
+	registerDeviceMap    = 2
 	eventDisableTiming   = 2
 	jitInputPTX          = 1
 	promoteL2By256       = 3

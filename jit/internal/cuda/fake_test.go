@@ -197,7 +197,7 @@ func (f *Fake) attribute(value *int32, attribute, _ int32) result {
 	optIn, flag := map[int]int{70: 96, 75: 64, 80: 163, 86: 99, 90: 227}[f.SM], map[bool]int{true: 1}
 	*value = int32(map[int32]int{
 		attrMajor: f.SM / 10, attrMinor: f.SM % 10, attrSMs: 2, attrThreadsPerSM: 2048,
-		attrWatchdog: flag[f.Watchdog], attrIntegrated: flag[f.Unified],
+		attrWatchdog: flag[f.Watchdog], attrIntegrated: flag[f.Unified], attrHostPointers: 1,
 		attrSharedPerBlock: 48 << 10, attrSharedOptIn: optIn << 10, attrSharedPerSM: max(optIn+1, 64) << 10,
 	}[attribute])
 	return success
@@ -272,7 +272,15 @@ func (f *Fake) api() *api {
 			*p, f.pinned[&memory[0]] = &memory[0], memory
 			return success
 		},
-		MemFreeHost: func(p *byte) result { delete(f.pinned, p); return success },
+		MemHostRegister: func(p *byte, n uintptr, _ uint32) result {
+			if f.NoPinned {
+				return errNoMemory
+			}
+			f.pinned[p] = unsafe.Slice(p, n)
+			return success
+		},
+		MemHostUnregister: func(p *byte) result { delete(f.pinned, p); return success },
+		MemFreeHost:       func(p *byte) result { delete(f.pinned, p); return success },
 
 		MemcpyHtoDAsync: func(dst address, src *byte, n uintptr, stream handle) result {
 			if f.sides[stream] != nil && !f.NoPinned {

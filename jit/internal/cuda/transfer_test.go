@@ -2,6 +2,7 @@ package cuda_test
 
 import (
 	"math"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -39,5 +40,17 @@ func TestStreamedWeightsAreOrderedInLaunchesAndGraphs(t *testing.T) {
 		if !fake.NoPinned {
 			assert.Equal(t, len(results)*blocks*n*4, fake.Sent)
 		}
+	})
+}
+
+func TestLargeWeightIsRegistered(t *testing.T) {
+	eachPinning(t, func(t *testing.T, fake *cuda.Fake, d *jit.Device) {
+		values := filled(3, 1<<18)
+		w := tensor.NewVar("w", values)
+		(*ir.Var)(w).SetStream(&ir.Stream{Pin: true})
+		last := w.Value().Slice(0, 1<<18-2, 1<<18).Neg()
+		require.NoError(t, d.Run(t.Context(), last))
+		assert.Equal(t, []float32{-3, -3}, read(t, last))
+		assert.Equal(t, runtime.GOOS == "linux", fake.Calls()["MemHostRegister"] == 1)
 	})
 }

@@ -102,6 +102,8 @@ CUresult cuMemAlloc_v2(CUdeviceptr *p, size_t n) {
 	return 0;
 }
 CUresult cuMemFree_v2(CUdeviceptr p) { CURRENT; free((void *)p); return 0; }
+CUresult cuMemHostRegister_v2(void *p, size_t n, unsigned flags) { CURRENT; return flags != 2; }
+CUresult cuMemHostUnregister(void *p) { CURRENT; return 0; }
 CUresult cuMemHostAlloc(void **p, size_t n, unsigned flags) { CURRENT; *p = malloc(n); return flags != 0; }
 CUresult cuMemFreeHost(void *p) { CURRENT; free(p); return 0; }
 
