@@ -49,9 +49,14 @@ type Options struct {
 	// HubToken opens private and gated repositories. The default is HF_TOKEN, or the
 	// token that Hugging Face's tools have saved.
 	HubToken string
+	// WeightCacheDir is the folder that keeps weights which are quantised or converted on load,
+	// if they fit neither the device nor the host's memory. The default is heddle/weights in
+	// [os.UserCacheDir]. With "off" they go to temporary files.
+	WeightCacheDir string
 
 	// Notice, if set, is told when downloads cannot be kept or files are ignored. It and
 	// Progress are called from the goroutine that is loading, in [Model.LoadAdapter] too.
+	// Notice is also told if generating or evaluating has to stream the weights.
 	Notice func(message string)
 	// Progress, if set, follows each download, in bytes. The task is the file's name.
 	Progress func(task string, done, total int64)

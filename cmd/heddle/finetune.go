@@ -125,6 +125,8 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 		"pass_tokens": p.PassTokens, "recomputed_blocks": p.Recomputed, "mlp_tokens": p.MLPTokens,
 		"offloaded_blocks": p.Offloaded, "offloaded_embedding": p.OffloadedEmbedding,
 		"master_weights": p.MasterWeights, "optimizer": p.Optimizer, "offloaded_optimizer": p.OffloadedOptimizer, "checkpoint_bytes": p.CheckpointBytes,
+		"streamed_blocks": p.Streamed, "interleaved": p.Interleaved, "sharded": p.Sharded,
+		"sent_bytes": p.SentBytes, "file_bytes": p.FileBytes, "hiding_tokens": p.HidingTokens,
 		"device_bytes": p.Bytes, "budget_bytes": p.Budget, "host_bytes": p.HostBytes,
 	})
 	say := c.noticef
@@ -148,6 +150,7 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 	if p.HostBytes > 0 {
 		say("host memory: %s, for %s", bytesize.Format(p.HostBytes), offloaded(p))
 	}
+	f.announceWeights(say, t, c.world.Size())
 	if p.Resumed > 0 {
 		say("resuming after step %d", p.Resumed)
 	}
@@ -164,6 +167,9 @@ func offloaded(p finetune.Plan) string {
 	}
 	if p.Offloaded > 0 {
 		what = append(what, "the inputs of "+count(p.Offloaded, "block"))
+	}
+	if p.PinnedBytes > 0 {
+		what = append(what, "streamed weights")
 	}
 	return strings.Join(what, " and ")
 }

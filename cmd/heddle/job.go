@@ -69,6 +69,7 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	set.Float64Var(&o.Clip, "clip", o.Clip, "the limit on the gradient's norm; 0 is none")
 	choiceVar(set, &o.Optimizer, "optimizer", "the optimiser; adamw8bit keeps its moments in 8 bits", "adamw", "adamw8bit")
 	choiceVar(set, &o.Recompute, "recompute", "recompute blocks in the backward pass to save memory; auto recomputes as few as possible", "auto", "on", "off")
+	choiceVar(set, &o.Shard, "shard", "under mpirun, divide the weights among the ranks; auto does if the job does not fit otherwise", "auto", "on", "off")
 	set.Var((*date)(&o.Date), "template-date", "the day that the chat template takes for today (default the day on which the run began)")
 	heading(set, "Training")
 

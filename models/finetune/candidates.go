@@ -53,14 +53,30 @@ func microBatchSizes(smallest, largest int) []int {
 	return sizes
 }
 
-// candidates lists a job's memory plans under p.storage from the fastest to the smallest. First come ever
-// smaller micro-batches, which cost little speed, and then the savings on the smallest of them.
-func (p *planner) candidates() (list []memoryPlan) {
+// microBatchSizes returns the sizes that the job's micro-batches may have, in falling order.
+func (p *planner) microBatchSizes() []int {
 	maxTokens := int64(1 << 24) // beyond any card, and within 32-bit positions
 	if p.dev.Info().ID == "cpu" {
 		maxTokens = 2048 // enough to keep it busy, and other programs need its memory
 	}
-	o, sizes := p.options, microBatchSizes(p.rows.Longest, int(min(p.stepTokens(), maxTokens)))
+	return microBatchSizes(p.rows.Longest, int(min(p.stepTokens(), maxTokens)))
+}
+
+// chunkSizes returns the sizes that the chunks of an MLP may have, in falling order.
+func chunkSizes(tokens int) (sizes []int) {
+	for chunks := 2; chunks <= maxChunks; chunks *= 2 {
+		if size := ceilDiv(tokens/chunks, minChunk) * minChunk; size < tokens {
+			sizes = append(sizes, size)
+		}
+	}
+	return slices.Compact(sizes)
+}
+
+// candidates lists a job's memory plans under p.storage from the fastest to the smallest, without
+// streaming. First come ever smaller micro-batches, which cost little speed, and then the savings on
+// the smallest of them.
+func (p *planner) candidates() (list []memoryPlan) {
+	o, sizes := p.options, p.microBatchSizes()
 	for _, size := range sizes[:len(sizes)-1] {
 		list = append(list, p.savings(size, o.Recompute)[0])
 	}
@@ -84,9 +100,9 @@ func (p *planner) savings(tokens int, recompute string) []memoryPlan {
 		}
 	}
 	halveChunks := func(smallest int) {
-		for chunks := 2; chunks <= maxChunks; chunks *= 2 {
+		for _, size := range chunkSizes(tokens) {
 			next := c
-			next.MLPTokens = (tokens/chunks + minChunk - 1) / minChunk * minChunk
+			next.MLPTokens = size
 			if smallest <= next.MLPTokens && next.MLPTokens < cmp.Or(c.MLPTokens, tokens) {
 				add(next)
 			}
@@ -97,7 +113,7 @@ func (p *planner) savings(tokens int, recompute string) []memoryPlan {
 		next.Recomputed++
 	}
 	halveChunks(computeBoundTokens)
-	if p.table != nil {
+	if len(p.tables) > 0 {
 		next := c
 		next.OffloadedEmbedding = true
 		add(next)
@@ -112,14 +128,22 @@ func (p *planner) savings(tokens int, recompute string) []memoryPlan {
 // smallest returns the plan with the least memory for one size of micro-batch.
 func (p *planner) smallest(tokens int, recompute string) memoryPlan {
 	list := p.savings(tokens, recompute)
+	if p.canStream() {
+		list = p.streamedSavings(tokens, recompute)
+	}
 	return list[len(list)-1]
 }
 
-// hostBytes returns how much c offloads.
+// offloadedInputs returns the host memory for the inputs of c's offloaded blocks.
+func (p *planner) offloadedInputs(c memoryPlan) int {
+	return c.Offloaded * c.PassTokens * max(c.Interleaved, 1) * p.inputBytes
+}
+
+// hostBytes returns how much c offloads. Streamed weights take what is then left.
 func (p *planner) hostBytes(c memoryPlan) int {
-	n := c.Offloaded * c.PassTokens * p.model.Config().Hidden * p.base.Architecture().ResidualType(p.model.DType()).Bytes()
+	n := p.offloadedInputs(c)
 	if c.OffloadedEmbedding {
-		n += bytesOf(p.table)
+		n += totalBytes(p.tables)
 	}
 	return n + totalBytes(p.params.layoutFor(c.Storage).offloaded())
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/internal/pretrained"
 )
 
 // narrowLlama returns a random model whose head is not its embedding, and which
@@ -78,7 +79,7 @@ func TestMemoryPlansStayWithinTheHostsMemory(t *testing.T) {
 	tr.model = narrowLlama(t)
 	r, err := tr.plan(t)
 	require.NoError(t, err)
-	table, input := bytesOf(r.planner.table), 8192*16*4
+	table, input := totalBytes(r.planner.tables), 8192*16*4
 	within := func(host int) *planner {
 		r.planner.hostBudget = host
 		return r.planner
@@ -100,7 +101,7 @@ func TestMemoryPlansStayWithinTheHostsMemory(t *testing.T) {
 	require.Equal(t, plain, within(0).smallest(8192, "auto"))
 	require.Equal(t, memoryPlan{PassTokens: 8192}, within(math.MaxInt).smallest(8192, "off"))
 
-	host, err := hostBudget(jit.Info{ID: "cpu"})
+	host, err := pretrained.HostBudget(jit.Info{ID: "cpu"})
 	require.NoError(t, err)
 	require.Zero(t, host, "the CPU has nowhere to offload to")
 }

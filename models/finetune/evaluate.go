@@ -54,6 +54,13 @@ func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter
 	}
 	t.reference.programs = t.newScoring(t.reference.model, s.LongestScored)
 	defer t.reference.programs.close()
+	fit, err := m.base.Fit(ctx, dev, 0, func() (*jit.Program, error) {
+		return t.forward.compile(t.forward.largestForward(t.passTokens), t.forward.pass)
+	})
+	defer fit.Release()
+	if err != nil {
+		return Evaluation{}, err
+	}
 	e, _, err := t.evaluate(ctx, s, 0, o.OnRow)
 	if err == nil && !finite(e.Loss) {
 		err = fmt.Errorf("the loss is %v; check the weights, or if the model overflows fp16, try --dtype bf16 or fp32", e.Loss)
@@ -87,12 +94,22 @@ func (t *task) evaluate(ctx context.Context, s *source, step int, onGroup func(E
 	limit := t.forward.largestForward(t.passTokens).Tokens
 	var part, reported tally
 	var filling microBatch
-	turn := 0
-	flush := func() error {
-		m, mine := filling, turn%t.world.Size() == t.world.Rank()
-		filling, turn = microBatch{}, turn+1
-		if !mine || !finite(part.Loss.Sum) { // more rows would not change a loss that is not finite
+	var turn [][]microBatch // one for each rank
+	flush := func(last bool) error {
+		turn, filling = append(turn, []microBatch{filling}), microBatch{}
+		if len(turn) < t.world.Size() && !last {
 			return nil
+		}
+		shares := turn
+		turn = nil
+		var m microBatch
+		switch rank := t.world.Rank(); {
+		case t.sharded:
+			m = lockstep(shares, rank)[0]
+		case rank >= len(shares) || !finite(part.Loss.Sum): // more rows would not change a loss that is not finite
+			return nil
+		default:
+			m = shares[rank][0]
 		}
 		groups, metrics, err := t.forward.groupLosses(ctx, m)
 		part.add(metrics)
@@ -114,14 +131,14 @@ func (t *task) evaluate(ctx context.Context, s *source, step int, onGroup func(E
 		samples = append(samples, d.samples...)
 		for _, g := range d.groups {
 			if filling.tokens+g.tokens > limit {
-				if err := flush(); err != nil {
+				if err := flush(false); err != nil {
 					return Evaluation{}, nil, err
 				}
 			}
 			filling.add(g)
 		}
 	}
-	if err := flush(); err != nil {
+	if err := flush(true); err != nil {
 		return Evaluation{}, nil, err
 	}
 	whole, err := part.overRanks(ctx, t.world)

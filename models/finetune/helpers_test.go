@@ -173,7 +173,7 @@ func (r *outcome) gradient(t *testing.T) (loss float64, grad []float32) {
 // rowsOfLengths returns a micro-batch for each length, whose row has its index as its number.
 func rowsOfLengths(lengths ...int) (rows []microBatch) {
 	for i, n := range lengths {
-		rows = append(rows, microBatch{[]Group{{{Number: i}}}, n, n - 1})
+		rows = append(rows, microBatch{groups: []Group{{{Number: i}}}, tokens: n, targets: n - 1})
 	}
 	return rows
 }

@@ -41,6 +41,7 @@ type Job struct {
 
 	// release gives up the device memory and the adapter, when Run or Close is done with them.
 	release func()
+	unplace func() // ends its reliance on where the model's weights are
 	started bool
 }
 
@@ -65,6 +66,18 @@ type Plan struct {
 	// OffloadedEmbedding tells whether the embedding table is kept there.
 	Offloaded          int
 	OffloadedEmbedding bool
+	// Streamed counts the blocks whose weights are sent from the host for each use, as the head then
+	// is too. Of those weights, PinnedBytes are in host memory and FileBytes are read from files.
+	// Interleaved is the most micro-batches that share one such use.
+	Streamed, Interleaved  int
+	PinnedBytes, FileBytes int
+	// Sharded tells whether the ranks divide the weights among them.
+	Sharded bool
+	// SentBytes bounds the streamed or sharded frozen weights that a step brings to a device.
+	SentBytes int64
+	// HidingTokens estimates how many tokens must be interleaved for a card to compute as long as
+	// streaming takes. With fewer, the bus is the limit. It is 0 unless a card streams.
+	HidingTokens int
 	// MasterWeights tells whether 16-bit weights that are trained have fp32 copies. Optimizer is that
 	// of [Options], or "adamw8bit" where its moments do not fit, and OffloadedOptimizer tells whether
 	// its state is kept in host memory. Gradients is the dtype in which those of matrices are held.
@@ -78,7 +91,7 @@ type Plan struct {
 	CheckpointBytes int64
 	// Bytes bounds the device memory that the job needs, with the model's weights.
 	// Budget is the device's capacity or [Options.MaxMemory], or 0 if neither is
-	// known. HostBytes is the size of what is offloaded.
+	// known. HostBytes is the size of what is offloaded, with PinnedBytes.
 	Bytes, Budget, HostBytes int
 }
 
@@ -142,10 +155,12 @@ func New(ctx context.Context, dev *jit.Device, model *models.Model, adapter *mod
 	j.planner = &planner{
 		boundModel: m, options: o, rows: training.stats(), stepGroups: o.Batch * training.GroupsPerRow,
 		params: j.params, backward: j.backward, forward: j.forwardPrograms(), generation: j.planGeneration(),
-		table: m.base.OffloadableEmbedding(m.lora), needs: map[memoryPlan]int{}, reservation: dev.NewReservation(),
+		needs: map[memoryPlan]int{}, memory: map[memoryPlan]jit.Memory{}, reservation: dev.NewReservation(),
 	}
+	j.unplace = func() {}
 	j.release = sync.OnceFunc(func() {
 		j.planner.reservation.Free()
+		j.unplace()
 		m.lora.Claimed().Store(false)
 	})
 	if err := j.prepare(ctx); err != nil {
@@ -187,7 +202,11 @@ func (j *Job) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	j.planner.placer, j.planner.tables = j.base.Place(), j.base.OffloadableTables(j.lora)
 	err = j.planner.fit(ctx, &j.plan, j.state)
+	j.unplace = j.planner.placer.Done()
+	// A sharded step cannot be queued ahead, since the ranks may not agree on whether it has failed.
+	j.sharded, j.overlap = j.plan.Sharded, j.overlap && !j.plan.Sharded
 	j.passTokens, j.engineOptions = j.plan.PassTokens, j.planner.generation.engineOptions()
 	return err
 }
@@ -241,6 +260,9 @@ func (j *Job) Kernels() []jit.Kernel {
 	}
 	var kernels []jit.Kernel
 	for _, p := range j.backward.inOrder {
+		kernels = append(kernels, p.Kernels()...)
+	}
+	if p := j.backward.interleaved.program; p != nil {
 		kernels = append(kernels, p.Kernels()...)
 	}
 	return append(kernels, j.params.update.Kernels()...)

@@ -12,6 +12,7 @@ import (
 	"github.com/heddle-ml/heddle/internal/bytesize"
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/internal/pretrained"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -120,15 +121,14 @@ func TestCanOffload(t *testing.T) {
 		budget int
 		want   bool
 	}{
-		"a card":                             {"sim", 0, true},
-		"a card that it cannot pass through": {"sim", table / 2, false},
-		"a device on which it stays":         {"cpu", 0, false},
+		"a card":                     {"sim", 0, true},
+		"a device on which it stays": {"cpu", 0, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dev, err := jit.Open(c.device, jit.Options{MaxMemory: c.budget})
 			require.NoError(t, err)
 			defer func() { require.NoError(t, dev.Close()) }()
-			require.Equal(t, c.want, canOffload(t.Context(), dev, tensor.NewVar("table", tensor.Zeros(tensor.U8, table))))
+			require.Equal(t, c.want, canOffload(t.Context(), dev, []*tensor.Var{tensor.NewVar("table", tensor.Zeros(tensor.U8, table))}))
 			require.Zero(t, dev.Stats().Bytes, "the trial is freed")
 		})
 	}
@@ -142,12 +142,12 @@ func TestHostBudget(t *testing.T) {
 	if total == 0 {
 		t.Skip("this system does not say how much memory it has")
 	}
-	card, err := hostBudget(jit.Info{ID: "cuda:0"})
+	card, err := pretrained.HostBudget(jit.Info{ID: "cuda:0"})
 	require.NoError(t, err)
 	require.Positive(t, card)
 	require.LessOrEqual(t, card, total-total/8)
 
-	elsewhere, err := hostBudget(jit.Info{ID: "none"})
+	elsewhere, err := pretrained.HostBudget(jit.Info{ID: "none"})
 	require.NoError(t, err)
 	require.Equal(t, math.MaxInt, elsewhere)
 }

@@ -12,6 +12,7 @@ import (
 type microBatch struct {
 	groups          []Group
 	tokens, targets int
+	least           models.Bucket // the tokens and targets that its bucket must have room for besides
 }
 
 func microBatchOf(g Group) microBatch {
@@ -35,7 +36,9 @@ func (m *microBatch) pack() *models.Batch {
 	return m.bucket().Pack(rows, numbers)
 }
 
-func (m *microBatch) bucket() models.Bucket { return models.BucketFor(m.tokens, m.targets) }
+func (m *microBatch) bucket() models.Bucket {
+	return models.BucketFor(max(m.tokens, m.least.Tokens), max(m.targets, m.least.Targets))
+}
 
 func longestFirst(a, b microBatch) int { return cmp.Compare(b.tokens, a.tokens) }
 

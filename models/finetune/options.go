@@ -52,6 +52,9 @@ type Options struct {
 	// Recompute says which blocks the backward pass recomputes to save
 	// memory: "on" all, "off" none, "auto" as many as the device's budget demands.
 	Recompute string
+	// Shard says whether the ranks of World divide the weights among them: "on", "off", or with "auto"
+	// or "" if the job does not fit otherwise. Frozen weights that still do not fit are streamed.
+	Shard string
 	// MaxMemory bounds [Plan.Bytes], to leave room for other work on the device.
 	// With 0 the job may take all that is left.
 	MaxMemory int
@@ -107,7 +110,7 @@ type Options struct {
 func DefaultOptions() Options {
 	return Options{
 		Batch: 8, Epochs: 1, Shuffle: true, Seed: 3407,
-		Optimizer: "adamw", MasterWeights: "auto", LR: 2e-4, Schedule: "linear", Clip: 1, Recompute: "auto",
+		Optimizer: "adamw", MasterWeights: "auto", LR: 2e-4, Schedule: "linear", Clip: 1, Recompute: "auto", Shard: "auto",
 	}
 }
 
@@ -133,6 +136,7 @@ func (o Options) Validate() error {
 		notNegative("--weight-decay", o.WeightDecay),
 		notNegative("--clip", o.Clip),
 		{o.Recompute == "auto" || o.Recompute == "on" || o.Recompute == "off", "--recompute", o.Recompute, "auto, on or off"},
+		{o.Shard == "" || o.Shard == "auto" || o.Shard == "on" || o.Shard == "off", "--shard", o.Shard, "auto, on or off"},
 		{o.MaxMemory >= 0, "--max-memory", o.MaxMemory, "0 or more"},
 		{o.EvalEvery >= 0, "--eval-every", o.EvalEvery, "0 or more"},
 		{o.Patience >= 0, "--patience", o.Patience, "0 or more"},

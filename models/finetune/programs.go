@@ -13,11 +13,12 @@ import (
 // programs caches one kind of program, for each bucket of micro-batch sizes that has occurred.
 type programs struct {
 	*lossGraph
-	groups   dataset.Stats // that forward programs are run on
-	pass     models.Pass   // the options of the forward pass in all of them
-	compile  func(models.Bucket, models.Pass) (*jit.Program, error)
-	byBucket map[models.Bucket]*jit.Program
-	inOrder  []*jit.Program
+	groups      dataset.Stats // that forward programs are run on
+	pass        models.Pass   // the options of the forward pass in all of them
+	compile     func(models.Bucket, models.Pass) (*jit.Program, error)
+	byBucket    map[models.Bucket]*jit.Program
+	inOrder     []*jit.Program
+	interleaved interleaved
 }
 
 func (ps *programs) get(b models.Bucket) (*jit.Program, error) {
@@ -61,7 +62,8 @@ func (ps *programs) close() (err error) {
 	for _, p := range ps.inOrder {
 		err = errors.Join(err, p.Close())
 	}
-	ps.byBucket, ps.inOrder = nil, nil
+	err = errors.Join(err, ps.interleaved.close())
+	ps.byBucket, ps.inOrder, ps.interleaved = nil, nil, interleaved{}
 	return err
 }
 

@@ -137,7 +137,7 @@ func (t *task) logProbs(ctx context.Context, ps *programs, rows []dataset.Row) (
 		return nil, err
 	}
 	logProbs := make([]float32, len(rows))
-	for _, m := range pack(rankShare(all, t.world.Rank(), t.world.Size()), ps.largestForward(t.passTokens).Tokens) {
+	for _, m := range t.share(all, ps.largestForward(t.passTokens).Tokens) {
 		losses, _, err := ps.groupLosses(ctx, m)
 		if err != nil {
 			return nil, err

@@ -40,12 +40,12 @@ func (p *planner) refuse(ctx context.Context, smallest memoryPlan) error {
 		ways = append(ways, fmt.Sprintf("--max-memory %s, if that much is free", bytesize.Format(enough)))
 	}
 
-	weights := 0
-	for _, v := range p.model.Vars() {
-		weights += bytesOf(v)
+	if err := p.place(smallest); err != nil {
+		return err
 	}
-	if smallest.OffloadedEmbedding { // the table is then no part of what the job needs on the device
-		weights -= bytesOf(p.table)
+	weights := p.placer.Usage().Device
+	if smallest.OffloadedEmbedding { // the tables are then no part of what the job needs on the device
+		weights -= totalBytes(p.tables)
 	}
 	advice := "it would fit with " + strings.Join(ways, ", or with ")
 	if len(ways) == 0 {
@@ -59,15 +59,18 @@ func (p *planner) refuse(ctx context.Context, smallest memoryPlan) error {
 	}
 	if p.lora.IsFull() {
 		advice += "; an adapter needs far less than --full"
-	} else if p.model.Origin().Quant == "none" && weights > p.budget/2 {
+	} else if p.model.Origin().Quant == "none" && (weights > p.budget/2 || smallest.Streamed > 0) {
 		advice += "; --quant nf4 shrinks weights that are not quantised yet"
 	}
 	if p.model.DType() == tensor.F32 {
 		advice += "; --dtype bf16 halves the weights"
 	}
-	return fmt.Errorf("%w: with rows of %d tokens the job needs %s, of which the model's weights are %s, and there is %s; %s",
-		jit.ErrOutOfMemory, p.rows.Longest, bytesize.Format(p.needs[smallest]),
-		bytesize.Format(weights), bytesize.Format(p.budget), advice)
+	detail := ", of which the model's weights are " + bytesize.Format(weights)
+	if smallest.Streamed > 0 {
+		detail = " even with the model's weights streamed"
+	}
+	return fmt.Errorf("%w: with rows of %d tokens the job needs %s%s, and there is %s; %s",
+		jit.ErrOutOfMemory, p.rows.Longest, bytesize.Format(p.needs[smallest]), detail, bytesize.Format(p.budget), advice)
 }
 
 // longestRow returns about the longest row length with which the job would fit, or 0.

@@ -61,7 +61,7 @@ func (j *Job) begin(ctx context.Context, step int) (*pendingStep, error) {
 	s := &pendingStep{
 		draw: d, graph: j.backward.lossGraph, tokens: all.tokens, elements: max(j.backward.loss.count(all), 1),
 		lr: o.LR * schedules[o.Schedule](o.warmupSteps(j.plan.Steps), j.plan.Steps)(step-1), scale: j.scale.at(step),
-		microBatches: pack(rankShare(d.groups, o.World.Rank(), o.World.Size()), j.plan.PassTokens),
+		microBatches: j.share(d.groups, j.plan.PassTokens),
 	}
 	if err := j.queue(ctx, s, min(len(s.microBatches), 1)); err != nil { // a rank may have no rows
 		return nil, err
@@ -69,16 +69,17 @@ func (j *Job) begin(ctx context.Context, step int) (*pendingStep, error) {
 	return s, nil
 }
 
-// queue queues the micro-batches of s until n of them are.
+// queue queues the micro-batches of s until at least n of them are. Those of a streamed model go several at a time.
 func (j *Job) queue(ctx context.Context, s *pendingStep, n int) error {
-	for _, m := range s.microBatches[len(s.results):n] {
+	for len(s.results) < n {
+		left := s.microBatches[len(s.results):]
 		key := tensor.Scalar(int32(hash(^j.options.Seed, uint64(s.step)))) // the complement sets it apart from the shuffle's keys
 		weight := tensor.Scalar(float32(s.scale / float64(s.elements)))
-		result, _, err := j.backward.run(ctx, m, key, weight)
+		results, err := j.backward.runTogether(ctx, left[:min(len(left), j.plan.Interleaved)], j.planner.memory[j.state.MemoryPlan], key, weight)
 		if err != nil {
 			return err
 		}
-		s.results = append(s.results, result)
+		s.results = append(s.results, results...)
 	}
 	return nil
 }

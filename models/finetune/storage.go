@@ -14,7 +14,7 @@ type storage = checkpoint.Storage
 // precision that it began with, since that decides what its checkpoints hold.
 func (p *planner) storages(state *checkpoint.State) (list []storage) {
 	if !p.lora.IsFull() {
-		return []storage{{}}
+		return p.frozenStorages()
 	}
 	o, half := p.options, p.model.DType() != tensor.F32
 	best := storage{StochasticRounding: half && o.MasterWeights == "off"}
@@ -53,7 +53,7 @@ func (p *planner) storageFor(tokens int) storage {
 // budget under p.storage. That spares compiling plans that cannot fit.
 func (p *planner) mayFit() bool {
 	l := p.params.layoutFor(p.candidates()[0].Storage)
-	return p.withinBudget(totalBytes(l.weights) + totalBytes(l.grads) + totalBytes(l.moments()) - totalBytes(l.offloaded()))
+	return p.withinBudget(p.frozenBytes() + totalBytes(l.weights) + totalBytes(l.grads) + totalBytes(l.moments()) - totalBytes(l.offloaded()))
 }
 
 // reportStorage records the choice in plan, and warns if it has less precision than was asked for.

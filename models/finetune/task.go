@@ -18,6 +18,7 @@ type task struct {
 	*boundModel
 	objective Objective
 	world     *dist.World
+	sharded   bool // whether the ranks must run the same programs
 	seed      uint64
 	// batchRows counts the data's rows in one call of Groups, and passTokens the most tokens in a step's micro-batch.
 	batchRows, passTokens int

@@ -93,6 +93,10 @@ type MemoryPlan struct {
 	Offloaded int `msg:"offloaded"`
 	// OffloadedEmbedding tells whether the embedding table is kept in host memory.
 	OffloadedEmbedding bool `msg:"offloaded_embedding"`
+	// Streamed is the number of blocks whose weights are sent from the host, and Interleaved the
+	// most micro-batches that then pass through a block together. Both are 0 without streaming.
+	Streamed    int `msg:"streamed"`
+	Interleaved int `msg:"interleaved"`
 
 	Storage `msg:",flatten"`
 }
@@ -100,6 +104,8 @@ type MemoryPlan struct {
 // Storage says how a full fine-tune holds what it trains. The zero value has fp32 master
 // weights and fp32 gradients on the device.
 type Storage struct {
+	// Sharded divides the weights among the ranks, whether they are trained or frozen.
+	Sharded bool `msg:"sharded"`
 	// StochasticRounding updates 16-bit weights without master weights.
 	StochasticRounding bool `msg:"stochastic_rounding"`
 	// Moments8Bit gives AdamW's moments 8 bits, although the run's settings do not ask for that.

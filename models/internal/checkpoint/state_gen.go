@@ -244,32 +244,32 @@ func (z Setting) Msgsize() (s int) {
 func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(26)
-	var zb0001Mask uint32 /* 26 bits */
+	zb0001Len := uint32(29)
+	var zb0001Mask uint32 /* 29 bits */
 	_ = zb0001Mask
 	if z.CacheBytes == 0 {
 		zb0001Len--
-		zb0001Mask |= 0x4000
+		zb0001Mask |= 0x20000
 	}
 	if z.SampleBytes == 0 {
 		zb0001Len--
-		zb0001Mask |= 0x8000
+		zb0001Mask |= 0x40000
 	}
 	if z.StepMetrics == nil {
 		zb0001Len--
-		zb0001Mask |= 0x100000
+		zb0001Mask |= 0x800000
 	}
 	if z.EvaluationMetrics == nil {
 		zb0001Len--
-		zb0001Mask |= 0x200000
+		zb0001Mask |= 0x1000000
 	}
 	if z.Reference == nil {
 		zb0001Len--
-		zb0001Mask |= 0x800000
+		zb0001Mask |= 0x4000000
 	}
 	if z.AdapterFiles == nil {
 		zb0001Len--
-		zb0001Mask |= 0x1000000
+		zb0001Mask |= 0x8000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -312,6 +312,15 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "offloaded_embedding"
 		o = append(o, 0xb3, 0x6f, 0x66, 0x66, 0x6c, 0x6f, 0x61, 0x64, 0x65, 0x64, 0x5f, 0x65, 0x6d, 0x62, 0x65, 0x64, 0x64, 0x69, 0x6e, 0x67)
 		o = msgp.AppendBool(o, z.OffloadedEmbedding)
+		// string "streamed"
+		o = append(o, 0xa8, 0x73, 0x74, 0x72, 0x65, 0x61, 0x6d, 0x65, 0x64)
+		o = msgp.AppendInt(o, z.Streamed)
+		// string "interleaved"
+		o = append(o, 0xab, 0x69, 0x6e, 0x74, 0x65, 0x72, 0x6c, 0x65, 0x61, 0x76, 0x65, 0x64)
+		o = msgp.AppendInt(o, z.Interleaved)
+		// string "sharded"
+		o = append(o, 0xa7, 0x73, 0x68, 0x61, 0x72, 0x64, 0x65, 0x64)
+		o = msgp.AppendBool(o, z.Sharded)
 		// string "stochastic_rounding"
 		o = append(o, 0xb3, 0x73, 0x74, 0x6f, 0x63, 0x68, 0x61, 0x73, 0x74, 0x69, 0x63, 0x5f, 0x72, 0x6f, 0x75, 0x6e, 0x64, 0x69, 0x6e, 0x67)
 		o = msgp.AppendBool(o, z.StochasticRounding)
@@ -327,12 +336,12 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "offloaded_optimizer"
 		o = append(o, 0xb3, 0x6f, 0x66, 0x66, 0x6c, 0x6f, 0x61, 0x64, 0x65, 0x64, 0x5f, 0x6f, 0x70, 0x74, 0x69, 0x6d, 0x69, 0x7a, 0x65, 0x72)
 		o = msgp.AppendBool(o, z.OffloadedOptimizer)
-		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
 			// string "cache_bytes"
 			o = append(o, 0xab, 0x63, 0x61, 0x63, 0x68, 0x65, 0x5f, 0x62, 0x79, 0x74, 0x65, 0x73)
 			o = msgp.AppendInt(o, z.CacheBytes)
 		}
-		if (zb0001Mask & 0x8000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000) == 0 { // if not omitted
 			// string "sample_bytes"
 			o = append(o, 0xac, 0x73, 0x61, 0x6d, 0x70, 0x6c, 0x65, 0x5f, 0x62, 0x79, 0x74, 0x65, 0x73)
 			o = msgp.AppendInt64(o, z.SampleBytes)
@@ -363,7 +372,7 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 				return
 			}
 		}
-		if (zb0001Mask & 0x100000) == 0 { // if not omitted
+		if (zb0001Mask & 0x800000) == 0 { // if not omitted
 			// string "step_metrics"
 			o = append(o, 0xac, 0x73, 0x74, 0x65, 0x70, 0x5f, 0x6d, 0x65, 0x74, 0x72, 0x69, 0x63, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.StepMetrics)))
@@ -375,7 +384,7 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x200000) == 0 { // if not omitted
+		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
 			// string "evaluation_metrics"
 			o = append(o, 0xb2, 0x65, 0x76, 0x61, 0x6c, 0x75, 0x61, 0x74, 0x69, 0x6f, 0x6e, 0x5f, 0x6d, 0x65, 0x74, 0x72, 0x69, 0x63, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.EvaluationMetrics)))
@@ -398,7 +407,7 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 				return
 			}
 		}
-		if (zb0001Mask & 0x800000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
 			// string "reference"
 			o = append(o, 0xa9, 0x72, 0x65, 0x66, 0x65, 0x72, 0x65, 0x6e, 0x63, 0x65)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Reference)))
@@ -409,7 +418,7 @@ func (z *State) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendFloat32(o, z.Reference[za0010].LogProb)
 			}
 		}
-		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
 			// string "adapter_files"
 			o = append(o, 0xad, 0x61, 0x64, 0x61, 0x70, 0x74, 0x65, 0x72, 0x5f, 0x66, 0x69, 0x6c, 0x65, 0x73)
 			o = msgp.AppendMapHeader(o, uint32(len(z.AdapterFiles)))
@@ -544,6 +553,24 @@ func (z *State) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			z.OffloadedEmbedding, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "OffloadedEmbedding")
+				return
+			}
+		case "streamed":
+			z.Streamed, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Streamed")
+				return
+			}
+		case "interleaved":
+			z.Interleaved, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Interleaved")
+				return
+			}
+		case "sharded":
+			z.Sharded, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Sharded")
 				return
 			}
 		case "stochastic_rounding":
@@ -836,7 +863,7 @@ func (z *State) Msgsize() (s int) {
 	for za0001 := range z.Settings {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Settings[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Settings[za0001].Value)
 	}
-	s += 5 + msgp.StringPrefixSize + len(z.Date) + 7 + msgp.StringPrefixSize + len(z.Device) + 12 + msgp.IntSize + 11 + msgp.IntSize + 11 + msgp.IntSize + 10 + msgp.IntSize + 20 + msgp.BoolSize + 20 + msgp.BoolSize + 13 + msgp.BoolSize + 15 + msgp.BoolSize + 16 + msgp.BoolSize + 20 + msgp.BoolSize + 12 + msgp.IntSize + 13 + msgp.Int64Size + 11 + msgp.Float64Size + 13 + msgp.IntSize + 6 + msgp.ArrayHeaderSize
+	s += 5 + msgp.StringPrefixSize + len(z.Date) + 7 + msgp.StringPrefixSize + len(z.Device) + 12 + msgp.IntSize + 11 + msgp.IntSize + 11 + msgp.IntSize + 10 + msgp.IntSize + 20 + msgp.BoolSize + 9 + msgp.IntSize + 12 + msgp.IntSize + 8 + msgp.BoolSize + 20 + msgp.BoolSize + 13 + msgp.BoolSize + 15 + msgp.BoolSize + 16 + msgp.BoolSize + 20 + msgp.BoolSize + 12 + msgp.IntSize + 13 + msgp.Int64Size + 11 + msgp.Float64Size + 13 + msgp.IntSize + 6 + msgp.ArrayHeaderSize
 	for za0002 := range z.Steps {
 		s += z.Steps[za0002].Msgsize()
 	}

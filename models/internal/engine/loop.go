@@ -12,7 +12,6 @@ import (
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/internal/lora"
 	"github.com/heddle-ml/heddle/models/internal/pretrained"
-	"github.com/heddle-ml/heddle/tensor"
 )
 
 // Options are models.EngineOptions with their defaults applied, and what only this package chooses.
@@ -36,9 +35,10 @@ type loop struct {
 	tenants   tenants
 	pending   *result // the step that is queued and not read yet
 
-	ceiling int  // on the cache's bytes, after the device has run out of memory
-	loaded  bool // whether a step has run, so that the weights have their memory
-	empty   bool // whether the cache has no contents
+	fit     pretrained.Fit // of the weights, from the first step on
+	ceiling int            // on the cache's bytes, after the device has run out of memory
+	loaded  bool           // whether a step has run, so that the weights have their memory
+	empty   bool           // whether the cache has no contents
 }
 
 func newLoop(dev *jit.Device, m *pretrained.Model, o Options) (*loop, error) {
@@ -213,6 +213,7 @@ func (l *loop) replace(sizes []int) {
 
 // resize makes the cache as large as the sequences need and the budget allows.
 func (l *loop) resize(ctx context.Context) {
+	l.fitWeights(ctx)
 	sc, transient := l.scheduler, 0
 	if !l.empty {
 		transient = l.runner.storage.largest()
@@ -265,21 +266,6 @@ func (l *loop) budget(ctx context.Context) int {
 	return min(int(share*float64(room)), l.ceiling)
 }
 
-// weightBytes returns what the model takes on the device. An error would come from the first step too.
-func (l *loop) weightBytes(ctx context.Context) int {
-	var values []*tensor.Tensor
-	for _, v := range l.model.Architecture().Vars() {
-		values = append(values, v.Value())
-	}
-	p, err := l.dev.Compile(nil, values...)
-	if err != nil {
-		return 0
-	}
-	defer p.Close()
-	bytes, _ := l.dev.Need(ctx, jit.Workload{Programs: []*jit.Program{p}})
-	return bytes
-}
-
 // release is [Engine.Release].
 func (l *loop) release() {
 	l.collect()
@@ -289,6 +275,9 @@ func (l *loop) release() {
 func (l *loop) free() {
 	l.pending.discard()
 	l.runner.free()
+	if l.fit.Release != nil {
+		l.fit.Release()
+	}
 	l.tenants.dropStack()
 }
 

@@ -28,7 +28,7 @@ type Options struct {
 	AddTokens                                           []string
 	Seed                                                uint64
 	Trainable                                           bool
-	HubCacheDir, HubToken                               string
+	HubCacheDir, HubToken, WeightCacheDir               string
 	Notice                                              func(message string)
 	Progress                                            func(task string, done, total int64)
 }

@@ -32,6 +32,7 @@ type Model struct {
 	files                   weights.Closers
 	samples                 []*io.SectionReader // of those files, for the fingerprint
 	kept                    []safetensors.Tensor
+	placing                 placing
 	closed                  atomic.Bool
 }
 
