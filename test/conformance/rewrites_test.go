@@ -130,3 +130,21 @@ func TestScattersOfSingleElements(t *testing.T) {
 		})
 	}
 }
+
+// Rows of a Var are replaced by functions of old rows, with repeated indices, as recurrent states are in decoding.
+func TestScattersThatReadTheirVar(t *testing.T) {
+	t.Parallel()
+	for i, c := range []struct{ extent, count, cols int }{{40, 37, 136}, {90, 70, 3}, {9, 1, 1}} {
+		d := twin.Floats[i]
+		each(t, fmt.Sprint(d, c), func(r *rig) {
+			x, y := r.gaussian(d, c.extent, c.cols), r.gaussian(d, c.count, c.cols)
+			to, from := twin.Whole(r.rand, tensor.I32, 0, c.extent, c.count, 1), twin.Whole(r.rand, tensor.I32, 0, c.extent, c.count, 1)
+			for name, rows := range map[string]*twin.Value{"own rows": to, "other rows": from} {
+				r.check(updated(name, x, func(x *twin.Value) (_, _ *twin.Value) {
+					old := x.Gather(0, rows)
+					return x.Scatter(0, to, old.Add(y)), old.Mul(y).Sum(1)
+				})...)
+			}
+		})
+	}
+}

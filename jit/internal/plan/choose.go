@@ -41,6 +41,7 @@ func (p *planner) chooseStored() {
 		if n.op == ir.OpMatMul {
 			p.prepareOperands(n)
 		}
+		p.storeScatterOperands(n)
 		if n.op == ir.OpExpand && !usages[n].operand && worthReordering(n, costs[n.in[0]]) {
 			n.in[0].flat().stored = true
 			costs[n.in[0]] = inlined{reads: []*node{n.in[0].flat()}}

@@ -97,6 +97,17 @@ func TestASparseUpdateTouchesOnlyItsRows(t *testing.T) {
 	assert.Less(t, loadedElements(p), rows)
 }
 
+func TestUpdatingRowsFromRowsCopiesNoOthers(t *testing.T) {
+	const rows, width, touched = 100000, 64, 32
+	table := tensor.NewVar("table", tensor.Zeros(tensor.BF16, rows, width))
+	to := tensor.Placeholder(tensor.I32, touched, 1)
+	old := table.Value().Gather(0, tensor.Placeholder(tensor.I32, touched, 1))
+	update := table.Set(table.Value().Scatter(0, to, old.MulConst(2)))
+	p := planOf(t, update, old.Add(bf16(touched, width)))
+	assert.Less(t, p.Arena, rows)
+	assert.Less(t, loadedElements(p), rows)
+}
+
 func TestConvolutionStoresNoPatches(t *testing.T) {
 	const side, channels = 32, 64
 	x := bf16(4, side, side, channels).Pad(1, 1, 1).Pad(2, 1, 1)

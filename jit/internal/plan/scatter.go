@@ -22,10 +22,32 @@ func (s simplifier) simplerScatter(n *node) *node {
 	case n.sorted:
 	case count == 1 && n.in[0].op == ir.OpConst:
 		return s.oneHot(n)
+	case n.op == ir.OpScatter && sharedAlongRows(n) && goesByIndex(ir.Size(n.shape[:n.axis()]), count, ir.Size(n.shape[n.axis()+1:])):
 	case count > 1 && roundsSums, s.SortScatters && count > fewIndices && lines < manyLines:
 		return s.sortedScatter(n)
 	}
 	return nil
+}
+
+// sharedAlongRows reports whether a scatter's indices are the same all along the axes after its own.
+func sharedAlongRows(n *node) bool {
+	indices := n.in[1]
+	if indices.op == ir.OpExpand {
+		indices = indices.in[0]
+	}
+	return ir.Size(indices.shape[n.axis()+1:]) == 1
+}
+
+// goesByIndex reports whether a GPU gives each index of a scatter its own warps. Each of those looks
+// through all indices for a later one that is equal, which suits few indices, and long or few rows.
+func goesByIndex(outer, count, cols int) bool {
+	const mostIndices, longRow, fewRows = 1024, 128, 4096
+	return count <= mostIndices && (cols >= longRow || outer*count <= fewRows)
+}
+
+// ByIndex reports whether that is so for the kernel of s, whose sizes are given.
+func (s *ScatterSpec) ByIndex(rows, cols int) bool {
+	return !s.Add && !s.Sorted && !s.Target.Uses.Has(Col) && goesByIndex(rows, s.K, cols)
 }
 
 // oneHot rewrites a scatter into a constant, with one index for each line, as elementwise ops. They

@@ -9,6 +9,7 @@ import (
 // node the user made first. A program thus controls its own peak memory: the chunks of a loss, and
 // recomputed blocks, run one after the other.
 func (p *planner) schedule() {
+	p.scatterAfterReaders()
 	waiting := make(map[*group]int, len(p.groups))
 	for _, g := range p.groups {
 		for _, user := range g.users {
