@@ -23,6 +23,16 @@ type kernel struct {
 }
 
 func newKernel(family string, pk *plan.Kernel, t ptx.Target) *kernel {
+	k := newEarlyKernel(family, pk, t)
+	k.Enter()
+	if pk.Copies > 1 {
+		k.chooseCopy()
+	}
+	return k
+}
+
+// newEarlyKernel is newKernel as [tile.NewEarlyKernel] is [tile.NewKernel].
+func newEarlyKernel(family string, pk *plan.Kernel, t ptx.Target) *kernel {
 	// Profilers show the name, so it includes the first few fused ops, without repeating a word.
 	ops := strings.FieldsFunc(pk.Ops, func(r rune) bool { return r == ' ' || r == '-' })
 	name := strings.Split(family, "_")
@@ -32,14 +42,11 @@ func newKernel(family string, pk *plan.Kernel, t ptx.Target) *kernel {
 		}
 	}
 	k := &kernel{
-		Kernel: tile.NewKernel(strings.Join(name, "_"), t), plan: pk,
+		Kernel: tile.NewEarlyKernel(strings.Join(name, "_"), t), plan: pk,
 		index: ptx.U32, slots: make([]ptx.Reg, len(pk.Slots)), constantRuns: map[runKey]int{},
 	}
 	if largestIndex(pk) >= 1<<31-1<<24 { // with room for the threads past the end
 		k.index = ptx.U64
-	}
-	if pk.Copies > 1 {
-		k.chooseCopy()
 	}
 	return k
 }
@@ -50,7 +57,7 @@ func largestIndex(pk *plan.Kernel) int {
 		largest *= 2 // its threads and counts can outnumber its keys
 	}
 	if s := pk.Scatter; s != nil {
-		largest *= max(s.K, s.Extent)
+		largest = max(largest*max(s.K, s.Extent), pk.Rows*s.K*warpSize)
 	}
 	for _, p := range pk.MatMuls {
 		largest = max(largest, pk.Batch*max(pk.Rows, pk.Cols)*p.K)

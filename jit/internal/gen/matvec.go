@@ -33,7 +33,7 @@ func packed(o plan.Operand) bool {
 // dequantise the matrix in registers.
 func matVec(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	const maxCols = 4 // each element of the row is loaded once for that many
-	k := &team{kernel: newKernel("matvec", pk, t), teams: 1}
+	k := &team{kernel: newEarlyKernel("matvec", pk, t), teams: 1}
 	first := pk.MatMuls[0]
 	cols := min(maxCols, pk.Cols&-pk.Cols)
 	for cols > 1 && pk.Cols/cols < 4*t.SMs {
@@ -53,6 +53,8 @@ func matVec(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	for i := range col {
 		col[i] = k.Block(0).To(k.index).MulAdd(cols, i)
 	}
+	k.prefetchColumns(col[0], cols)
+	k.Enter()
 	for _, p := range pk.MatMuls {
 		k.loopK(p, kLanes(p), k.member.To(k.index), k.size, func(at *point, inside ptx.Reg) {
 			k.When(inside, func() {
@@ -75,6 +77,29 @@ func matVec(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		p.evaluate(false)()
 	})
 	return k.Finish(pk.Cols / cols)
+}
+
+// prefetchColumns brings a block's part of the first matrix into the L2 cache while the launch before
+// is still running. In decoding that one is often too small to keep the memory busy, and the matrix
+// does not depend on it.
+func (k *kernel) prefetchColumns(first ptx.Reg, cols int) {
+	const lineBytes, mostRounds = 128, 4
+	b := k.plan.MatMuls[0].B
+	k.WhileWaiting(func() {
+		for _, e := range contiguousLoads(plan.Reachable(b.Value), plan.K) {
+			if !e.Uses.Has(plan.Col) {
+				continue
+			}
+			step := lineBytes / e.DType.Bytes() * max(e.ConstantRun(plan.K), 1)
+			lines := ceilDiv(b.K, step)
+			for round := range min(ceilDiv(cols*lines, k.Threads), mostRounds) {
+				line := k.Thread().To(k.index).Add(round * k.Threads)
+				col := first.Add(remainder(line, cols)).Min(k.extent(b.Extent - 1))
+				at := k.point(plan.K, 1).at(plan.Col, col).at(plan.K, quotient(line, cols).Mul(step))
+				k.When(line.Lt(cols*lines), func() { k.Do(ptx.Prefetch, k.slot(e.Slot).Index(at.position(e.Index, 0), e.DType.Bytes()).At(0)) })
+			}
+		}
+	})
 }
 
 var floatSum = &plan.Expr{Op: ir.OpReduceSum, DType: ir.F32}

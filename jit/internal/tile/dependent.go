@@ -20,12 +20,18 @@ const (
 	atAwaitLate
 )
 
-func (k *Kernel) enter() {
-	k.launch.Early = k.Target().Has(ptxops.AwaitGrids, 0)
+// WhileWaiting emits code that runs only if the launch is about to wait at its entry.
+func (k *Kernel) WhileWaiting(code func()) {
+	if k.launch.Early {
+		k.If(k.waits.Eq(atEntry), code)
+	}
+}
+
+// Enter waits for the launch before, if this one waits at its entry, and lets the next one start.
+func (k *Kernel) Enter() {
 	if !k.launch.Early {
 		return
 	}
-	k.waits = k.Int(atEntry)
 	beside := k.waits.Ne(atEntry)
 	k.If(beside.Not(), func() { k.Do(ptxops.AwaitGrids) })
 	k.Do(ptxops.ReleaseGrids)

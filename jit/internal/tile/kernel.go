@@ -28,8 +28,19 @@ type Kernel struct {
 
 // NewKernel starts a kernel.
 func NewKernel(name string, t ptx.Target) *Kernel {
+	k := NewEarlyKernel(name, t)
+	k.Enter()
+	return k
+}
+
+// NewEarlyKernel starts a kernel whose first code may run beside the launch before it, and
+// can thus only prefetch. [Kernel.Enter] ends that part.
+func NewEarlyKernel(name string, t ptx.Target) *Kernel {
 	k := &Kernel{Kernel: ptx.NewKernel(name, t), packed: map[pair]ptx.Reg{}}
-	k.enter()
+	k.launch.Early = t.Has(ptxops.AwaitGrids, 0)
+	if k.launch.Early {
+		k.waits = k.Int(atEntry)
+	}
 	return k
 }
 
