@@ -108,11 +108,13 @@ func (o LinearAttentionOptions) oneToken(q, k, v, logDecay *Tensor) (out, state 
 	dot := func(a, b *Tensor) *Tensor { return a.Mul(b).Sum(3).Unsqueeze(3) }
 	decay := byHead(Where(o.Restart.Unsqueeze(2), Zeros(F32), logDecay.Exp()), 1, 1)
 	q, k, state, u := column(q), column(k), byHead(o.State, k.Dim(3), v.Dim(3)), byHead(v, 1, v.Dim(3))
+	read := dot(q, state)
 	if o.Beta != nil {
-		u = u.Sub(dot(k, state).Mul(decay)).Mul(byHead(o.Beta, 1, 1))
+		// One sum for both keeps their reads of a head's state together, so the second comes from the cache.
+		both := Concat(3, q.Unsqueeze(3), k.Unsqueeze(3)).Mul(state.Unsqueeze(3)).Sum(4).Split(3, 1)
+		read, u = both[0], u.Sub(both[1].Mul(decay)).Mul(byHead(o.Beta, 1, 1))
 	}
-	// Both sums read the old state, so that they share a kernel.
-	out = dot(q, state).Mul(decay).Add(dot(q, k).Mul(u)).MulConst(o.Scale)
+	out = read.Mul(decay).Add(dot(q, k).Mul(u)).MulConst(o.Scale)
 	return out.Cast(v.DType()), state.Mul(decay).Add(k.Mul(u))
 }
 

@@ -4,15 +4,6 @@ import "math/bits"
 
 // Shapes are rounded up to buckets, so that there are few programs, and few kernels for a GPU to keep.
 
-// PaddedLength rounds a number of tokens up to a power of two or to halfway between
-// two, from 64. For long inputs padding costs more than compiling another program, so
-// those have up to eight sizes from one power to the next.
-func PaddedLength(n int) int {
-	const least = 64
-	n = max(n, least)
-	return roundUp(n, max(least, min(powerOfTwo(n)/4, 2048), powerOfTwo(n)/16))
-}
-
 // bucket rounds a number of rows or blocks up to 1, 2, 4, 8, 12, 16, 24, 32, 48 and so on.
 func bucket(n int) int {
 	if n <= 8 {

@@ -144,7 +144,7 @@ func f32(v float64) *tensor.Tensor { return tensor.Full(tensor.F32, v) }
 func (s *sampler) sample(raw, lanes, positions *tensor.Tensor, o settings) (outputs, updates []*tensor.Tensor) {
 	vocabulary, zero := raw.Dim(1), tensor.Zeros(tensor.I32)
 	logits := s.adjust(raw, lanes, o)
-	peak, scores := logits.Max(1), logits
+	peak, scores := rowMax(logits), logits
 	var probs *tensor.Tensor
 	if s.features.draws {
 		// This is the Gumbel-max trick in its exponential form: the argmax of p/e, where each e is an
@@ -153,7 +153,7 @@ func (s *sampler) sample(raw, lanes, positions *tensor.Tensor, o settings) (outp
 		noise := tensor.Uniform(o.key.Reshape(-1).Mix(positions), vocabulary).Log().Neg()
 		scores = tensor.Where(o.temperature.Greater(f32(0)), tensor.Where(probs.Greater(f32(0)), probs.Div(noise), f32(-1)), logits)
 	}
-	chosen := scores.ArgMax(1).Minimum(tensor.Full(tensor.I32, float64(vocabulary-1)))
+	chosen := rowArgMax(scores).Minimum(tensor.Full(tensor.I32, float64(vocabulary-1)))
 	outputs = []*tensor.Tensor{tensor.Where(peak.Abs().LessEqual(f32(math.MaxFloat32)), chosen, zero.AddConst(noToken))}
 	if s.features.logProbs {
 		outputs = append(outputs, logProbs(raw, probs, chosen.Unsqueeze(1), o, s.features.top)...)
@@ -183,11 +183,11 @@ func (s *sampler) adjust(logits, lanes *tensor.Tensor, o settings) *tensor.Tenso
 // logProbs returns [rows, 2], the log-probabilities of the chosen tokens under the model and
 // under probs, which is nil if no row draws. With top, the likeliest tokens and theirs follow.
 func logProbs(logits, probs, chosen *tensor.Tensor, o settings, top bool) []*tensor.Tensor {
-	peak := logits.Max(1).Unsqueeze(1)
-	total := logits.Sub(peak).Exp().Sum(1).Unsqueeze(1).Log()
+	peak := rowMax(logits).Unsqueeze(1)
+	total := rowSum(logits.Sub(peak).Exp()).Unsqueeze(1).Log()
 	sampled := tensor.Zeros(tensor.F32, chosen.Shape()...)
 	if probs != nil {
-		sampled = tensor.Where(o.temperature.Greater(f32(0)), probs.Gather(1, chosen).Div(probs.Sum(1).Unsqueeze(1)).Log(), sampled)
+		sampled = tensor.Where(o.temperature.Greater(f32(0)), probs.Gather(1, chosen).Div(rowSum(probs).Unsqueeze(1)).Log(), sampled)
 	}
 	outputs := []*tensor.Tensor{tensor.Concat(1, logits.Gather(1, chosen).Sub(peak).Sub(total), sampled)}
 	if top {

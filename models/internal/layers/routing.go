@@ -40,6 +40,34 @@ func newRouting(chosen *tensor.Tensor, experts, rows int) routing {
 		order := tensor.Arange(pairs)
 		return routing{expertOfPair, order.Reshape(chosen.Shape()...), order.Unsqueeze(1), tensor.Full(tensor.Bool, 1, pairs, 1)}
 	}
+	if pairs <= fewPairs {
+		return routeByCounting(chosen, experts, rows)
+	}
+	return routeBySorting(chosen, experts, rows)
+}
+
+// fewPairs is the most pairs for which comparing each with all others takes less time than the
+// launches of a sort and of two prefix sums. A decoding step has that few.
+const fewPairs = 2048
+
+// routeByCounting gives the layout of routeBySorting in a few reductions.
+func routeByCounting(chosen *tensor.Tensor, experts, rows int) routing {
+	pairs, expertOfPair := chosen.Size(), chosen.Reshape(-1)
+	pair, expert, own := tensor.Arange(pairs), tensor.Arange(experts), expertOfPair.Unsqueeze(1)
+	counts := expert.Unsqueeze(1).Equal(expertOfPair).Cast(tensor.I32).Sum(1)
+	earlier := own.Equal(expertOfPair).And(pair.Less(pair.Unsqueeze(1))).Cast(tensor.I32).Sum(1)
+	blocksBefore := tensor.Where(expert.Less(own), counts.Add(i32(rows-1)).Div(i32(rows)), i32(0)).Sum(1)
+	rowOfPair := blocksBefore.Mul(i32(rows)).Add(earlier)
+
+	blocks := maxBlocks(pairs, experts, rows)
+	pairOfRow := tensor.Where(tensor.Arange(blocks*rows).Unsqueeze(1).Equal(rowOfPair), pair, i32(-1)).Max(1).Reshape(blocks, rows)
+	// The blocks that no expert needs take that of the last block in use, whose weights are then in the cache.
+	expertOfBlock := tensor.Where(tensor.Arange(blocks).Unsqueeze(1).GreaterEqual(blocksBefore), expertOfPair, i32(0)).Max(1)
+	return routing{expertOfBlock, rowOfPair.Reshape(chosen.Shape()...), pairOfRow.Maximum(i32(0)), pairOfRow.GreaterEqual(i32(0))}
+}
+
+func routeBySorting(chosen *tensor.Tensor, experts, rows int) routing {
+	pairs, expertOfPair := chosen.Size(), chosen.Reshape(-1)
 	keys := expertOfPair
 	if experts <= 1<<8 { // a radix sort takes a pass for each byte
 		keys = keys.Cast(tensor.U8)

@@ -36,13 +36,16 @@ func TestRoutingGivesEachPairARowOfItsExpert(t *testing.T) {
 					require.NoError(t, err)
 					return values
 				}
-				r := newRouting(tensor.FromSlice(chosen, tokens, perToken), experts, rows)
-				require.Equal(t, []int32{tokens * perToken}, read(r.filled.Cast(tensor.I32).Sum()))
-				expertOfBlock, pairOfRow, filled := read(r.expertOfBlock), read(r.pairOfRow), read(r.filled)
-				for pair, row := range read(r.rowOfPair) {
-					require.Equal(t, chosen[pair], expertOfBlock[int(row)/rows])
-					require.EqualValues(t, pair, pairOfRow[row])
-					require.EqualValues(t, 1, filled[row])
+				for _, r := range []routing{
+					newRouting(tensor.FromSlice(chosen, tokens, perToken), experts, rows), routeBySorting(tensor.FromSlice(chosen, tokens, perToken), experts, rows),
+				} {
+					require.Equal(t, []int32{tokens * perToken}, read(r.filled.Cast(tensor.I32).Sum()))
+					expertOfBlock, pairOfRow, filled := read(r.expertOfBlock), read(r.pairOfRow), read(r.filled)
+					for pair, row := range read(r.rowOfPair) {
+						require.Equal(t, chosen[pair], expertOfBlock[int(row)/rows])
+						require.EqualValues(t, pair, pairOfRow[row])
+						require.EqualValues(t, 1, filled[row])
+					}
 				}
 			})
 		}
