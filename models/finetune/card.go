@@ -16,17 +16,24 @@ import (
 // cardMark tells a card of ours, which may be replaced, from a user's README.
 const cardMark = "<!-- Written by heddle finetune. Remove this line to keep your edits. -->"
 
-// card returns a model card for the Hub.
-func card(base models.Origin, data string, history *checkpoint.State) []byte {
+// card returns a model card for the Hub. class is the one in which transformers must load the base.
+func card(base models.Origin, class, data string, history *checkpoint.State) []byte {
 	var page bytes.Buffer
 	line := func(format string, args ...any) { fmt.Fprintf(&page, format+"\n", args...) }
 	line("---")
 	if base.Revision != "" { // the Hub refuses a base_model that is not on the Hub
 		line("base_model: %+q", base.Model)
 	}
-	library, tag, title, flag, format := "peft", "lora", "LoRA adapter", "--adapter", "PEFT's format, for `PeftModel.from_pretrained`"
+	revision := ""
+	if base.Revision != "" {
+		revision = fmt.Sprintf(", revision=%+q", base.Revision)
+	}
+	library, tag, title, flag := "peft", "lora", "LoRA adapter", "--adapter"
+	python := fmt.Sprintf("from peft import PeftModel\nfrom transformers import %s\n\nbase = %[1]s.from_pretrained(%+q%s)\n"+
+		"model = PeftModel.from_pretrained(base, \".\")", class, base.Model, revision)
 	if slices.Contains(history.Settings, checkpoint.Setting{Name: fullSetting, Value: "true"}) {
-		library, tag, title, flag, format = "transformers", "full-fine-tune", "Fine-tuned model", "--model", "transformers' format, for `from_pretrained`"
+		library, tag, title, flag = "transformers", "full-fine-tune", "Fine-tuned model", "--model"
+		python = fmt.Sprintf("from transformers import %s\n\nmodel = %[1]s.from_pretrained(\".\")", class)
 	}
 	line("library_name: %s\npipeline_tag: text-generation\ntags: [%s, heddle]\n---\n\n%s\n", library, tag, cardMark)
 	line("# %s\n", title)
@@ -48,7 +55,7 @@ func card(base models.Origin, data string, history *checkpoint.State) []byte {
 	}
 	line("\n![The loss at each step](%s)\n", plotFile)
 	line("## Use\n\nIn this folder:\n\n```sh\nheddle generate %s .\n```\n", flag)
-	line("The files are in %s.\n", format)
+	line("In Python, use this class. The names of the weights depend on it.\n\n```python\n%s\n```\n", python)
 	line("## Settings\n")
 	for _, s := range history.Settings {
 		line("- %s: %s", s.Name, codeSpan(s.Value))

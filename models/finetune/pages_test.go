@@ -51,9 +51,10 @@ func TestPlotStaysInItsFrame(t *testing.T) {
 
 func TestCardKeepsTextAsText(t *testing.T) {
 	history := &checkpoint.State{Settings: []checkpoint.Setting{{Name: "--modules", Value: "a``<b>`"}}}
-	page := string(card(models.Origin{Model: "org/x\"\nevil: 1", Revision: "main"}, "rows\n\n<script>", history))
+	page := string(card(models.Origin{Model: "org/x\"\nevil: 1", Revision: "main"}, "XForCausalLM", "rows\n\n<script>", history))
 	require.Contains(t, page, `base_model: "org/x\"\nevil: 1"`+"\n")
+	require.Contains(t, page, `base = XForCausalLM.from_pretrained("org/x\"\nevil: 1", revision="main")`+"\n")
 	require.Contains(t, page, "of `\"rows\\n\\n<script>\"`.")
 	require.Contains(t, page, "- --modules: ``` a``<b>` ```\n")
-	require.NotContains(t, string(card(models.Origin{Model: "/a/folder"}, "", history)), "base_model")
+	require.NotContains(t, string(card(models.Origin{Model: "/a/folder"}, "XForCausalLM", "", history)), "base_model")
 }

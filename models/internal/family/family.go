@@ -50,6 +50,7 @@ type Architecture struct {
 	// Constants are vectors of integers, by name, that transformers saves although they follow from the config.
 	Constants map[string][]int64
 
+	class    string // the first of architectures, or ""
 	defaults string
 	sharded  []string // the paths of tables that checkpoints may hold in shards
 	// renames are pairs of an old and a current part of a tensor's name. Tensors whose
@@ -105,8 +106,9 @@ func Parse(text []byte) (_ *Architecture, err error) {
 		a.convertOriginalMamba()
 	}
 	var keys struct {
-		Type         string          `json:"model_type"`
-		Quantization json.RawMessage `json:"quantization_config"`
+		Type         string                   `json:"model_type"`
+		Quantization json.RawMessage          `json:"quantization_config"`
+		Classes      pyjson.OneOrMany[string] `json:"architectures"`
 	}
 	a.check(pyjson.Unmarshal(a.Text, &keys))
 	f, ok := families[keys.Type]
@@ -116,6 +118,9 @@ func Parse(text []byte) (_ *Architecture, err error) {
 		a.refuse("model_type %.50q is not supported; these are: %s", keys.Type, pyjson.Choices(families))
 	}
 	a.Type, a.defaults = keys.Type, f.defaults
+	if len(keys.Classes) > 0 {
+		a.class = keys.Classes[0]
+	}
 	a.Quantization, err = weights.ParseQuantization(keys.Quantization)
 	a.check(err)
 	f.build(a)

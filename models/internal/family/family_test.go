@@ -1,6 +1,7 @@
 package family_test
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 
@@ -16,35 +17,40 @@ import (
 
 func TestConfigIsRefusedByName(t *testing.T) {
 	for want, changes := range map[string]fixture.Object{
-		`"gpt2" is not supported`:      {"model_type": "gpt2", "hidden_size": "wide"},
-		"model_type is missing":        {"model_type": nil},
-		"text_config is missing":       {"model_type": "gemma3"},
-		`"spiral"`:                     {"rope_parameters": fixture.Object{"rope_type": "spiral"}},
-		`"mish"`:                       {"hidden_act": "mish"},
-		`"aqlm"`:                       {"quantization_config": fixture.Object{"quant_method": "aqlm"}},
-		`"chunked_attention"`:          {"layer_types": []string{"chunked_attention", "full_attention"}},
-		"layer_types has 1":            {"layer_types": []string{"full_attention"}},
-		"partial_rotary_factor":        {"partial_rotary_factor": 0.5},
-		"use_bidirectional_attention":  {"model_type": "gemma3_text", "use_bidirectional_attention": true},
-		"needs a positive factor":      {"rope_scaling": fixture.Object{"type": "linear"}},
-		"long_factor must have 8":      {"rope_scaling": fixture.Object{"type": "longrope", "factor": 2}},
-		"RoPE parameters give":         {"rope_theta": -1},
-		"num_hidden_layers is 1000000": {"num_hidden_layers": 1000000},
-		"num_attention_heads is 0":     {"num_attention_heads": 0},
-		"does not divide":              {"num_key_value_heads": 3},
-		"hidden_size cannot be":        {"hidden_size": "wide"},
-		"sliding_window is 0":          {"model_type": "mistral", "sliding_window": 0},
-		"logits_scaling must be":       {"model_type": "granite", "logits_scaling": 0},
-		"mamba_d_head is 15":           {"model_type": "granitemoehybrid", "mamba_n_heads": 3, "mamba_d_head": 5},
-		"time_step_limit must":         {"model_type": "granitemoehybrid", "time_step_limit": []float64{2, 1}},
-		"time_step_limit has":          {"model_type": "nemotron_h", "time_step_limit": []any{0, "x"}},
-		"only M, E, * and -":           {"model_type": "nemotron_h", "hybrid_override_pattern": "MXM"},
-		"Mamba-2 groups (3)":           {"model_type": "nemotron_h", "n_groups": 3},
-		"conv_L_cache is 0":            {"model_type": "lfm2", "conv_L_cache": 0},
-		"no_rope_layers has 1":         {"model_type": "smollm3", "no_rope_layers": []int{1}},
-		"no_rope_layer_interval is 0":  {"model_type": "smollm3", "no_rope_layer_interval": 0},
-		"llama_4_scaling_beta must":    {"model_type": "ministral3", "rope_parameters": fixture.Object{"llama_4_scaling_beta": "x"}},
-		`"llama" is not supported in`:  {"model_type": "mistral3", "text_config": fixture.Object{"model_type": "llama"}},
+		`"gpt2" is not supported`:        {"model_type": "gpt2", "hidden_size": "wide"},
+		"model_type is missing":          {"model_type": nil},
+		"text_config is missing":         {"model_type": "gemma3"},
+		`"spiral"`:                       {"rope_parameters": fixture.Object{"rope_type": "spiral"}},
+		`"mish"`:                         {"hidden_act": "mish"},
+		`"aqlm"`:                         {"quantization_config": fixture.Object{"quant_method": "aqlm"}},
+		`"chunked_attention"`:            {"layer_types": []string{"chunked_attention", "full_attention"}},
+		"layer_types has 1":              {"layer_types": []string{"full_attention"}},
+		"partial_rotary_factor":          {"partial_rotary_factor": 0.5},
+		"use_bidirectional_attention":    {"model_type": "gemma3_text", "use_bidirectional_attention": true},
+		"needs a positive factor":        {"rope_scaling": fixture.Object{"type": "linear"}},
+		"long_factor must have 8":        {"rope_scaling": fixture.Object{"type": "longrope", "factor": 2}},
+		"RoPE parameters give":           {"rope_theta": -1},
+		"num_hidden_layers is 1000000":   {"num_hidden_layers": 1000000},
+		"num_attention_heads is 0":       {"num_attention_heads": 0},
+		"does not divide":                {"num_key_value_heads": 3},
+		"hidden_size cannot be":          {"hidden_size": "wide"},
+		"sliding_window is 0":            {"model_type": "mistral", "sliding_window": 0},
+		"logits_scaling must be":         {"model_type": "granite", "logits_scaling": 0},
+		"mamba_d_head is 15":             {"model_type": "granitemoehybrid", "mamba_n_heads": 3, "mamba_d_head": 5},
+		"time_step_limit must":           {"model_type": "granitemoehybrid", "time_step_limit": []float64{2, 1}},
+		"time_step_limit has":            {"model_type": "nemotron_h", "time_step_limit": []any{0, "x"}},
+		"only M, E, * and -":             {"model_type": "nemotron_h", "hybrid_override_pattern": "MXM"},
+		"Mamba-2 groups (3)":             {"model_type": "nemotron_h", "n_groups": 3},
+		"conv_L_cache is 0":              {"model_type": "lfm2", "conv_L_cache": 0},
+		"no_rope_layers has 1":           {"model_type": "smollm3", "no_rope_layers": []int{1}},
+		"no_rope_layer_interval is 0":    {"model_type": "smollm3", "no_rope_layer_interval": 0},
+		"llama_4_scaling_beta must":      {"model_type": "ministral3", "rope_parameters": fixture.Object{"llama_4_scaling_beta": "x"}},
+		"swiglu_limit must":              {"model_type": "gpt_oss", "swiglu_limit": 0},
+		"mlp_layer_types must":           {"model_type": "glm4_moe_lite", "mlp_layer_types": []string{"dense"}},
+		"does not divide indexer_budget": {"model_type": "qwen4_text", "indexer_budget": 7},
+		"indexer_head_dim is only":       {"model_type": "qwen4_text", "indexer_head_dim": 16},
+		"needs an eos_token_id":          {"model_type": "qwen4_moe_text", "ple_layer_ids": []int{1}},
+		`"llama" is not supported in`:    {"model_type": "mistral3", "text_config": fixture.Object{"model_type": "llama"}},
 	} {
 		_, err := models.Load(t.Context(), fixture.Folder(t, weights.JSONFile(weights.ConfigName, fixture.Config(changes))), fixture.Options())
 		require.ErrorContains(t, err, want)
@@ -53,6 +59,21 @@ func TestConfigIsRefusedByName(t *testing.T) {
 	deep := strings.Repeat("[", pyjson.MaxDepth+1) + strings.Repeat("]", pyjson.MaxDepth+1)
 	_, err := models.Load(t.Context(), fixture.Folder(t, weights.TextFile(weights.ConfigName, deep)), fixture.Options())
 	require.ErrorContains(t, err, "200 levels")
+}
+
+func TestClass(t *testing.T) {
+	text := fixture.Config(fixture.Object{"model_type": "qwen3_5_text"})
+	for want, changes := range map[string]fixture.Object{
+		"LlamaForCausalLM":            {"architectures": []string{"LlamaForCausalLM"}},
+		"AutoModelForCausalLM":        {"architectures": []string{"os; evil()"}},
+		"AutoModelForImageTextToText": {"model_type": "qwen3_5", "text_config": text},
+	} {
+		config, err := json.Marshal(fixture.Config(changes))
+		require.NoError(t, err)
+		a, err := family.Parse(config)
+		require.NoError(t, err)
+		require.Equal(t, want, a.Class())
+	}
 }
 
 func TestNullDiffersFromAbsent(t *testing.T) {

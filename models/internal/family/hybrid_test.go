@@ -14,7 +14,7 @@ import (
 )
 
 func TestHybridsTrainAlikeWithSavings(t *testing.T) {
-	for _, name := range []string{"lora-lfm2", "lora-nemotron-h"} {
+	for _, name := range []string{"lora-lfm2", "lora-nemotron-h", "lora-qwen4-moe"} {
 		c, dev := fixture.Cases(t)[name], fixture.OpenCPU(t)
 		m, a := c.Open(t)
 		losses := m.Losses(fixture.Pack(fixture.Rows), models.Pass{Adapter: a, Recompute: 2, Offload: 1, MLPTokens: 16})
@@ -23,7 +23,7 @@ func TestHybridsTrainAlikeWithSavings(t *testing.T) {
 }
 
 func TestHybridsInHalfPrecision(t *testing.T) {
-	for _, name := range []string{"lora-lfm2", "granite4-mamba", "lora-nemotron-h"} {
+	for _, name := range []string{"lora-lfm2", "granite4-mamba", "lora-nemotron-h", "lora-gpt-oss", "lora-glm4-moe-lite"} {
 		c := fixture.Cases(t)[name]
 		m, a := c.Open(t, func(o *models.Options) { o.DType = tensor.BF16 })
 		require.InEpsilonSlice(t, c.Losses, fixture.RowLosses(t, fixture.OpenCPU(t), m, models.Pass{Adapter: a}, fixture.Pack(fixture.Rows)), 1e-2, name)

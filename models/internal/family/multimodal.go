@@ -2,6 +2,7 @@ package family
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -56,6 +57,21 @@ func (a *Architecture) Root() string {
 		return a.Multimodal.Root
 	}
 	return TextRoot
+}
+
+// className matches what can be imported from transformers, and is safe to show as code.
+var className = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]{0,99}$`)
+
+// Class returns transformers' class in which the modules have the paths that they have here.
+// That is the one in config.json's architectures, if it names one.
+func (a *Architecture) Class() string {
+	switch {
+	case className.MatchString(a.class):
+		return a.class
+	case a.Root() == MultimodalRoot:
+		return "AutoModelForImageTextToText"
+	}
+	return "AutoModelForCausalLM"
 }
 
 // Keeps reports whether a stored tensor belongs to a part of the checkpoint that the
