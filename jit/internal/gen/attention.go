@@ -77,7 +77,7 @@ type attnKernel struct {
 
 	mma                *tile.MMA
 	ownRing, stageRing *tile.Ring
-	statsRing          *tile.Ring // if the tiling is apart
+	statsRing          *tile.Ring // in producerLoop
 	probs              [2]*tile.Chained
 	queue              *tile.Queue
 }

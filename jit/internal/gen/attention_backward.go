@@ -10,60 +10,58 @@ import (
 
 // attnBackward returns the launches that compute dq, dk and dv, given lse and
 // delta, the sum of dOut·out over each head.
+//
+// After the first, the launches are independent, and run side by side where the target allows.
+// The kernels that own keys have few and long items, so they start first, and the short items of
+// dq fill the multiprocessors that they leave idle.
 func attnBackward(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	first, stats, err := attnQueryGradient(s, t)
-	if err != nil {
-		return nil, err
-	}
-	launches := []*tile.Launch{first}
 	kinds := []attnKeyKernel{{"attention_dkdv", true, true}}
 	if both := s.width(attnKeys) + s.width(attnValues); both > 256 || both > 192 && !s.aligned() { // no registers for two accumulators
 		kinds = []attnKeyKernel{{"attention_dk", true, false}, {"attention_dv", false, true}}
 	}
-	for _, kind := range kinds {
-		launch, err := attnKeyGradients(s, t, kind, stats)
+	last, err := attnWriteStats(s, t)
+	if err != nil {
+		return nil, err
+	}
+	launches := []*tile.Launch{last}
+	for i, kind := range kinds {
+		last, err = attnKeyGradients(s, t, kind, last)
 		if err != nil {
 			return nil, err
 		}
-		launches = append(launches, launch)
+		if i > 0 {
+			last = last.Beside()
+		}
+		launches = append(launches, last)
 	}
-	return launches, nil
+	last, err = attnQueryGradient(s, t, last)
+	if err != nil {
+		return nil, err
+	}
+	return append(launches, last.Beside()), nil
 }
 
-// attnStats is the layout of the workspace. The kernel for dq writes each query's statistics
-// there (lse, delta and range of keys), in the form that the kernel for dk and dv reads:
-//
-//	stats  [batch, heads, attnStatRows, blocks·rows]  32-bit words
-//	spans  [batch, blocks, 2]                         the keys that a block of queries sees
-type attnStats struct{ rows, blocks, spansAt, bytes int }
+// follow keeps the kernel off the counters of the launches before it, which may still be running.
+// Its blocks start as those end, so the queue must not hold an item for any of them.
+func (a *attnKernel) follow(before *tile.Launch) {
+	a.Counters(before.Counters)
+	a.queue.Staggered = before.Counters > 0
+}
 
-const (
-	attnStatShift = iota
-	attnStatDelta
-	attnStatLo
-	attnStatHi
-	attnStatRows
-)
-
-func (n attnStats) length() int { return n.blocks * n.rows }
-
-func attnQueryGradient(s attnShape, t ptx.Target) (*tile.Launch, attnStats, error) {
+func attnQueryGradient(s attnShape, t ptx.Target, before *tile.Launch) (*tile.Launch, error) {
 	loop := s.mainloop(t)
 	a, err := attnStart("attention_dq", s, t, loop, attnTilings(loop.Unit), attnNeeds{scores: 2, sums: []int{attnKeys}}, s.queryItems)
 	if err != nil {
-		return nil, attnStats{}, err
+		return nil, err
 	}
-	stats := attnStats{rows: a.rows, blocks: ceilDiv(s.queries, a.rows)}
-	stats.spansAt = 4 * s.batch * s.heads * attnStatRows * stats.length()
-	stats.bytes = stats.spansAt + 8*s.batch*stats.blocks
-
+	a.follow(before)
 	q, keysOf := a.querySide(plan.SlotQ), a.keysAndValues()
 	dOut, dq := a.querySide(plan.SlotDOut), a.querySide(plan.SlotDQ)
 	ranges, order := a.ranges(), a.order(s.queries, s.heads, true)
-	launch, err := a.each(order, ranges.iterations, func(it attnItem, from, to ptx.Reg) {
+	return a.each(order, ranges.iterations, func(it attnItem, from, to ptx.Reg) {
 		acc := a.zeros(attnKeys)
 		var rows attnRows
 		a.Compute(func() { rows = ranges.readRows(it, acc) })
@@ -74,18 +72,19 @@ func attnQueryGradient(s attnShape, t ptx.Target) (*tile.Launch, attnStats, erro
 				a.mma.Wait(1)
 				a.cap(t.scores[0])
 				rows.mask.apply(t.scores[0], t.index)
-				shifts := rows.shifts()
+				var shifts []ptx.Reg
+				for _, lse := range rows.lse {
+					shifts = append(shifts, attnShift(lse))
+				}
 				a.recomputeProbs(t.scores[0], func(i, _ int) ptx.Reg { return shifts[i] })
 				a.mma.WaitLast(0)
-				return attnScoreGradient(t, func(i, _ int) ptx.Reg { return rows.delta[i] })
+				t.scored()
+				attnUpdate(t.scores[1], func(i, _ int, x ptx.Reg) ptx.Reg { return x.Sub(rows.delta[i]) })
+				return attnScoreGradient(t)
 			}}},
 		})
-		a.Compute(func() {
-			a.writeStats(stats, it, acc, rows, from, to)
-			a.storeGradient(acc, a.scale, dq, it)
-		})
+		a.Compute(func() { a.storeGradient(acc, a.scale, dq, it) })
 	})
-	return launch, stats, err
 }
 
 // attnRows is what the backward pass knows of each of a thread's queries.
@@ -94,44 +93,17 @@ type attnRows struct {
 	lse, delta []ptx.Reg
 }
 
-// shifts returns, for each row, the term that turns logits into the base-2 logarithms of
+// attnShift returns the term that turns a query's logits into the base-2 logarithms of
 // probabilities.
-func (r attnRows) shifts() (shifts []ptx.Reg) {
-	for _, lse := range r.lse {
-		shifts = append(shifts, lse.Eq(math.Inf(-1)).Select(0, lse.Mul(-math.Log2E)))
-	}
-	return shifts
-}
+func attnShift(lse ptx.Reg) ptx.Reg { return lse.Eq(math.Inf(-1)).Select(0, lse.Mul(-math.Log2E)) }
 
 func (s attnRanges) readRows(it attnItem, f *tile.Frag) attnRows {
 	r := attnRows{mask: s.rowMask(it, f)}
-	lses, deltas := s.Buffer(plan.SlotLSE), s.Buffer(plan.SlotDelta)
-	for i := range f.V {
-		index, inside := s.rowIndex(it, f, i)
-		s.When(inside, func() {
-			r.lse = append(r.lse, s.Load(ptx.F32, lses.Index(index, 4).At(0).ReadOnly()))
-			r.delta = append(r.delta, s.Load(ptx.F32, deltas.Index(index, 4).At(0).ReadOnly()))
-		})
+	for _, at := range f.RowAt {
+		lse, delta := s.readQuery(it, it.row.Add(f.Row).Add(at))
+		r.lse, r.delta = append(r.lse, lse), append(r.delta, delta)
 	}
 	return r
-}
-
-func (a *attnKernel) writeStats(n attnStats, it attnItem, f *tile.Frag, rows attnRows, from, to ptx.Reg) {
-	scratch, pitch := a.Scratch(n.bytes), a.Long(4*n.length())
-	first := scratch.Index(it.batch.MulAdd(a.heads, it.head).Mul(attnStatRows), pitch).Index(it.row.Add(f.Row), 4)
-	lo, hi := rows.mask.clamped()
-	a.When(f.Col.Or(it.col).Eq(0), func() {
-		for stat, values := range [attnStatRows][]ptx.Reg{rows.shifts(), rows.delta, lo, hi} {
-			at := first.Index(a.Const(ptx.S32, stat), pitch)
-			for i, value := range values {
-				a.Store(at.At(4*f.RowAt[i]), value)
-			}
-		}
-	})
-	a.When(a.Thread().Or(it.head).Or(it.col).Eq(0), func() {
-		span := scratch.Add(a.Long(n.spansAt)).Index(it.batch.MulAdd(a.Int(n.blocks), it.block), 8)
-		a.Store(span.At(0), from.Mul(a.step), to.Mul(a.step))
-	})
 }
 
 // recomputeProbs returns the forward pass's probabilities, given capped and masked scores. It
@@ -152,11 +124,10 @@ func (a *attnKernel) recomputeProbs(scores *tile.Frag, shift func(i, j int) ptx.
 	return probs
 }
 
-// attnScoreGradient returns the gradient of the scaled scores. It follows recomputeProbs.
-func attnScoreGradient(t *attnIter, delta func(i, j int) ptx.Reg) *tile.Frag {
-	attnUpdate(t.scores[1], func(i, j int, dProb ptx.Reg) ptx.Reg {
-		return dProb.Sub(delta(i, j)).Mul(t.scores[0].V[i][j])
-	})
+// attnScoreGradient returns the gradient of the scaled scores. It follows recomputeProbs, and the
+// subtraction of delta from the gradient of the probabilities.
+func attnScoreGradient(t *attnIter) *tile.Frag {
+	attnUpdate(t.scores[1], func(i, j int, x ptx.Reg) ptx.Reg { return x.Mul(t.scores[0].V[i][j]) })
 	return t.scores[1]
 }
 

@@ -60,10 +60,9 @@ func (a *attnKernel) keysAndValues() func(attnItem) attnOther {
 	}
 }
 
-// rowIndex returns the index into lse or delta of a thread's i-th row of f, and
+// rowIndex returns the index into lse or delta of a query of an item's head, and
 // whether that query exists.
-func (s attnRanges) rowIndex(it attnItem, f *tile.Frag, i int) (index, inside ptx.Reg) {
-	query := it.row.Add(f.Row).Add(f.RowAt[i])
+func (s attnRanges) rowIndex(it attnItem, query ptx.Reg) (index, inside ptx.Reg) {
 	queries, heads := s.queryAxes()
 	first := s.Do(ptx.MulWide, it.batch, s.queryCount).MulAdd(s.heads, it.head.Mul(heads.Stride).To(ptx.S64))
 	return s.Do(ptx.MulAddWide, query, queries.Stride, first), query.Lt(s.queryCount)
@@ -144,7 +143,7 @@ func (s *attnSoftmax) store(it attnItem, out tile.Matrix, lse ptx.Reg) {
 	for i := range s.rowSum {
 		rowSum := s.acc.AcrossRow(ptx.Add, s.rowSum[i])
 		s.correction[i].Set(rowSum.Eq(0).Select(0, s.Do(ptx.FastRcp, rowSum)))
-		index, inside := s.mask.rowIndex(it, s.acc, i)
+		index, inside := s.mask.rowIndex(it, it.row.Add(s.acc.Row).Add(s.acc.RowAt[i]))
 		s.When(inside.And(s.acc.Col.Or(it.col).Eq(0)), func() {
 			s.Store(lse.Index(index, 4).At(0), s.rowMax[i].Add(s.Do(ptx.Log2, rowSum)).Mul(math.Ln2))
 		})

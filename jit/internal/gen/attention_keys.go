@@ -14,7 +14,7 @@ type attnKeyKernel struct {
 	dk, dv bool
 }
 
-func attnKeyGradients(s attnShape, t ptx.Target, kind attnKeyKernel, n attnStats) (*tile.Launch, error) {
+func attnKeyGradients(s attnShape, t ptx.Target, kind attnKeyKernel, before *tile.Launch) (*tile.Launch, error) {
 	needs := attnNeeds{scores: 1, stats: true}
 	if kind.dv {
 		needs.sums = append(needs.sums, attnValues)
@@ -29,6 +29,8 @@ func attnKeyGradients(s attnShape, t ptx.Target, kind attnKeyKernel, n attnStats
 	if err != nil {
 		return nil, err
 	}
+	a.follow(before)
+	n := s.stats()
 	q, k, v, dOut := a.querySide(plan.SlotQ), a.keySide(plan.SlotK), a.keySide(plan.SlotV), a.querySide(plan.SlotDOut)
 	dk, dv := a.keySide(plan.SlotDK), a.keySide(plan.SlotDV)
 	stats := a.Matrix(tile.Place{Slot: tile.ScratchSlot}, ptx.F32,
@@ -37,7 +39,7 @@ func attnKeyGradients(s attnShape, t ptx.Target, kind attnKeyKernel, n attnStats
 	byWork, steps := a.order(s.keys, s.kvHeads, false), a.Int(ceilDiv(s.queries, a.step))
 	var reducer splitReducer
 	if loop.Roles == tile.Specialised { // whatever the number of splits, so that lengths share the code
-		reducer = newSplitReducer(a.Kernel, ceilDiv(n.bytes, maxAccess)*maxAccess, tiles(a.attnTiling), splits(a.attnTiling), a.rows*a.sumColumns(needs))
+		reducer = newSplitReducer(a.Kernel, ceilDiv(before.Scratch, maxAccess)*maxAccess, tiles(a.attnTiling), splits(a.attnTiling), a.rows*a.sumColumns(needs))
 	}
 	order := func(item ptx.Reg) attnItem {
 		which, split := reducer.locate(item)
@@ -50,13 +52,9 @@ func attnKeyGradients(s attnShape, t ptx.Target, kind attnKeyKernel, n attnStats
 	// causal mask, all blocks of a head then read the same rows at the same time.
 	find := func(it attnItem) (from, to ptx.Reg) {
 		first, last := a.queryRange(n, it)
-		from, to = steps.Sub(last).Mul(s.group()), steps.Sub(first).Mul(s.group())
-		if it.split.Valid() {
-			return splitRange(from, to, it.split, reducer.splits.As(ptx.S32))
-		}
-		return from, to
+		return steps.Sub(last).Mul(s.group()), steps.Sub(first).Mul(s.group())
 	}
-	return a.each(order, find, func(it attnItem, from, to ptx.Reg) {
+	run := func(it attnItem, reducer splitReducer, from, to ptx.Reg) {
 		locate := func(iter ptx.Reg) (head, row ptx.Reg) {
 			back, member := divMod(iter, s.group())
 			return it.head.MulAdd(s.group(), member), steps.Sub(back).Sub(1).Mul(a.step)
@@ -88,19 +86,36 @@ func attnKeyGradients(s attnShape, t ptx.Target, kind attnKeyKernel, n attnStats
 				}
 			})
 		})
+	}
+	return a.each(order, find, func(it attnItem, from, to ptx.Reg) {
+		if !it.split.Valid() {
+			run(it, reducer, from, to)
+			return
+		}
+		// How much work a tile has is known only now. The items that it does not need do nothing.
+		worthwhile, _ := divMod(to.Sub(from), attnSplitQueries/a.step)
+		used := worthwhile.Min(reducer.splits.As(ptx.S32)).Max(1)
+		a.If(it.split.Lt(used), func() {
+			from, to = splitRange(from, to, it.split, used)
+			run(it, reducer.using(used), from, to)
+		})
 	})
 }
 
-// keySplits returns how many items divide the queries of one tile of keys. Under a causal mask
-// the first tile has twice the average work, so it takes two items for each multiprocessor to
-// keep all busy. Only Specialised blocks are so large that models with few KV heads have too
-// few.
+// attnSplitQueries is the fewest queries, over all heads, that are worth an item of their own, since
+// adding up its partial sums takes as long as several hundred queries do.
+const attnSplitQueries = 1024
+
+// keySplits returns how many items may divide the queries of one tile of keys. Under a causal mask
+// the first tile has twice the average work, and dq adds nearly as much again, so it takes about
+// one item for each multiprocessor to keep all busy. Only Specialised blocks are so large that
+// models with few KV heads have too few.
 func (s attnShape) keySplits(t ptx.Target, tiles int) int {
-	const maxSplits, minQueries = 8, 512
+	const maxSplits = 8
 	if s.mainloop(t).Roles != tile.Specialised {
 		return 1
 	}
-	return max(min((2*t.SMs+tiles/2)/tiles, s.group()*s.queries/minQueries, maxSplits), 1)
+	return max(min(ceilDiv(t.SMs, tiles), s.group()*s.queries/attnSplitQueries, maxSplits), 1)
 }
 
 // queryRange returns the range of iterations over the queries that attend to an item's keys.
@@ -112,23 +127,26 @@ func (a *attnKernel) queryRange(n attnStats, it attnItem) (from, to ptx.Reg) {
 		block := first.Add(a.Lane())
 		var keys []ptx.Reg
 		a.When(block.Lt(blocks), func() { keys = a.LoadVector(ptx.S32, 2, spans.Index(block, 8).At(0).ReadOnly()) })
-		row := block.Mul(n.rows)
-		span.include(keys[0].Lt(it.row.Add(a.rows)).And(keys[1].Gt(it.row)), row, row.Add(n.rows).Min(queries))
+		row := block.Mul(attnStatBlock)
+		span.include(keys[0].Lt(it.row.Add(a.rows)).And(keys[1].Gt(it.row)), row, row.Add(attnStatBlock).Min(queries))
 	})
-	return span.steps()
+	return a.inSteps(span.acrossWarp())
 }
 
 // keySums returns the sums for dv and dk, in that order, of the keys from first on.
 func (a *attnKernel) keySums(kind attnKeyKernel, first ptx.Reg) (sums []attnSum) {
-	byColumn := func(t *attnIter, stat int) func(i, j int) ptx.Reg {
-		values := t.scores[0].LoadRow(t.stats, stat)
-		return func(_, j int) ptx.Reg { return values[j] }
-	}
 	operand := func(t *attnIter) *tile.Frag {
 		a.mma.Wait(len(t.scores) - 1)
+		if !kind.dk {
+			t.scored()
+		}
 		a.cap(t.scores[0])
 		a.maskColumns(t.scores[0], first, t.stats)
-		return a.recomputeProbs(t.scores[0], byColumn(t, attnStatShift))
+		shifts := t.stats.shifts
+		if shifts == nil {
+			shifts = t.scores[0].LoadRow(t.stats.tile, attnStatShift)
+		}
+		return a.recomputeProbs(t.scores[0], func(_, j int) ptx.Reg { return shifts[j] })
 	}
 	if kind.dv {
 		sums = append(sums, attnSum{a.zeros(attnValues), attnValues, operand})
@@ -140,7 +158,12 @@ func (a *attnKernel) keySums(kind attnKeyKernel, first ptx.Reg) (sums []attnSum)
 				operand(t)
 			}
 			a.mma.WaitLast(running)
-			return attnScoreGradient(t, byColumn(t, attnStatDelta))
+			t.scored()
+			if t.stats.dProbs == nil {
+				minusDelta := t.scores[1].LoadRow(t.stats.tile, attnStatMinusDelta)
+				attnUpdate(t.scores[1], func(_, j int, x ptx.Reg) ptx.Reg { return x.Add(minusDelta[j]) })
+			}
+			return attnScoreGradient(t)
 		}})
 	}
 	return sums

@@ -1,6 +1,8 @@
 package gen
 
 import (
+	"sync"
+
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
 )
@@ -35,7 +37,14 @@ type attnSum struct {
 type attnIter struct {
 	index  ptx.Reg
 	scores []*tile.Frag
-	stats  tile.Shared
+	stats  attnColumns // in the kernels that own keys
+
+	scored func() // an operand may call it as soon as all the scores are complete
+	idle   func() // runs while the last matmul does
+}
+
+func newAttnIter(index ptx.Reg) *attnIter {
+	return &attnIter{index: index, scored: func() {}, idle: func() {}}
 }
 
 // zeros returns the accumulator of an attnSum over the n-th matrix, or nil in a producer.
@@ -49,60 +58,77 @@ func (a *attnKernel) whole(side []tile.Matrix, n int, row ptx.Reg, rows int) til
 	return side[n].Window(row, a.Const(ptx.S32, 0), rows, a.width(n))
 }
 
-func (a *attnKernel) emitLoop(s attnLoop) {
-	if a.ownRing == nil {
-		a.stageRing.Loop(s.from, s.to, a.slices(s, nil)...)
-		return
-	}
-	var windows []tile.Window
+// ownWindows returns the rows that the block owns.
+func (a *attnKernel) ownWindows(s attnLoop) (windows []tile.Window) {
 	for n := range s.own {
 		windows = append(windows, a.whole(s.own, n, s.item.row, a.rows))
 	}
-	load := func(iter, _ ptx.Reg) []tile.Window {
-		other, row := s.other(iter)
-		return s.withStats(iter, a.whole(other[:], attnKeys, row, a.step), a.whole(other[:], attnValues, row, a.step))
+	return windows
+}
+
+// otherWindows returns the rows of the other side in an iteration.
+func (a *attnKernel) otherWindows(s attnLoop, iter ptx.Reg) []tile.Window {
+	other, row := s.other(iter)
+	return []tile.Window{a.whole(other[:], attnKeys, row, a.step), a.whole(other[:], attnValues, row, a.step)}
+}
+
+func (a *attnKernel) emitLoop(s attnLoop) {
+	switch {
+	case a.held:
+		a.ownRing.Hold(a.ownWindows(s), func(own []tile.Shared) { a.stageRing.Loop(s.from, s.to, a.slices(s, own)...) })
+	case a.streamed():
+		a.stageRing.Loop(s.from, s.to, a.slices(s, nil)...)
+	case a.Roles == tile.Specialised:
+		a.If(s.from.Lt(s.to), func() { a.producerLoop(s) })
+	default:
+		a.ownRing.Hold(a.ownWindows(s), func(own []tile.Shared) {
+			a.stageRing.Loop(s.from, s.to, tile.Step{
+				Load: func(iter, _ ptx.Reg) []tile.Window { return s.withStats(iter, a.otherWindows(s, iter)...) },
+				Use: func(iter, _ ptx.Reg, other []tile.Shared) {
+					t := newAttnIter(iter)
+					if s.stats != nil {
+						t.stats = a.readColumns(s.item.row, other[len(other)-1])
+					}
+					a.iterate(s, t, own, other)
+				},
+			})
+		})
 	}
-	a.ownRing.Hold(windows, func(own []tile.Shared) {
-		switch {
-		case a.streamed():
-			a.stageRing.Loop(s.from, s.to, a.slices(s, own)...)
-		case a.apart:
-			a.For(s.from, s.to, 1, func(iter ptx.Reg) { a.iterateApart(s, iter, own, load(iter, iter)) })
-		default:
-			use := func(iter, _ ptx.Reg, other []tile.Shared) { a.iterate(s, iter, own, other, func() {}) }
-			a.stageRing.Loop(s.from, s.to, tile.Step{Load: load, Use: use})
+}
+
+// iterate emits one iteration on whole tiles. A team whose keys no query sees skips the arithmetic.
+func (a *attnKernel) iterate(s attnLoop, t *attnIter, own, other []tile.Shared) {
+	scored := t.scored
+	compute := func() {
+		t.scored = sync.OnceFunc(scored)
+		a.mma.AwaitTurn()
+		for n := range own {
+			if n == attnValues && t.stats.dProbs != nil {
+				a.mma.Add(t.stats.dProbs, own[n], other[n])
+				t.scores = append(t.scores, t.stats.dProbs)
+			} else {
+				t.scores = append(t.scores, a.mma.Mul(own[n], other[n]))
+			}
 		}
+		a.mma.PassTurn()
+		for n, sum := range s.sums {
+			a.probs[n].Set(sum.operand(t))
+			a.mma.Add(sum.acc, a.probs[n], other[sum.other].T())
+		}
+		t.scored()
+		t.idle()
+		a.mma.Wait(0)
+	}
+	if s.stats == nil {
+		compute()
+		return
+	}
+	a.IfElse(t.stats.seen, compute, func() {
+		a.mma.AwaitTurn()
+		a.mma.PassTurn()
+		scored()
+		t.idle()
 	})
-}
-
-// iterateApart is iterate with a stage for each of the windows.
-func (a *attnKernel) iterateApart(s attnLoop, iter ptx.Reg, own []tile.Shared, windows []tile.Window) {
-	values := a.stageRing.Next(windows[attnValues])[0] // first, since they are released first
-	other := append(a.stageRing.Next(windows[attnKeys]), values)
-	if s.stats != nil {
-		other = append(other, a.statsRing.Next(windows[len(other)])...)
-	}
-	a.Compute(func() { a.iterate(s, iter, own, other, a.stageRing.Release) })
-	a.stageRing.Release()
-	if s.stats != nil {
-		a.statsRing.Release()
-	}
-}
-
-// iterate emits one iteration on whole tiles. It calls scored when the scores are complete.
-func (a *attnKernel) iterate(s attnLoop, iter ptx.Reg, own, other []tile.Shared, scored func()) {
-	t := &attnIter{index: iter, stats: other[len(other)-1]}
-	a.mma.AwaitTurn()
-	for n := range own {
-		t.scores = append(t.scores, a.mma.Mul(own[n], other[n]))
-	}
-	a.mma.PassTurn()
-	for n, sum := range s.sums {
-		a.probs[n].Set(sum.operand(t))
-		a.mma.Add(sum.acc, a.probs[n], other[sum.other].T())
-	}
-	scored()
-	a.mma.Wait(0)
 }
 
 func (s attnLoop) withStats(iter ptx.Reg, windows ...tile.Window) []tile.Window {
@@ -116,7 +142,7 @@ func (s attnLoop) withStats(iter ptx.Reg, windows ...tile.Window) []tile.Window 
 // slices of the head, and each accumulator is updated one slice at a time. held has the
 // block's own tiles, if it holds them.
 func (a *attnKernel) slices(s attnLoop, held []tile.Shared) (steps []tile.Step) {
-	t := &attnIter{}
+	t := newAttnIter(ptx.Reg{})
 	for n, own := range s.own {
 		steps = append(steps, tile.Step{
 			Times: ceilDiv(a.width(n), a.slice),
@@ -153,7 +179,10 @@ func (a *attnKernel) slices(s attnLoop, held []tile.Shared) (steps []tile.Step) 
 				},
 				Use: func(iter, _ ptx.Reg, tiles []tile.Shared) {
 					if col == 0 {
-						t.index, t.stats = iter, tiles[len(tiles)-1]
+						t.index = iter
+						if s.stats != nil {
+							t.stats = a.readColumns(s.item.row, tiles[1])
+						}
 						a.probs[n].Set(sum.operand(t))
 					}
 					a.mma.Add(sum.acc.Cols(col, cols), a.probs[n], tiles[0].T())

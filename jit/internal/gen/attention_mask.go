@@ -40,7 +40,7 @@ func (s attnRanges) iterations(it attnItem) (from, to ptx.Reg) {
 		lo, hi = s.clamp(lo), s.clamp(hi)
 		span.include(lo.Lt(hi), lo, hi)
 	}
-	return span.steps()
+	return s.inSteps(span.acrossWarp())
 }
 
 // An attnSpan is the smallest range that covers all the ranges that a warp's lanes have
@@ -61,9 +61,9 @@ func (s attnSpan) include(p, lo, hi ptx.Reg) {
 	})
 }
 
-// steps returns the span of the whole warp in steps.
-func (s attnSpan) steps() (from, to ptx.Reg) {
-	return s.inSteps(s.AcrossWarp(ptx.Min, s.lo), s.AcrossWarp(ptx.Max, s.hi))
+// acrossWarp returns the span of the whole warp. If that is empty, lo exceeds hi.
+func (s attnSpan) acrossWarp() (lo, hi ptx.Reg) {
+	return s.AcrossWarp(ptx.Min, s.lo), s.AcrossWarp(ptx.Max, s.hi)
 }
 
 // inSteps returns the iterations that cover a range of rows, with from equal to to if it is empty.
@@ -116,16 +116,10 @@ func (m attnRowMask) apply(scores *tile.Frag, iter ptx.Reg) {
 
 // maskColumns is attnRowMask.apply for transposed scores, whose rows are the
 // keys from first on.
-func (a *attnKernel) maskColumns(scores *tile.Frag, first ptx.Reg, stats tile.Shared) {
-	partial := a.Const(ptx.Pred, false)
-	for query := 0; query < a.step; query += 32 {
-		at := a.Lane().Add(query).And(a.step - 1)
-		lo, hi := a.Load(ptx.S32, stats.At(attnStatLo, at)), a.Load(ptx.S32, stats.At(attnStatHi, at))
-		partial = partial.Or(lo.Gt(first)).Or(hi.Lt(first.Add(a.rows)))
-	}
-	a.If(a.Do(ptx.VoteAny, partial), func() {
+func (a *attnKernel) maskColumns(scores *tile.Frag, first ptx.Reg, stats attnColumns) {
+	a.If(stats.partial, func() {
 		key := first.Add(scores.Row)
-		los, his := scores.LoadRow(stats, attnStatLo), scores.LoadRow(stats, attnStatHi)
+		los, his := scores.LoadRow(stats.tile, attnStatLo), scores.LoadRow(stats.tile, attnStatHi)
 		for j := range scores.ColAt {
 			lo, hi := los[j].As(ptx.S32).Sub(key), his[j].As(ptx.S32).Sub(key)
 			for i, row := range scores.V {

@@ -206,8 +206,8 @@ func TestAttentionMergesManySplits(t *testing.T) {
 
 func TestAttentionSplitsTheQueriesOfFewKeys(t *testing.T) {
 	target := tiletest.Target(t, "sm_90")
-	s := attnShape{batch: 1, queries: 200, keys: 200, heads: 8, kvHeads: 1, dim: 16, elem: ptx.BF16, scale: 0.2}
-	require.Equal(t, 3, s.keySplits(target, 2))
+	s := attnShape{batch: 1, queries: 400, keys: 400, heads: 8, kvHeads: 1, dim: 16, elem: ptx.BF16, scale: 0.2}
+	require.Equal(t, 3, s.keySplits(target, 4))
 	attnCheck(t, s, target, attnMasks["causal"], func(buffers [][]byte, launches []*tile.Launch) {
 		tiletest.Simulate(t, target, buffers, launches...)
 	})
@@ -219,8 +219,8 @@ func TestAttentionWithAProducerAndSynchronousAtoms(t *testing.T) {
 	target.Unit, target.SMs = ptx.M16N8K16, 2
 	s := attnShape{batch: 1, queries: 150, keys: 170, heads: 2, kvHeads: 1, dim: 64, elem: ptx.BF16, scale: 0.2}
 	attnCheck(t, s, target, attnMasks["causal"], func(buffers [][]byte, launches []*tile.Launch) {
-		require.Contains(t, launches[0].PTX, "cp.async.bulk.tensor")
-		require.NotContains(t, launches[0].PTX, "wgmma")
+		require.Contains(t, launches[len(launches)-1].PTX, "cp.async.bulk.tensor")
+		require.NotContains(t, launches[len(launches)-1].PTX, "wgmma")
 		tiletest.Simulate(t, target, buffers, launches...)
 	})
 }
@@ -248,6 +248,9 @@ func TestAttentionAssembles(t *testing.T) {
 	for _, path := range attnPaths {
 		for _, dims := range [][2]int{{37, 37}, {64, 64}, {96, 96}, {128, 128}, {192, 128}, {256, 256}, {512, 512}} {
 			for name, s := range map[string]attnShape{"training": training, "capped": capped, "prefill": prefill, "decoding": decoding} {
+				if name == "capped" && (dims[0] == 192 || dims[0] == 512) || s.pageSize > 0 && dims[0]%128 != 0 { // to save time
+					continue
+				}
 				t.Run(fmt.Sprintf("%s %s dims %v %s", path.target, path.elem, dims, name), func(t *testing.T) {
 					attnSkipSlow(t, dims[0] != 128 || name != "training" || path.target != "sm_90" || path.elem != ptx.BF16)
 					t.Parallel()

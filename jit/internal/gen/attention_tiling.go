@@ -2,7 +2,6 @@ package gen
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
@@ -19,8 +18,8 @@ type attnTiling struct {
 	slice int
 	held  bool // whether it holds its own rows all the same, and streams only the other side
 
-	// apart gives each matrix of the other side a stage of its own. Three such stages fit where two
-	// whole ones do not, and are enough if the sums do not read the values.
+	// apart gives each matrix of the other side a stage of its own. The one that only the scores
+	// read is then released early, which leaves more time to fill stages if there is room for few.
 	apart bool
 
 	tile.Mainloop
@@ -54,7 +53,8 @@ func attnTilings(unit ptx.Unit) []attnTiling {
 		return streamed
 	case ptx.WGMMA:
 		return []attnTiling{
-			{warps: 8, rows: 128, step: 128}, {warps: 8, rows: 128, step: 64}, {warps: 8, rows: 128, step: 64, apart: true}, {warps: 8, rows: 128, step: 32},
+			{warps: 8, rows: 128, step: 128}, {warps: 8, rows: 128, step: 128, apart: true},
+			{warps: 8, rows: 128, step: 64}, {warps: 8, rows: 128, step: 64, apart: true}, {warps: 8, rows: 128, step: 32},
 			{warps: 8, rows: 128, step: 64, slice: 128, held: true}, {warps: 8, rows: 128, step: 64, slice: 128}, {warps: 8, rows: 128, step: 32, slice: 128},
 		}
 	}
@@ -114,11 +114,11 @@ func attnStart(name string, s attnShape, t ptx.Target, loop tile.Mainloop, tilin
 		case n.overlapped:
 			maxStages, minStages = 4, 4
 		case tl.apart:
-			maxStages, minStages = 3, 3
+			maxStages, minStages = 4, 3
 		case loop.Roles == tile.Specialised && tl.streamed():
 			maxStages = 6
 		case loop.Roles == tile.Specialised:
-			maxStages = 4
+			maxStages, minStages = 4, 3
 		}
 		for tl.stages = maxStages; tl.stages >= minStages; tl.stages-- {
 			a := &attnKernel{Kernel: tile.NewKernel(name, t), attnShape: s, attnTiling: tl}
@@ -138,7 +138,7 @@ func (t attnTiling) suits(s attnShape, n attnNeeds, parts int) bool {
 	case t.held:
 		return s.width(attnKeys)%t.slice == 0 && s.width(n.scores-1)%t.slice == 0
 	case t.apart:
-		return parts == 1 && !slices.Contains(n.sums, attnValues)
+		return parts == 1 && len(n.sums) == 1 && !n.overlapped
 	}
 	return parts == 1 || t.streamed()
 }
@@ -172,8 +172,8 @@ func (a *attnKernel) reserve(n attnNeeds, items int) (stage int) {
 	if n.overlapped || a.apart {
 		stage = max(keys, values)
 	}
-	if stats := a.StageBytes(ptx.F32, attnStatRows, a.step); n.stats && a.apart {
-		a.statsRing = a.NewRing(2, stats)
+	if stats := a.StageBytes(ptx.F32, attnStatRows, a.step); n.stats && a.Roles == tile.Specialised && !a.streamed() {
+		a.statsRing = a.NewRing(a.stages-1, stats)
 	} else if n.stats {
 		stage += stats
 	}

@@ -12,6 +12,7 @@ import (
 type splitReducer struct {
 	*tile.Kernel
 	splits, scratch, counters ptx.Reg
+	used                      ptx.Reg // of a tile's splits
 }
 
 // newSplitReducer uses the workspace from an offset on, for tiles of size accumulators.
@@ -19,11 +20,18 @@ func newSplitReducer(k *tile.Kernel, offset, tiles, splits, size int) splitReduc
 	if splits == 1 {
 		tiles = 0
 	}
+	count := k.Int(splits).As(ptx.U32)
 	return splitReducer{
-		Kernel: k, splits: k.Int(splits).As(ptx.U32),
+		Kernel: k, splits: count, used: count,
 		scratch:  k.Scratch(offset + 4*tiles*splits*size).Add(k.Long(offset)),
 		counters: k.Counters(tiles * k.Threads / warpSize),
 	}
+}
+
+// using returns the reducer for a tile of which only the first n splits take part.
+func (r splitReducer) using(n ptx.Reg) splitReducer {
+	r.used = n.As(ptx.U32)
+	return r
 }
 
 // locate returns the tile of an item, and which of its splits the item is.
@@ -42,7 +50,7 @@ func (r splitReducer) reduce(which, split ptx.Reg, sums []ptx.Reg, then func()) 
 		return
 	}
 	whole := r.Var(ptx.Pred, true)
-	r.If(r.splits.Gt(1), func() { whole.Set(r.accumulate(which, split, sums)) })
+	r.If(r.used.Gt(1), func() { whole.Set(r.accumulate(which, split, sums)) })
 	r.If(whole, then)
 }
 
@@ -61,7 +69,7 @@ func (r splitReducer) accumulate(which, split ptx.Reg, sums []ptx.Reg) (last ptx
 	r.Do(ptx.Fence)
 	r.Do(ptx.SyncWarp)
 	counter := r.counters.Index(which.MulAdd(r.Threads/warpSize, r.Thread().Shr(5)), 4)
-	arrived, others := r.Var(ptx.S32, 0), r.splits.Sub(1)
+	arrived, others := r.Var(ptx.S32, 0), r.used.Sub(1)
 	r.When(r.Lane().Eq(0), func() { arrived.Assign(ptx.AtomicInc, counter.At(0), others) })
 	last = r.Do(ptx.Shuffle, arrived, 0).Eq(others)
 	r.If(last, func() {
@@ -69,7 +77,7 @@ func (r splitReducer) accumulate(which, split ptx.Reg, sums []ptx.Reg) (last ptx
 		for _, v := range sums {
 			v.Set(0)
 		}
-		r.For(0, r.splits, 1, func(split ptx.Reg) {
+		r.For(0, r.used, 1, func(split ptx.Reg) {
 			each(split, func(a ptx.Addr, v []ptx.Reg) {
 				for i, part := range r.LoadVector(v[0].Type(), perAccess, a) {
 					v[i].Assign(ptx.Add, v[i], part)

@@ -73,6 +73,9 @@ func (r *Ring) Next(windows ...Window) []Shared {
 	return tiles
 }
 
+// Oldest returns the tiles that Next gave for the oldest stage that a consumer holds.
+func (r *Ring) Oldest(windows ...Window) []Shared { return r.tiles(r.oldest, windows) }
+
 // Release gives the oldest stage that a consumer holds back to the producer.
 // The matmuls that read it must be complete.
 func (r *Ring) Release() {

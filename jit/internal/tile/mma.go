@@ -199,3 +199,6 @@ func (m *MMA) outerProducts(acc *Frag, a, b reader, kSize int) {
 // Team returns the index of this thread's team: its warp, or for wgmma its
 // warpgroup.
 func (m *MMA) Team() ptx.Reg { return m.warp.Shr(log2(m.team() / warp)) }
+
+// Teams returns the number of teams in the grid.
+func (m *MMA) Teams() int { return m.teams.row * m.teams.col }

@@ -10,7 +10,7 @@ const pingPongThreads = 2 * warpgroup
 
 func (m *MMA) pingPongs() bool { return m.kern.loop.Async() && m.lastTeam() > 0 }
 
-func (m *MMA) lastTeam() int { return m.teams.row*m.teams.col - 1 }
+func (m *MMA) lastTeam() int { return m.Teams() - 1 }
 
 // AwaitTurn comes before a team starts matmuls, inside PingPong.
 func (m *MMA) AwaitTurn() {

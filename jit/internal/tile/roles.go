@@ -111,12 +111,24 @@ func (k *Kernel) Compute(f func()) {
 	}
 }
 
+// Produce emits f for a producer alone.
+func (k *Kernel) Produce(f func()) {
+	if k.producing {
+		f()
+	}
+}
+
 // A Queue is a tile scheduler. It hands items of work to blocks in order, so that a kernel can
 // start its longest items first.
 type Queue struct {
+	// Staggered says that persistent blocks may start at very different times, as they do beside
+	// another launch. Even a block's first item then comes from the counter, and not from its index.
+	Staggered bool
+
 	k       *Kernel
 	items   int
 	mailbox *Ring
+	counter ptx.Reg
 }
 
 // NewQueue declares a queue, before Run.
@@ -153,6 +165,9 @@ func (q *Queue) Each(find func(item ptx.Reg) (from, to ptx.Reg), body func(item,
 	}
 	items := k.Int(q.items)
 	item, from, to := k.Var(ptx.S32, k.Block(0)), k.Var(ptx.S32, 0), k.Var(ptx.S32, 0)
+	if k.producing && q.Staggered {
+		item.Set(q.next(items))
+	}
 	k.Repeat(func() ptx.Reg {
 		if k.producing {
 			k.If(item.Lt(items), func() {
@@ -173,11 +188,18 @@ func (q *Queue) Each(find func(item ptx.Reg) (from, to ptx.Reg), body func(item,
 	})
 }
 
-// next takes the next item from a global counter. Every item ends with one increment, so the
-// last increment of the launch wraps the counter to zero.
+// next takes the next item from a global counter. Every item ends with one increment, and a
+// Staggered block starts with one, so the last increment of the launch wraps the counter to zero.
 func (q *Queue) next(items ptx.Reg) ptx.Reg {
 	k := q.k
+	if !q.counter.Valid() {
+		q.counter = k.Counters(1)
+	}
+	increments, first := items, k.Blocks(0)
+	if q.Staggered {
+		increments, first = items.Add(k.Blocks(0)), k.Const(ptx.S32, 0)
+	}
 	ticket := k.Var(ptx.S32, 0)
-	k.When(k.Lane().Eq(0), func() { ticket.Assign(ptx.AtomicInc, k.Counters(1).At(0), items.Sub(1)) })
-	return k.Do(ptx.Shuffle, ticket, 0).Add(k.Blocks(0))
+	k.When(k.Lane().Eq(0), func() { ticket.Assign(ptx.AtomicInc, q.counter.At(0), increments.Sub(1)) })
+	return k.Do(ptx.Shuffle, ticket, 0).Add(first)
 }
