@@ -22,7 +22,8 @@ func card(base models.Origin, class, data string, history *checkpoint.State) []b
 	line := func(format string, args ...any) { fmt.Fprintf(&page, format+"\n", args...) }
 	line("---")
 	if base.Revision != "" { // the Hub refuses a base_model that is not on the Hub
-		line("base_model: %+q", base.Model)
+		repository, _, _ := strings.Cut(base.Model, ":") // without the type of a GGUF
+		line("base_model: %+q", repository)
 	}
 	revision := ""
 	if base.Revision != "" {

@@ -117,8 +117,9 @@ func (e *exporter) noticeQuantization() {
 		}
 		e.notice("the adapter was trained with --quant %.20q, but is merged into %s, so results will differ", e.adapter.TrainedQuant(), base)
 	}
+	source, _ := e.model.Sources(e.ctx)
 	switch kind, _ := e.ggufType(); {
-	case !packed:
+	case !packed, e.Format == "gguf-lora" && source.GGUF != nil && e.model.Base().Origin.Quant == weights.NoQuant:
 	case e.Format == "gguf-lora":
 		e.notice("the base is quantised, so the adapter gives its trained results only on a GGUF that heddle exports from that base")
 	case e.Format == "gguf" && (kind.usual == gguf.Q8 || kind.usual == gguf.Q4K):

@@ -269,6 +269,11 @@ func (a *Architecture) LoadGGUF(file *weights.Checkpoint, o weights.Options) err
 	case len(a.GGUF.Differences) > 0:
 		return file.Errorf("as a %s model it would give other results than in llama.cpp: %s", a.Type, a.GGUF.Differences[0])
 	}
+	for _, m := range a.All {
+		if m.Kind == weights.Experts && m.Leaf() == "gate_up_proj" && file.Has(fusedExpertsName(m)+".weight") {
+			a.GGUF.fusedExperts = append(a.GGUF.fusedExperts, m)
+		}
+	}
 	return a.Modules.LoadGGUF(file, func(t weights.Tensor) weights.Placement { return a.GGUF.place(t, file) }, o)
 }
 
@@ -295,12 +300,7 @@ func (g *GGUF) place(t weights.Tensor, file *weights.Checkpoint) weights.Placeme
 	if t.Name != m.WeightName() {
 		suffix = ".bias"
 	}
-	// llama.cpp's converter can also leave these modules whole.
-	whole := fmt.Sprintf("blk.%d.ffn_gate_up_exps%s", m.Block, suffix)
-	if m.Kind != weights.Experts {
-		whole = g.Name(m) + suffix
-	}
-	if len(pieces) > 1 && file.Has(whole) {
+	if whole := g.Name(m) + suffix; m.Kind != weights.Experts && file.Has(whole) { // as early converters left it
 		add(whole, t.Shape)
 		return p
 	}

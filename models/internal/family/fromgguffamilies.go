@@ -170,7 +170,7 @@ func (c *ggufConfig) glm4MoELite() {
 		"num_key_value_heads": c.size("attention.head_count"), "q_lora_rank": nil, "qk_rope_head_dim": rotated,
 		"qk_nope_head_dim": cmp.Or(c.size("attention.key_length_mla"), c.size("attention.key_length")) - rotated,
 		"v_head_dim":       cmp.Or(c.size("attention.value_length_mla"), c.size("attention.value_length")),
-		"mlp_layer_types":  c.layerTypes(denseMLP, sparseMLP, func(block int) bool { return block < c.size("leading_dense_block_count") }),
+		"mlp_layer_types":  c.layerTypes(denseMLP, sparseMLP, func(block int) bool { return c.blockHas(block, "ffn_up.weight") }),
 	})
 	c.copy(map[string]string{"attention.q_lora_rank": "q_lora_rank", "attention.kv_lora_rank": "kv_lora_rank", "expert_shared_count": "n_shared_experts"})
 }
@@ -230,8 +230,9 @@ func (c *ggufConfig) nemotronH() {
 	c.config["hybrid_override_pattern"] = string(pattern)
 	c.readMamba2("mamba_num_heads", "mamba_head_dim", "n_groups", "ssm_state_size", "conv_kernel", "use_conv_bias")
 	c.readSigmoidRouter()
-	c.copy(map[string]string{
-		"attention.layer_norm_rms_epsilon": "layer_norm_epsilon", "moe_latent_size": "moe_latent_size",
-		"expert_shared_feed_forward_length": "moe_shared_expert_intermediate_size",
-	})
+	c.copy(map[string]string{"expert_shared_feed_forward_length": "moe_shared_expert_intermediate_size"})
+	c.config["layer_norm_epsilon"] = cmp.Or(c.number("attention.layer_norm_rms_epsilon"), c.number("attention.layer_norm_epsilon"), 1e-5)
+	if latent := c.outputs("ffn_latent_down.weight"); latent > 0 {
+		c.config["moe_latent_size"] = latent
+	}
 }

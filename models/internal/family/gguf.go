@@ -49,6 +49,9 @@ type GGUF struct {
 	ShortContext int   // the longest for which LongRoPE has its short factors, or 0
 	HeadSize     int
 	t            *transformer
+
+	// fusedExperts have their gate and up projections in one tensor of the base GGUF, and so of its adapters.
+	fusedExperts []*weights.Module
 }
 
 // A Key is an int, a float64, a bool, a string or a []int32, under a name that follows the architecture's.

@@ -21,6 +21,8 @@ type Piece struct {
 // their bias or their LoRA pair's B. It returns nil if [GGUF.Parts] and [GGUF.Conversion] describe m.
 func (g *GGUF) Pieces(m *weights.Module, shape []int) []Piece {
 	switch {
+	case slices.Contains(g.fusedExperts, m):
+		return []Piece{{fusedExpertsName(m), shape, func(w *tensor.Tensor) *tensor.Tensor { return separateProjections(m).Apply(w, 1) }}}
 	case m.Kind == weights.Experts:
 		return expertPieces(m, shape)
 	case g.latent != nil && m.Leaf() == "kv_b_proj":
@@ -47,6 +49,10 @@ func expertPieces(m *weights.Module, shape []int) (pieces []Piece) {
 		pieces = append(pieces, Piece{fmt.Sprintf("blk.%d.ffn_%s_exps", m.Block, name), slices.Concat([]int{shape[0], rows}, shape[2:]), cut})
 	}
 	return pieces
+}
+
+func fusedExpertsName(m *weights.Module) string {
+	return fmt.Sprintf("blk.%d.ffn_gate_up_exps", m.Block)
 }
 
 // separateProjections puts the outputs of the gate before those of the up projection. They

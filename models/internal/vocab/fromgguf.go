@@ -128,7 +128,7 @@ func (g GGUF) Spec() ([]byte, error) {
 	case len(ids) == 0:
 		err = errors.New("it has no tokenizer")
 	case g.model == "gpt2":
-		err = g.byteLevel(spec, model)
+		err = g.byteLevel(spec, model, ids)
 	case g.model == "llama", g.model == "gemma4":
 		err = g.sentencePiece(spec, model, ids)
 	default:
@@ -175,41 +175,39 @@ func (g GGUF) postProcessor() object {
 	return object{"type": "TemplateProcessing", "single": around("A"), "pair": append(around("A"), around("B")...), "special_tokens": tokens}
 }
 
-// merges returns those that the file lists. A merge's first token may start with a space.
-func (g GGUF) merges() (pairs [][2]string, _ error) {
+// merges returns those that the file lists and that join two tokens into a third. The first may start with a space.
+func (g GGUF) merges(ids map[string]int) (pairs [][2]string, _ error) {
 	pairs = [][2]string{}
 	for _, line := range key[[]string](g, "merges", nil) {
 		i := strings.IndexByte(line[min(1, len(line)):], ' ') + 1
 		if i == 0 {
 			return nil, fmt.Errorf("the merge %.40q is not two tokens", line)
 		}
-		pairs = append(pairs, [2]string{line[:i], line[i+1:]})
+		if left, right := line[:i], line[i+1:]; has(ids, left, right, left+right) {
+			pairs = append(pairs, [2]string{left, right})
+		}
 	}
 	return pairs, nil
 }
 
-func (g GGUF) byteLevel(spec, model object) (err error) {
+func (g GGUF) byteLevel(spec, model object, ids map[string]int) (err error) {
 	name := key(g, "pre", "default")
 	rules, patterns := splitterRules(name)
 	if patterns == nil {
 		return fmt.Errorf("the pre-tokenizer %.40q is not supported", name)
 	}
 	byteLevel := object{"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": false}
-	var steps, last []object
+	var steps []object
 	for _, pattern := range patterns {
-		if pattern == ByteDigits {
-			last = append(last, object{"type": "Digits", "individual_digits": true})
-			continue
-		}
 		behavior := "Isolated"
 		if rest, ok := strings.CutPrefix(pattern, "Contiguous "); ok {
 			behavior, pattern = "Contiguous", rest
 		}
 		steps = append(steps, object{"type": "Split", "pattern": object{"Regex": pattern}, "behavior": behavior, "invert": false})
 	}
-	spec["pre_tokenizer"], spec["decoder"] = object{"type": "Sequence", "pretokenizers": slices.Concat(steps, []object{byteLevel}, last)}, byteLevel
+	spec["pre_tokenizer"], spec["decoder"] = object{"type": "Sequence", "pretokenizers": append(steps, byteLevel)}, byteLevel
 	model["ignore_merges"] = rules.ignoresMerges
-	model["merges"], err = g.merges()
+	model["merges"], err = g.merges(ids)
 	return err
 }
 
@@ -228,7 +226,7 @@ func (g GGUF) sentencePiece(spec, model object, ids map[string]int) (err error) 
 		model["unk_token"] = g.tokens[id]
 	}
 	if g.model == "gemma4" {
-		model["merges"], err = g.merges()
+		model["merges"], err = g.merges(ids)
 	} else {
 		model["merges"], err = g.mergesByScore(ids)
 	}
@@ -254,13 +252,19 @@ func (g GGUF) mergesByScore(ids map[string]int) ([][2]string, error) {
 	for _, id := range order {
 		token := g.tokens[id]
 		for _, i := range slices.Backward(runeStarts(token)) { // of equal scores the leftmost wins, which grows the left part
-			_, left := ids[token[:i]]
-			if _, right := ids[token[i:]]; left && right {
+			if has(ids, token[:i], token[i:]) {
 				pairs = append(pairs, [2]string{token[:i], token[i:]})
 			}
 		}
 	}
 	return pairs, nil
+}
+
+func has(ids map[string]int, tokens ...string) bool {
+	return !slices.ContainsFunc(tokens, func(token string) bool {
+		_, ok := ids[token]
+		return !ok
+	})
 }
 
 func runeStarts(text string) (starts []int) {

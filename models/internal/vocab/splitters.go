@@ -46,6 +46,7 @@ var splitters = []struct {
 	{"tekken", []string{tekkenPattern}},
 	{"gpt-4o", []string{gpt4oPattern}},
 	{"seed-coder", []string{seedPattern}},
+	{"falcon", []string{"Contiguous " + PunctuationPattern, GPT2Pattern, "[0-9][0-9][0-9]"}},
 	// This is Falcon 3's. llama.cpp's falcon3 has Llama 3's rules, which cut white space otherwise.
 	// The first Falcon's rules differ only in digits, which no token of such a vocabulary joins.
 	{"falcon", []string{"Contiguous " + PunctuationPattern, GPT2Pattern, ByteDigits}},

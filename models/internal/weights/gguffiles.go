@@ -84,7 +84,8 @@ func (s Source) selectGGUF(ctx context.Context, choice string) (Source, error) {
 		return s, fmt.Errorf("%s names no GGUF of that repository, which has: %.2000s", s.Label, listOrNone(all))
 	}
 	s.Name += ":" + choice
-	return s.WithGGUF(slices.MinFunc(matches, func(a, b string) int { return len(a) - len(b) }))
+	length := func(name string) int { return len(splitName.ReplaceAllString(path.Base(name), "$1.gguf")) }
+	return s.WithGGUF(slices.MinFunc(matches, func(a, b string) int { return length(a) - length(b) }))
 }
 
 func listOrNone(names []string) string {
