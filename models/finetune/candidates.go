@@ -30,10 +30,7 @@ func (p *planner) passOptions(c memoryPlan) models.Pass {
 		logits := min(8*int64(c.MLPTokens)*int64(config.Hidden), 1<<27)
 		pass.LossRows = max(int(logits)/config.Vocabulary/minChunk, 1) * minChunk
 	}
-	if p.lora.IsFull() && c.Recomputed == 0 {
-		// The head's gradient needs the logits of every chunk but the last a second time.
-		pass.LossRows = max(min(c.PassTokens, 1<<30/config.Vocabulary/minChunk*minChunk), minChunk)
-	}
+	pass.LossRows = p.headRows(c, pass.LossRows)
 	return pass
 }
 

@@ -141,6 +141,9 @@ func New(ctx context.Context, dev *jit.Device, model *models.Model, adapter *mod
 	if err != nil {
 		return nil, fmt.Errorf("the held-out data: %w", err)
 	}
+	if m.lora.IsSharded() {
+		return nil, errors.New("an earlier job has sharded the adapter; load that job's model or checkpoint to go on from it")
+	}
 	if m.lora.Claimed().Swap(true) {
 		return nil, errors.New("another job is training the adapter; wait until it has run, or close it")
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/heddle-ml/heddle/autograd/optim"
 	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/models/internal/lora"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -15,7 +16,8 @@ import (
 // update. A Var takes no memory until a run uses it, so the planner can try several layouts.
 type layout struct {
 	storage
-	optimizer      string // the one that matrices have
+	sharding       *lora.Sharding // or nil if this rank has the whole weights
+	optimizer      string         // the one that matrices have
 	weights, grads []*tensor.Var
 	groups         []paramGroup // in the order of weights
 
@@ -24,7 +26,7 @@ type layout struct {
 }
 
 func (p *parameters) newLayout(s storage) *layout {
-	l := &layout{storage: s, optimizer: p.options.Optimizer}
+	l := &layout{storage: s, sharding: p.shardingFor(s), optimizer: p.options.Optimizer}
 	if s.Moments8Bit {
 		l.optimizer = "adamw8bit"
 	}
@@ -56,6 +58,9 @@ func (p *parameters) compileUpdate(l *layout) {
 	}
 	if !l.OneMicroBatch {
 		updates = l.zeroed()
+	}
+	if l.sharding != nil {
+		grads = append(grads, p.otherNorms(grads))
 	}
 	grads, norm := optim.ClipNorm(grads, p.options.Clip)
 	finite := norm.LessEqual(tensor.Full(tensor.F32, math.MaxFloat32))

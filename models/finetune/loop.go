@@ -19,9 +19,10 @@ type loop struct {
 	scale lossScale
 	drawn *draw // for the newest step that has begun
 	// overlap queues the next step before this one is read, for a device that runs beside the host.
-	overlap   bool
-	stepStart time.Time    // from which the next step is timed
-	kernels   []jit.Kernel // as they were after the last step
+	overlap     bool
+	interrupted func() error // the error of Run's context
+	stepStart   time.Time    // from which the next step is timed
+	kernels     []jit.Kernel // as they were after the last step
 }
 
 // Run trains the adapter, and with [Options.Out] saves it there. If ctx is
@@ -32,6 +33,10 @@ func (j *Job) Run(ctx context.Context) error {
 		return errors.New("the job has been run or closed already")
 	}
 	j.started, ctx = true, j.planner.reservation.Context(ctx)
+	j.interrupted = ctx.Err
+	if j.params.sharding != nil { // a rank that left at once would take its shards from the checkpoint
+		ctx = context.WithoutCancel(ctx)
+	}
 	defer j.release()
 	defer j.folder.close()
 	defer j.closeEngine()
@@ -40,7 +45,7 @@ func (j *Job) Run(ctx context.Context) error {
 		err = j.train(ctx)
 	}
 	if err == nil {
-		err = j.folder.finish(j.snapshot())
+		err = j.params.collect(ctx, func() error { return j.folder.finish(j.snapshot()) })
 	}
 	if err != nil {
 		return j.fail(ctx, err)
@@ -52,7 +57,7 @@ func (j *Job) Run(ctx context.Context) error {
 // fail saves a run that was interrupted or whose objective failed, rolls back one that has overflowed, and adds the way on to err.
 func (j *Job) fail(ctx context.Context, err error) error {
 	var failed error
-	stop := cmp.Or(ctx.Err(), context.Canceled) // which may be another rank's
+	stop := cmp.Or(j.interrupted(), context.Canceled) // which may be another rank's
 	if errors.Is(err, stop) {
 		err = fmt.Errorf("stopped after step %d of %d: %w", j.state.Step, j.plan.Steps, stop)
 		failed = j.save(ctx)
@@ -75,15 +80,16 @@ func (j *Job) start(ctx context.Context) error {
 	if err := j.takeSnapshot(ctx); err != nil {
 		return err
 	}
-	if err := j.folder.start(ctx, j.state); err != nil {
-		return err
-	}
-	return j.lora.WriteLocked(ctx, func() error {
-		if err := j.lora.TrainOn(j.base.Base(), j.template(), j.data.PromptFormat()); err != nil {
+	err := j.params.lead(ctx, func() error {
+		if err := j.folder.start(ctx, j.state); err != nil || j.state.Step > 0 {
 			return err
 		}
-		return j.broadcastParameters(ctx)
+		return j.params.shareWeights(ctx)
 	})
+	if err != nil {
+		return err
+	}
+	return j.lora.WriteLocked(ctx, func() error { return j.lora.TrainOn(j.base.Base(), j.template(), j.data.PromptFormat()) })
 }
 
 // train takes the steps that are left. To keep the device busy, it queues a step's first
@@ -100,9 +106,9 @@ func (j *Job) train(ctx context.Context) error {
 	defer func() { current.discard(); next.discard() }()
 	for !j.isFinished() {
 		step := j.state.Step + 1
-		var err error
+		saving, err := j.beforeStep(ctx, step)
 		current, next = next, nil
-		if current == nil {
+		if err == nil && current == nil {
 			current, err = j.begin(ctx, step)
 		}
 		if err == nil {
@@ -111,7 +117,6 @@ func (j *Job) train(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("step %d: %w", step, err)
 		}
-		saving := j.folder.saveDue(step)
 		pausing := saving || j.evaluationDue(step) || step == j.plan.Steps
 		if j.overlap && !pausing && !j.training.runsPolicy() {
 			next, _ = j.begin(ctx, step+1) // a failure recurs once this step is recorded
@@ -130,6 +135,19 @@ func (j *Job) train(ctx context.Context) error {
 		}
 	}
 	return j.checkLastUpdate(ctx)
+}
+
+// beforeStep reports whether a checkpoint is to follow a step. Ranks with shards must all save and
+// stop together, so this is where they take note of an interrupt.
+func (j *Job) beforeStep(ctx context.Context, step int) (saving bool, err error) {
+	stop, err := j.params.agree(ctx, j.interrupted() != nil)
+	if err == nil && stop && j.params.sharding != nil {
+		err = cmp.Or(j.interrupted(), context.Canceled)
+	}
+	if err != nil {
+		return false, err
+	}
+	return j.params.agree(ctx, j.folder.saveDue(step))
 }
 
 // record waits for a step and records it. It reports false if the gradient has
@@ -172,10 +190,11 @@ func (j *Job) pause(ctx context.Context, saving bool) error {
 	if err := j.evaluateIfDue(ctx); err != nil {
 		return err
 	}
-	if saving || j.state.Best != best && !j.isFinished() && j.folder.bestNeedsCheckpoint() {
-		return j.save(ctx)
+	saving, err := j.params.agree(ctx, saving || j.state.Best != best && !j.isFinished() && j.folder.bestNeedsCheckpoint())
+	if err != nil || !saving {
+		return err
 	}
-	return nil
+	return j.save(ctx)
 }
 
 // snapshot returns the state that a checkpoint would now record.
@@ -187,13 +206,15 @@ func (j *Job) snapshot() checkpoint.State {
 
 // save writes a checkpoint of the steps done, if there is none yet and the weights are finite.
 func (j *Job) save(ctx context.Context) error {
-	if j.folder == nil || j.folder.stagedStep == j.state.Step {
-		return nil
-	}
-	if err := j.checkWeights(context.WithoutCancel(ctx)); err != nil {
+	ctx = context.WithoutCancel(ctx)
+	needed, err := j.params.agree(ctx, j.folder != nil && j.folder.stagedStep != j.state.Step)
+	if err != nil || !needed {
 		return err
 	}
-	return j.folder.save(j.snapshot())
+	if err := j.checkWeights(ctx); err != nil {
+		return err
+	}
+	return j.params.collect(ctx, func() error { return j.folder.save(j.snapshot()) })
 }
 
 func (j *Job) evaluationDue(step int) bool {
@@ -217,7 +238,7 @@ func (j *Job) evaluateIfDue(ctx context.Context) error {
 	e.Step = step
 	done := checkpoint.Evaluation{Ended: time.Now().UnixNano(), Step: step, Targets: e.Targets, Loss: e.Loss}
 	if best, ok := j.Best(); !ok || j.isBetter(e, best) {
-		if err := j.folder.saveBest(); err != nil {
+		if err := j.params.collect(ctx, j.folder.saveBest); err != nil {
 			return err
 		}
 		j.state.Best = &done

@@ -51,9 +51,13 @@ func (p *parameters) newGroups(l *layout) (groups []paramGroup) {
 		for _, decays := range []bool{true, false} {
 			var weights []*tensor.Var
 			for _, w := range p.adapter.Vars() {
-				if p.kindOf(w) == kind && p.lora.Decays(w) == decays {
-					weights = append(weights, w)
+				if p.kindOf(w) != kind || p.lora.Decays(w) != decays {
+					continue
 				}
+				if l.sharding != nil {
+					w = l.sharding.Shards[w]
+				}
+				weights = append(weights, w)
 			}
 			if len(weights) == 0 {
 				continue

@@ -1,6 +1,7 @@
 package finetune
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/internal/safetensors"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
+	"github.com/heddle-ml/heddle/models/internal/lora"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -24,6 +26,9 @@ type parameters struct {
 	options Options
 	*layout // the one that the job's programs follow
 	layouts map[storage]*layout
+
+	shards *lora.Sharding // once a layout has needed it
+	relay  *relay         // on rank 0, while the other ranks serve it
 }
 
 func newParameters(m *boundModel, o Options) *parameters {
@@ -43,6 +48,7 @@ func (p *parameters) layoutFor(s storage) *layout {
 // its update. It reports whether that is a change.
 func (p *parameters) follow(s storage) (changed bool) {
 	changed, p.layout = p.storage != s, p.layoutFor(s)
+	p.lora.Shard(p.sharding)
 	if p.compiling.Wait() == nil && p.update == nil {
 		p.compileUpdate(p.layout)
 	}
@@ -66,6 +72,7 @@ func (p *parameters) accumulate(loss *tensor.Tensor) *tensor.Tensor {
 // those is weighted for the mean over the whole step, so the ranks' gradients just add up.
 func (p *parameters) completeGradient(ctx context.Context, microBatches int) error {
 	switch {
+	case p.sharding != nil: // the backward pass has summed them
 	case !p.OneMicroBatch && !p.HalfGradients:
 		return p.options.World.SumVars(ctx, p.dev, p.grads...)
 	case p.OneMicroBatch && microBatches == 0:
@@ -104,6 +111,9 @@ func (p *parameters) firstNotFinite(ctx context.Context) (*tensor.Var, float64, 
 		sums = append(sums, x.Sum().Reshape(1))
 	}
 	all := tensor.Concat(0, sums...)
+	if p.sharding != nil {
+		all = p.options.World.AllGather(all.Unsqueeze(0)).Sum(0)
+	}
 	if err := p.dev.Run(ctx, all); err != nil {
 		return nil, 0, err
 	}
@@ -132,18 +142,24 @@ func (p *parameters) named(name string) *tensor.Var {
 	return vars[slices.IndexFunc(vars, func(v *tensor.Var) bool { return v.Name() == name })]
 }
 
-// A stateReader reads the present bytes of the tensor that has a name in a checkpoint.
-type stateReader struct {
-	*parameters
-	name string
+// load gives every rank its part of a checkpoint's tensor.
+func (p *parameters) load(ctx context.Context, name string, data *io.SectionReader) error {
+	if err := p.send(name, data); err != nil {
+		return err
+	}
+	v, own := p.named(name), io.ReaderAt(data)
+	if size := int64(bytesOf(v)); size > data.Size() { // a shard that ends in padding
+		padded := make([]byte, size)
+		if _, err := io.ReadFull(io.NewSectionReader(data, 0, data.Size()), padded[:data.Size()]); err != nil {
+			return err
+		}
+		own = bytes.NewReader(padded)
+	}
+	return p.set(ctx, v, own)
 }
 
-func (r stateReader) ReadAt(data []byte, offset int64) (int, error) {
-	return r.named(r.name).Value().ReadAt(data, offset)
-}
-
-// load sets one of the Vars of state to the bytes of data, in no memory but its own.
-func (p *parameters) load(ctx context.Context, v *tensor.Var, data io.ReaderAt) error {
+// set gives one of the Vars of state the bytes of data, in no memory but its own.
+func (p *parameters) set(ctx context.Context, v *tensor.Var, data io.ReaderAt) error {
 	v.Reset(tensor.FromReader(v.Value().DType(), data, v.Value().Shape()...))
 	return p.dev.Run(ctx, v.Value())
 }
@@ -153,7 +169,7 @@ func (p *parameters) load(ctx context.Context, v *tensor.Var, data io.ReaderAt) 
 func (p *parameters) restore(ctx context.Context, file *checkpoint.File) error {
 	return p.lora.WriteLocked(ctx, func() error {
 		for i, data := range file.Data {
-			if err := p.load(ctx, p.named(file.Tensors[i].Name), data); err != nil {
+			if err := p.load(ctx, file.Tensors[i].Name, data); err != nil {
 				return fmt.Errorf("loading the checkpoint: %w", err)
 			}
 		}
@@ -162,6 +178,9 @@ func (p *parameters) restore(ctx context.Context, file *checkpoint.File) error {
 }
 
 func (p *parameters) close() (err error) {
+	if p.sharding != nil && !isLoaded(p.weights[0]) { // the job has not run
+		p.lora.Shard(nil)
+	}
 	for _, l := range p.layouts {
 		err = errors.Join(err, l.close())
 	}
@@ -174,6 +193,11 @@ func values(vars []*tensor.Var) []*tensor.Tensor {
 		ts[i] = v.Value()
 	}
 	return ts
+}
+
+func isLoaded(v *tensor.Var) bool {
+	storage, _ := (*ir.Var)(v).Storage()
+	return storage != nil
 }
 
 func bytesOf(v *tensor.Var) int { return v.Value().Size() * v.Value().DType().Bytes() }

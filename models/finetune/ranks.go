@@ -1,7 +1,6 @@
 package finetune
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -63,32 +62,6 @@ func (j *Job) followRankZero(ctx context.Context) error {
 		j.scale = lossScale{j.state.LossScale, j.state.ScaledSince}
 	}
 	return nil
-}
-
-// broadcastParameters gives every rank the weights of rank 0 and, in a resumed run, its
-// optimiser state. They are sent one at a time, to take little memory.
-func (j *Job) broadcastParameters(ctx context.Context) error {
-	w, dev, vars := j.options.World, j.dev, j.params.weights
-	if w.Size() == 1 || j.lora.IsFull() && j.state.Step == 0 { // the settings show that all have loaded the same model
-		return nil
-	}
-	if j.state.Step > 0 {
-		vars = j.params.state()
-	}
-	err := dev.Run(ctx, values(vars)...)
-	for _, v := range vars {
-		var data []byte
-		if err == nil && w.Rank() == 0 {
-			data, err = v.Value().Bytes()
-		}
-		if err == nil {
-			data, err = fromRankZero(ctx, w, data)
-		}
-		if err == nil && w.Rank() > 0 {
-			err = j.params.load(ctx, v, bytes.NewReader(data))
-		}
-	}
-	return err
 }
 
 // countLocalRanks counts the ranks on this machine, this one included.

@@ -1,6 +1,8 @@
 package finetune
 
 import (
+	"slices"
+
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -26,10 +28,17 @@ func (p *planner) storages(state *checkpoint.State) (list []storage) {
 	case o.MasterWeights == "on":
 		least = best
 	}
-	list = append(list, best)
-	if least != best {
-		list = append(list, least)
+	shard := p.mayShard() && o.World.Size() > 1
+	for _, s := range slices.Compact([]storage{best, least}) {
+		if !shard || o.Shard != "on" {
+			list = append(list, s)
+		}
+		if shard {
+			s.Sharded = true
+			list = append(list, s)
+		}
 	}
+	least = list[len(list)-1]
 	if half && o.World.Size() == 1 { // ranks add up their gradients in fp32
 		least.HalfGradients = true
 		list = append(list, least)
@@ -61,7 +70,7 @@ func (p *planner) reportStorage(plan *Plan, s storage) {
 	o, l := p.options, p.params.layoutFor(s)
 	plan.MasterWeights = p.lora.IsFull() && p.model.DType() != tensor.F32 && !s.StochasticRounding
 	plan.Optimizer, plan.Gradients = l.optimizer, l.grads[0].Value().DType()
-	plan.OffloadedOptimizer, plan.CheckpointBytes = s.OffloadedOptimizer, int64(totalBytes(l.state()))
+	plan.OffloadedOptimizer, plan.CheckpointBytes = s.OffloadedOptimizer, int64(totalBytes(p.params.layoutFor(s.Precision()).state()))
 	switch {
 	case s.StochasticRounding && o.MasterWeights != "off":
 		o.noticef("fp32 master weights do not fit, so updates are rounded stochastically into %s weights, and AdamW's moments have 8 bits; --master-weights on forbids that",

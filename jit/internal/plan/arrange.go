@@ -31,6 +31,7 @@ func (p *Plan) finished(moving bool) *Plan {
 	done := p.clone()
 	done.sequence = new(*p)
 	lookahead := done.lookahead()
+	done.regather(lookahead)
 	if moving {
 		done.offload()
 		done.fetchStreamed()
