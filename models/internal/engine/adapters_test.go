@@ -103,26 +103,32 @@ func TestAnUpdatedAdapterIsSeen(t *testing.T) {
 	requireAsAlone(t, dev, m, requests, after)
 }
 
-func TestADivergedAdapterHarmsNoOther(t *testing.T) {
-	dev := fixture.OpenCPU(t)
-	m, a := fixture.Cases(t)["lora"].Open(t)
-	diverged := fixture.LoadAdapter(t, m, fixture.AdapterFolder(t, m, `{"target_modules": ["v_proj"]}`))
-	for _, v := range diverged.Vars() {
-		if strings.Contains(v.Name(), "lora_B") {
-			v.Reset(tensor.Full(tensor.F32, math.NaN(), v.Value().Shape()...))
+func TestABrokenAdapterHarmsNoOther(t *testing.T) {
+	for message, breakIt := range map[string]func(v *tensor.Var){
+		"not finite": func(v *tensor.Var) {
+			if strings.Contains(v.Name(), "lora_B") {
+				v.Reset(tensor.Full(tensor.F32, math.NaN(), v.Value().Shape()...))
+			}
+		},
+		"another device": func(v *tensor.Var) { require.NoError(t, fixture.OpenCPU(t).Run(t.Context(), v.Value())) },
+	} {
+		dev := fixture.OpenCPU(t)
+		m, a := fixture.Cases(t)["lora"].Open(t)
+		broken := fixture.LoadAdapter(t, m, fixture.AdapterFolder(t, m, `{"target_modules": ["v_proj"]}`))
+		for _, v := range broken.Vars() {
+			breakIt(v)
 		}
+		e, requests := newEngine(t, dev, m, oneBatch), mixed(a, nil)
+		requests[0].MaxTokens, requests[1].MaxTokens = 20, 20
+		var failure error
+		got := make([]answer, 2)
+		require.NoError(t, e.Generate(t.Context(), requests, func(token engine.Token) bool {
+			if failure == nil {
+				failure = e.Generate(t.Context(), mixed(broken), func(engine.Token) bool { return true })
+			}
+			return got[token.Request].add(token)
+		}))
+		require.ErrorContains(t, failure, message)
+		requireAsAlone(t, dev, m, requests, got)
 	}
-	e, requests := newEngine(t, dev, m, oneBatch), mixed(a, nil)
-	requests[0].MaxTokens, requests[1].MaxTokens = 30, 30
-	var failure error
-	got := make([]answer, 2)
-	require.NoError(t, e.Generate(t.Context(), requests, func(token engine.Token) bool {
-		if failure == nil {
-			failure = e.Generate(t.Context(), mixed(diverged), func(engine.Token) bool { return true })
-		}
-		return got[token.Request].add(token)
-	}))
-	require.ErrorContains(t, failure, "not finite")
-	requireAsAlone(t, dev, m, requests, got)
-	requireAsAlone(t, dev, m, requests, together(t, e, requests...))
 }

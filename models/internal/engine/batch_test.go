@@ -97,3 +97,26 @@ func TestABatchAnswersAsEachDoesAlone(t *testing.T) {
 		})
 	}
 }
+
+func TestQuantisedBatchesOnGPUs(t *testing.T) {
+	if os.Getenv("HEDDLE_SLOW") == "" {
+		t.Skip("simulates three cards; set HEDDLE_SLOW=1")
+	}
+	for target, quant := range map[string]string{"sm_61": "nf4", "sm_75": "int4", "sm_90": "int8"} {
+		t.Run(target, func(t *testing.T) {
+			sim, err := jit.Open("sim", jit.Options{Target: target})
+			require.NoError(t, err)
+			t.Cleanup(func() { require.NoError(t, sim.Close()) })
+			answers := func(dev *jit.Device) []answer {
+				m, a := fixture.Cases(t)["lora-qwen3.5"].Open(t, fixture.Quant(quant))
+				e := newEngine(t, dev, m, engine.Options{MaxSequences: 4, PageSize: 32, StepTokens: 64})
+				return together(t, e, greedy(a, fixture.Row(31).IDs, 3), greedy(nil, fixture.Row(2).IDs, 3))
+			}
+			got := answers(sim)
+			for i, want := range answers(fixture.OpenCPU(t)) {
+				require.Equal(t, want.ids, got[i].ids)
+				require.InDeltaSlice(t, want.logProbs, got[i].logProbs, 1e-4)
+			}
+		})
+	}
+}

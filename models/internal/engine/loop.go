@@ -176,15 +176,20 @@ func (l *loop) recover(st *step, err error) {
 		shrinks := len(st.rows) > 1 || st.length > sc.pageSize || sc.cost(sc.sizes()) > sc.cost(sc.alone(max(2*sc.oldest().length, l.options.MaxLength)))
 		sc.stepTokens, sc.maxSequences = max(sc.stepTokens/2, sc.pageSize), max(sc.maxSequences/2, 1)
 		l.shrink(sc.cost(sc.sizes()))
+		l.tenants.dropStack()
 		if shrinks {
 			return
 		}
 	}
-	// If an adapter has just been freed, the next turn ends its sequences and spares the others.
-	innocent := l.tenants.dropFreed() || slices.ContainsFunc(st.rows, func(r row) bool { return r.Adapter.Freed() })
-	for _, r := range st.rows {
-		if !r.ended && !innocent {
-			l.end(r.call, err)
+	blamed := st.sequences()
+	if cause, ok := errors.AsType[tenantError](err); ok {
+		blamed = slices.DeleteFunc(slices.Concat(sc.running, sc.waiting), func(s *sequence) bool { return s.tenant != cause.culprit })
+	} else if l.tenants.dropFreed() || slices.ContainsFunc(blamed, func(s *sequence) bool { return s.Adapter.Freed() }) {
+		blamed = nil // the next turn ends the sequences of the freed adapter
+	}
+	for _, s := range blamed {
+		if !s.ended {
+			l.end(s.call, err)
 		}
 	}
 	l.clear()

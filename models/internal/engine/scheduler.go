@@ -334,7 +334,8 @@ func (sc *scheduler) admit(st *step) bool {
 		sc.vacate(s)
 		return false
 	}
-	sc.running, sc.waiting = append(sc.running, s), slices.Delete(sc.waiting, 0, 1)
+	sc.waiting[0] = nil
+	sc.running, sc.waiting = append(sc.running, s), sc.waiting[1:]
 	if sc.recurrent() {
 		sc.chooseCheckpoints(s)
 	}

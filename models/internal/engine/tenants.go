@@ -146,17 +146,37 @@ func (ts *tenants) prepare(ctx context.Context, dev *jit.Device, st *step) (mix,
 	if ts.dropFreed() || ts.stack == nil || slices.ContainsFunc(present, func(t *tenant) bool { return !ts.findSlot(t) }) {
 		ts.newStack(present)
 	}
-	for _, t := range present {
-		if t.loaded == t.version {
+	for _, t := range ts.occupants {
+		if t == nil || t.loaded == t.version || !slices.Contains(ts.active, t) {
 			continue
 		}
-		if err := t.adapter.ReadLocked(ctx, func() error { return dev.Run(ctx, ts.stack.Load(t.slot, t.adapter)...) }); err != nil {
-			return mix{}, err
+		if err := t.adapter.ReadLocked(ctx, func() error { return ts.load(ctx, dev, t) }); err != nil {
+			ts.occupy(t.slot, nil)
+			ts.dropStack()
+			return mix{}, tenantError{t, err}
 		}
 		t.loaded = t.version
 	}
 	return mix{stack: ts.stack}, nil
 }
+
+// load fills t's slot. It also brings to the device what steps will read in place, so that
+// whatever is wrong with an adapter fails here, and not in a step that others share.
+func (ts *tenants) load(ctx context.Context, dev *jit.Device, t *tenant) error {
+	roots := ts.stack.Load(t.slot, t.adapter)
+	for _, v := range t.adapter.Vars() {
+		roots = append(roots, v.Value())
+	}
+	return dev.Run(ctx, roots...)
+}
+
+// A tenantError concerns only the sequences of one tenant.
+type tenantError struct {
+	culprit *tenant
+	error
+}
+
+func (e tenantError) Unwrap() error { return e.error }
 
 // findSlot gives t a slot that is empty, or else one of a tenant that is not active.
 func (ts *tenants) findSlot(t *tenant) bool {
