@@ -18,10 +18,13 @@ func (d *Device) initialise(ctx context.Context, v *ir.Var, init *ir.Node) error
 	var b *buffer
 	var err error
 	stream := v.Stream()
-	if init.Bytes() > 0 && (stream != nil || v.OnHost()) {
-		b, err = d.offDevice(ctx, v, init)
-	} else {
+	switch {
+	case init.Bytes() == 0:
 		stream = nil
+	case stream != nil:
+		b, err = d.streamed(ctx, v, init, stream)
+	case v.OnHost():
+		b, err = d.offloaded(ctx, init)
 	}
 	if b == nil && err == nil {
 		c := call{device: d, initial: true, claimed: d.claimed(v)}

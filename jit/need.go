@@ -176,7 +176,7 @@ func (c *demandBuilder) initialising(v *ir.Var) (blocks []int, onHost bool, err 
 	if isUpload(init) {
 		return nil, onHost, nil
 	}
-	if onHost || v.Stream() != nil {
+	if v.Stream() != nil {
 		blocks = append(blocks, init.Bytes()) // the device computes it
 	}
 	e, nodes, err := c.device.initialiser(init)

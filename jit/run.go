@@ -80,6 +80,8 @@ type call struct {
 	initial bool
 	// claimed is set for the initialiser of a Var whose memory a reservation has counted already.
 	claimed bool
+	// output, if not nil, is the memory for an initialiser's one output.
+	output *buffer
 	// advance gives the updated Vars their next versions. It is called before their
 	// memory can be read again, so that no old version shows a new value.
 	advance func()
@@ -114,6 +116,10 @@ func (c *call) run(ctx context.Context, e *executable, params []*ir.Node) ([]*bu
 	}
 	kept := len(c.temporary)
 	for _, out := range e.plan.Buffers[e.plan.Params:][:e.plan.Outputs] {
+		if c.output != nil {
+			c.add(c.output)
+			break
+		}
 		b, err := c.alloc(ctx, out.Bytes(), true)
 		if err != nil {
 			return nil, err

@@ -21,7 +21,7 @@ import (
 // This file gives memory to the Vars that are not whole on the device: those in pinned host
 // memory, those in files, and shards.
 
-// A firstValue is the initial value of such a Var. If it must be computed, the device does so at
+// A firstValue is the initial value of a streamed Var. If it must be computed, the device does so at
 // the first read, and holds it until close.
 type firstValue struct {
 	device   *Device
@@ -51,55 +51,75 @@ func (f *firstValue) close() error {
 	return f.device.backend.Trim(backend.Keep{Workspace: true, HostArena: true})
 }
 
-// offDevice returns the buffer of a streamed or an offloaded Var. It returns nil for an offloaded
-// one if no memory can be pinned.
-func (d *Device) offDevice(ctx context.Context, v *ir.Var, init *ir.Node) (b *buffer, err error) {
-	value, stream := &firstValue{device: d, init: init}, v.Stream()
+// offloaded returns the buffer of an offloaded Var, or nil if no memory can be pinned. Its
+// initialiser writes straight to the host, so the Var may be larger than the device.
+func (d *Device) offloaded(ctx context.Context, init *ir.Node) (*buffer, error) {
+	if isUpload(init) {
+		return d.pinned(ctx, init.Def().Data, init.Bytes())
+	}
+	b := d.newPinned(init.Bytes())
+	if b == nil {
+		return nil, nil
+	}
+	c := call{device: d, initial: true, output: b}
+	_, err := c.evaluate(ctx, init)
+	if err != nil {
+		b.Free()
+		return nil, err
+	}
+	return b, nil
+}
+
+// streamed returns the buffer of a streamed or sharded Var.
+func (d *Device) streamed(ctx context.Context, v *ir.Var, init *ir.Node, stream *ir.Stream) (b *buffer, err error) {
+	value := &firstValue{device: d, init: init}
 	defer func() { err = errors.Join(err, value.close()) }()
-	switch {
-	case stream == nil:
-		return d.pinned(ctx, value, "")
-	case stream.Ranks > 0:
+	if stream.Ranks > 0 {
 		return d.shard(ctx, value, stream)
 	}
 	name, err := d.fileName(v, init)
 	if err != nil {
 		return nil, err
 	}
-	if stream.Pin {
-		if b, err := d.pinned(ctx, value, cachedFile(stream.Dir, name, init.Bytes())); b != nil || err != nil {
+	if stream.Pin && d.options.HostMemory {
+		var data io.ReaderAt
+		if cached := cachedFile(stream.Dir, name, init.Bytes()); cached != "" {
+			file, err := os.Open(cached)
+			if err != nil {
+				return nil, err
+			}
+			defer file.Close()
+			data = file
+		} else {
+			data, err = value.open(ctx) // the device computes it while the host pins
+			if err != nil {
+				return nil, err
+			}
+		}
+		if b, err := d.pinned(ctx, data, init.Bytes()); b != nil || err != nil {
 			return b, err
 		}
 	}
 	return d.inFile(ctx, value, stream.Dir, name)
 }
 
-// pinned returns a buffer in pinned memory, or nil if there is none. cached names a file with the value, or is "".
-func (d *Device) pinned(ctx context.Context, value *firstValue, cached string) (*buffer, error) {
-	if !d.options.HostMemory {
+// newPinned returns a buffer of n bytes in pinned host memory, or nil if there is none.
+func (d *Device) newPinned(n int) *buffer {
+	if d.options.HostMemory {
+		if block, ok := d.backend.AllocHost(n); ok {
+			return d.hostBuffer(block)
+		}
+	}
+	return nil
+}
+
+// pinned is newPinned with the first n bytes of data.
+func (d *Device) pinned(ctx context.Context, data io.ReaderAt, n int) (*buffer, error) {
+	b := d.newPinned(n)
+	if b == nil {
 		return nil, nil
 	}
-	var data io.ReaderAt
-	if cached == "" {
-		var err error
-		data, err = value.open(ctx) // first, so that the device computes while the host pins
-		if err != nil {
-			return nil, err
-		}
-	} else {
-		file, err := os.Open(cached)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		data = file
-	}
-	block, ok := d.backend.AllocHost(value.init.Bytes())
-	if !ok {
-		return nil, nil
-	}
-	b := d.hostBuffer(block)
-	if _, err := d.backend.Write(ctx, block, data); err != nil { // which is done at once, since it is the host's work
+	if _, err := d.backend.Write(ctx, b.memory.block, data); err != nil { // which is done at once, since it is the host's work
 		b.Free()
 		return nil, err
 	}
