@@ -147,7 +147,7 @@ var (
 	// unrepeatedFlags say how to start a run, and not what it is.
 	unrepeatedFlags = []string{"config", "resume", "overwrite", "dry-run", "json", "profile", "template-date"}
 	// pathFlags may name a file, or a URL with a secret in it.
-	pathFlags = []string{"model", "adapter", "tokenizer", "chat-template", "data", "eval-data", "out"}
+	pathFlags = []string{"model", "adapter", "tokenizer", "chat-template", "data", "eval-data", "out", "teacher", "reference"}
 )
 
 // repeatingConfig returns a config file with the flags that were given. It pins what
@@ -189,7 +189,7 @@ func configValue(flag *pflag.Flag, text string, base models.Origin) *yaml.Node {
 		return node
 	}
 	_, notLocal := os.Stat(text)
-	isBuiltIn := text == "-" || text == builtinModel && (flag.Name == "model" || flag.Name == "tokenizer") ||
+	isBuiltIn := text == "-" || text == builtinModel && (flag.Name == "model" || flag.Name == "tokenizer" || flag.Name == "teacher") ||
 		flag.Name == "chat-template" && slices.Contains(templates, text)
 	repository, _, _ := strings.Cut(text, "@")
 	switch {

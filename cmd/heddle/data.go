@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -105,19 +106,21 @@ func (f *dataFlags) name() string {
 func dataCommand(c *console) *cobra.Command {
 	var model modelFlags
 	var data dataFlags
+	var method methodFlags
 	var limit int
 	cmd := &cobra.Command{
 		Use:   "data",
 		Short: "Show the rows as the model will see them",
 		Long: `Data prints each row as the model will see it, with the tokens that it learns
 to predict between ⟦ and ⟧, and ends with the counts. It reads no weights. With
---json, each row is its token ids and a mask that is 1 for those targets.
+--json, each row is its token ids and a mask that is 1 for those targets. A row
+of preference data shows each answer, and says which is preferred.
 
 ` + rowsHelp,
 		Example: "  heddle data --model Qwen/Qwen3-0.6B --data chats.jsonl | less",
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error {
-			return cmp.Or(data.check(), mustBe(limit >= 0, "limit", "0 or more"))
+			return cmp.Or(method.check(&data), data.check(), mustBe(limit >= 0, "limit", "0 or more"))
 		},
 		RunE: c.action(func(ctx context.Context) error {
 			if !model.set.Changed("limit") {
@@ -129,6 +132,8 @@ to predict between ⟦ and ⟧, and ends with the counts. It reads no weights. W
 	model.addNames(cmd.Flags())
 	model.addTokens(cmd.Flags())
 	data.add(cmd.Flags(), &model)
+	method.addName(cmd.Flags(), &data, allMethods...)
+	heading(cmd.Flags(), "The method")
 	cmd.Flags().IntVar(&limit, "limit", 0, "show only the first `N` rows; the counts are still those of all")
 	heading(cmd.Flags(), "Output")
 	return cmd
@@ -150,11 +155,9 @@ func showData(ctx context.Context, c *console, model *modelFlags, data *dataFlag
 	}
 	defer rows.Close()
 	for i := 0; i < min(limit, rows.Len()) && ctx.Err() == nil && c.failed() == nil; i++ {
-		row, err := rows.Row(i)
-		if err != nil {
+		if err := showRow(c, rows, i); err != nil {
 			return err
 		}
-		showRow(c, tok, i, row)
 	}
 	s := rows.Stats()
 	c.printf("%s of %d to %d tokens; %s and %s in all; %s cut, %d dropped\n",
@@ -162,18 +165,50 @@ func showData(ctx context.Context, c *console, model *modelFlags, data *dataFlag
 	return ctx.Err()
 }
 
-func showRow(c *console, tok *tokenizer.Tokenizer, i int, row dataset.Row) {
+func showRow(c *console, rows *dataset.Dataset, i int) error {
+	if rows.Preferences() == dataset.NoPreferences {
+		row, err := rows.Row(i)
+		if err == nil {
+			c.event("row", showTokens(c, rows.Tokenizer(), fmt.Sprint("row ", i+1), row))
+		}
+		return err
+	}
+	p, err := rows.Preference(i)
+	if err != nil {
+		return err
+	}
+	show := func(verdict string, row dataset.Row) fields {
+		return showTokens(c, rows.Tokenizer(), fmt.Sprintf("row %d, %s", i+1, verdict), row)
+	}
+	var line fields
+	switch {
+	case rows.Preferences() == dataset.PairedPreferences:
+		line = show("chosen", p.Chosen)
+		rejected := show("rejected", p.Rejected)
+		line["rejected_ids"], line["rejected_mask"] = rejected["ids"], rejected["mask"]
+	case len(p.Chosen.IDs) > 0:
+		line = show("desirable", p.Chosen)
+		line["label"] = true
+	default:
+		line = show("undesirable", p.Rejected)
+		line["label"] = false
+	}
+	c.event("row", line)
+	return nil
+}
+
+// showTokens prints a row under a title unless the output is JSON, and returns its fields for that.
+func showTokens(c *console, tok *tokenizer.Tokenizer, title string, row dataset.Row) fields {
 	mask, targets := make([]int, len(row.Targets)), 0
 	for at, target := range row.Targets {
 		if target {
 			mask[at], targets = 1, targets+1
 		}
 	}
-	if c.json {
-		c.event("row", fields{"ids": row.IDs, "mask": mask})
-		return
+	if !c.json {
+		c.printf("%s: %s, %s\n%s\n\n", title, count(len(row.IDs), "token"), count(targets, "target"), marked(tok, row))
 	}
-	c.printf("row %d: %s, %s\n%s\n\n", i+1, count(len(row.IDs), "token"), count(targets, "target"), marked(tok, row))
+	return fields{"ids": row.IDs, "mask": mask}
 }
 
 // marked returns a row's text with its runs of targets in brackets.

@@ -36,9 +36,6 @@ func (f *jobFlags) takeSampleDefaults() {
 	if f.isDemo() && !given("steps") && !given("epochs") {
 		f.options.Steps = demoSteps
 	}
-	if f.isDemo() && !given("lr") {
-		f.options.LR = demoLR
-	}
 }
 
 // holdsDemo reports whether a folder holds the demo's run and no other, such as a

@@ -33,7 +33,7 @@ metrics, a plot and a model card. Ctrl-C saves a checkpoint, and the same comman
 with --resume goes on from it. The file run.yaml in --out repeats the run as --config.
 With --full it trains all weights, and --out becomes a model that transformers loads.
 
-` + rowsHelp + `
+` + rowsHelp + "\n\n" + methodsHelp + `
 
 The job is fitted to the device's memory; if it cannot be, try --quant nf4 or a
 smaller --max-length. Under mpirun or srun the ranks share each step's rows, each
@@ -90,7 +90,7 @@ func (f *finetuneFlags) run(ctx context.Context, c *console) (err error) {
 	}
 	o.OnEval = func(e finetune.Evaluation) {
 		c.emit(e)
-		c.printf("held-out loss after %s: %.4f\n", count(e.Step, "step"), e.Loss)
+		c.printf("%s\n", heldOutText(e))
 	}
 	t, err := f.plan(ctx, c)
 	if err != nil {
@@ -127,6 +127,7 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 		"master_weights": p.MasterWeights, "optimizer": p.Optimizer, "offloaded_optimizer": p.OffloadedOptimizer, "checkpoint_bytes": p.CheckpointBytes,
 		"streamed_blocks": p.Streamed, "interleaved": p.Interleaved, "sharded": p.Sharded,
 		"sent_bytes": p.SentBytes, "file_bytes": p.FileBytes, "hiding_tokens": p.HidingTokens,
+		"method": f.method.method, "cache_bytes": p.CacheBytes,
 		"device_bytes": p.Bytes, "budget_bytes": p.Budget, "host_bytes": p.HostBytes,
 	})
 	say := c.noticef
@@ -144,6 +145,9 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 		memory += " of " + bytesize.Format(p.Budget)
 	}
 	say("memory: at most %s, with micro-batches of up to %d tokens and %d of %d blocks recomputed", memory, p.PassTokens, p.Recomputed, config.Layers)
+	if p.CacheBytes > 0 {
+		say("generation takes turns at that memory, with a cache of %s", bytesize.Format(p.CacheBytes))
+	}
 	if p.MLPTokens > 0 {
 		say("the MLPs take %d tokens at a time", p.MLPTokens)
 	}
@@ -214,6 +218,9 @@ func (f *finetuneFlags) train(ctx context.Context, c *console, t *training) erro
 	done := fields{"out": f.options.Out, "peak_bytes": stats.PeakBytes, "driver_bytes": stats.DriverBytes, "compiled": stats.Compiled}
 	if best, ok := t.job.Best(); ok {
 		done["best_step"], done["best_loss"] = best.Step, best.Loss
+		for name, value := range best.Metrics {
+			done["best_"+name] = value
+		}
 	}
 	c.event("done", done)
 	result := "adapter"

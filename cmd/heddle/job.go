@@ -13,12 +13,15 @@ import (
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/finetune"
+	"github.com/heddle-ml/heddle/models/score"
 )
 
 // jobFlags describe a training job.
 type jobFlags struct {
 	model   modelFlags
 	data    dataFlags
+	method  methodFlags
+	scorer  scorerFlags
 	lora    models.AdapterOptions
 	options finetune.Options
 
@@ -29,9 +32,6 @@ type jobFlags struct {
 	evalShare     float64
 }
 
-// fullLR is the default learning rate of --full, which is TRL's.
-const fullLR = 2e-5
-
 // loraFlags are those that an existing adapter overrides.
 var loraFlags = []string{"rank", "alpha", "dropout", "rslora", "dora", "modules", "modules-to-save", "init"}
 
@@ -39,6 +39,7 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	f.model.add(set)
 	f.model.addTokens(set)
 	f.data.add(set, &f.model)
+	f.addMethod(set)
 	f.lora, f.options = models.DefaultAdapterOptions(), finetune.DefaultOptions()
 
 	l := &f.lora
@@ -62,7 +63,7 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	set.Float64Var(&o.Epochs, "epochs", o.Epochs, "how often to go through the data")
 	set.IntVar(&o.Steps, "steps", o.Steps, "the number of steps, instead of --epochs")
 	set.BoolVar(&o.Shuffle, "shuffle", o.Shuffle, "give each epoch its own order; --shuffle=false keeps the file's")
-	set.Float64Var(&o.LR, "lr", o.LR, "the peak learning rate")
+	set.Float64Var(&o.LR, "lr", o.LR, "the peak learning rate; with --full the default is 2e-5, and for DPO, KTO and GRPO 1e-5, or 1e-6 with --full")
 	choiceVar(set, &o.Schedule, "schedule", "how the learning rate decays", "linear", "cosine", "constant")
 	set.Var(warmup{&o.Warmup, &o.WarmupRatio}, "warmup", "the steps over which the learning rate rises from 0, or their share such as 3%")
 	set.Float64Var(&o.WeightDecay, "weight-decay", o.WeightDecay, "AdamW's weight decay")
@@ -85,11 +86,9 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 func (f *jobFlags) check() error {
 	f.takeSampleDefaults()
 	o, l := &f.options, f.lora
-	if l.Full && !f.model.set.Changed("lr") {
-		o.LR = fullLR
-	}
 	o.Batch, o.Seed, o.DataName, o.AdapterName = f.batch*f.accum, f.model.seed, f.data.name(), f.model.adapter
 	return cmp.Or(
+		f.checkMethod(),
 		f.data.check(),
 		mustBe(f.batch >= 1 && f.batch <= math.MaxInt32, "batch", "from 1 to 2^31-1"),
 		mustBe(f.accum >= 1 && f.accum <= math.MaxInt32, "accum", "from 1 to 2^31-1"),
@@ -112,6 +111,7 @@ type training struct {
 	job        *finetune.Job
 	rows, held *dataset.Dataset // held may be nil
 	opened     []*dataset.Dataset
+	scorers    []*score.Named
 }
 
 // plan reads the data and plans the job. It reads no weight.
@@ -128,6 +128,9 @@ func (f *jobFlags) plan(ctx context.Context, c *console) (t *training, err error
 	err = f.makeAdapter(c, s)
 	if err == nil {
 		err = f.readData(ctx, c, t)
+	}
+	if err == nil {
+		err = f.setObjective(ctx, c, t)
 	}
 	if err == nil {
 		f.options.Config, err = repeatingConfig(f.model.set, s.model, f.options.Date)
@@ -196,6 +199,7 @@ func (f *jobFlags) readData(ctx context.Context, c *console, t *training) (err e
 		held := f.data
 		held.sources, held.options.Weights = f.evalData, nil
 		held.options.Split, held.options.Training = f.evalDataSplit, t.rows
+		held.options.Prompts = f.heldOutPrompts(t.rows)
 		if f.evalDataSplit == "" && slices.ContainsFunc(f.evalData, f.data.reads) {
 			held.options.Split = "test"
 		}
@@ -213,6 +217,9 @@ func (t *training) close() (err error) {
 	}
 	for _, rows := range t.opened {
 		err = errors.Join(err, rows.Close())
+	}
+	for _, scorer := range t.scorers {
+		_ = scorer.Close() // a program that has failed has been reported
 	}
 	t.setup.close()
 	return err

@@ -172,6 +172,7 @@ type setup struct {
 	model   *models.Model
 	adapter *models.Adapter
 	dtype   string
+	others  []*models.Model // a teacher or a reference
 }
 
 // open reads no weight, and says which device and dtype it has chosen.
@@ -240,5 +241,8 @@ func (s *setup) close() {
 	_ = s.dev.Close()
 	if s.model != nil {
 		_ = s.model.Close()
+	}
+	for _, other := range s.others {
+		_ = other.Close()
 	}
 }

@@ -124,12 +124,11 @@ func (c *console) steps(dev *jit.Device, plan finetune.Plan) func(finetune.Step)
 		c.show(status{
 			label: fmt.Sprintf("step %d/%d", s.Step, plan.Steps),
 			done:  float64(s.Step) / float64(plan.Steps),
-			details: []string{
-				fmt.Sprintf("loss %.4f", s.Loss),
+			details: append(stepFigures(s.Loss, s.Metrics),
 				fmt.Sprintf("%.0f tokens/s", tokens/seconds),
 				bytesize.Format(dev.Stats().PeakBytes),
-				timeLeft(seconds / steps * float64(plan.Steps-s.Step)),
-			},
+				timeLeft(seconds/steps*float64(plan.Steps-s.Step)),
+			),
 			always: s.Step == plan.Resumed+1 || s.Step == plan.Steps,
 		})
 	}
