@@ -123,6 +123,7 @@ const (
 	RoundTF32 // the bits of the fp32 a rounded to TF32's 10-bit mantissa, ties away from zero
 	DotBytes  // (a, b, c): c plus the dot product of the four signed bytes of a and of b (dp4a)
 	MaxNaN    // the greater of a and b, or NaN if either is
+	MulAddF64 // a*b + c on the bits of float64s, rounded towards zero
 )
 
 // A form is the spelling and the signature of an op for some types. In text,
@@ -167,6 +168,7 @@ var forms = [...][]form{
 	Max:        pure(ints|f32, always, "max.# $T, $t, $t"),
 	MaxNaN:     pure(f32, sm80, "max.NaN.f32 $T, $t, $t"),
 	DotBytes:   pure(ints32, requirement{byteDot, 60}, "dp4a.s32.s32 $T, $t, $t, $t"),
+	MulAddF64:  pure(ints64, always, "fma.rz.f64 $T, $t, $t, $t"),
 	CopySign:   pure(f32, always, "copysign.f32 $T, $t, $t"),
 	Floor:      pure(f32, always, "cvt.rmi.f32.f32 $T, $t"),
 	Ceil:       pure(f32, always, "cvt.rpi.f32.f32 $T, $t"),

@@ -37,6 +37,9 @@ type Target struct {
 	SharedPerSM    int // bytes that the blocks on one multiprocessor share
 	ThreadsPerSM   int // resident threads on one multiprocessor
 	SMs            int // multiprocessors
+
+	// FastFP64 says that fp64 runs at half the rate of fp32. Cards of one architecture differ in that.
+	FastFP64 bool
 }
 
 const kib = 1024
@@ -44,20 +47,20 @@ const kib = 1024
 // Cards after sm_80 whose new instructions heddle does not use declare sm_80. Drivers that do
 // not know the card's own name can then load their kernels, and Hopper can run them in tests.
 var targets = []Target{
-	{"sm_50", 50, 50, FMA, 48 * kib, 64 * kib, 2048, 5},
-	{"sm_52", 52, 52, FMA, 48 * kib, 96 * kib, 2048, 13},
-	{"sm_60", 60, 60, FMA, 48 * kib, 64 * kib, 2048, 56},
-	{"sm_61", 61, 61, FMA, 48 * kib, 96 * kib, 2048, 28},
-	{"sm_70", 70, 70, M8N8K4, 96 * kib, 96 * kib, 2048, 80},
-	{"sm_75", 75, 75, M16N8K8, 64 * kib, 64 * kib, 1024, 40},
-	{"sm_80", 80, 80, M16N8K16, 163 * kib, 164 * kib, 2048, 108},
-	{"sm_86", 86, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 82},
-	{"sm_89", 89, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 128},
-	{"sm_90a", 90, 90, WGMMA, 227 * kib, 228 * kib, 2048, 132},
-	{"sm_100", 100, 80, M16N8K16, 227 * kib, 228 * kib, 2048, 148},
-	{"sm_103", 103, 80, M16N8K16, 227 * kib, 228 * kib, 2048, 148},
-	{"sm_120", 120, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 170},
-	{"sm_121", 121, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 48},
+	{"sm_50", 50, 50, FMA, 48 * kib, 64 * kib, 2048, 5, false},
+	{"sm_52", 52, 52, FMA, 48 * kib, 96 * kib, 2048, 13, false},
+	{"sm_60", 60, 60, FMA, 48 * kib, 64 * kib, 2048, 56, true},
+	{"sm_61", 61, 61, FMA, 48 * kib, 96 * kib, 2048, 28, false},
+	{"sm_70", 70, 70, M8N8K4, 96 * kib, 96 * kib, 2048, 80, true},
+	{"sm_75", 75, 75, M16N8K8, 64 * kib, 64 * kib, 1024, 40, false},
+	{"sm_80", 80, 80, M16N8K16, 163 * kib, 164 * kib, 2048, 108, true},
+	{"sm_86", 86, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 82, false},
+	{"sm_89", 89, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 128, false},
+	{"sm_90a", 90, 90, WGMMA, 227 * kib, 228 * kib, 2048, 132, true},
+	{"sm_100", 100, 80, M16N8K16, 227 * kib, 228 * kib, 2048, 148, true},
+	{"sm_103", 103, 80, M16N8K16, 227 * kib, 228 * kib, 2048, 148, false},
+	{"sm_120", 120, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 170, false},
+	{"sm_121", 121, 80, M16N8K16, 99 * kib, 100 * kib, 1536, 48, false},
 }
 
 // Targets returns the table of targets, oldest first.

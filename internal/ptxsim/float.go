@@ -124,3 +124,17 @@ func decodeCopysign(d *decoder) action {
 	sign := t.format.sign()
 	return d.elementwise(func(a, b, _ uint64) uint64 { return a&sign | b&^sign }, t, t, t)
 }
+
+// decodeFMA64 decodes fma.rz.f64, the one instruction on float64 that the simulator has.
+func decodeFMA64(d *decoder) action {
+	d.require("rz")
+	return d.elementwise(func(a, b, c uint64) uint64 {
+		x, y, z := math.Float64frombits(a), math.Float64frombits(b), math.Float64frombits(c)
+		nearest := math.FMA(x, y, z)
+		// The error has the right sign as long as z - nearest is exact, as it is for integers.
+		if math.FMA(x, y, z-nearest)*nearest < 0 {
+			return math.Float64bits(nearest) - 1
+		}
+		return math.Float64bits(nearest)
+	}, b64, b64, b64, b64)
+}

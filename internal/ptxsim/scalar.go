@@ -40,6 +40,9 @@ func (v typedValue) get(w *warp, lane int) uint64 {
 var arities = map[string]int{"add": 2, "sub": 2, "mul": 2, "div": 2, "rem": 2, "min": 2, "max": 2, "mad": 3, "fma": 3}
 
 func decodeArithmetic(d *decoder) action {
+	if d.name == "fma" && d.has("f64") {
+		return decodeFMA64(d)
+	}
 	t := d.dtype()
 	sources := []dtype{t, t, t}[:max(arities[d.name], 1)]
 	if t.class == floating {

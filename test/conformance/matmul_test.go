@@ -153,6 +153,14 @@ func TestMatMulFusion(t *testing.T) {
 		"gathered rows": func(r *rig, in inputs, m, n, k int) *twin.Value {
 			return in(20, k).Take(0, twin.Whole(r.rand, tensor.I32, 0, 20, m)).MatMul(in(n, k).T())
 		},
+		"some of a batch": func(_ *rig, in inputs, m, n, k int) *twin.Value {
+			needed := twin.Tabulate(tensor.Bool, func(i int) float64 { return float64(i % 2) }, 2, 1, 1)
+			return twin.Where(needed, in(2, m/4, 8*k).MatMul(in(2, 8*k, n)), in(n))
+		},
+		"an operand shared with a skinny matmul": func(r *rig, in inputs, m, _, k int) *twin.Value {
+			x := in(20, k).Take(0, twin.Whole(r.rand, tensor.I32, 0, 20, m)).MulConst(0.5)
+			return x.MatMul(in(k, 8)).MatMul(in(8, 136)).Add(x.MatMul(in(k, 136)))
+		},
 		"heads": func(_ *rig, in inputs, m, n, k int) *twin.Value {
 			return in(m, 2, k).Permute(1, 0, 2).MatMul(in(n, 2, k).Permute(1, 2, 0))
 		},

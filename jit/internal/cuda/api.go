@@ -134,6 +134,7 @@ const (
 	attrMajor          = 75
 	attrMinor          = 76
 	attrSharedPerSM    = 81
+	attrFP64Ratio      = 87 // SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO
 	attrHostPointers   = 91 // CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
 	attrSharedOptIn    = 97
 

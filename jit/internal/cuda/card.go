@@ -96,6 +96,7 @@ func (s *system) card(ordinal int) (c card, err error) {
 	}
 	c.own.SMs, c.own.ThreadsPerSM = ask(attrSMs), ask(attrThreadsPerSM)
 	c.own.SharedPerBlock, c.own.SharedPerSM = max(ask(attrSharedPerBlock), ask(attrSharedOptIn)), ask(attrSharedPerSM)
+	c.own.FastFP64 = ask(attrFP64Ratio) == 2
 	c.watchdog, c.unified = ask(attrWatchdog) != 0, ask(attrIntegrated) != 0
 	if c.own.Has(ptxops.TensorLoad, 0) && (s.TensorMapEncodeTiled == nil || s.LibraryLoadData == nil) { // Hopper, before CUDA 12
 		c.own.Name, c.own.ISA, c.own.Unit = "sm_90", 80, ptx.M16N8K16
@@ -118,6 +119,7 @@ func (c card) target(name string) (ptx.Target, error) {
 		return t, fmt.Errorf("the %s (%s) cannot run code for %s; choose an older target, or none", c.name, c.own.Name, t.Name)
 	}
 	t.SMs = c.own.SMs // grids fill the card that there is
+	t.FastFP64 = t.FastFP64 && c.own.FastFP64
 	t.ThreadsPerSM = min(t.ThreadsPerSM, c.own.ThreadsPerSM)
 	t.SharedPerBlock, t.SharedPerSM = min(t.SharedPerBlock, c.own.SharedPerBlock), min(t.SharedPerSM, c.own.SharedPerSM)
 	return t, nil

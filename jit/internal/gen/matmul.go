@@ -146,9 +146,19 @@ func (m *matmulKernel) terms() func(workItem) []tile.Term {
 			return t
 		})
 	}
+	guard := m.plan.Guard()
+	if guard != nil {
+		m.Why += "; it skips the matrices that are not needed"
+	}
 	return func(at workItem) (terms []tile.Term) {
 		for _, makeTerm := range makers {
 			terms = append(terms, makeTerm(at))
+		}
+		if guard != nil { // a deferred epilogue needs a few stages
+			needed := m.pointAt(at, plan.K, 1).value(guard, 0)
+			for i, t := range terms {
+				terms[i].To = needed.Select(t.To, t.To.Min(t.From.Add(m.N/tile.StagedCols+1)))
+			}
 		}
 		terms[slices.Index(m.kSizes, slices.Max(m.kSizes))].NearEnd = m.prefetcher(at)
 		if m.scaled && !m.scalesAfterSplit() {

@@ -116,14 +116,6 @@ func extreme(wins, a, b ptx.Reg) ptx.Reg {
 	return wins.Select(a, b)
 }
 
-func (k *kernel) philox(key, c0, c1 ptx.Reg) ptx.Reg {
-	for range ir.PhiloxRounds {
-		low, high := k.Do(ptx.MulWide, c0.As(ptx.U32), ir.PhiloxMultiplier).Split()
-		c0, c1, key = high.Xor(key).Xor(c1), low, key.Add(ir.PhiloxKeyStep)
-	}
-	return c0.As(ptx.S32)
-}
-
 func (k *kernel) check(index ptx.Reg, limit int) ptx.Reg {
 	if !k.fault.Valid() {
 		k.fault = k.Fault()

@@ -80,7 +80,6 @@ func skinny(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	start, stride := split.MulAdd(skinnyWarps, warp).Mul(skinnyStep), reducer.splits.As(ptx.S32).Mul(skinnyWarps*skinnyStep)
 	s.For(start, end, stride, func(from ptx.Reg) {
 		k := member.MulAdd(skinnySide, from)
-		s.prefetch(first, from.Add(stride), end)
 		b := s.fragment(s.large, group.MulAdd(skinnySide, first), skinnySide, k, end)
 		a := s.fragment(s.small, group.Mul(2), 2, k, end)
 		for i, words := range b {
@@ -143,26 +142,6 @@ func (s *skinnyKernel) fragment(o plan.Operand, first ptx.Reg, n int, k, end ptx
 		words = append(words, row)
 	}
 	return words
-}
-
-// prefetch has the warp bring its next part of the large operand into the L2 cache. Registers
-// hold too few loads to hide the latency of memory.
-func (s *skinnyKernel) prefetch(first, from, end ptx.Reg) {
-	o, lastRow := s.large, s.Int(s.large.Extent-1)
-	fetch := func(e *plan.Expr, row, k ptx.Reg) {
-		p := s.pointAt(plan.K, 1).at(o.Outer, row.Min(lastRow)).at(plan.K, k)
-		s.When(k.Lt(end), func() { s.Do(ptx.Prefetch, p.locate(e.Slot, e.Index, 0)) })
-	}
-	for _, e := range plan.Reachable(o.Value) {
-		switch {
-		case e.Op != plan.OpLoad || len(e.Inputs()) > 0 || !e.Uses.Has(plan.K) || !e.Uses.Has(o.Outer):
-		case e.RunsAlong(plan.K):
-			fetch(e, first.Add(s.Lane()), from)
-			fetch(e, first.Add(s.Lane()).Add(warpSize), from)
-		default:
-			fetch(e, first, from.Add(s.Lane()))
-		}
-	}
 }
 
 // hoistFrom evaluates the parts of e that do not depend on v, and returns p.

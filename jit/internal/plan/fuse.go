@@ -174,6 +174,11 @@ func (f *fuser) mergeNeighbours(n, overwritten *node) {
 	newestFirst := func(a, b *node) int { return cmp.Compare(b.id, a.id) }
 	slices.SortFunc(producers, newestFirst)
 	slices.SortFunc(siblings, newestFirst)
+	// A matmul with a short K does little but write its result. It has too few loads in flight for
+	// an epilogue, which a longer one hides better.
+	if i := slices.IndexFunc(producers, func(x *node) bool { return x.op == ir.OpMatMul && !x.isShort() }); i > 0 && producers[0].isShort() {
+		producers[0], producers[i] = producers[i], producers[0]
+	}
 	for i, other := range slices.Concat(producers, siblings) {
 		a, b := other.group, n.group
 		switch {
@@ -191,6 +196,10 @@ func (f *fuser) mergeNeighbours(n, overwritten *node) {
 			f.merge(a, b)
 		}
 	}
+}
+
+func (n *node) isShort() bool {
+	return n.op == ir.OpMatMul && len(n.in) == 2 && n.in[0].shape[len(n.shape)-1] <= 4*maxOperandReuse
 }
 
 // holdsRows reports whether a matmul's epilogue can reduce rows of cols elements.

@@ -24,6 +24,8 @@ func (p *planner) mergeMatMuls() {
 			barrier = len(p.nodes)
 		case ir.OpMul, ir.OpCast:
 			p.takeFactor(n)
+		case ir.OpWhere:
+			fuseGuard(n)
 		case ir.OpAdd:
 			p.sumMatMuls(n, barrier)
 		case ir.OpPermute:

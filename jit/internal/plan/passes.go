@@ -54,6 +54,7 @@ var passes = []struct {
 	{"isolate", (*planner).isolate},
 	{"choose", (*planner).chooseStored},
 	{"recompute", (*planner).recomputeOperands},
+	{"borrow", (*planner).borrowCopies},
 	{"hadamard", (*planner).anchorHadamards},
 	{"fuse", (*planner).fuse},
 	{"schedule", (*planner).schedule},

@@ -48,7 +48,10 @@ func (p *planner) recomputeOperands() {
 	chosen = slices.DeleteFunc(chosen, func(c choice) bool { return times[underViews(c.matmul.in[c.input])] > 1 })
 	p.rewrite(func(n *node) {
 		for ; len(chosen) > 0 && chosen[0].matmul == n; chosen = chosen[1:] {
-			n.in[chosen[0].input] = p.inlinedCopy(n.in[chosen[0].input])
+			x := &n.in[chosen[0].input]
+			inlined := *underViews(*x)
+			inlined.stored, inlined.unfusable = false, false
+			*x = p.viewsOf(*x, p.push(inlined))
 		}
 	})
 }
@@ -60,14 +63,14 @@ func underViews(x *node) *node {
 	return x
 }
 
-// inlinedCopy returns x, which is views of a stored node, as views of an inlined copy of that node.
-func (p *planner) inlinedCopy(x *node) *node {
-	c := *x
-	c.stored, c.unfusable = false, false
-	if !x.stored {
-		c.in = []*node{p.inlinedCopy(x.in[0])}
+// viewsOf returns x with another node under its inlined views.
+func (p *planner) viewsOf(x, other *node) *node {
+	if x.stored || !x.isView() {
+		return other
 	}
-	return p.push(c)
+	view := *x
+	view.in = []*node{p.viewsOf(x.in[0], other)}
+	return p.push(view)
 }
 
 // visitInlined calls visit once for each node that computing n evaluates or reads.

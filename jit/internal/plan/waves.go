@@ -119,10 +119,10 @@ func countSharers(wave []*Kernel) {
 }
 
 // joinsWaves reports whether k may move into an earlier wave. A kernel with so many short blocks that
-// it fills the GPU gains nothing from that.
+// it fills the GPU gains nothing from that, unless it has no input to wait for, as the transpose of a weight.
 func (k *Kernel) joinsWaves() bool {
 	const mostPoints = 1 << 22
-	return k.Kind == MatMul || (k.Kind == Map || k.Kind == Scatter) && k.Copies*k.Rows*k.Cols <= mostPoints
+	return k.Kind == MatMul || k.Kind == Transpose || (k.Kind == Map || k.Kind == Scatter) && k.Copies*k.Rows*k.Cols <= mostPoints
 }
 
 // delay moves each small matmul that can wait to just after the next large one, such as a LoRA weight

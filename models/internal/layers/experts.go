@@ -71,14 +71,14 @@ func newMixer(up, down expertLinear, perToken int, activation Activation) mixer 
 	return func(p *Pass, x, weights, chosen *tensor.Tensor) *tensor.Tensor {
 		r := newRouting(chosen, count, blockRows(chosen.Size(), count))
 		p = p.ForTokens(func(t *tensor.Tensor) *tensor.Tensor { return t.Take(0, r.tokenOfRow()) })
-		hidden := up.forward(p, r.dispatch(x), r.expertOfBlock)
+		hidden := r.multiply(p, up, r.dispatch(x))
 		if up.Biased {
 			hidden = hidden.Add(p.bias(up.Module).Take(0, r.expertOfBlock).Unsqueeze(1))
 		}
 		// down is linear, so the weights can come before it. The backward pass then does
 		// not need its result, which is the layer's largest tensor.
 		hidden = activation(hidden).Mul(r.perRow(weights.Cast(p.DType)))
-		y := r.combine(down.forward(p, hidden, r.expertOfBlock))
+		y := r.combine(r.multiply(p, down, hidden))
 		if down.Biased {
 			perExpert := chosen.OneHot(tensor.F32, count).Mul(weights.Unsqueeze(2)).Sum(1)
 			y = y.Add(perExpert.Cast(p.DType).MatMul(p.bias(down.Module)))

@@ -102,6 +102,15 @@ func (r routing) dispatch(x *tensor.Tensor) *tensor.Tensor {
 	return withAdjoint(r.zeroPadding(x.Take(0, r.tokenOfRow())), x, r.combine)
 }
 
+// multiply applies each block's expert to x. It asks for zeros in the blocks that no expert needs,
+// in the result and in the gradient of x, so that the matmuls can skip those.
+func (r routing) multiply(p *Pass, l expertLinear, x *tensor.Tensor) *tensor.Tensor {
+	used := r.filled.Slice(1, 0, 1).Unsqueeze(2)
+	ifUsed := func(t *tensor.Tensor) *tensor.Tensor { return tensor.Where(used, t, tensor.Zeros(t.DType())) }
+	y := l.forward(p, withAdjoint(x, x, ifUsed), r.expertOfBlock)
+	return withAdjoint(ifUsed(y), y, func(g *tensor.Tensor) *tensor.Tensor { return g })
+}
+
 // combine adds up each token's rows of y, [blocks, rows, width], and returns [tokens, width].
 func (r routing) combine(y *tensor.Tensor) *tensor.Tensor {
 	// A term for each choice makes one elementwise kernel. A reduction would store the gathered rows.
