@@ -25,6 +25,9 @@ type EngineOptions struct {
 	// MaxLength, if not 0, is the most tokens of a text, with its prompt. The cache then has one
 	// size from the first request on: that of MaxSequences such texts, or what MaxMemory allows.
 	MaxLength int
+	// SkipPrefill is for timing: prompts get their pages but are not computed, so decoding
+	// starts at once and its text means nothing.
+	SkipPrefill bool
 }
 
 // An Engine generates text for many requests at once, in shared steps that read the
@@ -51,6 +54,7 @@ func (m *Model) NewEngine(ctx context.Context, dev *jit.Device, o EngineOptions)
 	}
 	options := engine.DefaultOptions(dev)
 	options.MaxMemory, options.MaxLength, options.MaxSequences = o.MaxMemory, o.MaxLength, cmp.Or(o.MaxSequences, options.MaxSequences)
+	options.SkipPrefill = o.SkipPrefill
 	e, err := engine.New(ctx, dev, m.inner(), options)
 	if err != nil {
 		return nil, err

@@ -12,7 +12,7 @@ type feed struct {
 	rows   int              // with padding
 	inputs []*tensor.Tensor // all of the tensors below
 
-	ids                         *tensor.Tensor // of each token; nil in decoding, where they are in the lanes
+	ids                         *tensor.Tensor // [rows, length], with noToken for one that is only in its lane so far
 	starts, counts, ropeLengths *tensor.Tensor
 	lanes                       *tensor.Tensor // the spare one for a row that does not sample
 	slots, vocabularies         *tensor.Tensor // of the rows' adapters
@@ -50,9 +50,10 @@ func (f *feed) matrix(width int, fill func(r row, values []int32)) *tensor.Tenso
 
 func newFeed(st *step, pools []*pool) *feed {
 	f := &feed{step: st, rows: bucket(len(st.rows))}
-	if st.length > 1 {
-		f.ids = f.matrix(st.length, func(r row, ids []int32) { copy(ids, r.ids[r.start:][:r.count]) })
-	}
+	f.ids = f.matrix(st.length, func(r row, ids []int32) {
+		ids[0] = noToken
+		copy(ids[:r.count], r.ids[r.start:])
+	})
 	f.starts = f.ints(func(r row) int { return r.start })
 	f.counts = f.ints(func(r row) int { return r.count })
 	f.ropeLengths = f.ints(func(r row) int { return r.ropeLength })

@@ -19,7 +19,7 @@ type Options struct {
 	MaxMemory, MaxSequences int
 	MaxLength               int
 	PageSize, StepTokens    int // in tokens; StepTokens bounds a prefill, and with that the memory of activations
-	Share                   bool
+	Share, SkipPrefill      bool
 }
 
 // A loop joins a scheduler to a runner. It belongs to one goroutine.
@@ -46,7 +46,7 @@ func newLoop(dev *jit.Device, m *pretrained.Model, o Options) (*loop, error) {
 	st := newStorage(d.States, m.Base().DType, o.PageSize)
 	l := &loop{
 		dev: dev, model: m, options: o, maxMemory: cmp.Or(o.MaxMemory, math.MaxInt), empty: true,
-		scheduler: &scheduler{pools: st.pools, rope: d, share: o.Share, pageSize: o.PageSize},
+		scheduler: &scheduler{pools: st.pools, rope: d, share: o.Share && !o.SkipPrefill, skipPrefill: o.SkipPrefill, pageSize: o.PageSize},
 		runner:    newRunner(dev, m, st, o.MaxSequences),
 		tenants:   tenants{model: m, all: map[*lora.Adapter]*tenant{}},
 	}

@@ -111,9 +111,9 @@ func (r *runner) forward(f *feed, m mix) (logits *tensor.Tensor, updates []*tens
 	perToken := func(t *tensor.Tensor) *tensor.Tensor { return t.Unsqueeze(1).Expand(f.rows, length).Reshape(-1) }
 	offsets := tensor.Arange(length).Expand(f.rows, length).Reshape(-1)
 	positions, unpadded := perToken(f.starts).Add(offsets), offsets.Less(perToken(f.counts))
-	ids := f.ids
-	if ids == nil {
-		ids = tensor.Where(unpadded, r.newest.Value().Take(0, f.lanes), zero)
+	ids := f.ids.Reshape(-1)
+	if length == 1 {
+		ids = tensor.Where(ids.Less(zero), r.newest.Value().Take(0, f.lanes), ids)
 	}
 	cache := f.cache
 	cache.Vars = r.storage.vars
@@ -122,7 +122,7 @@ func (r *runner) forward(f *feed, m mix) (logits *tensor.Tensor, updates []*tens
 		Lengths: perToken(f.ropeLengths).Maximum(positions.AddConst(1)),
 		Start:   tensor.Zeros(tensor.I32, 1), End: tensor.Where(unpadded, positions.AddConst(1), zero),
 	})
-	x := d.Forward(p, d.Embed(p, ids.Reshape(-1)))
+	x := d.Forward(p, d.Embed(p, ids))
 	if length > 1 {
 		last := tensor.Arange(f.rows).MulConst(float64(length)).Add(f.counts.AddConst(-1).Maximum(zero))
 		pick := func(t *tensor.Tensor) *tensor.Tensor { return t.Take(0, last) }

@@ -16,7 +16,7 @@ type sequence struct {
 	// states are in the cache after these steps.
 	length, cached int
 	ropeLength     int  // what RoPE takes to be the length of the text, for the tokens up to there
-	decoding       bool // only the newest token is not cached, and it is in the lane
+	decoding       bool // only the newest token is not cached
 	lane           int32
 	held           []span // for each pool
 	lastStep       int    // in which it was decoded
@@ -62,9 +62,10 @@ type rope interface {
 // order of their arrival. When blocks run out, the newest is preempted: it gives its blocks
 // back and is computed again later. The oldest thus always gets on.
 type scheduler struct {
-	pools []*pool // of which only the last may be recurrent
-	rope  rope
-	share bool // whether prefixes are shared
+	pools       []*pool // of which only the last may be recurrent
+	rope        rope
+	share       bool // whether prefixes are shared
+	skipPrefill bool
 
 	pageSize, stepTokens, maxSequences int
 
@@ -210,6 +211,9 @@ func (sc *scheduler) prefill() *step {
 	st, maxRows := new(step), 1
 	for i := 0; len(st.rows) < maxRows && (i < len(sc.running) || sc.admit(st)); i++ {
 		s := sc.running[i]
+		if sc.skipPrefill && !s.decoding {
+			sc.skipPrompt(s)
+		}
 		if s.decoding || !st.accepts(s) {
 			continue
 		}
@@ -225,6 +229,20 @@ func (sc *scheduler) prefill() *step {
 		}
 	}
 	return st
+}
+
+// skipPrompt gives s the blocks of its prompt, whatever they hold, and makes it decode from its last token.
+func (sc *scheduler) skipPrompt(s *sequence) {
+	s.cached, s.decoding = s.length-1, true
+	for i, p := range sc.pools {
+		s.held[i].first = p.firstPage(s.cached)
+		if p.recurrent {
+			s.held[i].blocks = []int32{p.take()}
+		}
+	}
+	for position := 0; position < s.cached; position += sc.pageSize {
+		sc.extend(s, position)
+	}
 }
 
 func (st *step) accepts(s *sequence) bool {

@@ -18,59 +18,55 @@ type Decoding struct {
 	Sample    bool              // with the settings of Qwen3's generation_config.json, and not greedily
 }
 
-// Decode times a step of an engine, in which each sequence gets a token. The prompts are
-// random, so they share nothing, and the timing starts once all have been prefilled.
+// Decode times a step of an engine, in which each sequence gets a token, and returns that step's
+// kernels. Each sequence has pages of its own, but they are not prefilled: the keys of its prompt are zeros.
 //
-// The floor is reading the base's weights and the sequences' keys, values and recurrent
-// states once. Of experts it counts those that tokens would choose at random. Decode returns the step's kernels.
+// The floor is reading the base's weights and the sequences' keys, values and recurrent states once.
 func (b *Bench) Decode(ctx context.Context, model *models.Model, d Decoding) ([]jit.Kernel, error) {
 	const warmUp = 4
-	steps := b.scaled(128, 16)
-	engine, err := model.NewEngine(ctx, b.Device, models.EngineOptions{MaxSequences: d.Sequences})
+	steps := b.scaled(int(max(min(b.Duration/(4*time.Millisecond), 128), 8)), 16)
+	o := models.EngineOptions{MaxSequences: d.Sequences, MaxLength: d.Context + warmUp + steps, SkipPrefill: true}
+	engine, err := model.NewEngine(ctx, b.Device, o)
 	if err != nil {
 		return nil, err
 	}
 	defer engine.Close()
 
 	var times []time.Duration
-	started, last, tokens, made := 0, time.Now(), 0, make([]int, d.Sequences)
+	last := time.Now()
 	for token, err := range engine.Generate(ctx, d.requests(model, warmUp+steps)...) {
 		if err != nil {
 			return nil, err
 		}
-		made[token.Request]++
-		tokens++
-		if made[token.Request] == 1 {
-			started++
-		}
-		if started == d.Sequences && token.Request == d.Sequences-1 {
+		if token.Request == d.Sequences-1 {
 			now := time.Now()
 			times, last = append(times, now.Sub(last)), now
 		}
-		if len(times) == warmUp+steps || token.FinishReason != "" {
-			break
-		}
 	}
-	if s := engine.Stats(); len(times) < warmUp+steps/2 || s.Preemptions > 0 {
-		return nil, fmt.Errorf("decode: the model's context or the device's memory has no room for %d sequences of %d tokens and the steps to time; "+
-			"lower --batch or --context", d.Sequences, d.Context)
+	kernels, err := engine.Kernels(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(times) < warmUp+steps:
+		return nil, fmt.Errorf("decode: the model's context has no room for %d tokens and %d steps; lower --context", d.Context, warmUp+steps)
+	case engine.Stats().Steps > warmUp+steps:
+		return nil, fmt.Errorf("decode: the device cannot run %d sequences of %d tokens in one step; lower --batch, --context or --adapters", d.Sequences, d.Context)
 	}
 	name := "decode one token"
 	if d.Sequences > 1 {
 		name = fmt.Sprintf("decode %d sequences", d.Sequences)
 	}
 	elements, bytes := matmulWeights(model, d.Sequences)
-	cache := d.Sequences * model.CacheBytes(d.Context+tokens/d.Sequences-len(times)/2) // halfway through the timing
+	cache := d.Sequences * model.CacheBytes(d.Context+warmUp+steps/2) // halfway through the timing
 	b.report(Result{Name: name, Time: median(times[warmUp:]), Flops: 2 * size(d.Sequences, elements), Bytes: float64(bytes + cache)})
-	return engine.Kernels(ctx)
+	return kernels, nil
 }
 
-// requests returns ones that last for so many steps, after those that the first decode while the last are prefilled.
 func (d Decoding) requests(model *models.Model, steps int) []models.Request {
 	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // no secret
 	requests := make([]models.Request, d.Sequences)
 	for i := range requests {
-		o := models.GenerateOptions{MaxTokens: steps + (d.Sequences-1)*(1+d.Context/256), RepetitionPenalty: 1, TopP: 1, Seed: random.Uint64()}
+		o := models.GenerateOptions{MaxTokens: steps, RepetitionPenalty: 1, TopP: 1, Seed: random.Uint64()}
 		if d.Sample {
 			o.Temperature, o.TopK, o.TopP = 0.6, 20, 0.95
 		}
