@@ -48,6 +48,9 @@ type Options struct {
 	WeightDecay float64
 	// Clip limits the L2 norm of the gradient; 0 is no limit.
 	Clip float64
+	// RouterLoss is the coefficient of the loss that balances a mixture's experts, as
+	// transformers computes it for one batch of a step's rows. Evaluations leave it out.
+	RouterLoss float64
 
 	// Recompute says which blocks the backward pass recomputes to save
 	// memory: "on" all, "off" none, "auto" as many as the device's budget demands.
@@ -135,6 +138,7 @@ func (o Options) Validate() error {
 		{schedules[o.Schedule] != nil, "--schedule", o.Schedule, "linear, cosine or constant"},
 		notNegative("--weight-decay", o.WeightDecay),
 		notNegative("--clip", o.Clip),
+		notNegative("--router-loss", o.RouterLoss),
 		{o.Recompute == "auto" || o.Recompute == "on" || o.Recompute == "off", "--recompute", o.Recompute, "auto, on or off"},
 		{o.Shard == "" || o.Shard == "auto" || o.Shard == "on" || o.Shard == "off", "--shard", o.Shard, "auto, on or off"},
 		{o.MaxMemory >= 0, "--max-memory", o.MaxMemory, "0 or more"},

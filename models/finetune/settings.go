@@ -71,6 +71,7 @@ func (j *Job) settings() ([]checkpoint.Setting, error) {
 	add("--warmup", o.warmupSteps(j.plan.Steps))
 	add("--weight-decay", o.WeightDecay)
 	add("--clip", o.Clip)
+	add("--router-loss", o.RouterLoss)
 	return list, nil
 }
 

@@ -16,6 +16,9 @@ type pendingStep struct {
 	elements  int // of the loss, on all ranks
 	lr, scale float64
 
+	routers *routerLoss // or nil
+	choices []float32   // for [routerLoss.part]
+
 	graph        *lossGraph
 	microBatches []microBatch     // of this rank
 	results      []*tensor.Tensor // of the micro-batches that have been queued
@@ -24,19 +27,38 @@ type pendingStep struct {
 
 // compileBackward returns the forward and backward pass of a micro-batch. After the inputs
 // of the loss, the program takes a dropout key and the weight of an element of the loss in
-// the gradient. It returns the sums of the losses and of the metrics.
+// the gradient. It returns the sums of the losses and of the metrics. With a [routerLoss] it also
+// takes the step's choices and that loss's weight, and returns its part after the losses.
 func (j *Job) compileBackward(b models.Bucket, pass models.Pass) (*jit.Program, error) {
 	key, weight := tensor.Placeholder(tensor.I32), tensor.Placeholder(tensor.F32)
-	pass.Adapter = j.adapter
-	if !j.training.NoDropout {
-		pass.DropoutKey = key
-	}
-	built, err := j.backward.build(b, pass)
+	built, err := j.backward.build(b, j.trainingPass(pass, key))
 	if err != nil {
 		return nil, err
 	}
-	loss := built.losses.Sum()
-	return j.dev.Compile(append(built.programInputs(), key, weight), built.withMetrics(loss), j.params.accumulate(loss.Mul(weight)))
+	losses := built.losses.Sum()
+	inputs, weighted := append(built.programInputs(), key, weight), losses.Mul(weight)
+	if r := j.routers; r != nil {
+		choices, routerWeight := tensor.Placeholder(tensor.F32, r.experts), tensor.Placeholder(tensor.F32)
+		part, err := r.part(built.Outputs.Outputs, choices)
+		if err != nil {
+			return nil, err
+		}
+		inputs, weighted, losses = append(inputs, choices, routerWeight), weighted.Add(part.Mul(routerWeight)), tensor.Stack(0, losses, part)
+	}
+	return j.dev.Compile(inputs, built.withMetrics(losses), j.params.accumulate(weighted))
+}
+
+// trainingPass completes a memory plan's pass.
+func (j *Job) trainingPass(pass models.Pass, dropoutKey *tensor.Tensor) models.Pass {
+	pass.Adapter, pass.RouterLoad = j.adapter, j.routers != nil
+	if !j.training.NoDropout {
+		pass.DropoutKey = dropoutKey
+	}
+	return pass
+}
+
+func (j *Job) dropoutKey(step int) *tensor.Tensor {
+	return tensor.Scalar(int32(hash(^j.options.Seed, uint64(step)))) // the complement sets it apart from the shuffle's keys
 }
 
 // drawStep returns the groups of a step. It keeps the last, so that a step that is taken
@@ -61,7 +83,13 @@ func (j *Job) begin(ctx context.Context, step int) (*pendingStep, error) {
 	s := &pendingStep{
 		draw: d, graph: j.backward.lossGraph, tokens: all.tokens, elements: max(j.backward.loss.count(all), 1),
 		lr: o.LR * schedules[o.Schedule](o.warmupSteps(j.plan.Steps), j.plan.Steps)(step-1), scale: j.scale.at(step),
-		microBatches: j.share(d.groups, j.plan.PassTokens),
+		microBatches: j.share(d.groups, j.plan.PassTokens), routers: j.routers,
+	}
+	if s.routers != nil {
+		s.choices, err = j.countChoices(ctx, s)
+		if err != nil {
+			return nil, err
+		}
 	}
 	if err := j.queue(ctx, s, min(len(s.microBatches), 1)); err != nil { // a rank may have no rows
 		return nil, err
@@ -73,9 +101,11 @@ func (j *Job) begin(ctx context.Context, step int) (*pendingStep, error) {
 func (j *Job) queue(ctx context.Context, s *pendingStep, n int) error {
 	for len(s.results) < n {
 		left := s.microBatches[len(s.results):]
-		key := tensor.Scalar(int32(hash(^j.options.Seed, uint64(s.step)))) // the complement sets it apart from the shuffle's keys
-		weight := tensor.Scalar(float32(s.scale / float64(s.elements)))
-		results, err := j.backward.runTogether(ctx, left[:min(len(left), j.plan.Interleaved)], j.planner.memory[j.state.MemoryPlan], key, weight)
+		inputs := []*tensor.Tensor{j.dropoutKey(s.step), tensor.Scalar(float32(s.scale / float64(s.elements)))}
+		if s.routers != nil {
+			inputs = append(inputs, tensor.FromSlice(s.choices), tensor.Scalar(float32(s.scale*s.routers.coefficient)))
+		}
+		results, err := j.backward.runTogether(ctx, left[:min(len(left), j.plan.Interleaved)], j.planner.memory[j.state.MemoryPlan], inputs...)
 		if err != nil {
 			return err
 		}
@@ -122,6 +152,9 @@ func (s *pendingStep) read() (sum tally, err error) {
 		}
 		loss, part := s.graph.split(s.microBatches[i], result)
 		part.Loss = mean{float64(loss[0]), s.graph.loss.count(s.microBatches[i])}
+		if s.routers != nil {
+			s.routers.add(&part, loss[1], s.elements)
+		}
 		sum.add(part)
 	}
 	return sum, nil

@@ -27,6 +27,7 @@ type task struct {
 	// rows. Each is nil if it is not needed.
 	forward, scoring *programs
 	reference        reference
+	routers          *routerLoss // or nil
 
 	engine        *models.Engine // or nil until something is generated
 	engineOptions models.EngineOptions
@@ -34,7 +35,7 @@ type task struct {
 
 // newTask returns the task of an objective for some sources, which may be nil.
 func newTask(m *boundModel, objective Objective, o Options, sources ...*source) *task {
-	t := &task{boundModel: m, objective: objective, world: o.World, seed: o.Seed, batchRows: o.Batch, passTokens: evalTokens}
+	t := &task{boundModel: m, objective: objective, world: o.World, seed: o.Seed, batchRows: o.Batch, passTokens: evalTokens, routers: newRouterLoss(m, o)}
 	longestScored := 0
 	for _, s := range sources {
 		if s != nil && s.heldOut {
@@ -56,7 +57,7 @@ func (t *task) forwardPrograms() []*programs {
 }
 
 func (t *task) close() error {
-	err := t.closeEngine()
+	err := errors.Join(t.closeEngine(), t.routers.close())
 	for _, ps := range t.forwardPrograms() {
 		err = errors.Join(err, ps.close())
 	}

@@ -55,9 +55,23 @@ def record(case):
     model = build(case)
     losses = [model(input_ids=torch.tensor([row]), labels=torch.tensor([row])).loss * (len(row) - 1) for row in ROWS]
     sum(losses).backward()
-    norm = torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).double().norm()
     text = build(case).generate(input_ids=torch.tensor(ROWS[:1]), do_sample=False, max_new_tokens=NEW_TOKENS, repetition_penalty=1.3)
-    return dict(losses=[round(x.item(), 5) for x in losses], grad_norm=round(norm.item(), 5), ids=text[0, len(ROWS[0]):].tolist())
+    return dict(losses=[round(x.item(), 5) for x in losses], grad_norm=round(grad_norm(model), 5), ids=text[0, len(ROWS[0]):].tolist(),
+                **router_loss(case))
+
+
+def router_loss(case):
+    if not case.get("routers"):
+        return {}
+    model = build(case)
+    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in ROWS], batch_first=True, padding_value=-1)
+    loss = model(input_ids=ids.clamp(min=0), attention_mask=(ids >= 0).long(), output_router_logits=True).aux_loss
+    loss.backward()
+    return dict(router_loss=[round(loss.item(), 6), round(grad_norm(model), 7)])
+
+
+def grad_norm(model):
+    return torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).double().norm().item()
 
 
 def save_original_mamba(path):
