@@ -68,6 +68,7 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	set.Var(warmup{&o.Warmup, &o.WarmupRatio}, "warmup", "the steps over which the learning rate rises from 0, or their share such as 3%")
 	set.Float64Var(&o.WeightDecay, "weight-decay", o.WeightDecay, "AdamW's weight decay")
 	set.Float64Var(&o.Clip, "clip", o.Clip, "the limit on the gradient's norm; 0 is none")
+	set.Float64Var(&o.RouterLoss, "router-loss", 0, "the `coefficient` of the loss that balances a mixture's experts (default none)")
 	choiceVar(set, &o.Optimizer, "optimizer", "the optimiser; adamw8bit keeps its moments in 8 bits", "adamw", "adamw8bit")
 	choiceVar(set, &o.Recompute, "recompute", "recompute blocks in the backward pass to save memory; auto recomputes as few as possible", "auto", "on", "off")
 	choiceVar(set, &o.Shard, "shard", "under mpirun, divide the weights among the ranks; auto does if the job does not fit otherwise", "auto", "on", "off")
