@@ -80,6 +80,7 @@ func (o Options) loader() pretrained.Loader {
 //
 //   - a folder, as transformers saves it, or as Mamba's authors do;
 //   - ORG/NAME or ORG/NAME@REVISION on the Hugging Face Hub;
+//   - a GGUF: its file, ORG/NAME:TYPE on the Hub, or ollama:NAME if Ollama has pulled it;
 //   - "tiny", a small built-in Llama that writes Go;
 //   - "random:X", seeded random weights with tiny's tokenizer, where X is
 //     smollm2-135m, llama3-1b, llama3-8b, llama3-70b, mamba-130m or any name above,

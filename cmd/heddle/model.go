@@ -56,7 +56,8 @@ type modelFlags struct {
 // addNames adds the flags that choose a model and its tokenizer.
 func (f *modelFlags) addNames(set *pflag.FlagSet) {
 	f.set = set
-	nameVar(set, &f.model, "model", builtinModel, "a folder, a Hub name (ORG/NAME[@REV]), the built-in tiny, or random weights: "+
+	nameVar(set, &f.model, "model", builtinModel, "a folder, a Hub name (ORG/NAME[@REV]), a GGUF (a file, ORG/NAME:TYPE or ollama:NAME), "+
+		"the built-in tiny, or random weights: "+
 		strings.Join(randomModels, ", ")+" or random:FOLDER, for its config.json; an adapter here is taken as --adapter")
 	nameVar(set, &f.adapter, "adapter", "", "a PEFT folder, a Hub name or a run's checkpoint file; it brings its own --model, --quant, tokenizer and template")
 	nameVar(set, &f.tokenizer, "tokenizer", "", "a folder or Hub name (default the adapter's or the model's)")

@@ -65,14 +65,10 @@ func (e *exporter) addPieces(f *gguf.File, t output, pieces []family.Piece, want
 // rank. The pieces have their own rows of B, and each has a copy of A.
 func (e *exporter) addExpertPair(f *gguf.File, m *weights.Module, alpha float64, element gguf.Type) {
 	pair := e.adapter.Pair(m)
-	sliced := func(t *tensor.Tensor, factor float64) output {
-		rows := func(start, end int) *tensor.Tensor { return t.Slice(0, start, end).MulConst(factor) }
-		return output{Stored: weights.Stored{DType: tensor.F32, Shape: t.Shape(), Rows: rows}}
-	}
 	a, b := pair.PerExpert(m.Shape[0])
-	scaled := sliced(b, pair.Scale*float64(a.Dim(1))/alpha)
+	scaledB := scaled(b, pair.Scale*float64(a.Dim(1))/alpha)
 	for _, piece := range e.arch.GGUF.Pieces(m, b.Shape()) {
-		e.addTensor(f, piece.Name+".weight.lora_a", sliced(a, 1), element)
-		f.Add(piece.Name+".weight.lora_b", element, piece.Shape, e.stream(scaled.then(piece.Cut), tensor.F32, element.Encode))
+		e.addTensor(f, piece.Name+".weight.lora_a", scaled(a, 1), element)
+		f.Add(piece.Name+".weight.lora_b", element, piece.Shape, e.stream(scaledB.then(piece.Cut), tensor.F32, element.Encode))
 	}
 }

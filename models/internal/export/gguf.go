@@ -211,7 +211,7 @@ func (e *exporter) ggufAdapter() ([]weights.File, error) {
 	f.Set("adapter.lora.alpha", alpha)
 	for _, m := range e.arch.All {
 		pair := e.adapter.Pair(m)
-		if pair == nil {
+		if pair == nil || e.isStacked(m) {
 			continue
 		}
 		if m.Block < 0 && !slices.Contains(e.arch.Tables(), m) || slices.Contains(e.arch.GGUF.IgnoredPairs, m.Leaf()) {
@@ -238,6 +238,9 @@ func (e *exporter) ggufAdapter() ([]weights.File, error) {
 			e.addTensor(f, name+".weight.lora_a", a, element)
 			e.addTensor(f, name+".weight.lora_b", b.part(i, len(parts)), element)
 		}
+	}
+	for _, s := range e.arch.GGUF.Stacks {
+		e.addStackPair(f, s, alpha, element)
 	}
 	files := []weights.File{{Name: ggufAdapterName, Write: f.Write}}
 	// llama.cpp takes the template and the tokenizer's keys from the base, unless it is given others.

@@ -32,7 +32,7 @@ type ggufConfig struct {
 // sharedKeys gives config.json's names for the keys that mean the same in every family that has them.
 var sharedKeys = map[string]string{
 	"context_length": "max_position_embeddings", "embedding_length": "hidden_size", "feed_forward_length": "intermediate_size",
-	"attention.head_count": "num_attention_heads", "attention.head_count_kv": "num_key_value_heads", "attention.key_length": "head_dim",
+	"attention.head_count": "num_attention_heads", "attention.head_count_kv": "num_key_value_heads",
 	"attention.layer_norm_rms_epsilon": "rms_norm_eps", "attn_logit_softcapping": "attn_logit_softcapping",
 	"final_logit_softcapping": "final_logit_softcapping", "expert_used_count": "num_experts_per_tok",
 	"expert_feed_forward_length": "moe_intermediate_size",
@@ -52,6 +52,10 @@ func ConfigOfGGUF(file *weights.Checkpoint) ([]byte, error) {
 		return nil, fmt.Errorf("the architecture %.50q is not supported; these are: %s", c.architecture, pyjson.Choices(ggufFamilies))
 	case c.blocks < 1 || c.blocks > 1<<10:
 		return nil, fmt.Errorf("it has %d blocks; block_count must be from 1 to %d", c.blocks, 1<<10)
+	case c.key("attention.causal") == false:
+		return nil, errors.New("its attention is not causal, as in a model for embeddings")
+	case file.Keys["prism.hadamard.version"] != nil:
+		return nil, errors.New("weights that need Hadamard transforms of their inputs are not supported")
 	case embedding == nil:
 		return nil, errors.New(`tensor "token_embd.weight" is missing`)
 	}
@@ -62,7 +66,7 @@ func ConfigOfGGUF(file *weights.Checkpoint) ([]byte, error) {
 		"model_type": f.modelType, "architectures": []string{f.class}, "num_hidden_layers": c.blocks, "vocab_size": embedding[0],
 		"tie_word_embeddings": !file.Has("output.weight"), "attention_bias": c.has("attn_output.bias"), "mlp_bias": c.has("ffn_up.bias"),
 		"intermediate_size": c.size("expert_feed_forward_length"), "num_key_value_heads": c.size("attention.head_count"),
-		"head_dim": c.size("embedding_length") / max(c.size("attention.head_count"), 1),
+		"head_dim": c.headSize(),
 	}
 	c.copy(sharedKeys)
 	c.readRoPE()
@@ -99,6 +103,10 @@ func (c *ggufConfig) size(name string) int {
 		return slices.Max(list)
 	}
 	return c.perBlock(name, 0)
+}
+
+func (c *ggufConfig) headSize() int {
+	return cmp.Or(c.size("attention.key_length"), c.size("embedding_length")/max(c.size("attention.head_count"), 1))
 }
 
 // number returns a float, or 0.
@@ -212,7 +220,7 @@ func (c *ggufConfig) readRoPE() {
 
 // readPartialRoPE reads how much of a head is rotated, in the families where that can be less than all.
 func (c *ggufConfig) readPartialRoPE() {
-	size := float64(cmp.Or(c.size("attention.key_length"), c.size("embedding_length")/max(c.size("attention.head_count"), 1), 1))
+	size := float64(max(c.headSize(), 1))
 	rotated := cmp.Or(c.number("rope.dimension_count"), size)
 	share := rotated / size
 	if math.Floor(size*share) < rotated {
@@ -273,6 +281,9 @@ func (a *Architecture) LoadGGUF(file *weights.Checkpoint, o weights.Options) err
 		if m.Kind == weights.Experts && m.Leaf() == "gate_up_proj" && file.Has(fusedExpertsName(m)+".weight") {
 			a.GGUF.fusedExperts = append(a.GGUF.fusedExperts, m)
 		}
+	}
+	if err := a.GGUF.unstack(file); err != nil {
+		return err
 	}
 	return a.Modules.LoadGGUF(file, func(t weights.Tensor) weights.Placement { return a.GGUF.place(t, file) }, o)
 }

@@ -42,6 +42,9 @@ func (c *ggufConfig) llama() {
 	if c.size("expert_count") > 0 {
 		c.refuse("a llama with experts, such as Mixtral, is not supported")
 	}
+	if rotated := c.size("rope.dimension_count"); rotated > 0 && rotated < c.headSize() {
+		c.refuse("a llama that rotates only a part of each head is not supported")
+	}
 	c.readLlama3RoPE()
 }
 
@@ -84,7 +87,7 @@ func (c *ggufConfig) phi3() {
 
 // readQueryScalar sets what llama.cpp divides a Gemma's scores by the root of.
 func (c *ggufConfig) readQueryScalar(blocks27B int) {
-	c.config["query_pre_attn_scalar"] = c.config["head_dim"]
+	c.config["query_pre_attn_scalar"] = c.headSize()
 	if c.blocks == blocks27B {
 		c.config["query_pre_attn_scalar"] = c.size("embedding_length") / max(c.size("attention.head_count"), 1)
 	}

@@ -50,8 +50,9 @@ type GGUF struct {
 	HeadSize     int
 	t            *transformer
 
-	// fusedExperts have their gate and up projections in one tensor of the base GGUF, and so of its adapters.
-	fusedExperts []*weights.Module
+	// These say what the base GGUF holds in one tensor, as its adapters must too.
+	Stacks       []Stack
+	fusedExperts []*weights.Module // their gate and up projections
 }
 
 // A Key is an int, a float64, a bool, a string or a []int32, under a name that follows the architecture's.

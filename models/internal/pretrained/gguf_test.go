@@ -18,6 +18,7 @@ import (
 	"github.com/heddle-ml/heddle/models/internal/pretrained"
 	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/models/tokenizer"
+	"github.com/heddle-ml/heddle/tensor"
 )
 
 // TestEveryGGUFLoadsAsTheModelItWasMadeOf holds the loader to the families' descriptions,
@@ -152,6 +153,51 @@ func (g *ggufFile) split(name string) []weights.File {
 	first.keys["split.count"] = 2
 	second := ggufFile{gguf.Keys{"split.count": 2, "split.no": 1}, g.tensors[3:]}
 	return []weights.File{first.file(name + "-00001-of-00002.gguf"), second.file(name + "-00002-of-00002.gguf")}
+}
+
+// stack replaces some tensors of the first block by one that has all their rows.
+func (g *ggufFile) stack(t *testing.T, name string, parts ...string) {
+	t.Helper()
+	stacked, raw := gguf.Tensor{Name: "blk.0." + name + ".weight", Shape: []int{0, 0}}, []byte(nil)
+	for _, part := range parts {
+		i := slices.IndexFunc(g.tensors, func(x gguf.Tensor) bool { return x.Name == "blk.0."+part+".weight" })
+		data, err := io.ReadAll(g.tensors[i].Data)
+		require.NoError(t, err)
+		stacked.Type, stacked.Shape, raw = g.tensors[i].Type, []int{stacked.Shape[0] + g.tensors[i].Shape[0], g.tensors[i].Shape[1]}, append(raw, data...)
+		g.tensors = slices.Delete(g.tensors, i, i+1)
+	}
+	stacked.Data = io.NewSectionReader(bytes.NewReader(raw), 0, int64(len(raw)))
+	g.tensors = append(g.tensors, stacked)
+}
+
+// change returns what llama.cpp adds to a matrix for the pair that an adapter has for it.
+func (g *ggufFile) change(t *testing.T, name string) *tensor.Tensor {
+	t.Helper()
+	half := func(suffix string) *tensor.Tensor {
+		i := slices.IndexFunc(g.tensors, func(x gguf.Tensor) bool { return x.Name == "blk.0."+name+".weight.lora_"+suffix })
+		require.GreaterOrEqual(t, i, 0, name)
+		return tensor.FromReader(tensor.F32, g.tensors[i].Data, g.tensors[i].Shape...)
+	}
+	return half("b").MatMul(half("a")).MulConst(gguf.Get(g.keys, "adapter.lora.alpha", 0.0) / float64(half("a").Dim(0)))
+}
+
+func TestAGGUFWithStackedProjectionsGetsAStackedPair(t *testing.T) {
+	dev, batch := fixture.OpenCPU(t), fixture.Pack(fixture.Rows)
+	_, file := exportGGUF(t, nil, "Q8_0")
+	g := readGGUF(t, file)
+	g.stack(t, "attn_qkv", "attn_q", "attn_k", "attn_v")
+	separate, stacked := fixture.Load(t, file), fixture.Load(t, fixture.Folder(t, g.file("stacked.gguf")))
+	require.Equal(t, fixture.RowLosses(t, dev, separate, models.Pass{}, batch), fixture.RowLosses(t, dev, stacked, models.Pass{}, batch))
+
+	adapter := fixture.AdapterFolder(t, separate, `{"r": 4, "lora_alpha": 6, "target_modules": ["q_proj", "v_proj"]}`)
+	exported := func(m *models.Model) *ggufFile {
+		dir, notices := fixture.Export(t, dev, m, models.ExportOptions{Format: "gguf-lora", Type: "F32", Adapter: fixture.LoadAdapter(t, m, adapter)})
+		require.NotContains(t, strings.Join(notices, ""), "the base is quantised")
+		return readGGUF(t, filepath.Join(dir, "adapter.gguf"))
+	}
+	pairs := exported(separate)
+	want := tensor.Concat(0, pairs.change(t, "attn_q"), tensor.Zeros(tensor.F32, 32, 64), pairs.change(t, "attn_v"))
+	require.InDeltaSlice(t, fixture.Values(t, dev, want), fixture.Values(t, dev, exported(stacked).change(t, "attn_qkv")), 1e-7)
 }
 
 func fingerprint(t *testing.T, m *models.Model) string {

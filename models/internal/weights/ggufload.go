@@ -150,6 +150,30 @@ func dequantize(t safetensors.Tensor, data *io.SectionReader) *tensor.Tensor {
 	return f.unpack(f.complete(arrays(blocksOf(kind, func(dtype tensor.DType) *tensor.Tensor { return vector(dtype, data) }))))
 }
 
+// SplitRows replaces the tensor stack+suffix, if c has it, by one for each of some names,
+// which have that suffix too and the given numbers of its rows.
+func (c *Checkpoint) SplitRows(stack, suffix string, names []string, rows []int) error {
+	t, ok := c.Tensors[stack+suffix]
+	if !ok {
+		return nil
+	}
+	total, start := 0, int64(0)
+	for _, n := range rows {
+		total += n
+	}
+	if t.Shape[0] != total {
+		return c.Errorf("tensor %q has %d rows, but this model needs %d", stack+suffix, t.Shape[0], total)
+	}
+	delete(c.Tensors, stack+suffix)
+	for i, name := range names {
+		size := t.Data.Size() / int64(total) * int64(rows[i])
+		info := safetensors.Info{Name: name + suffix, DType: t.DType, Shape: slices.Concat(rows[i:i+1], t.Shape[1:])}
+		c.Tensors[info.Name] = safetensors.Tensor{Info: info, Data: io.NewSectionReader(t.Data, start, size)}
+		start += size
+	}
+	return nil
+}
+
 // TakeVector removes a vector of floats from a GGUF and reads it. It returns nil if there is none.
 func (c *Checkpoint) TakeVector(name string) ([]float32, error) {
 	if !c.Has(name) {
