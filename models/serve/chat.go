@@ -57,7 +57,7 @@ func (r *chatRequest) prepare(m *Model, o *models.GenerateOptions) ([][]int32, e
 	}
 	o.LogProbs, o.TopLogProbs = r.logProbs, r.topLogProbs
 
-	chat := tokenizer.Chat{Tools: r.tools, Prompt: true, TemplateKwargs: r.templateKwargs()}
+	chat := tokenizer.Chat{Tools: r.tools, Prompt: true, Literal: true, TemplateKwargs: r.templateKwargs()}
 	for i, given := range r.messages {
 		plain, err := given.plain(fmt.Sprintf("messages[%d]", i))
 		if err != nil {

@@ -90,6 +90,9 @@ func cutAdded(t *trie) step {
 			if token == nil || token.SingleWord && touchesWord(s[:start], s[end:]) {
 				continue
 			}
+			if e.literal[at+start] && !token.Normalized { // otherwise the offset is that of a rewrite
+				continue
+			}
 			if token.LStrip && done < start {
 				start = done + len(strings.TrimRightFunc(s[done:start], unicode.IsSpace))
 			}

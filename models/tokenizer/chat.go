@@ -31,6 +31,9 @@ type Chat struct {
 	Prompt   bool            // end by opening the assistant's turn
 	// TemplateKwargs is a JSON object of variables for the template, which take precedence over the tokenizer's.
 	TemplateKwargs json.RawMessage
+	// Literal keeps a message from forging a turn. In all but the assistant's messages, [Tokenizer.EncodeChat]
+	// then reads the name of a special token that the template writes, such as <|im_end|>, as plain text.
+	Literal bool
 }
 
 // EndOfTurn returns the special token with which the template ends an
@@ -127,6 +130,9 @@ func nullIfEmpty(s string) any {
 // EncodeChat returns the ids of the rendered chat. Unlike [Tokenizer.Encode]
 // it adds no token, because the template writes any BOS itself.
 func (t *Tokenizer) EncodeChat(c Chat) ([]int32, error) {
+	if c.Literal {
+		return t.encodeLiteral(c)
+	}
 	text, err := t.Render(c)
 	if err != nil {
 		return nil, err

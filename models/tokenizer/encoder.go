@@ -18,6 +18,7 @@ type encoder struct {
 	ids     []int32
 	tokens  []Token
 	err     error
+	literal map[int]bool // the offsets at which the name of an added token is plain text
 
 	rooms  []room         // for each step, by the number of those after it
 	edits  []edit         // a stack, with a frame for each rewriting step that is running
