@@ -43,7 +43,7 @@ test-slow: ## with ptxas and nvdisasm, this also assembles the 8B model's step f
 test-race: export CGO_ENABLED := 1
 test-race: ## under the race detector, which needs a C compiler
 	go test -race ./internal/ir ./internal/ptxsim ./jit ./jit/dist ./jit/internal/cpu ./jit/internal/cuda \
-		./models/dataset ./models/tokenizer ./models/internal/gguf ./models/internal/hub ./examples/service
+		./models/dataset ./models/tokenizer ./models/internal/gguf ./models/internal/hub ./models/score ./models/serve ./examples/service
 	go test -race ./models ./models/internal/engine ./models/finetune -run 'Service|Generat|Overlap|Close|ManyAdapters'
 
 test-sim: ## the whole conformance suite in the simulator
