@@ -60,6 +60,8 @@ func attnDecode(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	loop := tile.WarpMainloop(t, s.elem)
 	if loop.Unit == ptx.FMA {
 		tilings = tilings[2:]
+	} else if loop.Copy == tile.CopyAsync && s.dim+s.valueDim <= 128 { // small heads need more keys in flight
+		tilings = append([]attnTiling{{warps: 1, rows: 16, step: 64}}, tilings...)
 	}
 	a, err := attnStart("attention_split", s, t, loop, tilings, attnNeeds{scores: 1, sums: []int{attnValues}}, s.queryItems)
 	if err != nil {
@@ -97,26 +99,32 @@ func attnDecode(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	return []*tile.Launch{split, merge}, err
 }
 
-// attnMerge sums the partial results of each row, in a block with a thread for each column. It
-// takes as many at a time as a sequence is likely to have, up to one for each lane.
+// attnMerge sums the partial results of each row in a block. For a few sequences, which have many
+// results each, a thread takes one column of 32 results at a time. Otherwise it takes four columns
+// of 8, so that there are fewer threads to start.
 func attnMerge(s attnShape, t ptx.Target, p attnPartials) (*tile.Launch, error) {
-	k := tile.NewKernel("attention_merge", t)
-	k.Threads, k.Why = s.width(attnValues), "merges the splits of the keys, each weighted by its share of the softmax"
-	scratch, row, col := k.Scratch(p.bytes), k.Block(0), k.Thread()
-	batch, within := divMod(row, p.rows)
-	results := k.LoadVector(ptx.S32, 2, scratch.Add(k.Long(p.rangesAt)).Index(batch, 8).At(0))
-	atOnce, inside := warpSize, col.Lt(s.valueDim)
-	if p.count <= 8*s.batch {
-		atOnce = 8
+	atOnce, columns := warpSize, 1
+	if p.count <= 8*s.batch && s.valueDim%4 == 0 {
+		atOnce, columns = 8, 4
 	}
+	k := tile.NewKernel("attention_merge", t)
+	k.Threads = ceilDiv(s.valueDim/columns, warpSize) * warpSize
+	k.Why = "merges the splits of the keys, each weighted by its share of the softmax"
+	scratch, row, col := k.Scratch(p.bytes), k.Block(0), k.Thread().Mul(columns)
+	batch, within := divMod(row, p.rows)
+	results, inside := k.LoadVector(ptx.S32, 2, scratch.Add(k.Long(p.rangesAt)).Index(batch, 8).At(0)), col.Lt(s.valueDim)
 
-	rowMax, rowSum, sum := k.Var(ptx.F32, math.Inf(-1)), k.Var(ptx.F32, 0), k.Var(ptx.F32, 0)
+	sums := make([]ptx.Reg, columns)
+	for j := range sums {
+		sums[j] = k.Var(ptx.F32, 0)
+	}
+	rowMax, rowSum := k.Var(ptx.F32, math.Inf(-1)), k.Var(ptx.F32, 0)
 	k.For(0, results[1], atOnce, func(done ptx.Reg) {
 		first, count := results[0].Add(done).MulAdd(p.rows, within), results[1].Sub(done).Min(atOnce)
 		// All loads come first, to be in flight together.
-		parts, at := make([]ptx.Reg, atOnce), scratch.Index(first, 4*s.valueDim).Index(col, 4)
+		parts, at := make([][]ptx.Reg, atOnce), scratch.Index(first, 4*s.valueDim).Index(col, 4)
 		for i := range parts {
-			k.When(inside.And(count.Gt(i)), func() { parts[i] = k.Load(ptx.F32, at.At(4*i*p.rows*s.valueDim)) })
+			k.When(inside.And(count.Gt(i)), func() { parts[i] = k.LoadFloats(ptx.F32, columns, at.At(4*i*p.rows*s.valueDim)) })
 		}
 		var lse ptx.Reg
 		exists := k.Lane().Lt(count)
@@ -131,14 +139,23 @@ func attnMerge(s attnShape, t ptx.Target, p attnPartials) (*tile.Launch, error) 
 		weight, correction := relative(lse), relative(rowMax)
 		rowMax.Set(newMax)
 		rowSum.Assign(ptx.MulAdd, rowSum, correction, k.AcrossWarp(ptx.Add, weight))
-		sum.Assign(ptx.Mul, sum, correction)
+		for _, sum := range sums {
+			sum.Assign(ptx.Mul, sum, correction)
+		}
 		for i, part := range parts {
-			sum.Assign(ptx.MulAdd, part, k.Do(ptx.Shuffle, weight, i), sum)
+			share := k.Do(ptx.Shuffle, weight, i)
+			for j, sum := range sums {
+				sum.Assign(ptx.MulAdd, part[j], share, sum)
+			}
 		}
 	})
+	scale := rowSum.Eq(0).Select(0, k.Do(ptx.FastRcp, rowSum))
+	for _, sum := range sums {
+		sum.Assign(ptx.Mul, sum, scale)
+	}
 	k.When(inside, func() {
 		out := k.Buffer(plan.SlotOut).Index(row, s.valueDim*s.elem.Size()).Index(col, s.elem.Size())
-		k.StoreFloats(s.elem, out.At(0), sum.Mul(rowSum.Eq(0).Select(0, k.Do(ptx.FastRcp, rowSum))))
+		k.StoreFloats(s.elem, out.At(0), sums...)
 	})
 	k.When(col.Eq(0), func() {
 		k.Store(k.Buffer(plan.SlotLSE).Index(row, 4).At(0), k.Do(ptx.Log2, rowSum).MulAdd(math.Ln2, rowMax))

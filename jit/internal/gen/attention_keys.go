@@ -1,6 +1,7 @@
 package gen
 
 import (
+	"math"
 	"slices"
 
 	"github.com/heddle-ml/heddle/jit/internal/plan"
@@ -24,7 +25,7 @@ func attnKeyGradients(s attnShape, t ptx.Target, kind attnKeyKernel, before *til
 	}
 	loop := s.mainloop(t)
 	tiles := func(tl attnTiling) int { return s.batch * s.kvHeads * ceilDiv(s.keys, tl.rows) * tl.parts }
-	splits := func(tl attnTiling) int { return s.keySplits(t, tiles(tl)) }
+	splits := func(tl attnTiling) int { return s.keySplits(t, tiles(tl), needs.scores+len(needs.sums)) }
 	a, err := attnStart(kind.name, s, t, loop, attnTilings(loop.Unit), needs, func(tl attnTiling) int { return tiles(tl) * splits(tl) })
 	if err != nil {
 		return nil, err
@@ -103,19 +104,20 @@ func attnKeyGradients(s attnShape, t ptx.Target, kind attnKeyKernel, before *til
 }
 
 // attnSplitQueries is the fewest queries, over all heads, that are worth an item of their own, since
-// adding up its partial sums takes as long as several hundred queries do.
-const attnSplitQueries = 1024
+// adding up its partial sums takes as long as a few hundred queries do.
+const attnSplitQueries = 512
 
-// keySplits returns how many items may divide the queries of one tile of keys. Under a causal mask
-// the first tile has twice the average work, and dq adds nearly as much again, so it takes about
-// one item for each multiprocessor to keep all busy. Only Specialised blocks are so large that
-// models with few KV heads have too few.
-func (s attnShape) keySplits(t ptx.Target, tiles int) int {
-	const maxSplits = 8
+// keySplits returns how many items may divide the queries of one tile of keys, in a kernel with the
+// given number of matmuls. No item should outlast the whole backward pass, which has about seven,
+// and under a causal mask the first tile has twice the average work. Only Specialised blocks are so
+// large that models with few KV heads have too few.
+func (s attnShape) keySplits(t ptx.Target, tiles, matmuls int) int {
+	const maxSplits, allMatmuls = 8, 7
 	if s.mainloop(t).Roles != tile.Specialised {
 		return 1
 	}
-	return max(min(ceilDiv(t.SMs, tiles), s.group()*s.queries/attnSplitQueries, maxSplits), 1)
+	wanted := int(math.Round(2 * float64(t.SMs*matmuls) / float64(tiles*allMatmuls)))
+	return max(min(wanted, s.group()*s.queries/attnSplitQueries, maxSplits), 1)
 }
 
 // queryRange returns the range of iterations over the queries that attend to an item's keys.

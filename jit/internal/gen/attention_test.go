@@ -206,8 +206,8 @@ func TestAttentionMergesManySplits(t *testing.T) {
 
 func TestAttentionSplitsTheQueriesOfFewKeys(t *testing.T) {
 	target := tiletest.Target(t, "sm_90")
-	s := attnShape{batch: 1, queries: 400, keys: 400, heads: 8, kvHeads: 1, dim: 16, elem: ptx.BF16, scale: 0.2}
-	require.Equal(t, 3, s.keySplits(target, 4))
+	s := attnShape{batch: 1, queries: 200, keys: 200, heads: 8, kvHeads: 1, dim: 16, elem: ptx.BF16, scale: 0.2}
+	require.Equal(t, 3, s.keySplits(target, 2, 4))
 	attnCheck(t, s, target, attnMasks["causal"], func(buffers [][]byte, launches []*tile.Launch) {
 		tiletest.Simulate(t, target, buffers, launches...)
 	})

@@ -211,10 +211,15 @@ func (a *attnKernel) fitsRegisters(n attnNeeds, stage int) bool {
 		return a.slice == attnThinSlice
 	case !a.aligned() && a.Unit == ptx.M16N8K16 && a.sumColumns(n) > 224: // the sums alone take half the registers
 		return a.slice == attnThinSlice && a.step == 16
+	case a.parts > 1 && a.Copy == tile.ViaRegisters: // a whole head of 256 leaves not one register spare
+		return a.slice == attnThinSlice
 	case !a.aligned():
 		tiles += 2 * words // in narrow pieces, each with its mask
 	case a.Copy == tile.ViaRegisters:
 		tiles += words
+	}
+	if a.parts > 1 {
+		tiles += 4 // for where the part starts
 	}
 	if a.Unit == ptx.FMA {
 		tiles += 16 // its operands are fp32, and a thread has four rows to keep track of

@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -19,31 +18,43 @@ func (h headShape) String() string {
 func (b *Bench) Attention(ctx context.Context) error {
 	length := b.scaled(2048, 256)
 	llama, qwen, gemma, mla := headShape{32, 8, 128, 128}, headShape{16, 4, 256, 256}, headShape{8, 2, 512, 512}, headShape{16, 16, 192, 128}
+	gptOSS := headShape{64, 8, 64, 64}
 	var workloads []workload
 	for _, dim := range []int{128, 64} {
 		name := fmt.Sprintf("attention 2x%d head %d", length, dim)
-		workloads = append(workloads, b.causal(name, headShape{32, 8, dim, dim}, length, length)...)
+		workloads = append(workloads, b.causal(name, headShape{32, 8, dim, dim}, length, length, length)...)
 	}
 	for _, h := range []headShape{qwen, gemma, mla} {
-		workloads = append(workloads, b.causal(fmt.Sprintf("attention 2x%d, %v", length, h), h, length, length)...)
+		workloads = append(workloads, b.causal(fmt.Sprintf("attention 2x%d, %v", length, h), h, length, length, length)...)
 	}
-	workloads = append(workloads, b.causal("attention 8 short rows", llama, 30, 200, 75, 160, 110, 50, 185, 86)...)
+	for _, w := range []struct {
+		headShape
+		window int
+	}{{headShape{8, 2, 256, 256}, 512}, {gptOSS, 128}} {
+		name := fmt.Sprintf("attention window %d, %v", w.window, w.headShape)
+		workloads = append(workloads, b.causal(name, w.headShape, w.window, length, length)...)
+	}
+	workloads = append(workloads, b.causal("attention 8 short rows", llama, length, 30, 200, 75, 160, 110, 50, 185, 86)...)
 
 	for _, sequences := range []int{1, 8, b.scaled(64, 16), b.scaled(256, 32)} {
 		workloads = append(workloads, b.paged(llama, sequences))
 	}
-	for _, h := range []headShape{{64, 8, 64, 64}, qwen, gemma} {
+	for _, h := range []headShape{gptOSS, qwen, gemma} {
 		workloads = append(workloads, b.paged(h, b.scaled(64, 16)))
 	}
 	return b.run(ctx, workloads)
 }
 
-// causal packs rows of the given lengths end to end, as a training step does.
-func (b *Bench) causal(name string, h headShape, lengths ...int) []workload {
+// causal packs rows of the given lengths end to end, as a training step does. A query sees at most
+// window keys.
+func (b *Bench) causal(name string, h headShape, window int, lengths ...int) []workload {
 	var starts []int32
 	pairs := 0.0
 	for _, n := range lengths {
-		starts, pairs = append(starts, slices.Repeat([]int32{int32(len(starts))}, n)...), pairs+size(n, n)/2
+		for position := range n {
+			before := min(position, window-1)
+			starts, pairs = append(starts, int32(len(starts)-before)), pairs+float64(before+1)
+		}
 	}
 	tokens := len(starts)
 	inputs := func(random func(...int) val) []val {
