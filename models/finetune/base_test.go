@@ -30,7 +30,7 @@ func TestAdapterRecordsTheBaseThatTrainedIt(t *testing.T) {
 	defer dev.Close()
 
 	tr.Steps, tr.Out = 1, t.TempDir()
-	job, err := New(t.Context(), dev, packed, adapter, collect(t, packed, tr.examples), tr.Options)
+	job, err := New(t.Context(), dev, packed, adapter, tr.collect(t, packed, tr.examples), tr.Options)
 	require.NoError(t, err)
 	defer job.Close()
 	require.NoError(t, job.Run(t.Context()))

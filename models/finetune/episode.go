@@ -80,7 +80,8 @@ func (e *Episode) addTurn(before []int32, c models.Completion) {
 	}
 	e.Truncated = c.FinishReason == models.FinishLength
 	e.last = score.Sample{Prompt: e.Prompt, Completion: c.Text, Reply: e.tok.ParseReply(before, e.Prompt.Tools, c.Text)}
-	e.messages = append(e.messages, e.last.Reply)
+	// Its text might spell a special token, and is no part of what [Episode.Reply] takes from the template.
+	e.messages = append(e.messages, tokenizer.Message{Role: "assistant", Content: "...", ToolCalls: e.last.Reply.ToolCalls})
 }
 
 // Append adds tokens that the model did not write. If they would leave it no room for
@@ -118,13 +119,12 @@ func (e *Episode) Reply(messages ...tokenizer.Message) error {
 
 	// A template may write the model's turn otherwise than the model did, and may rewrite earlier ones.
 	// So the new tokens are found by counting the token that ends a turn.
-	if stop := e.Row.IDs[last]; e.tok.Special(stop) {
-		if rest, ok := afterNext(stop, before, after); ok {
-			e.Append(rest...)
-			return nil
-		}
+	stop := e.Row.IDs[last]
+	if rest, ok := afterNext(stop, before, after); ok && slices.Contains(e.options.Stop, stop) {
+		e.Append(rest...)
+		return nil
 	}
-	endOfTurn, err := e.tok.EndOfTurn() // the turn ended at a stop string, or at another EOS than the template's
+	endOfTurn, err := e.tok.EndOfTurn() // the turn may have ended at a stop string, or at another EOS than the template's
 	if err != nil {
 		return err
 	}
@@ -132,7 +132,10 @@ func (e *Episode) Reply(messages ...tokenizer.Message) error {
 	if !ok {
 		return errors.New("the chat template does not close the model's turn with a special token; write the reply's tokens with Append")
 	}
-	e.Append(append([]int32{endOfTurn}, rest...)...)
+	if stop != endOfTurn {
+		rest = append([]int32{endOfTurn}, rest...)
+	}
+	e.Append(rest...)
 	return nil
 }
 

@@ -52,7 +52,6 @@ func DefaultGRPO(rewards ...score.Scorer) GRPO {
 
 // These are TRL's defaults.
 const (
-	cispoLimit      = 0.2  // epsilon_high, the limit on cispo's ratios
 	importanceLimit = 3    // vllm_importance_sampling_clip_max
 	deviationFloor  = 1e-4 // is added to a standard deviation before it divides
 )
@@ -117,9 +116,25 @@ func (g GRPO) Groups(ctx context.Context, b *Batch) ([]Group, error) {
 	return g.groupsOf(b, episodes), nil
 }
 
+const noSignalMetric = "frac_reward_zero_std"
+
+// watchRewards warns when the rewards have stopped telling samples apart, or never have.
+func (j *Job) watchRewards(metrics map[string]float64) {
+	const patience = 10
+	if metrics[noSignalMetric] < 1 {
+		j.stepsWithoutSignal = 0
+		return
+	}
+	j.stepsWithoutSignal++
+	if j.stepsWithoutSignal == min(patience, j.plan.Steps) {
+		j.options.noticef("warning: for %d steps all samples of each prompt have had the same reward, which teaches nothing; "+
+			"read them in %s, and make the task easier or harder, or raise --max-tokens if they are truncated", j.stepsWithoutSignal, pageFile)
+	}
+}
+
 func (g GRPO) groupsOf(b *Batch, episodes []*Episode) []Group {
 	advantages, constant := g.advantages(rewardsOf(episodes))
-	b.Report("frac_reward_zero_std", float64(constant)/float64(len(b.Rows)))
+	b.Report(noSignalMetric, float64(constant)/float64(len(b.Rows)))
 	groups := make([]Group, len(episodes))
 	for i, e := range episodes {
 		row, sampled := e.Row, e.LogProbs
@@ -164,7 +179,7 @@ func meanAndDeviation(xs []float64) (mean, deviation float64) {
 // Loss implements [Objective].
 //
 // Each batch of samples is used for one update. The ratio of the policy to the one that
-// sampled is thus 1, which only carries the gradient, and PPO's clipping never applies.
+// sampled is thus 1, which only carries the gradient, and no clipping of it applies.
 func (g GRPO) Loss(out *Outputs) (*tensor.Tensor, Metrics) {
 	temperature, metrics := g.Generate.Temperature, Metrics{}
 	logProbs := out.WithTemperature(temperature).LogProbs()
@@ -172,7 +187,7 @@ func (g GRPO) Loss(out *Outputs) (*tensor.Tensor, Metrics) {
 	ratio, advantage := logProbs.Sub(old).Exp(), out.PerTarget(out.Value("advantage"))
 	losses := ratio.Mul(advantage).Neg()
 	if g.LossType == "cispo" {
-		losses = logProbs.Mul(advantage).MulConst(-cispoLimit)
+		losses = logProbs.Mul(advantage).Neg()
 	}
 	if knowsLogProbs(g.Generate) {
 		gap := old.Sub(out.TargetValue("sampled"))

@@ -22,14 +22,16 @@ const llama = "testdata/llama"
 // and an alpha that is not its rank, so that faults of scale show.
 type trial struct {
 	Options
-	on       string // the device, if not the CPU
-	device   jit.Options
-	model    string
-	dtype    tensor.DType
-	lora     models.AdapterOptions
-	examples []dataset.Example
-	held     []dataset.Example
-	adjust   func(*Job)
+	on        string // the device, if not the CPU
+	device    jit.Options
+	model     string
+	dtype     tensor.DType
+	lora      models.AdapterOptions
+	examples  []dataset.Example
+	held      []dataset.Example
+	read      dataset.Options               // of which the modes count
+	objective func(*models.Model) Objective // replaces that of Options
+	adjust    func(*Job)
 }
 
 func newTrial() *trial {
@@ -66,7 +68,10 @@ func (tr *trial) plan(t *testing.T) (*outcome, error) {
 
 	r, o := new(outcome), tr.Options
 	if tr.held != nil {
-		o.Eval = collect(t, model, tr.held)
+		o.Eval = tr.collect(t, model, tr.held)
+	}
+	if tr.objective != nil {
+		o.Objective = tr.objective(model)
 	}
 	o.Notice = func(message string) { r.notices = append(r.notices, message) }
 	o.OnEval = func(e Evaluation) { r.evals = append(r.evals, e) }
@@ -77,7 +82,7 @@ func (tr *trial) plan(t *testing.T) (*outcome, error) {
 			tr.OnStep(s)
 		}
 	}
-	r.Job, err = New(t.Context(), dev, model, adapter, collect(t, model, tr.examples), o)
+	r.Job, err = New(t.Context(), dev, model, adapter, tr.collect(t, model, tr.examples), o)
 	if err != nil {
 		return nil, err
 	}
@@ -94,10 +99,10 @@ func (tr *trial) plan(t *testing.T) (*outcome, error) {
 	return r, nil
 }
 
-func collect(t *testing.T, model *models.Model, examples []dataset.Example) *dataset.Dataset {
+func (tr *trial) collect(t *testing.T, model *models.Model, examples []dataset.Example) *dataset.Dataset {
 	t.Helper()
 	o := dataset.DefaultOptions()
-	o.CacheDir = t.TempDir()
+	o.CacheDir, o.Preferences, o.Prompts = t.TempDir(), tr.read.Preferences, tr.read.Prompts
 	data, err := dataset.Collect(t.Context(), func(yield func(dataset.Example, error) bool) {
 		for _, example := range examples {
 			if !yield(example, nil) {
@@ -156,17 +161,24 @@ func flatten(t *testing.T, vars []*tensor.Var) (all []float32) {
 	return all
 }
 
-// gradient takes the first step's micro-batches without its update.
-func (r *outcome) gradient(t *testing.T) (loss float64, grad []float32) {
+// firstStep takes the first step's micro-batches without its update, and calls look while their gradient is there.
+func (r *outcome) firstStep(t *testing.T, look func()) tally {
 	t.Helper()
 	s, err := r.begin(t.Context(), 1)
 	require.NoError(t, err)
 	require.NoError(t, r.queue(t.Context(), s, len(s.microBatches)))
-	grad = flatten(t, r.params.grads)
+	look()
 	s.norm, err = r.params.apply(t.Context(), 0, math.NaN())
 	require.NoError(t, err)
 	sum, _, err := s.wait()
 	require.NoError(t, err)
+	sum.add(s.tally)
+	return sum
+}
+
+func (r *outcome) gradient(t *testing.T) (loss float64, grad []float32) {
+	t.Helper()
+	sum := r.firstStep(t, func() { grad = flatten(t, r.params.grads) })
 	return sum.Loss.value(), grad
 }
 

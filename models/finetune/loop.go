@@ -14,10 +14,11 @@ import (
 
 // loop is the state of a job's training loop.
 type loop struct {
-	order order
-	state *checkpoint.State // what has been done so far
-	scale lossScale
-	drawn *draw // for the newest step that has begun
+	order              order
+	state              *checkpoint.State // what has been done so far
+	scale              lossScale
+	stepsWithoutSignal int   // in a row
+	drawn              *draw // for the newest step that has begun
 	// overlap queues the next step before this one is read, for a device that runs beside the host.
 	overlap     bool
 	interrupted func() error // the error of Run's context
@@ -177,6 +178,7 @@ func (j *Job) record(ctx context.Context, s *pendingStep) (bool, error) {
 	if j.folder != nil || s.step == 1 { // only the folder's files need the whole history
 		j.state.AddStep(done, sum.metrics())
 	}
+	j.watchRewards(sum.metrics())
 	if j.options.OnStep != nil {
 		j.options.OnStep(stepOf(s.step, done, sum.metrics()))
 	}
