@@ -75,10 +75,11 @@ func newEncoder(tok *tokenizer.Tokenizer, o *Options) (*encoder, error) {
 // headers returns the layouts by which the header of a table is known.
 func (e *encoder) headers() layouts {
 	o := e.options
+	known := slices.Concat(e.layouts, e.promptLayouts())
 	if e.layouts.named() && !o.Preferences.judges() {
-		return e.layouts
+		return known
 	}
-	return append(slices.Clip(e.layouts), newLayout(pairRow, cmp.Or(o.ChosenField, "chosen"), cmp.Or(o.RejectedField, "rejected")))
+	return append(known, newLayout(pairRow, cmp.Or(o.ChosenField, "chosen"), cmp.Or(o.RejectedField, "rejected")))
 }
 
 // key identifies everything but the files that decides what a store holds.

@@ -184,12 +184,27 @@ var (
 	answerColumns = []string{"completion", "answer", "solution", "output", "response", "chosen"}
 )
 
+// promptColumns returns those in which the options allow a prompt.
+func (o *Options) promptColumns() []string {
+	if named := cmp.Or(o.MessagesField, o.PromptField, o.TextField); named != "" {
+		return []string{named}
+	}
+	return promptColumns
+}
+
+// promptLayouts returns a layout for each of those columns, if a prompt alone makes a row.
+func (e *encoder) promptLayouts() (ls layouts) {
+	for _, column := range e.options.promptColumns() {
+		if mode := e.options.Prompts; mode == AllPrompts || mode == OnlyPrompts {
+			ls = append(ls, newLayout(pairRow, column))
+		}
+	}
+	return ls
+}
+
 // readPrompt returns a row's prompt without its Row, or ErrNoPrompt if the row leaves it blank.
 func (e *encoder) readPrompt(fields *pyjson.Object, out *encoded) (p Prompt, err error) {
-	o, columns := e.options, promptColumns
-	if named := cmp.Or(o.MessagesField, o.PromptField, o.TextField); named != "" {
-		columns = []string{named}
-	}
+	o, columns := e.options, e.options.promptColumns()
 	column := layout{}.firstFilled(fields, columns)
 	switch {
 	case column == "" && fields.Len() > 0 && !slices.ContainsFunc(columns, func(c string) bool { return find(fields.Keys(), c) >= 0 }):

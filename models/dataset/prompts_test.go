@@ -101,6 +101,15 @@ func TestPromptOptions(t *testing.T) {
 	assert.ErrorContains(t, err, "the model's context holds 4")
 }
 
+func TestTablesOfPrompts(t *testing.T) {
+	f := promptFixture(t, OnlyPrompts)
+	for _, table := range []string{"prompt\nYes, or no?\n", "Quiz of May\n\nquestion;answer\nYes, or no?;yes\n"} {
+		prompts := f.prompts(f.read("a.csv", table))
+		require.Len(t, prompts, 1)
+		assert.Equal(t, "Yes, or no?", prompts[0].Text)
+	}
+}
+
 func TestPromptOfTokenIDs(t *testing.T) {
 	f := promptFixture(t, OnlyPrompts)
 	p := f.prompts(f.read("a.jsonl", `{"input_ids": [70, 71, 72, 73, 74, 75], "completion_mask": [0, 0, 1, 0, 1, 1]}`))[0]

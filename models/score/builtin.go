@@ -29,7 +29,7 @@ var comparisons = map[string]comparison{
 
 func (c comparison) Score(_ context.Context, s Sample) (float64, error) {
 	if !s.Prompt.HasAnswer {
-		return 0, errors.New("a row has no answer to compare with; name its column with --answer-field")
+		return 0, errors.New("the row has no answer to compare with; name its column with --answer-field")
 	}
 	reply, err := chat.AnswerText(s.Reply.Content, string(s.Reply.ToolCalls))
 	return points(c(strings.TrimSpace(reply), strings.TrimSpace(s.Prompt.Answer))), err

@@ -133,7 +133,7 @@ func (e *evaluation) score(ctx context.Context, r *pending, c models.Completion)
 		r.Score, err = e.scorer.Score(ctx, r.Sample)
 	}
 	if err != nil {
-		return err
+		return fmt.Errorf("row %d: %w", r.Row+1, err)
 	} else if math.IsNaN(r.Score) || math.IsInf(r.Score, 0) {
 		return fmt.Errorf("the scorer gave row %d a score of %v", r.Row+1, r.Score)
 	}
