@@ -82,7 +82,7 @@ func TestDequantizedMatMul(t *testing.T) {
 func TestFewRowsByPackedWeight(t *testing.T) {
 	t.Parallel()
 	for _, d := range []tensor.DType{tensor.BF16, tensor.F16} {
-		for _, c := range []struct{ m, n, k, rank int }{{1, 21, 1088, 16}, {3, 40, 24, 1}, {20, 19, 320, 6}} {
+		for _, c := range []struct{ m, n, k, rank int }{{1, 21, 1088, 16}, {3, 40, 24, 1}, {20, 19, 320, 6}, {37, 130, 608, 16}, {70, 64, 40, 8}} {
 			each(t, fmt.Sprintf("%+v of %v", c, d), func(r *rig) {
 				codes, words := r.packedCodes(4, c.n, c.k)
 				table, scale := r.gaussian(tensor.F32, 16), r.gaussian(tensor.F32, c.n, 1)
@@ -92,6 +92,21 @@ func TestFewRowsByPackedWeight(t *testing.T) {
 				r.check(r.withGradients("layer", x.MatMul(weight.T()).Add(thin.MatMul(up.T())).Add(bias), thin)...)
 			})
 		}
+	}
+}
+
+// TestBlocksOfRowsByPackedExperts has each block of rows pick one of some packed matrices.
+func TestBlocksOfRowsByPackedExperts(t *testing.T) {
+	t.Parallel()
+	const experts, n, k, group = 3, 72, 128, 32
+	for i, rows := range []int{1, 16} {
+		d, bits := []tensor.DType{tensor.BF16, tensor.F16}[i], 4<<i
+		each(t, fmt.Sprintf("%d rows of %v", rows, d), func(r *rig) {
+			codes, words := r.packedCodes(bits, experts*n, k)
+			scale := r.gaussian(tensor.F32, experts*n, k/group, 1)
+			weights := codes.As(words.Tensor.Unpack(bits)).Reshape(experts*n, k/group, group).Cast(tensor.F32).Mul(scale).Cast(d).Reshape(experts, n, k)
+			r.check(is("picked", r.gaussian(d, 2, rows, k).MatMul(weights.Take(0, twin.Whole(r.rand, tensor.I32, 0, experts, 2)).T())))
+		})
 	}
 }
 

@@ -40,6 +40,8 @@ func Generate(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
 		return chunkGrad(k, t)
 	case k.Kind == plan.Inverse:
 		family = inverse
+	case k.Kind == plan.MatMul && unpacksBesideRows(k, t):
+		family = matmulUnpacking
 	case k.Kind == plan.MatMul && unpacksIntoAtoms(k, t):
 		family = matVecOnAtoms
 	case k.Kind == plan.MatMul && isMatVec(k):

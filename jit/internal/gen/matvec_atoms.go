@@ -47,7 +47,7 @@ func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	m.assignThreads(true)
 	m.Why = fmt.Sprintf("few rows: %d warps divide K for %d columns, and dequantise them into the operands of %s", m.size, atomCols, m.atom.Unit)
 
-	m.prefetchColumns(m.Block(0).To(m.index).Mul(atomCols), atomCols)
+	m.prefetchColumns(m.Block(0).To(m.index).Mul(atomCols), atomCols, m.Const(ptx.S32, 0))
 	m.Enter()
 	m.rows, m.cols = m.extent(pk.Rows), m.extent(pk.Cols)
 	top := m.Block(0).MulAdd(atomCols, m.Lane().Shr(2)).To(m.index)
