@@ -83,7 +83,7 @@ func requireSameRun(t *testing.T, want, got string) {
 		require.Equal(t, w, l)
 	}
 	loss := func(dir string) float64 {
-		return heddle(t, "eval --json --device cpu --adapter", dir, "--data", eightRows(t)).lines(t, "eval")[0].Loss
+		return heddle(t, "eval --json --device cpu --model", dir, "--data", eightRows(t)).lines(t, "eval")[0].Loss
 	}
 	require.InEpsilon(t, loss(want), loss(got), tolerance, "the saved adapter")
 }
@@ -134,15 +134,7 @@ func TestRanksResumeAfterSignals(t *testing.T) {
 		const steps = 120
 		args, out, pids := append(smallRun(t, steps), "--resume"), t.TempDir(), t.TempDir()
 		shell := fmt.Sprintf(`echo $$ > %s/$rank; [ $rank != 0 ] || set -- "$@" --out %s`, shellWord(pids), shellWord(out))
-		process := func(rank int) *os.Process {
-			text, err := os.ReadFile(filepath.Join(pids, strconv.Itoa(rank)))
-			require.NoError(t, err)
-			pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
-			require.NoError(t, err)
-			p, err := os.FindProcess(pid)
-			require.NoError(t, err)
-			return p
-		}
+		process := func(rank int) *os.Process { return processOf(t, pids, rank) }
 
 		killed := finish(t, ranks(t, l, 3, shell, append(args, "--save-every", "2")...), func() { require.NoError(t, process(1).Kill()) })
 		require.NotZero(t, killed.status)

@@ -125,9 +125,6 @@ func (p *planner) savings(tokens int, recompute string) []memoryPlan {
 // smallest returns the plan with the least memory for one size of micro-batch.
 func (p *planner) smallest(tokens int, recompute string) memoryPlan {
 	list := p.savings(tokens, recompute)
-	if p.canStream() {
-		list = p.streamedSavings(tokens, recompute)
-	}
 	return list[len(list)-1]
 }
 

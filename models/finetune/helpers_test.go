@@ -26,6 +26,7 @@ type trial struct {
 	device    jit.Options
 	model     string
 	dtype     tensor.DType
+	load      func(*models.Options) // may be nil
 	lora      models.AdapterOptions
 	examples  []dataset.Example
 	held      []dataset.Example
@@ -59,7 +60,10 @@ func (tr *trial) plan(t *testing.T) (*outcome, error) {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, dev.Close()) })
 	load := models.DefaultOptions()
-	load.DType = tr.dtype
+	load.DType, load.WeightCacheDir = tr.dtype, "off"
+	if tr.load != nil {
+		tr.load(&load)
+	}
 	model, err := models.Load(t.Context(), tr.model, load)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, model.Close()) })

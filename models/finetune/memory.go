@@ -132,13 +132,18 @@ func (p *planner) choose(ctx context.Context, state *checkpoint.State) (c memory
 	if p.hostBytes(memoryPlan{Storage: p.storage}) > p.hostBudget {
 		p.storage.OffloadedOptimizer = false
 	}
-	if !p.mustStream() {
-		c, found, err = p.firstFit(ctx, state.MemoryPlan)
-		if err != nil || found || !p.canStream() || p.withinBudget(p.needs[c]) {
-			return c, found, err
-		}
+	if p.mustStream() {
+		return p.stream(ctx, state.MemoryPlan)
 	}
-	return p.stream(ctx, state.MemoryPlan)
+	c, found, err = p.firstFit(ctx, state.MemoryPlan)
+	if err != nil || found || !p.canStream() || p.withinBudget(p.needs[c]) {
+		return c, found, err
+	}
+	streamed, found, err := p.stream(ctx, state.MemoryPlan)
+	if err == nil && p.needs[streamed] >= p.needs[c] { // a model of very few blocks gains nothing
+		return c, false, nil
+	}
+	return streamed, found, err
 }
 
 // budgets returns the device's budget without and with sharding. Sharded ranks must run the same
@@ -171,6 +176,8 @@ func (p *planner) firstFit(ctx context.Context, saved memoryPlan) (c memoryPlan,
 	candidates := p.candidates()
 	if slices.Contains(candidates, saved) { // a new run has none
 		candidates = slices.Insert(candidates, 0, saved)
+	} else if saved.Streamed > 0 && saved.Storage == p.storage && saved.PassTokens <= candidates[0].PassTokens && p.options.Recompute != "off" {
+		candidates = slices.Insert(candidates, 0, rounding(saved))
 	}
 	return bisect(candidates, func(c memoryPlan) (bool, error) { return p.measure(ctx, c, true) })
 }

@@ -37,6 +37,9 @@ func TestBudgetTakesTheCheapestStepsFirst(t *testing.T) {
 			require.ErrorIs(t, err, jit.ErrOutOfMemory)
 			break
 		}
+		if r.plan.Streamed > 0 {
+			break
+		}
 		require.NoError(t, r.Run(t.Context()), "a job that starts has room")
 		require.LessOrEqual(t, r.dev.Stats().PeakBytes, r.plan.Bytes)
 		taken = append(taken, [2]int{r.plan.PassTokens, r.plan.Recomputed})
@@ -47,8 +50,8 @@ func TestBudgetTakesTheCheapestStepsFirst(t *testing.T) {
 		require.InEpsilon(t, first.GradNorm, r.steps[0].GradNorm, 1e-5)
 		tr.device.MaxMemory = r.plan.Bytes - 1
 	}
-	require.GreaterOrEqual(t, len(taken), 6)
-	require.Equal(t, [][2]int{{1024, 0}, {768, 0}, {512, 0}, {384, 0}, {256, 0}, {256, 1}}, taken[:6])
+	require.GreaterOrEqual(t, len(taken), 8)
+	require.Equal(t, [][2]int{{1024, 0}, {896, 0}, {768, 0}, {640, 0}, {512, 0}, {384, 0}, {256, 0}, {256, 1}}, taken[:8])
 }
 
 func TestCPUKeepsItsMicroBatchesSmall(t *testing.T) {
@@ -64,9 +67,10 @@ func TestRefusalNamesFlagsThatFit(t *testing.T) {
 	tr.Batch, tr.Recompute = 1, "off"
 	r, err := tr.plan(t)
 	require.NoError(t, err)
-	budget := r.plan.Bytes - 1
-	tr.device.MaxMemory = budget
-	_, err = tr.plan(t)
+	for err == nil { // until not even streaming fits
+		tr.device.MaxMemory = r.plan.Bytes - 1
+		r, err = tr.plan(t)
+	}
 	require.ErrorIs(t, err, jit.ErrOutOfMemory)
 	advice := regexp.MustCompile(`--recompute auto, or with --max-length (\d+), or with --max-memory ([\w.]+)`).FindStringSubmatch(err.Error())
 	require.NotNil(t, advice, err)

@@ -20,7 +20,7 @@ func (p *planner) refuse(ctx context.Context, smallest memoryPlan) error {
 	}
 	var ways []string
 	if p.options.Recompute == "off" {
-		need, err := p.need(ctx, p.smallest(smallest.PassTokens, "auto"))
+		need, err := p.need(ctx, p.smallestLike(smallest, smallest.PassTokens, "auto"))
 		if err != nil {
 			return err
 		}
@@ -77,7 +77,7 @@ func (p *planner) refuse(ctx context.Context, smallest memoryPlan) error {
 // Memory grows almost linearly with the length, so a few interpolations find it.
 func (p *planner) longestRow(ctx context.Context, refused memoryPlan) (int, error) {
 	sizes := microBatchSizes(1, refused.PassTokens)
-	need := func(size int) (int, error) { return p.need(ctx, p.smallest(size, p.options.Recompute)) }
+	need := func(size int) (int, error) { return p.need(ctx, p.smallestLike(refused, size, p.options.Recompute)) }
 	short, long, longBytes := sizes[len(sizes)-1], refused.PassTokens, p.needs[refused]
 	shortBytes, err := need(short)
 	if err != nil || shortBytes > p.budget {
@@ -91,4 +91,13 @@ func (p *planner) longestRow(ctx context.Context, refused memoryPlan) (int, erro
 			return long, err
 		}
 	}
+}
+
+// smallestLike is [planner.smallest] for a model that is streamed if c's is.
+func (p *planner) smallestLike(c memoryPlan, tokens int, recompute string) memoryPlan {
+	if c.Streamed == 0 {
+		return p.smallest(tokens, recompute)
+	}
+	list := p.streamedSavings(tokens, recompute)
+	return list[len(list)-1]
 }

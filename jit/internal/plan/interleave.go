@@ -53,16 +53,12 @@ func Interleave(parts []*Plan, params [][]int) *Plan {
 // segments cuts p's kernels before each wave in which a visit begins.
 func (p *Plan) segments() [][]*Kernel {
 	segments := [][]*Kernel{nil}
-	var recent visits
+	var vs visits
 	for _, wave := range splitWaves(p.Kernels) {
 		cut := false
 		for _, k := range wave {
-			for _, b := range k.Buffers {
-				if group := p.Buffers[b].Group; group > 0 {
-					_, begins := recent.use(group)
-					cut = cut || begins
-				}
-			}
+			_, begins := vs.enter(p, k)
+			cut = cut || begins
 		}
 		if cut {
 			segments = append(segments, nil)

@@ -18,38 +18,55 @@ type visit struct {
 	copies map[int]int // the temporary that holds each parameter
 }
 
-// visits holds the two that were used last, the more recent first.
-type visits [2]visit
+// visits follows the kernels of a plan.
+type visits struct {
+	recent [2]visit // the more recent first
+	// strays holds the copies for kernels that read several groups, as a batch of small ones does.
+	// They end no visit, and their copies last until the next begins.
+	strays map[int]int
+}
 
-// use returns the visit of a group, and whether it begins here.
-func (vs *visits) use(group int) (_ visit, begins bool) {
-	if vs[0].group != group {
-		begins = vs[1].group != group
-		if begins {
-			vs[1] = visit{group, map[int]int{}}
+// enter returns the copies that k shares with other kernels, and whether a visit begins with k.
+func (vs *visits) enter(p *Plan, k *Kernel) (copies map[int]int, begins bool) {
+	group := 0
+	for _, b := range k.Buffers {
+		switch g := p.Buffers[b].Group; {
+		case group == 0:
+			group = g
+		case g != 0 && g != group:
+			if vs.strays == nil {
+				vs.strays = map[int]int{}
+			}
+			return vs.strays, false
 		}
-		vs[0], vs[1] = vs[1], vs[0]
 	}
-	return vs[0], begins
+	if r := &vs.recent; group != 0 && r[0].group != group {
+		begins = r[1].group != group
+		if begins {
+			r[1], vs.strays = visit{group, map[int]int{}}, nil
+		}
+		r[0], r[1] = r[1], r[0]
+	}
+	return vs.recent[0].copies, begins
 }
 
 // fetchStreamed makes kernels read temporaries in place of streamed parameters. It puts the
 // Transfer that fills each just before the wave that first reads it.
 func (p *Plan) fetchStreamed() {
 	var kernels []*Kernel
-	var recent visits
+	var vs visits
 	for _, wave := range splitWaves(p.Kernels) {
 		for _, k := range wave {
+			copies, _ := vs.enter(p, k)
 			for i, b := range k.Buffers {
 				if p.Buffers[b].Group == 0 {
 					continue
 				}
-				v, _ := recent.use(p.Buffers[b].Group)
-				if _, fetched := v.copies[b]; !fetched {
+				if _, fetched := copies[b]; !fetched {
 					fetch := p.newFetch(b)
-					kernels, v.copies[b] = append(kernels, fetch), fetch.Buffers[1]
+					kernels, copies[b] = append(kernels, fetch), fetch.Buffers[1]
 				}
-				k.Buffers[i] = v.copies[b]
+				k.Buffers[i] = copies[b]
 			}
 		}
 		kernels = append(kernels, wave...)
