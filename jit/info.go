@@ -13,7 +13,7 @@ type Info struct {
 	Name   string // the product name, such as "Tesla T4"
 	Target string // what code is generated for: "sm_75", or on the CPU "avx2"
 	MMA    string // the fastest matrix unit: "fma", "m8n8k4", "m16n8k8", "m16n8k16" or "wgmma"
-	Int8   string // what multiplies I8: "dp4a", "m8n8k16", "m16n8k32", "wgmma", or "" if that is emulated
+	Int8   string // what multiplies I8: "dp4a", "m8n8k16", "m16n8k32", "wgmma", "avx2", "vnni", or "" if that is emulated
 	Note   string // why "auto" took no GPU
 
 	// TotalMemory is the device's memory in bytes, and FreeMemory what can still

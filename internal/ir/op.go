@@ -46,8 +46,7 @@ const (
 	OpWhere  // condition, value if true, value if false
 	OpRandom // key and two counter words, see Philox
 
-	// OpHadamard multiplies each HadamardBlock elements of an F32 by Sylvester's matrix of ±1. It
-	// adds neighbours first, then elements 2 apart, and so on.
+	// OpHadamard multiplies each HadamardBlock elements of an F32 by Sylvester's matrix of ±1.
 	OpHadamard
 
 	// Views, which only change where elements are read.

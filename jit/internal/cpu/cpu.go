@@ -24,6 +24,9 @@ var Planning = plan.Options{WholeRow: maxBlockCols, MiddleReductions: true, Tile
 // "avx512", "avx2", "neon" or "portable".
 func Describe() (name, path string) { return processorName(), fastest.Name }
 
+// Int8 returns the instructions that multiply int8: "vnni", "avx2", or "" for plain Go.
+func Int8() string { return fastest.Pairs.Name }
+
 // A Program is a compiled plan. It is safe for concurrent use.
 type Program struct {
 	path     *simd.Path

@@ -60,9 +60,15 @@ func newMatMul(k *plan.Kernel, path *simd.Path, threads int) *matMul {
 	for _, p := range slices.SortedStableFunc(slices.Values(k.MatMuls), func(p, q plan.MatMulSpec) int { return p.K - q.K }) {
 		a, b := newOperand(k, p.A, path), newOperand(k, p.B, path)
 		byDotProducts, step := m.rows <= maxMatVecRows && b.alongK, evenPartSize(ceilDiv(p.K, splits), maxK, path.Lanes)
-		if byDotProducts {
+		switch {
+		case a.int8:
+			byDotProducts, step = byDotProducts && a.matrix != nil && b.matrix != nil && p.K%(2*path.Lanes) == 0, p.K
+			if !byDotProducts {
+				step = evenPartSize(ceilDiv(p.K, splits), 2*maxK, 2*path.Lanes)
+			}
+		case byDotProducts:
 			step = evenPartSize(p.K, tileWords, path.Lanes)
-		} else if path.Indexes() {
+		case path.Indexes():
 			a.tables, b.tables = chooseTables(k, p, step)
 		}
 		for first := 0; first < p.K; first += step {
@@ -157,7 +163,11 @@ func (m *matMul) sum(w *worker, b, next block) {
 			if first {
 				clear(sums.Data)
 			}
-			t.dots(w, sums, b)
+			if t.a.int8 {
+				t.dotPairs(w, sums, b)
+			} else {
+				t.dots(w, sums, b)
+			}
 			if last {
 				m.finish(w, sums, b)
 			}
@@ -176,7 +186,9 @@ func (m *matMul) sum(w *worker, b, next block) {
 			if last && whole {
 				w.prefetch(m.epilogue[len(m.epilogue)-1].routine, b.batch, slab.rows, slab.cols)
 			}
-			w.multiply(c, t.a.left(fa, slab.rows, t.kSpan), right, slab.rows.n, width, t.kSpan.n, !first)
+			w.matmul.Pairs = t.a.int8
+			w.multiply(c, t.a.left(fa, slab.rows, t.kSpan), right, slab.rows.n, width, t.a.steps(t.kSpan), !first)
+			w.matmul.Pairs = false
 			if last && whole {
 				m.finish(w, c, slab)
 			}

@@ -14,7 +14,9 @@ type operand struct {
 	// alongK is set if the routine's vectors run along K.
 	alongK bool
 
-	matrix *plan.Matrix // nil unless it holds F32
+	int8 bool
+
+	matrix *plan.Matrix // nil unless it holds F32, or I8 in aligned vectors along K
 	start  *address
 
 	tables *tables // if not nil, they take the place of the routine
@@ -33,12 +35,21 @@ func newOperand(k *plan.Kernel, o plan.Operand, path *simd.Path) *operand {
 		value = r.cast(value, o.Value.DType.Class(), o.DType)
 	}
 	x.routine, x.value = r, r.result(value)
-	if o.Matrix != nil && len(o.Value.Inputs()) == 0 && o.DType == ir.F32 && o.Value.DType == ir.F32 {
+	x.int8 = o.DType == ir.I8
+	if o.Matrix != nil && len(o.Value.Inputs()) == 0 && (o.DType == ir.F32 || x.int8 && o.InVectors(plan.K)) {
 		x.matrix = o.Matrix
 		x.start, _ = r.address(o.Matrix.Start)
 	}
 	r.finish()
 	return x
+}
+
+// steps returns how many words of x a span of K fills.
+func (x *operand) steps(kSpan span) int {
+	if x.int8 {
+		return kSpan.n / 2
+	}
+	return kSpan.n
 }
 
 // memory returns the matrix from its element (i, K) on.
@@ -51,6 +62,9 @@ func (x *operand) memory(f *frame, i, k int) []float32 {
 func (x *operand) left(f *frame, rows, kSpan span) simd.Left {
 	if x.tables != nil {
 		return x.tables.left(f.w, f.origin[plan.Batch], rows, kSpan)
+	}
+	if x.int8 {
+		return x.leftPairs(f, rows, kSpan)
 	}
 	if m := x.matrix; m != nil && m.KStride == 1 {
 		return simd.Left{Data: x.memory(f, rows.first, kSpan.first), Stride: m.Stride, KStride: 1}
@@ -68,21 +82,24 @@ func (x *operand) left(f *frame, rows, kSpan span) simd.Left {
 // right returns part of x as the B operand, for the given number of rows.
 func (x *operand) right(f *frame, cols, kSpan span, rows int) simd.Right {
 	panel := f.path.Panel
-	if m := x.matrix; m != nil && m.Stride == 1 && cols.n == f.path.Pad(cols.n) &&
+	if m := x.matrix; m != nil && !x.int8 && m.Stride == 1 && cols.n == f.path.Pad(cols.n) &&
 		(rows <= simd.StripRows || m.KStride <= panel) {
 		return simd.Right{Data: x.memory(f, cols.first, kSpan.first), PanelStride: panel, KStride: m.KStride}
 	}
 	stride := min(panel, f.path.Pad(cols.n))
-	b := simd.Right{PanelStride: stride * kSpan.n, KStride: stride}
+	b := simd.Right{PanelStride: stride * x.steps(kSpan), KStride: stride}
 	b.Data = f.w.scratch[1].words(ceilDiv(cols.n, panel) * b.PanelStride)
 	for j := 0; j < cols.n; j += panel {
 		some, out := cols.part(j, panel), b.Data[j/panel*b.PanelStride:][:b.PanelStride]
 		if some.n != f.path.Pad(some.n) {
 			clear(out) // stale values in the padding might be subnormal, which is slow
 		}
-		if x.tables != nil {
+		switch {
+		case x.tables != nil:
 			x.tables.pack(f.w, simd.Dense(out, stride), f.origin[plan.Batch], some, kSpan)
-		} else {
+		case x.int8:
+			x.readPairs(f, simd.Dense(out, stride), some, kSpan)
+		default:
 			x.read(f, simd.Dense(out, stride), false, some, kSpan)
 		}
 	}

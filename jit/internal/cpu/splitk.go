@@ -49,8 +49,12 @@ func (j *splitSums) do(w *worker, task int) {
 	b := m.blockOf(task, height, width)
 	width = w.path.Pad(b.cols.n)
 	total, sum := simd.Dense(w.scratch[2].words(b.rows.n*width), width), m.sumsOf(w, b)
+	add := simd.Add
+	if m.splits[0][0].a.int8 {
+		add = simd.IntAdd
+	}
 	for b.split = 1; b.split < len(m.splits); b.split++ {
-		w.apply(simd.Add, total, sum, m.sumsOf(w, b), b.rows.n, width)
+		w.apply(add, total, sum, m.sumsOf(w, b), b.rows.n, width)
 		sum = total
 	}
 	m.finish(w, total, b)

@@ -10,7 +10,7 @@ type worker struct {
 	frames   [3]frame
 	instance instance // that an elementwise kernel last started the first frame for
 	coarse   frame    // for a step of any of those
-	scratch  [3]scratch
+	scratch  [4]scratch
 	columns  scratch // of a tile that is being transposed
 	table    [simd.TableWords]float32
 	// totals has the value of each reduction for height rows.

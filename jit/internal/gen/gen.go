@@ -15,7 +15,7 @@ func Planning(t ptx.Target) plan.Options {
 	return plan.Options{
 		WholeRow: 128, MaxEpilogue: 18, Waves: t.Has(ptxops.AwaitGrids, 0),
 		SortScatters: true, AlignMatMuls: true, MiddleReductions: true, PitchedAttention: true, PageMultiple: attnPageMultiple,
-		Int8: true, ContinuesInt8: func(floats ir.DType) bool { return tile.CanContinue(t, memoryTypes[floats]) },
+		KMajorInt8: true, ContinuesInt8: func(floats ir.DType) bool { return tile.CanContinue(t, memoryTypes[floats]) },
 		Write: func(c *ir.Call) any { return write(c, t) },
 	}
 }

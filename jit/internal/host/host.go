@@ -32,7 +32,7 @@ func (d *device) Info() backend.Info {
 	name, path := cpu.Describe()
 	total, free := systemMemory()
 	return backend.Info{
-		Name: name, Target: path, MMA: "fma", Emulated: []ir.DType{ir.BF16, ir.F16}, Total: total, Free: free,
+		Name: name, Target: path, MMA: "fma", Int8: cpu.Int8(), Emulated: []ir.DType{ir.BF16, ir.F16}, Total: total, Free: free,
 	}
 }
 

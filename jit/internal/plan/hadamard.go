@@ -43,13 +43,20 @@ func (g *group) suitsHadamards() bool {
 	})
 }
 
-// butterflies is OpHadamard in plain ops.
-func (s simplifier) butterflies(x *node) *node {
-	shape := x.shape
-	for bit := 1; bit < ir.HadamardBlock; bit *= 2 {
-		pairs := s.reshape(x, x.size()/(2*bit), 2, bit)
-		low, high := s.slice(pairs, 1, 0, 1), s.slice(pairs, 1, 1, 2)
-		x = s.concat(1, s.apply(ir.OpAdd, ir.F32, low, high), s.apply(ir.OpSub, ir.F32, low, high))
+// hadamardAsMatMul is OpHadamard for a device that does one op at a time, and so takes longer for
+// five levels of butterflies. Entry (i, j) of the matrix is -1 if i & j has an odd number of bits.
+func (s simplifier) hadamardAsMatMul(x *node) *node {
+	const n = ir.HadamardBlock
+	shape := []int{n, n}
+	ints := func(op ir.Op, a *node, b int) *node {
+		return s.apply(op, ir.I32, a, s.constant(ir.I32, shape, float64(b)))
 	}
-	return s.reshape(x, shape...)
+	at := s.make(node{op: ir.OpIota, dtype: ir.I32, shape: shape})
+	bits := s.apply(ir.OpAnd, ir.I32, at, ints(ir.OpShr, at, 5))
+	for shift := 4; shift > 0; shift /= 2 {
+		bits = s.apply(ir.OpXor, ir.I32, bits, ints(ir.OpShr, bits, shift))
+	}
+	signs := s.cast(ints(ir.OpAdd, ints(ir.OpMul, ints(ir.OpAnd, bits, 1), -2), 1), ir.F32)
+	signs.stored = true
+	return s.reshape(s.matmul(s.reshape(x, x.size()/n, n), signs), x.shape...)
 }

@@ -21,25 +21,11 @@ func (k *Kernel) IntegerMatMuls() (n int) {
 	return n
 }
 
-// simplerInt8 pads K of an integer matmul to whole vectors, or gives its plain form to a device
-// that has no such kernel. It returns nil if n can stay.
-func (s simplifier) simplerInt8(n *node) *node {
-	a, b, last := n.in[0], n.in[1], len(n.shape)-1
-	k := a.shape[last]
-	switch {
-	case !s.Int8:
-		terms := append(slices.Clone(n.shape), k)
-		spread := func(x *node, along int) *node {
-			return s.expand(s.reshape(s.cast(x, ir.I32), withSize(terms, along, 1)...), terms)
-		}
-		products := s.apply(ir.OpMul, ir.I32, spread(a, last), spread(s.transpose(b), last-1))
-		return s.reshape(s.reduce(ir.OpReduceSum, ir.I32, s.reshape(products, n.size(), k)), n.shape...)
-	case k%vectorBytes != 0:
-		padded := *n
-		padded.in = []*node{s.padTo(a, last, vectorBytes, 0), s.padTo(b, last-1, vectorBytes, 0)}
-		return s.make(padded)
-	}
-	return nil
+// padK pads K of an integer matmul to whole vectors.
+func (s simplifier) padK(n *node) *node {
+	padded, last := *n, len(n.shape)-1
+	padded.in = []*node{s.padTo(n.in[0], last, vectorBytes, 0), s.padTo(n.in[1], last-1, vectorBytes, 0)}
+	return s.make(padded)
 }
 
 // takeFactor turns n into a matmul with factors, if it multiplies integer sums by a value for

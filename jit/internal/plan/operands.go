@@ -94,7 +94,7 @@ func inVectors(at *Index, v Var, extent, lanes int) bool {
 // The copy is made just before the matmul, so it is live only briefly.
 func (p *planner) prepareOperands(matmul *node) {
 	for i, x := range matmul.operands() {
-		if x.dtype == ir.I8 {
+		if x.dtype == ir.I8 && p.KMajorInt8 {
 			p.makeKMajor(matmul, i)
 			continue
 		}

@@ -26,9 +26,9 @@ type Options struct {
 	PitchedAttention bool
 	// PageMultiple, if not 0, means that attention can read pages in place if it divides their size.
 	PageMultiple int
-	// Int8 means that the device multiplies matrices of I8. ContinuesInt8 then reports whether it
-	// can add matmuls of some floats to the scaled sum, in one kernel; see Kernel.Factors.
-	Int8          bool
+	// KMajorInt8 means that matrices of I8 must be K-major. ContinuesInt8, if not nil, reports whether
+	// the device can add matmuls of some floats to their scaled sum, in one kernel; see Kernel.Factors.
+	KMajorInt8    bool
 	ContinuesInt8 func(floats ir.DType) bool
 	// MaxEpilogue, if not 0, limits the cost of the arithmetic that fuses into a matmul's epilogue.
 	// Beyond it, a separate kernel is faster than leaving the tensor cores idle.

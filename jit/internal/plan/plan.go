@@ -54,7 +54,7 @@ const (
 	// Options.WholeRow.
 	MatMul
 	// Transpose evaluates its one store of bytes for each Batch, Row and Col, and writes it at
-	// [Batch, Col, Row]. 16 divides Rows and Cols. It occurs only with Options.Int8.
+	// [Batch, Col, Row]. 16 divides Rows and Cols. It occurs only with Options.KMajorInt8.
 	Transpose
 	// Scatter is described by Kernel.Scatter.
 	Scatter
@@ -170,7 +170,7 @@ type MatMulSpec struct {
 }
 
 // An Operand is one input of a MatMulSpec, rounded to DType. Both inputs have the same type.
-// One of I8 is always a Matrix whose KStride is 1, with K and all else aligned to 16 bytes.
+// For I8, 16 divides K, and with Options.KMajorInt8 it is a Matrix of aligned vectors along K.
 type Operand struct {
 	DType ir.DType
 	Value *Expr

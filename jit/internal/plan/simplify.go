@@ -133,10 +133,10 @@ func (s simplifier) simpler(n *node) *node {
 		return s.permute(x.in[0], perm...)
 	case n.op == ir.OpAttention:
 		return s.readPagesInPlace(n)
-	case n.op == ir.OpMatMul && x.dtype == ir.I8:
-		return s.simplerInt8(n)
+	case n.op == ir.OpMatMul && x.dtype == ir.I8 && x.shape[len(x.shape)-1]%vectorBytes != 0:
+		return s.padK(n)
 	case n.op == ir.OpHadamard && s.Tiled:
-		return s.butterflies(x)
+		return s.hadamardAsMatMul(x)
 	case n.op == ir.OpConcat:
 		return s.simplerConcat(n)
 	case n.isScatter():

@@ -1943,6 +1943,57 @@ vector:
 	VZEROUPPER
 	RET
 
+// func avx2Pair(a *byte)
+// Requires: AVX, AVX2
+TEXT ·avx2Pair(SB), NOSPLIT, $8-8
+	MOVQ  a+0(FP), AX
+	MOVQ  Args_Out+Tile_Data+0(AX), CX
+	MOVQ  Args_Out+Tile_Stride+0(AX), DX
+	SUBQ  Args_Cols+0(AX), DX
+	MOVQ  Args_X+Tile_Data+0(AX), BX
+	MOVQ  Args_X+Tile_Step+0(AX), SI
+	MOVQ  Args_X+Tile_Stride+0(AX), DI
+	MOVQ  Args_Cols+0(AX), R8
+	IMULQ SI, R8
+	SUBQ  R8, DI
+	SHLQ  $0x02, DI
+	SHLQ  $0x05, SI
+	MOVQ  Args_Y+Tile_Data+0(AX), R8
+	MOVQ  Args_Y+Tile_Step+0(AX), R9
+	MOVQ  Args_Y+Tile_Stride+0(AX), R10
+	MOVQ  Args_Cols+0(AX), R11
+	IMULQ R9, R11
+	SUBQ  R11, R10
+	SHLQ  $0x02, R10
+	SHLQ  $0x05, R9
+	MOVQ  Args_Rows+0(AX), R11
+	MOVQ  Args_Cols+0(AX), AX
+	MOVQ  AX, (SP)
+
+row:
+	MOVQ (SP), AX
+
+vector:
+	VMOVUPS      (BX), Y0
+	ADDQ         SI, BX
+	VMOVUPS      (R8), Y1
+	ADDQ         R9, R8
+	VBROADCASTSS constants<>+192(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VPSLLD       $0x10, Y1, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y0, (CX)
+	ADDQ         $0x20, CX
+	SUBQ         $0x08, AX
+	JG           vector
+	ADDQ         DI, BX
+	ADDQ         R10, R8
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x01, R11
+	JG           row
+	VZEROUPPER
+	RET
+
 // func avx2Select(a *byte)
 // Requires: AVX, AVX2
 TEXT ·avx2Select(SB), NOSPLIT, $8-8
@@ -2049,8 +2100,8 @@ vector:
 	ADDQ         R9, R8
 	VMOVUPS      (R11), Y2
 	ADDQ         R12, R11
-	VBROADCASTSS constants<>+192(SB), Y3
-	VBROADCASTSS constants<>+196(SB), Y4
+	VBROADCASTSS constants<>+196(SB), Y3
+	VBROADCASTSS constants<>+200(SB), Y4
 	VPMULUDQ     Y3, Y1, Y5
 	VPSHUFD      $0xb1, Y1, Y1
 	VPMULUDQ     Y3, Y1, Y1
@@ -2616,7 +2667,7 @@ TEXT ·avx2NarrowI8(SB), NOSPLIT, $0-48
 
 vector:
 	VMOVUPS      (CX), Y0
-	VBROADCASTSS constants<>+200(SB), Y1
+	VBROADCASTSS constants<>+204(SB), Y1
 	VANDPS       Y1, Y0, Y0
 	VEXTRACTI128 $0x01, Y0, X1
 	VPACKUSDW    X1, X0, X1
@@ -2656,7 +2707,7 @@ TEXT ·avx2NarrowU8(SB), NOSPLIT, $0-48
 
 vector:
 	VMOVUPS      (CX), Y0
-	VBROADCASTSS constants<>+200(SB), Y1
+	VBROADCASTSS constants<>+204(SB), Y1
 	VANDPS       Y1, Y0, Y0
 	VEXTRACTI128 $0x01, Y0, X1
 	VPACKUSDW    X1, X0, X1
@@ -2696,7 +2747,7 @@ TEXT ·avx2NarrowBool(SB), NOSPLIT, $0-48
 
 vector:
 	VMOVUPS      (CX), Y0
-	VBROADCASTSS constants<>+200(SB), Y1
+	VBROADCASTSS constants<>+204(SB), Y1
 	VANDPS       Y1, Y0, Y0
 	VEXTRACTI128 $0x01, Y0, X1
 	VPACKUSDW    X1, X0, X1
@@ -2869,7 +2920,7 @@ TEXT ·avx2Unpack2(SB), NOSPLIT, $0-48
 	VPSRLD       $0x05, Y0, Y1
 	VBROADCASTSS constants<>+188(SB), Y1
 	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+204(SB), Y1
+	VBROADCASTSS constants<>+208(SB), Y1
 	MOVQ         dst_len+8(FP), DX
 
 vector:
@@ -2895,7 +2946,7 @@ TEXT ·avx2Unpack4(SB), NOSPLIT, $0-48
 	VPSRLD       $0x05, Y0, Y1
 	VBROADCASTSS constants<>+188(SB), Y1
 	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+208(SB), Y1
+	VBROADCASTSS constants<>+212(SB), Y1
 	MOVQ         dst_len+8(FP), DX
 
 vector:
@@ -5912,6 +5963,1739 @@ vectorDone:
 	VZEROUPPER
 	RET
 
+// func avx2MultiplyPairs1x8(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs1x8(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_a+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           fetched
+	SUBQ         R9, BX
+	SUBQ         R9, BX
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (CX), Y1
+	VBROADCASTSS (DI), Y2
+	VPMADDWD     Y2, Y1, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y1
+	VBROADCASTSS (DI), Y2
+	VPMADDWD     Y2, Y1, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, R9
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y1
+	VBROADCASTSS (DI), Y2
+	VPMADDWD     Y2, Y1, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VPADDD (CX), Y0, Y0
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VZEROUPPER
+	RET
+
+// func avx2MultiplyPairs1x16(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs1x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_a+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           fetched
+	SUBQ         R9, BX
+	SUBQ         R9, BX
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (CX), Y2
+	VMOVUPS      32(CX), Y3
+	VBROADCASTSS (DI), Y4
+	VPMADDWD     Y4, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDWD     Y4, Y3, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y2
+	VMOVUPS      32(CX), Y3
+	VBROADCASTSS (DI), Y4
+	VPMADDWD     Y4, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDWD     Y4, Y3, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, R9
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y2
+	VMOVUPS      32(CX), Y3
+	VBROADCASTSS (DI), Y4
+	VPMADDWD     Y4, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDWD     Y4, Y3, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VPADDD (CX), Y0, Y0
+	VPADDD 32(CX), Y1, Y1
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VZEROUPPER
+	RET
+
+// func avx2MultiplyPairs2x8(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs2x8(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Y2
+	VBROADCASTSS (R8), Y3
+	VPMADDWD     Y3, Y2, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y3
+	VPMADDWD     Y3, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y2
+	VBROADCASTSS (R8), Y3
+	VPMADDWD     Y3, Y2, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y3
+	VPMADDWD     Y3, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y2
+	VBROADCASTSS (R8), Y3
+	VPMADDWD     Y3, Y2, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y3
+	VPMADDWD     Y3, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Y0, Y0
+	ADDQ   CX, DX
+	VPADDD (DX), Y1, Y1
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	VZEROUPPER
+	RET
+
+// func avx2MultiplyPairs2x16(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs2x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	VBROADCASTSS constants<>+4(SB), Y3
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Y4
+	VMOVUPS      32(CX), Y5
+	VBROADCASTSS (R8), Y6
+	VPMADDWD     Y6, Y4, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDWD     Y6, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y4
+	VMOVUPS      32(CX), Y5
+	VBROADCASTSS (R8), Y6
+	VPMADDWD     Y6, Y4, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDWD     Y6, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y4
+	VMOVUPS      32(CX), Y5
+	VBROADCASTSS (R8), Y6
+	VPMADDWD     Y6, Y4, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDWD     Y6, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Y0, Y0
+	VPADDD 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VPADDD (DX), Y2, Y2
+	VPADDD 32(DX), Y3, Y3
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	VZEROUPPER
+	RET
+
+// func avx2MultiplyPairs3x8(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs3x8(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Y3
+	VBROADCASTSS (R8), Y4
+	VPMADDWD     Y4, Y3, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y4
+	VPMADDWD     Y4, Y3, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y3
+	VBROADCASTSS (R8), Y4
+	VPMADDWD     Y4, Y3, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y4
+	VPMADDWD     Y4, Y3, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y3
+	VBROADCASTSS (R8), Y4
+	VPMADDWD     Y4, Y3, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y4
+	VPMADDWD     Y4, Y3, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Y0, Y0
+	ADDQ   CX, DX
+	VPADDD (DX), Y1, Y1
+	ADDQ   CX, DX
+	VPADDD (DX), Y2, Y2
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VZEROUPPER
+	RET
+
+// func avx2MultiplyPairs3x16(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs3x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	VBROADCASTSS constants<>+4(SB), Y3
+	VBROADCASTSS constants<>+4(SB), Y4
+	VBROADCASTSS constants<>+4(SB), Y5
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Y6
+	VMOVUPS      32(CX), Y7
+	VBROADCASTSS (R8), Y8
+	VPMADDWD     Y8, Y6, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y8, Y7, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y8
+	VPMADDWD     Y8, Y6, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDWD     Y8, Y7, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y8
+	VPMADDWD     Y8, Y6, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDWD     Y8, Y7, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y6
+	VMOVUPS      32(CX), Y7
+	VBROADCASTSS (R8), Y8
+	VPMADDWD     Y8, Y6, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y8, Y7, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y8
+	VPMADDWD     Y8, Y6, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDWD     Y8, Y7, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y8
+	VPMADDWD     Y8, Y6, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDWD     Y8, Y7, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y6
+	VMOVUPS      32(CX), Y7
+	VBROADCASTSS (R8), Y8
+	VPMADDWD     Y8, Y6, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y8, Y7, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y8
+	VPMADDWD     Y8, Y6, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDWD     Y8, Y7, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y8
+	VPMADDWD     Y8, Y6, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDWD     Y8, Y7, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Y0, Y0
+	VPADDD 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VPADDD (DX), Y2, Y2
+	VPADDD 32(DX), Y3, Y3
+	ADDQ   CX, DX
+	VPADDD (DX), Y4, Y4
+	VPADDD 32(DX), Y5, Y5
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	VZEROUPPER
+	RET
+
+// func avx2MultiplyPairs4x8(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs4x8(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	VBROADCASTSS constants<>+4(SB), Y3
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Y4
+	VBROADCASTSS (R8), Y5
+	VPMADDWD     Y5, Y4, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y5
+	VPMADDWD     Y5, Y4, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y5
+	VPMADDWD     Y5, Y4, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R9), Y5
+	VPMADDWD     Y5, Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y4
+	VBROADCASTSS (R8), Y5
+	VPMADDWD     Y5, Y4, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y5
+	VPMADDWD     Y5, Y4, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y5
+	VPMADDWD     Y5, Y4, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R9), Y5
+	VPMADDWD     Y5, Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y4
+	VBROADCASTSS (R8), Y5
+	VPMADDWD     Y5, Y4, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y5
+	VPMADDWD     Y5, Y4, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y5
+	VPMADDWD     Y5, Y4, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R9), Y5
+	VPMADDWD     Y5, Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Y0, Y0
+	ADDQ   CX, DX
+	VPADDD (DX), Y1, Y1
+	ADDQ   CX, DX
+	VPADDD (DX), Y2, Y2
+	ADDQ   CX, DX
+	VPADDD (DX), Y3, Y3
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	VZEROUPPER
+	RET
+
+// func avx2MultiplyPairs4x16(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs4x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	VBROADCASTSS constants<>+4(SB), Y3
+	VBROADCASTSS constants<>+4(SB), Y4
+	VBROADCASTSS constants<>+4(SB), Y5
+	VBROADCASTSS constants<>+4(SB), Y6
+	VBROADCASTSS constants<>+4(SB), Y7
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	VBROADCASTSS (R8), Y10
+	VPMADDWD     Y10, Y8, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y10, Y9, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y10
+	VPMADDWD     Y10, Y8, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y10, Y9, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y10
+	VPMADDWD     Y10, Y8, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDWD     Y10, Y9, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R9), Y10
+	VPMADDWD     Y10, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDWD     Y10, Y9, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	VBROADCASTSS (R8), Y10
+	VPMADDWD     Y10, Y8, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y10, Y9, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y10
+	VPMADDWD     Y10, Y8, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y10, Y9, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y10
+	VPMADDWD     Y10, Y8, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDWD     Y10, Y9, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R9), Y10
+	VPMADDWD     Y10, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDWD     Y10, Y9, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	VBROADCASTSS (R8), Y10
+	VPMADDWD     Y10, Y8, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y10, Y9, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y10
+	VPMADDWD     Y10, Y8, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y10, Y9, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y10
+	VPMADDWD     Y10, Y8, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDWD     Y10, Y9, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R9), Y10
+	VPMADDWD     Y10, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDWD     Y10, Y9, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Y0, Y0
+	VPADDD 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VPADDD (DX), Y2, Y2
+	VPADDD 32(DX), Y3, Y3
+	ADDQ   CX, DX
+	VPADDD (DX), Y4, Y4
+	VPADDD 32(DX), Y5, Y5
+	ADDQ   CX, DX
+	VPADDD (DX), Y6, Y6
+	VPADDD 32(DX), Y7, Y7
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	VZEROUPPER
+	RET
+
+// func avx2MultiplyPairs5x8(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs5x8(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	VBROADCASTSS constants<>+4(SB), Y3
+	VBROADCASTSS constants<>+4(SB), Y4
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Y5
+	VBROADCASTSS (R8), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R9), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R9)(SI*1), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y5
+	VBROADCASTSS (R8), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R9), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R9)(SI*1), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y5
+	VBROADCASTSS (R8), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R9), Y6
+	VPMADDWD     Y6, Y5, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R9)(SI*1), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Y0, Y0
+	ADDQ   CX, DX
+	VPADDD (DX), Y1, Y1
+	ADDQ   CX, DX
+	VPADDD (DX), Y2, Y2
+	ADDQ   CX, DX
+	VPADDD (DX), Y3, Y3
+	ADDQ   CX, DX
+	VPADDD (DX), Y4, Y4
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VZEROUPPER
+	RET
+
+// func avx2MultiplyPairs5x16(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs5x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	VBROADCASTSS constants<>+4(SB), Y3
+	VBROADCASTSS constants<>+4(SB), Y4
+	VBROADCASTSS constants<>+4(SB), Y5
+	VBROADCASTSS constants<>+4(SB), Y6
+	VBROADCASTSS constants<>+4(SB), Y7
+	VBROADCASTSS constants<>+4(SB), Y8
+	VBROADCASTSS constants<>+4(SB), Y9
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Y10
+	VMOVUPS      32(CX), Y11
+	VBROADCASTSS (R8), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R9), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R9)(SI*1), Y12
+	VPMADDWD     Y12, Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDWD     Y12, Y11, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y10
+	VMOVUPS      32(CX), Y11
+	VBROADCASTSS (R8), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R9), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R9)(SI*1), Y12
+	VPMADDWD     Y12, Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDWD     Y12, Y11, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y10
+	VMOVUPS      32(CX), Y11
+	VBROADCASTSS (R8), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R9), Y12
+	VPMADDWD     Y12, Y10, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y12, Y11, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R9)(SI*1), Y12
+	VPMADDWD     Y12, Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDWD     Y12, Y11, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Y0, Y0
+	VPADDD 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VPADDD (DX), Y2, Y2
+	VPADDD 32(DX), Y3, Y3
+	ADDQ   CX, DX
+	VPADDD (DX), Y4, Y4
+	VPADDD 32(DX), Y5, Y5
+	ADDQ   CX, DX
+	VPADDD (DX), Y6, Y6
+	VPADDD 32(DX), Y7, Y7
+	ADDQ   CX, DX
+	VPADDD (DX), Y8, Y8
+	VPADDD 32(DX), Y9, Y9
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y9, 32(AX)
+	VZEROUPPER
+	RET
+
+// func avx2MultiplyPairs6x8(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs6x8(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	VBROADCASTSS constants<>+4(SB), Y3
+	VBROADCASTSS constants<>+4(SB), Y4
+	VBROADCASTSS constants<>+4(SB), Y5
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Y6
+	VBROADCASTSS (R8), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R9), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R9)(SI*1), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R9)(SI*2), Y7
+	VPMADDWD     Y7, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y6
+	VBROADCASTSS (R8), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R9), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R9)(SI*1), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R9)(SI*2), Y7
+	VPMADDWD     Y7, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y6
+	VBROADCASTSS (R8), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R9), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R9)(SI*1), Y7
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R9)(SI*2), Y7
+	VPMADDWD     Y7, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Y0, Y0
+	ADDQ   CX, DX
+	VPADDD (DX), Y1, Y1
+	ADDQ   CX, DX
+	VPADDD (DX), Y2, Y2
+	ADDQ   CX, DX
+	VPADDD (DX), Y3, Y3
+	ADDQ   CX, DX
+	VPADDD (DX), Y4, Y4
+	ADDQ   CX, DX
+	VPADDD (DX), Y5, Y5
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y5, (AX)
+	VZEROUPPER
+	RET
+
+// func avx2MultiplyPairs6x16(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MultiplyPairs6x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	VBROADCASTSS constants<>+4(SB), Y3
+	VBROADCASTSS constants<>+4(SB), Y4
+	VBROADCASTSS constants<>+4(SB), Y5
+	VBROADCASTSS constants<>+4(SB), Y6
+	VBROADCASTSS constants<>+4(SB), Y7
+	VBROADCASTSS constants<>+4(SB), Y8
+	VBROADCASTSS constants<>+4(SB), Y9
+	VBROADCASTSS constants<>+4(SB), Y10
+	VBROADCASTSS constants<>+4(SB), Y11
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	VBROADCASTSS (R8), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R9), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R9)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R9)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y14, Y13, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	VBROADCASTSS (R8), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R9), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R9)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R9)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y14, Y13, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ DI, $0x04
+	JNE  denseDone
+	CMPQ DX, $0x00000040
+	JNE  denseDone
+	CMPQ BX, $0x04
+	JL   denseDone
+
+dense:
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	VBROADCASTSS (R8), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R9), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R9)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R9)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y14, Y13, Y12
+	VPADDD       Y12, Y11, Y11
+	VMOVUPS      64(CX), Y12
+	VMOVUPS      96(CX), Y13
+	VBROADCASTSS 4(R8), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS 4(R8)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS 4(R8)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS 4(R9), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS 4(R9)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS 4(R9)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y14, Y13, Y12
+	VPADDD       Y12, Y11, Y11
+	VMOVUPS      128(CX), Y12
+	VMOVUPS      160(CX), Y13
+	VBROADCASTSS 8(R8), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS 8(R8)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS 8(R8)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS 8(R9), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS 8(R9)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS 8(R9)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y14, Y13, Y12
+	VPADDD       Y12, Y11, Y11
+	VMOVUPS      192(CX), Y12
+	VMOVUPS      224(CX), Y13
+	VBROADCASTSS 12(R8), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS 12(R8)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS 12(R8)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS 12(R9), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS 12(R9)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS 12(R9)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y14, Y13, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         $0x10, R8
+	ADDQ         $0x10, R9
+	ADDQ         $0x00000100, CX
+	SUBQ         $0x04, BX
+	CMPQ         BX, $0x04
+	JGE          dense
+
+denseDone:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	VBROADCASTSS (R8), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R9), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R9)(SI*1), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R9)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y14, Y13, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Y0, Y0
+	VPADDD 32(DX), Y1, Y1
+	ADDQ   CX, DX
+	VPADDD (DX), Y2, Y2
+	VPADDD 32(DX), Y3, Y3
+	ADDQ   CX, DX
+	VPADDD (DX), Y4, Y4
+	VPADDD 32(DX), Y5, Y5
+	ADDQ   CX, DX
+	VPADDD (DX), Y6, Y6
+	VPADDD 32(DX), Y7, Y7
+	ADDQ   CX, DX
+	VPADDD (DX), Y8, Y8
+	VPADDD 32(DX), Y9, Y9
+	ADDQ   CX, DX
+	VPADDD (DX), Y10, Y10
+	VPADDD 32(DX), Y11, Y11
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y9, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y10, (AX)
+	VMOVUPS Y11, 32(AX)
+	VZEROUPPER
+	RET
+
+// func avx2WidenPairs(dst []float32, src []byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2WidenPairs(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+
+vector:
+	PREFETCHT0 2048(CX)
+	VPMOVSXBW  (CX), Y0
+	VMOVUPS    Y0, (AX)
+	ADDQ       $0x10, CX
+	ADDQ       $0x20, AX
+	SUBQ       $0x08, DX
+	JG         vector
+	VZEROUPPER
+	RET
+
+// func avx2DotPairs(a *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2DotPairs(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ Args_Out+Tile_Data+0(AX), CX
+	MOVQ Args_X+Tile_Data+0(AX), DX
+	MOVQ Args_X+Tile_Stride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Args_Rows+0(AX), SI
+
+row:
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	VBROADCASTSS constants<>+4(SB), Y3
+	MOVQ         DX, DI
+	MOVQ         Args_Y+Tile_Data+0(AX), R8
+	MOVQ         Args_Cols+0(AX), R9
+	CMPQ         R9, $0x20
+	JL           vectorsDone
+
+vectors:
+	PREFETCHT0 2048(DI)
+	VPMOVSXBW  (DI), Y4
+	VMOVUPS    (R8), Y5
+	VPMADDWD   Y5, Y4, Y4
+	VPADDD     Y4, Y0, Y0
+	ADDQ       $0x10, DI
+	ADDQ       $0x20, R8
+	VPMOVSXBW  (DI), Y4
+	VMOVUPS    (R8), Y5
+	VPMADDWD   Y5, Y4, Y4
+	VPADDD     Y4, Y1, Y1
+	ADDQ       $0x10, DI
+	ADDQ       $0x20, R8
+	VPMOVSXBW  (DI), Y4
+	VMOVUPS    (R8), Y5
+	VPMADDWD   Y5, Y4, Y4
+	VPADDD     Y4, Y2, Y2
+	ADDQ       $0x10, DI
+	ADDQ       $0x20, R8
+	VPMOVSXBW  (DI), Y4
+	VMOVUPS    (R8), Y5
+	VPMADDWD   Y5, Y4, Y4
+	VPADDD     Y4, Y3, Y3
+	ADDQ       $0x10, DI
+	ADDQ       $0x20, R8
+	SUBQ       $0x20, R9
+	CMPQ       R9, $0x20
+	JGE        vectors
+
+vectorsDone:
+	CMPQ R9, $0x08
+	JL   vectorDone
+
+vector:
+	PREFETCHT0 2048(DI)
+	VPMOVSXBW  (DI), Y4
+	VMOVUPS    (R8), Y5
+	VPMADDWD   Y5, Y4, Y4
+	VPADDD     Y4, Y0, Y0
+	ADDQ       $0x10, DI
+	ADDQ       $0x20, R8
+	SUBQ       $0x08, R9
+	CMPQ       R9, $0x08
+	JGE        vector
+
+vectorDone:
+	VPADDD     Y1, Y0, Y0
+	VPADDD     Y3, Y2, Y1
+	VPADDD     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VMOVD      X0, DI
+	ADDL       DI, (CX)
+	ADDQ       $0x04, CX
+	ADDQ       BX, DX
+	SUBQ       $0x01, SI
+	JG         row
+	VZEROUPPER
+	RET
+
 DATA constants<>+0(SB)/4, $0x00000001
 DATA constants<>+4(SB)/4, $0x00000000
 DATA constants<>+8(SB)/4, $0xc2d00000
@@ -5960,9 +7744,10 @@ DATA constants<>+176(SB)/4, $0xc2700000
 DATA constants<>+180(SB)/4, $0x00007fff
 DATA constants<>+184(SB)/4, $0x4f000000
 DATA constants<>+188(SB)/4, $0x0000001f
-DATA constants<>+192(SB)/4, $0xd256d193
-DATA constants<>+196(SB)/4, $0x9e3779b9
-DATA constants<>+200(SB)/4, $0x000000ff
-DATA constants<>+204(SB)/4, $0x00000003
-DATA constants<>+208(SB)/4, $0x0000000f
-GLOBL constants<>(SB), RODATA|NOPTR, $212
+DATA constants<>+192(SB)/4, $0x0000ffff
+DATA constants<>+196(SB)/4, $0xd256d193
+DATA constants<>+200(SB)/4, $0x9e3779b9
+DATA constants<>+204(SB)/4, $0x000000ff
+DATA constants<>+208(SB)/4, $0x00000003
+DATA constants<>+212(SB)/4, $0x0000000f
+GLOBL constants<>(SB), RODATA|NOPTR, $216

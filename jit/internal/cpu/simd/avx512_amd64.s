@@ -1913,6 +1913,57 @@ vector:
 	VZEROUPPER
 	RET
 
+// func avx512Pair(a *byte)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Pair(SB), NOSPLIT, $8-8
+	MOVQ  a+0(FP), AX
+	MOVQ  Args_Out+Tile_Data+0(AX), CX
+	MOVQ  Args_Out+Tile_Stride+0(AX), DX
+	SUBQ  Args_Cols+0(AX), DX
+	MOVQ  Args_X+Tile_Data+0(AX), BX
+	MOVQ  Args_X+Tile_Step+0(AX), SI
+	MOVQ  Args_X+Tile_Stride+0(AX), DI
+	MOVQ  Args_Cols+0(AX), R8
+	IMULQ SI, R8
+	SUBQ  R8, DI
+	SHLQ  $0x02, DI
+	SHLQ  $0x06, SI
+	MOVQ  Args_Y+Tile_Data+0(AX), R8
+	MOVQ  Args_Y+Tile_Step+0(AX), R9
+	MOVQ  Args_Y+Tile_Stride+0(AX), R10
+	MOVQ  Args_Cols+0(AX), R11
+	IMULQ R9, R11
+	SUBQ  R11, R10
+	SHLQ  $0x02, R10
+	SHLQ  $0x06, R9
+	MOVQ  Args_Rows+0(AX), R11
+	MOVQ  Args_Cols+0(AX), AX
+	MOVQ  AX, (SP)
+
+row:
+	MOVQ (SP), AX
+
+vector:
+	VMOVUPS      (BX), Z0
+	ADDQ         SI, BX
+	VMOVUPS      (R8), Z1
+	ADDQ         R9, R8
+	VBROADCASTSS constants<>+192(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VPSLLD       $0x10, Z1, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z0, (CX)
+	ADDQ         $0x40, CX
+	SUBQ         $0x10, AX
+	JG           vector
+	ADDQ         DI, BX
+	ADDQ         R10, R8
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x01, R11
+	JG           row
+	VZEROUPPER
+	RET
+
 // func avx512Select(a *byte)
 // Requires: AVX, AVX512F
 TEXT ·avx512Select(SB), NOSPLIT, $8-8
@@ -2019,8 +2070,8 @@ vector:
 	ADDQ         R9, R8
 	VMOVUPS      (R11), Z2
 	ADDQ         R12, R11
-	VBROADCASTSS constants<>+192(SB), Z3
-	VBROADCASTSS constants<>+196(SB), Z4
+	VBROADCASTSS constants<>+196(SB), Z3
+	VBROADCASTSS constants<>+200(SB), Z4
 	VPMULUDQ     Z3, Z1, Z5
 	VPSHUFD      $0xb1, Z1, Z1
 	VPMULUDQ     Z3, Z1, Z1
@@ -2907,7 +2958,7 @@ TEXT ·avx512Unpack2(SB), NOSPLIT, $0-48
 	VPSRLD       $0x05, Z0, Z1
 	VBROADCASTSS constants<>+188(SB), Z1
 	VANDPS       Z1, Z0, Z0
-	VBROADCASTSS constants<>+200(SB), Z1
+	VBROADCASTSS constants<>+204(SB), Z1
 	MOVQ         dst_len+8(FP), DX
 
 vector:
@@ -2933,7 +2984,7 @@ TEXT ·avx512Unpack4(SB), NOSPLIT, $0-48
 	VPSRLD       $0x05, Z0, Z1
 	VBROADCASTSS constants<>+188(SB), Z2
 	VANDPS       Z2, Z0, Z0
-	VBROADCASTSS constants<>+204(SB), Z2
+	VBROADCASTSS constants<>+208(SB), Z2
 	MOVQ         dst_len+8(FP), DX
 
 vector:
@@ -9871,6 +9922,3427 @@ vectorDone:
 	VZEROUPPER
 	RET
 
+// func avx512MultiplyPairs1x16(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs1x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_a+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           fetched
+	SUBQ         R9, BX
+	SUBQ         R9, BX
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (CX), Z1
+	VBROADCASTSS (DI), Z2
+	VPDPWSSD     Z1, Z2, Z0
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z1
+	VBROADCASTSS (DI), Z2
+	VPDPWSSD     Z1, Z2, Z0
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, R9
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z1
+	VBROADCASTSS (DI), Z2
+	VPDPWSSD     Z1, Z2, Z0
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VPADDD (CX), Z0, Z0
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs1x32(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs1x32(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_a+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           fetched
+	SUBQ         R9, BX
+	SUBQ         R9, BX
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (CX), Z2
+	VMOVUPS      64(CX), Z3
+	VBROADCASTSS (DI), Z4
+	VPDPWSSD     Z2, Z4, Z0
+	VPDPWSSD     Z3, Z4, Z1
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z2
+	VMOVUPS      64(CX), Z3
+	VBROADCASTSS (DI), Z4
+	VPDPWSSD     Z2, Z4, Z0
+	VPDPWSSD     Z3, Z4, Z1
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, R9
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z2
+	VMOVUPS      64(CX), Z3
+	VBROADCASTSS (DI), Z4
+	VPDPWSSD     Z2, Z4, Z0
+	VPDPWSSD     Z3, Z4, Z1
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VPADDD (CX), Z0, Z0
+	VPADDD 64(CX), Z1, Z1
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs1x48(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs1x48(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_a+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           fetched
+	SUBQ         R9, BX
+	SUBQ         R9, BX
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (CX), Z3
+	VMOVUPS      64(CX), Z4
+	VMOVUPS      128(CX), Z5
+	VBROADCASTSS (DI), Z6
+	VPDPWSSD     Z3, Z6, Z0
+	VPDPWSSD     Z4, Z6, Z1
+	VPDPWSSD     Z5, Z6, Z2
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z3
+	VMOVUPS      64(CX), Z4
+	VMOVUPS      128(CX), Z5
+	VBROADCASTSS (DI), Z6
+	VPDPWSSD     Z3, Z6, Z0
+	VPDPWSSD     Z4, Z6, Z1
+	VPDPWSSD     Z5, Z6, Z2
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, R9
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z3
+	VMOVUPS      64(CX), Z4
+	VMOVUPS      128(CX), Z5
+	VBROADCASTSS (DI), Z6
+	VPDPWSSD     Z3, Z6, Z0
+	VPDPWSSD     Z4, Z6, Z1
+	VPDPWSSD     Z5, Z6, Z2
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VPADDD (CX), Z0, Z0
+	VPADDD 64(CX), Z1, Z1
+	VPADDD 128(CX), Z2, Z2
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs1x64(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs1x64(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_a+0(AX), DI
+	MOVQ         microArgs_ahead+0(AX), R8
+	MOVQ         microArgs_ahead+8+0(AX), R9
+	TESTQ        R9, R9
+	JE           fetched
+	SUBQ         R9, BX
+	SUBQ         R9, BX
+
+fetching:
+	MOVQ         (R8), R10
+	PREFETCHT1   (R10)
+	ADDQ         $0x08, R8
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VMOVUPS      128(CX), Z6
+	VMOVUPS      192(CX), Z7
+	VBROADCASTSS (DI), Z8
+	VPDPWSSD     Z4, Z8, Z0
+	VPDPWSSD     Z5, Z8, Z1
+	VPDPWSSD     Z6, Z8, Z2
+	VPDPWSSD     Z7, Z8, Z3
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VMOVUPS      128(CX), Z6
+	VMOVUPS      192(CX), Z7
+	VBROADCASTSS (DI), Z8
+	VPDPWSSD     Z4, Z8, Z0
+	VPDPWSSD     Z5, Z8, Z1
+	VPDPWSSD     Z6, Z8, Z2
+	VPDPWSSD     Z7, Z8, Z3
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, R9
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VMOVUPS      128(CX), Z6
+	VMOVUPS      192(CX), Z7
+	VBROADCASTSS (DI), Z8
+	VPDPWSSD     Z4, Z8, Z0
+	VPDPWSSD     Z5, Z8, Z1
+	VPDPWSSD     Z6, Z8, Z2
+	VPDPWSSD     Z7, Z8, Z3
+	ADDQ         SI, DI
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), CX
+	VPADDD (CX), Z0, Z0
+	VPADDD 64(CX), Z1, Z1
+	VPADDD 128(CX), Z2, Z2
+	VPADDD 192(CX), Z3, Z3
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs2x16(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs2x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Z2
+	VBROADCASTSS (R8), Z3
+	VPDPWSSD     Z2, Z3, Z0
+	VBROADCASTSS (R8)(SI*1), Z3
+	VPDPWSSD     Z2, Z3, Z1
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z2
+	VBROADCASTSS (R8), Z3
+	VPDPWSSD     Z2, Z3, Z0
+	VBROADCASTSS (R8)(SI*1), Z3
+	VPDPWSSD     Z2, Z3, Z1
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z2
+	VBROADCASTSS (R8), Z3
+	VPDPWSSD     Z2, Z3, Z0
+	VBROADCASTSS (R8)(SI*1), Z3
+	VPDPWSSD     Z2, Z3, Z1
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	ADDQ   CX, DX
+	VPADDD (DX), Z1, Z1
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs2x32(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs2x32(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VBROADCASTSS (R8), Z6
+	VPDPWSSD     Z4, Z6, Z0
+	VPDPWSSD     Z5, Z6, Z1
+	VBROADCASTSS (R8)(SI*1), Z6
+	VPDPWSSD     Z4, Z6, Z2
+	VPDPWSSD     Z5, Z6, Z3
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VBROADCASTSS (R8), Z6
+	VPDPWSSD     Z4, Z6, Z0
+	VPDPWSSD     Z5, Z6, Z1
+	VBROADCASTSS (R8)(SI*1), Z6
+	VPDPWSSD     Z4, Z6, Z2
+	VPDPWSSD     Z5, Z6, Z3
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VBROADCASTSS (R8), Z6
+	VPDPWSSD     Z4, Z6, Z0
+	VPDPWSSD     Z5, Z6, Z1
+	VBROADCASTSS (R8)(SI*1), Z6
+	VPDPWSSD     Z4, Z6, Z2
+	VPDPWSSD     Z5, Z6, Z3
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	ADDQ   CX, DX
+	VPADDD (DX), Z2, Z2
+	VPADDD 64(DX), Z3, Z3
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs2x48(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs2x48(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Z6
+	VMOVUPS      64(CX), Z7
+	VMOVUPS      128(CX), Z8
+	VBROADCASTSS (R8), Z9
+	VPDPWSSD     Z6, Z9, Z0
+	VPDPWSSD     Z7, Z9, Z1
+	VPDPWSSD     Z8, Z9, Z2
+	VBROADCASTSS (R8)(SI*1), Z9
+	VPDPWSSD     Z6, Z9, Z3
+	VPDPWSSD     Z7, Z9, Z4
+	VPDPWSSD     Z8, Z9, Z5
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z6
+	VMOVUPS      64(CX), Z7
+	VMOVUPS      128(CX), Z8
+	VBROADCASTSS (R8), Z9
+	VPDPWSSD     Z6, Z9, Z0
+	VPDPWSSD     Z7, Z9, Z1
+	VPDPWSSD     Z8, Z9, Z2
+	VBROADCASTSS (R8)(SI*1), Z9
+	VPDPWSSD     Z6, Z9, Z3
+	VPDPWSSD     Z7, Z9, Z4
+	VPDPWSSD     Z8, Z9, Z5
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z6
+	VMOVUPS      64(CX), Z7
+	VMOVUPS      128(CX), Z8
+	VBROADCASTSS (R8), Z9
+	VPDPWSSD     Z6, Z9, Z0
+	VPDPWSSD     Z7, Z9, Z1
+	VPDPWSSD     Z8, Z9, Z2
+	VBROADCASTSS (R8)(SI*1), Z9
+	VPDPWSSD     Z6, Z9, Z3
+	VPDPWSSD     Z7, Z9, Z4
+	VPDPWSSD     Z8, Z9, Z5
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	VPADDD 128(DX), Z2, Z2
+	ADDQ   CX, DX
+	VPADDD (DX), Z3, Z3
+	VPADDD 64(DX), Z4, Z4
+	VPADDD 128(DX), Z5, Z5
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs2x64(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs2x64(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VMOVUPS      128(CX), Z10
+	VMOVUPS      192(CX), Z11
+	VBROADCASTSS (R8), Z12
+	VPDPWSSD     Z8, Z12, Z0
+	VPDPWSSD     Z9, Z12, Z1
+	VPDPWSSD     Z10, Z12, Z2
+	VPDPWSSD     Z11, Z12, Z3
+	VBROADCASTSS (R8)(SI*1), Z12
+	VPDPWSSD     Z8, Z12, Z4
+	VPDPWSSD     Z9, Z12, Z5
+	VPDPWSSD     Z10, Z12, Z6
+	VPDPWSSD     Z11, Z12, Z7
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VMOVUPS      128(CX), Z10
+	VMOVUPS      192(CX), Z11
+	VBROADCASTSS (R8), Z12
+	VPDPWSSD     Z8, Z12, Z0
+	VPDPWSSD     Z9, Z12, Z1
+	VPDPWSSD     Z10, Z12, Z2
+	VPDPWSSD     Z11, Z12, Z3
+	VBROADCASTSS (R8)(SI*1), Z12
+	VPDPWSSD     Z8, Z12, Z4
+	VPDPWSSD     Z9, Z12, Z5
+	VPDPWSSD     Z10, Z12, Z6
+	VPDPWSSD     Z11, Z12, Z7
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VMOVUPS      128(CX), Z10
+	VMOVUPS      192(CX), Z11
+	VBROADCASTSS (R8), Z12
+	VPDPWSSD     Z8, Z12, Z0
+	VPDPWSSD     Z9, Z12, Z1
+	VPDPWSSD     Z10, Z12, Z2
+	VPDPWSSD     Z11, Z12, Z3
+	VBROADCASTSS (R8)(SI*1), Z12
+	VPDPWSSD     Z8, Z12, Z4
+	VPDPWSSD     Z9, Z12, Z5
+	VPDPWSSD     Z10, Z12, Z6
+	VPDPWSSD     Z11, Z12, Z7
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	VPADDD 128(DX), Z2, Z2
+	VPADDD 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VPADDD (DX), Z4, Z4
+	VPADDD 64(DX), Z5, Z5
+	VPADDD 128(DX), Z6, Z6
+	VPADDD 192(DX), Z7, Z7
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs3x16(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs3x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Z3
+	VBROADCASTSS (R8), Z4
+	VPDPWSSD     Z3, Z4, Z0
+	VBROADCASTSS (R8)(SI*1), Z4
+	VPDPWSSD     Z3, Z4, Z1
+	VBROADCASTSS (R8)(SI*2), Z4
+	VPDPWSSD     Z3, Z4, Z2
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z3
+	VBROADCASTSS (R8), Z4
+	VPDPWSSD     Z3, Z4, Z0
+	VBROADCASTSS (R8)(SI*1), Z4
+	VPDPWSSD     Z3, Z4, Z1
+	VBROADCASTSS (R8)(SI*2), Z4
+	VPDPWSSD     Z3, Z4, Z2
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z3
+	VBROADCASTSS (R8), Z4
+	VPDPWSSD     Z3, Z4, Z0
+	VBROADCASTSS (R8)(SI*1), Z4
+	VPDPWSSD     Z3, Z4, Z1
+	VBROADCASTSS (R8)(SI*2), Z4
+	VPDPWSSD     Z3, Z4, Z2
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	ADDQ   CX, DX
+	VPADDD (DX), Z1, Z1
+	ADDQ   CX, DX
+	VPADDD (DX), Z2, Z2
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs3x32(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs3x32(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Z6
+	VMOVUPS      64(CX), Z7
+	VBROADCASTSS (R8), Z8
+	VPDPWSSD     Z6, Z8, Z0
+	VPDPWSSD     Z7, Z8, Z1
+	VBROADCASTSS (R8)(SI*1), Z8
+	VPDPWSSD     Z6, Z8, Z2
+	VPDPWSSD     Z7, Z8, Z3
+	VBROADCASTSS (R8)(SI*2), Z8
+	VPDPWSSD     Z6, Z8, Z4
+	VPDPWSSD     Z7, Z8, Z5
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z6
+	VMOVUPS      64(CX), Z7
+	VBROADCASTSS (R8), Z8
+	VPDPWSSD     Z6, Z8, Z0
+	VPDPWSSD     Z7, Z8, Z1
+	VBROADCASTSS (R8)(SI*1), Z8
+	VPDPWSSD     Z6, Z8, Z2
+	VPDPWSSD     Z7, Z8, Z3
+	VBROADCASTSS (R8)(SI*2), Z8
+	VPDPWSSD     Z6, Z8, Z4
+	VPDPWSSD     Z7, Z8, Z5
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z6
+	VMOVUPS      64(CX), Z7
+	VBROADCASTSS (R8), Z8
+	VPDPWSSD     Z6, Z8, Z0
+	VPDPWSSD     Z7, Z8, Z1
+	VBROADCASTSS (R8)(SI*1), Z8
+	VPDPWSSD     Z6, Z8, Z2
+	VPDPWSSD     Z7, Z8, Z3
+	VBROADCASTSS (R8)(SI*2), Z8
+	VPDPWSSD     Z6, Z8, Z4
+	VPDPWSSD     Z7, Z8, Z5
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	ADDQ   CX, DX
+	VPADDD (DX), Z2, Z2
+	VPADDD 64(DX), Z3, Z3
+	ADDQ   CX, DX
+	VPADDD (DX), Z4, Z4
+	VPADDD 64(DX), Z5, Z5
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs3x48(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs3x48(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	VBROADCASTSS constants<>+4(SB), Z8
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Z9
+	VMOVUPS      64(CX), Z10
+	VMOVUPS      128(CX), Z11
+	VBROADCASTSS (R8), Z12
+	VPDPWSSD     Z9, Z12, Z0
+	VPDPWSSD     Z10, Z12, Z1
+	VPDPWSSD     Z11, Z12, Z2
+	VBROADCASTSS (R8)(SI*1), Z12
+	VPDPWSSD     Z9, Z12, Z3
+	VPDPWSSD     Z10, Z12, Z4
+	VPDPWSSD     Z11, Z12, Z5
+	VBROADCASTSS (R8)(SI*2), Z12
+	VPDPWSSD     Z9, Z12, Z6
+	VPDPWSSD     Z10, Z12, Z7
+	VPDPWSSD     Z11, Z12, Z8
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z9
+	VMOVUPS      64(CX), Z10
+	VMOVUPS      128(CX), Z11
+	VBROADCASTSS (R8), Z12
+	VPDPWSSD     Z9, Z12, Z0
+	VPDPWSSD     Z10, Z12, Z1
+	VPDPWSSD     Z11, Z12, Z2
+	VBROADCASTSS (R8)(SI*1), Z12
+	VPDPWSSD     Z9, Z12, Z3
+	VPDPWSSD     Z10, Z12, Z4
+	VPDPWSSD     Z11, Z12, Z5
+	VBROADCASTSS (R8)(SI*2), Z12
+	VPDPWSSD     Z9, Z12, Z6
+	VPDPWSSD     Z10, Z12, Z7
+	VPDPWSSD     Z11, Z12, Z8
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z9
+	VMOVUPS      64(CX), Z10
+	VMOVUPS      128(CX), Z11
+	VBROADCASTSS (R8), Z12
+	VPDPWSSD     Z9, Z12, Z0
+	VPDPWSSD     Z10, Z12, Z1
+	VPDPWSSD     Z11, Z12, Z2
+	VBROADCASTSS (R8)(SI*1), Z12
+	VPDPWSSD     Z9, Z12, Z3
+	VPDPWSSD     Z10, Z12, Z4
+	VPDPWSSD     Z11, Z12, Z5
+	VBROADCASTSS (R8)(SI*2), Z12
+	VPDPWSSD     Z9, Z12, Z6
+	VPDPWSSD     Z10, Z12, Z7
+	VPDPWSSD     Z11, Z12, Z8
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	VPADDD 128(DX), Z2, Z2
+	ADDQ   CX, DX
+	VPADDD (DX), Z3, Z3
+	VPADDD 64(DX), Z4, Z4
+	VPADDD 128(DX), Z5, Z5
+	ADDQ   CX, DX
+	VPADDD (DX), Z6, Z6
+	VPADDD 64(DX), Z7, Z7
+	VPADDD 128(DX), Z8, Z8
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs3x64(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs3x64(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	VBROADCASTSS constants<>+4(SB), Z8
+	VBROADCASTSS constants<>+4(SB), Z9
+	VBROADCASTSS constants<>+4(SB), Z10
+	VBROADCASTSS constants<>+4(SB), Z11
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	MOVQ         microArgs_ahead+0(AX), R9
+	MOVQ         microArgs_ahead+8+0(AX), R10
+	TESTQ        R10, R10
+	JE           fetched
+	SUBQ         R10, BX
+	SUBQ         R10, BX
+
+fetching:
+	MOVQ         (R9), R11
+	PREFETCHT1   (R11)
+	ADDQ         $0x08, R9
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VMOVUPS      192(CX), Z15
+	VBROADCASTSS (R8), Z16
+	VPDPWSSD     Z12, Z16, Z0
+	VPDPWSSD     Z13, Z16, Z1
+	VPDPWSSD     Z14, Z16, Z2
+	VPDPWSSD     Z15, Z16, Z3
+	VBROADCASTSS (R8)(SI*1), Z16
+	VPDPWSSD     Z12, Z16, Z4
+	VPDPWSSD     Z13, Z16, Z5
+	VPDPWSSD     Z14, Z16, Z6
+	VPDPWSSD     Z15, Z16, Z7
+	VBROADCASTSS (R8)(SI*2), Z16
+	VPDPWSSD     Z12, Z16, Z8
+	VPDPWSSD     Z13, Z16, Z9
+	VPDPWSSD     Z14, Z16, Z10
+	VPDPWSSD     Z15, Z16, Z11
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VMOVUPS      192(CX), Z15
+	VBROADCASTSS (R8), Z16
+	VPDPWSSD     Z12, Z16, Z0
+	VPDPWSSD     Z13, Z16, Z1
+	VPDPWSSD     Z14, Z16, Z2
+	VPDPWSSD     Z15, Z16, Z3
+	VBROADCASTSS (R8)(SI*1), Z16
+	VPDPWSSD     Z12, Z16, Z4
+	VPDPWSSD     Z13, Z16, Z5
+	VPDPWSSD     Z14, Z16, Z6
+	VPDPWSSD     Z15, Z16, Z7
+	VBROADCASTSS (R8)(SI*2), Z16
+	VPDPWSSD     Z12, Z16, Z8
+	VPDPWSSD     Z13, Z16, Z9
+	VPDPWSSD     Z14, Z16, Z10
+	VPDPWSSD     Z15, Z16, Z11
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, R10
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VMOVUPS      192(CX), Z15
+	VBROADCASTSS (R8), Z16
+	VPDPWSSD     Z12, Z16, Z0
+	VPDPWSSD     Z13, Z16, Z1
+	VPDPWSSD     Z14, Z16, Z2
+	VPDPWSSD     Z15, Z16, Z3
+	VBROADCASTSS (R8)(SI*1), Z16
+	VPDPWSSD     Z12, Z16, Z4
+	VPDPWSSD     Z13, Z16, Z5
+	VPDPWSSD     Z14, Z16, Z6
+	VPDPWSSD     Z15, Z16, Z7
+	VBROADCASTSS (R8)(SI*2), Z16
+	VPDPWSSD     Z12, Z16, Z8
+	VPDPWSSD     Z13, Z16, Z9
+	VPDPWSSD     Z14, Z16, Z10
+	VPDPWSSD     Z15, Z16, Z11
+	ADDQ         DI, R8
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	VPADDD 128(DX), Z2, Z2
+	VPADDD 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VPADDD (DX), Z4, Z4
+	VPADDD 64(DX), Z5, Z5
+	VPADDD 128(DX), Z6, Z6
+	VPADDD 192(DX), Z7, Z7
+	ADDQ   CX, DX
+	VPADDD (DX), Z8, Z8
+	VPADDD 64(DX), Z9, Z9
+	VPADDD 128(DX), Z10, Z10
+	VPADDD 192(DX), Z11, Z11
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs4x16(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs4x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z4
+	VBROADCASTSS (R8), Z5
+	VPDPWSSD     Z4, Z5, Z0
+	VBROADCASTSS (R8)(SI*1), Z5
+	VPDPWSSD     Z4, Z5, Z1
+	VBROADCASTSS (R8)(SI*2), Z5
+	VPDPWSSD     Z4, Z5, Z2
+	VBROADCASTSS (R9), Z5
+	VPDPWSSD     Z4, Z5, Z3
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z4
+	VBROADCASTSS (R8), Z5
+	VPDPWSSD     Z4, Z5, Z0
+	VBROADCASTSS (R8)(SI*1), Z5
+	VPDPWSSD     Z4, Z5, Z1
+	VBROADCASTSS (R8)(SI*2), Z5
+	VPDPWSSD     Z4, Z5, Z2
+	VBROADCASTSS (R9), Z5
+	VPDPWSSD     Z4, Z5, Z3
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z4
+	VBROADCASTSS (R8), Z5
+	VPDPWSSD     Z4, Z5, Z0
+	VBROADCASTSS (R8)(SI*1), Z5
+	VPDPWSSD     Z4, Z5, Z1
+	VBROADCASTSS (R8)(SI*2), Z5
+	VPDPWSSD     Z4, Z5, Z2
+	VBROADCASTSS (R9), Z5
+	VPDPWSSD     Z4, Z5, Z3
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	ADDQ   CX, DX
+	VPADDD (DX), Z1, Z1
+	ADDQ   CX, DX
+	VPADDD (DX), Z2, Z2
+	ADDQ   CX, DX
+	VPADDD (DX), Z3, Z3
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs4x32(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs4x32(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VBROADCASTSS (R8), Z10
+	VPDPWSSD     Z8, Z10, Z0
+	VPDPWSSD     Z9, Z10, Z1
+	VBROADCASTSS (R8)(SI*1), Z10
+	VPDPWSSD     Z8, Z10, Z2
+	VPDPWSSD     Z9, Z10, Z3
+	VBROADCASTSS (R8)(SI*2), Z10
+	VPDPWSSD     Z8, Z10, Z4
+	VPDPWSSD     Z9, Z10, Z5
+	VBROADCASTSS (R9), Z10
+	VPDPWSSD     Z8, Z10, Z6
+	VPDPWSSD     Z9, Z10, Z7
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VBROADCASTSS (R8), Z10
+	VPDPWSSD     Z8, Z10, Z0
+	VPDPWSSD     Z9, Z10, Z1
+	VBROADCASTSS (R8)(SI*1), Z10
+	VPDPWSSD     Z8, Z10, Z2
+	VPDPWSSD     Z9, Z10, Z3
+	VBROADCASTSS (R8)(SI*2), Z10
+	VPDPWSSD     Z8, Z10, Z4
+	VPDPWSSD     Z9, Z10, Z5
+	VBROADCASTSS (R9), Z10
+	VPDPWSSD     Z8, Z10, Z6
+	VPDPWSSD     Z9, Z10, Z7
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VBROADCASTSS (R8), Z10
+	VPDPWSSD     Z8, Z10, Z0
+	VPDPWSSD     Z9, Z10, Z1
+	VBROADCASTSS (R8)(SI*1), Z10
+	VPDPWSSD     Z8, Z10, Z2
+	VPDPWSSD     Z9, Z10, Z3
+	VBROADCASTSS (R8)(SI*2), Z10
+	VPDPWSSD     Z8, Z10, Z4
+	VPDPWSSD     Z9, Z10, Z5
+	VBROADCASTSS (R9), Z10
+	VPDPWSSD     Z8, Z10, Z6
+	VPDPWSSD     Z9, Z10, Z7
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	ADDQ   CX, DX
+	VPADDD (DX), Z2, Z2
+	VPADDD 64(DX), Z3, Z3
+	ADDQ   CX, DX
+	VPADDD (DX), Z4, Z4
+	VPADDD 64(DX), Z5, Z5
+	ADDQ   CX, DX
+	VPADDD (DX), Z6, Z6
+	VPADDD 64(DX), Z7, Z7
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs4x48(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs4x48(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	VBROADCASTSS constants<>+4(SB), Z8
+	VBROADCASTSS constants<>+4(SB), Z9
+	VBROADCASTSS constants<>+4(SB), Z10
+	VBROADCASTSS constants<>+4(SB), Z11
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VBROADCASTSS (R8), Z15
+	VPDPWSSD     Z12, Z15, Z0
+	VPDPWSSD     Z13, Z15, Z1
+	VPDPWSSD     Z14, Z15, Z2
+	VBROADCASTSS (R8)(SI*1), Z15
+	VPDPWSSD     Z12, Z15, Z3
+	VPDPWSSD     Z13, Z15, Z4
+	VPDPWSSD     Z14, Z15, Z5
+	VBROADCASTSS (R8)(SI*2), Z15
+	VPDPWSSD     Z12, Z15, Z6
+	VPDPWSSD     Z13, Z15, Z7
+	VPDPWSSD     Z14, Z15, Z8
+	VBROADCASTSS (R9), Z15
+	VPDPWSSD     Z12, Z15, Z9
+	VPDPWSSD     Z13, Z15, Z10
+	VPDPWSSD     Z14, Z15, Z11
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VBROADCASTSS (R8), Z15
+	VPDPWSSD     Z12, Z15, Z0
+	VPDPWSSD     Z13, Z15, Z1
+	VPDPWSSD     Z14, Z15, Z2
+	VBROADCASTSS (R8)(SI*1), Z15
+	VPDPWSSD     Z12, Z15, Z3
+	VPDPWSSD     Z13, Z15, Z4
+	VPDPWSSD     Z14, Z15, Z5
+	VBROADCASTSS (R8)(SI*2), Z15
+	VPDPWSSD     Z12, Z15, Z6
+	VPDPWSSD     Z13, Z15, Z7
+	VPDPWSSD     Z14, Z15, Z8
+	VBROADCASTSS (R9), Z15
+	VPDPWSSD     Z12, Z15, Z9
+	VPDPWSSD     Z13, Z15, Z10
+	VPDPWSSD     Z14, Z15, Z11
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VBROADCASTSS (R8), Z15
+	VPDPWSSD     Z12, Z15, Z0
+	VPDPWSSD     Z13, Z15, Z1
+	VPDPWSSD     Z14, Z15, Z2
+	VBROADCASTSS (R8)(SI*1), Z15
+	VPDPWSSD     Z12, Z15, Z3
+	VPDPWSSD     Z13, Z15, Z4
+	VPDPWSSD     Z14, Z15, Z5
+	VBROADCASTSS (R8)(SI*2), Z15
+	VPDPWSSD     Z12, Z15, Z6
+	VPDPWSSD     Z13, Z15, Z7
+	VPDPWSSD     Z14, Z15, Z8
+	VBROADCASTSS (R9), Z15
+	VPDPWSSD     Z12, Z15, Z9
+	VPDPWSSD     Z13, Z15, Z10
+	VPDPWSSD     Z14, Z15, Z11
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	VPADDD 128(DX), Z2, Z2
+	ADDQ   CX, DX
+	VPADDD (DX), Z3, Z3
+	VPADDD 64(DX), Z4, Z4
+	VPADDD 128(DX), Z5, Z5
+	ADDQ   CX, DX
+	VPADDD (DX), Z6, Z6
+	VPADDD 64(DX), Z7, Z7
+	VPADDD 128(DX), Z8, Z8
+	ADDQ   CX, DX
+	VPADDD (DX), Z9, Z9
+	VPADDD 64(DX), Z10, Z10
+	VPADDD 128(DX), Z11, Z11
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs4x64(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs4x64(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	VBROADCASTSS constants<>+4(SB), Z8
+	VBROADCASTSS constants<>+4(SB), Z9
+	VBROADCASTSS constants<>+4(SB), Z10
+	VBROADCASTSS constants<>+4(SB), Z11
+	VBROADCASTSS constants<>+4(SB), Z12
+	VBROADCASTSS constants<>+4(SB), Z13
+	VBROADCASTSS constants<>+4(SB), Z14
+	VBROADCASTSS constants<>+4(SB), Z15
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VMOVUPS      128(CX), Z18
+	VMOVUPS      192(CX), Z19
+	VBROADCASTSS (R8), Z20
+	VPDPWSSD     Z16, Z20, Z0
+	VPDPWSSD     Z17, Z20, Z1
+	VPDPWSSD     Z18, Z20, Z2
+	VPDPWSSD     Z19, Z20, Z3
+	VBROADCASTSS (R8)(SI*1), Z20
+	VPDPWSSD     Z16, Z20, Z4
+	VPDPWSSD     Z17, Z20, Z5
+	VPDPWSSD     Z18, Z20, Z6
+	VPDPWSSD     Z19, Z20, Z7
+	VBROADCASTSS (R8)(SI*2), Z20
+	VPDPWSSD     Z16, Z20, Z8
+	VPDPWSSD     Z17, Z20, Z9
+	VPDPWSSD     Z18, Z20, Z10
+	VPDPWSSD     Z19, Z20, Z11
+	VBROADCASTSS (R9), Z20
+	VPDPWSSD     Z16, Z20, Z12
+	VPDPWSSD     Z17, Z20, Z13
+	VPDPWSSD     Z18, Z20, Z14
+	VPDPWSSD     Z19, Z20, Z15
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VMOVUPS      128(CX), Z18
+	VMOVUPS      192(CX), Z19
+	VBROADCASTSS (R8), Z20
+	VPDPWSSD     Z16, Z20, Z0
+	VPDPWSSD     Z17, Z20, Z1
+	VPDPWSSD     Z18, Z20, Z2
+	VPDPWSSD     Z19, Z20, Z3
+	VBROADCASTSS (R8)(SI*1), Z20
+	VPDPWSSD     Z16, Z20, Z4
+	VPDPWSSD     Z17, Z20, Z5
+	VPDPWSSD     Z18, Z20, Z6
+	VPDPWSSD     Z19, Z20, Z7
+	VBROADCASTSS (R8)(SI*2), Z20
+	VPDPWSSD     Z16, Z20, Z8
+	VPDPWSSD     Z17, Z20, Z9
+	VPDPWSSD     Z18, Z20, Z10
+	VPDPWSSD     Z19, Z20, Z11
+	VBROADCASTSS (R9), Z20
+	VPDPWSSD     Z16, Z20, Z12
+	VPDPWSSD     Z17, Z20, Z13
+	VPDPWSSD     Z18, Z20, Z14
+	VPDPWSSD     Z19, Z20, Z15
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VMOVUPS      128(CX), Z18
+	VMOVUPS      192(CX), Z19
+	VBROADCASTSS (R8), Z20
+	VPDPWSSD     Z16, Z20, Z0
+	VPDPWSSD     Z17, Z20, Z1
+	VPDPWSSD     Z18, Z20, Z2
+	VPDPWSSD     Z19, Z20, Z3
+	VBROADCASTSS (R8)(SI*1), Z20
+	VPDPWSSD     Z16, Z20, Z4
+	VPDPWSSD     Z17, Z20, Z5
+	VPDPWSSD     Z18, Z20, Z6
+	VPDPWSSD     Z19, Z20, Z7
+	VBROADCASTSS (R8)(SI*2), Z20
+	VPDPWSSD     Z16, Z20, Z8
+	VPDPWSSD     Z17, Z20, Z9
+	VPDPWSSD     Z18, Z20, Z10
+	VPDPWSSD     Z19, Z20, Z11
+	VBROADCASTSS (R9), Z20
+	VPDPWSSD     Z16, Z20, Z12
+	VPDPWSSD     Z17, Z20, Z13
+	VPDPWSSD     Z18, Z20, Z14
+	VPDPWSSD     Z19, Z20, Z15
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	VPADDD 128(DX), Z2, Z2
+	VPADDD 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VPADDD (DX), Z4, Z4
+	VPADDD 64(DX), Z5, Z5
+	VPADDD 128(DX), Z6, Z6
+	VPADDD 192(DX), Z7, Z7
+	ADDQ   CX, DX
+	VPADDD (DX), Z8, Z8
+	VPADDD 64(DX), Z9, Z9
+	VPADDD 128(DX), Z10, Z10
+	VPADDD 192(DX), Z11, Z11
+	ADDQ   CX, DX
+	VPADDD (DX), Z12, Z12
+	VPADDD 64(DX), Z13, Z13
+	VPADDD 128(DX), Z14, Z14
+	VPADDD 192(DX), Z15, Z15
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs5x16(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs5x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z5
+	VBROADCASTSS (R8), Z6
+	VPDPWSSD     Z5, Z6, Z0
+	VBROADCASTSS (R8)(SI*1), Z6
+	VPDPWSSD     Z5, Z6, Z1
+	VBROADCASTSS (R8)(SI*2), Z6
+	VPDPWSSD     Z5, Z6, Z2
+	VBROADCASTSS (R9), Z6
+	VPDPWSSD     Z5, Z6, Z3
+	VBROADCASTSS (R9)(SI*1), Z6
+	VPDPWSSD     Z5, Z6, Z4
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z5
+	VBROADCASTSS (R8), Z6
+	VPDPWSSD     Z5, Z6, Z0
+	VBROADCASTSS (R8)(SI*1), Z6
+	VPDPWSSD     Z5, Z6, Z1
+	VBROADCASTSS (R8)(SI*2), Z6
+	VPDPWSSD     Z5, Z6, Z2
+	VBROADCASTSS (R9), Z6
+	VPDPWSSD     Z5, Z6, Z3
+	VBROADCASTSS (R9)(SI*1), Z6
+	VPDPWSSD     Z5, Z6, Z4
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z5
+	VBROADCASTSS (R8), Z6
+	VPDPWSSD     Z5, Z6, Z0
+	VBROADCASTSS (R8)(SI*1), Z6
+	VPDPWSSD     Z5, Z6, Z1
+	VBROADCASTSS (R8)(SI*2), Z6
+	VPDPWSSD     Z5, Z6, Z2
+	VBROADCASTSS (R9), Z6
+	VPDPWSSD     Z5, Z6, Z3
+	VBROADCASTSS (R9)(SI*1), Z6
+	VPDPWSSD     Z5, Z6, Z4
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	ADDQ   CX, DX
+	VPADDD (DX), Z1, Z1
+	ADDQ   CX, DX
+	VPADDD (DX), Z2, Z2
+	ADDQ   CX, DX
+	VPADDD (DX), Z3, Z3
+	ADDQ   CX, DX
+	VPADDD (DX), Z4, Z4
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs5x32(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs5x32(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	VBROADCASTSS constants<>+4(SB), Z8
+	VBROADCASTSS constants<>+4(SB), Z9
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z10
+	VMOVUPS      64(CX), Z11
+	VBROADCASTSS (R8), Z12
+	VPDPWSSD     Z10, Z12, Z0
+	VPDPWSSD     Z11, Z12, Z1
+	VBROADCASTSS (R8)(SI*1), Z12
+	VPDPWSSD     Z10, Z12, Z2
+	VPDPWSSD     Z11, Z12, Z3
+	VBROADCASTSS (R8)(SI*2), Z12
+	VPDPWSSD     Z10, Z12, Z4
+	VPDPWSSD     Z11, Z12, Z5
+	VBROADCASTSS (R9), Z12
+	VPDPWSSD     Z10, Z12, Z6
+	VPDPWSSD     Z11, Z12, Z7
+	VBROADCASTSS (R9)(SI*1), Z12
+	VPDPWSSD     Z10, Z12, Z8
+	VPDPWSSD     Z11, Z12, Z9
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z10
+	VMOVUPS      64(CX), Z11
+	VBROADCASTSS (R8), Z12
+	VPDPWSSD     Z10, Z12, Z0
+	VPDPWSSD     Z11, Z12, Z1
+	VBROADCASTSS (R8)(SI*1), Z12
+	VPDPWSSD     Z10, Z12, Z2
+	VPDPWSSD     Z11, Z12, Z3
+	VBROADCASTSS (R8)(SI*2), Z12
+	VPDPWSSD     Z10, Z12, Z4
+	VPDPWSSD     Z11, Z12, Z5
+	VBROADCASTSS (R9), Z12
+	VPDPWSSD     Z10, Z12, Z6
+	VPDPWSSD     Z11, Z12, Z7
+	VBROADCASTSS (R9)(SI*1), Z12
+	VPDPWSSD     Z10, Z12, Z8
+	VPDPWSSD     Z11, Z12, Z9
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z10
+	VMOVUPS      64(CX), Z11
+	VBROADCASTSS (R8), Z12
+	VPDPWSSD     Z10, Z12, Z0
+	VPDPWSSD     Z11, Z12, Z1
+	VBROADCASTSS (R8)(SI*1), Z12
+	VPDPWSSD     Z10, Z12, Z2
+	VPDPWSSD     Z11, Z12, Z3
+	VBROADCASTSS (R8)(SI*2), Z12
+	VPDPWSSD     Z10, Z12, Z4
+	VPDPWSSD     Z11, Z12, Z5
+	VBROADCASTSS (R9), Z12
+	VPDPWSSD     Z10, Z12, Z6
+	VPDPWSSD     Z11, Z12, Z7
+	VBROADCASTSS (R9)(SI*1), Z12
+	VPDPWSSD     Z10, Z12, Z8
+	VPDPWSSD     Z11, Z12, Z9
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	ADDQ   CX, DX
+	VPADDD (DX), Z2, Z2
+	VPADDD 64(DX), Z3, Z3
+	ADDQ   CX, DX
+	VPADDD (DX), Z4, Z4
+	VPADDD 64(DX), Z5, Z5
+	ADDQ   CX, DX
+	VPADDD (DX), Z6, Z6
+	VPADDD 64(DX), Z7, Z7
+	ADDQ   CX, DX
+	VPADDD (DX), Z8, Z8
+	VPADDD 64(DX), Z9, Z9
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs5x48(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs5x48(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	VBROADCASTSS constants<>+4(SB), Z8
+	VBROADCASTSS constants<>+4(SB), Z9
+	VBROADCASTSS constants<>+4(SB), Z10
+	VBROADCASTSS constants<>+4(SB), Z11
+	VBROADCASTSS constants<>+4(SB), Z12
+	VBROADCASTSS constants<>+4(SB), Z13
+	VBROADCASTSS constants<>+4(SB), Z14
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z15
+	VMOVUPS      64(CX), Z16
+	VMOVUPS      128(CX), Z17
+	VBROADCASTSS (R8), Z18
+	VPDPWSSD     Z15, Z18, Z0
+	VPDPWSSD     Z16, Z18, Z1
+	VPDPWSSD     Z17, Z18, Z2
+	VBROADCASTSS (R8)(SI*1), Z18
+	VPDPWSSD     Z15, Z18, Z3
+	VPDPWSSD     Z16, Z18, Z4
+	VPDPWSSD     Z17, Z18, Z5
+	VBROADCASTSS (R8)(SI*2), Z18
+	VPDPWSSD     Z15, Z18, Z6
+	VPDPWSSD     Z16, Z18, Z7
+	VPDPWSSD     Z17, Z18, Z8
+	VBROADCASTSS (R9), Z18
+	VPDPWSSD     Z15, Z18, Z9
+	VPDPWSSD     Z16, Z18, Z10
+	VPDPWSSD     Z17, Z18, Z11
+	VBROADCASTSS (R9)(SI*1), Z18
+	VPDPWSSD     Z15, Z18, Z12
+	VPDPWSSD     Z16, Z18, Z13
+	VPDPWSSD     Z17, Z18, Z14
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z15
+	VMOVUPS      64(CX), Z16
+	VMOVUPS      128(CX), Z17
+	VBROADCASTSS (R8), Z18
+	VPDPWSSD     Z15, Z18, Z0
+	VPDPWSSD     Z16, Z18, Z1
+	VPDPWSSD     Z17, Z18, Z2
+	VBROADCASTSS (R8)(SI*1), Z18
+	VPDPWSSD     Z15, Z18, Z3
+	VPDPWSSD     Z16, Z18, Z4
+	VPDPWSSD     Z17, Z18, Z5
+	VBROADCASTSS (R8)(SI*2), Z18
+	VPDPWSSD     Z15, Z18, Z6
+	VPDPWSSD     Z16, Z18, Z7
+	VPDPWSSD     Z17, Z18, Z8
+	VBROADCASTSS (R9), Z18
+	VPDPWSSD     Z15, Z18, Z9
+	VPDPWSSD     Z16, Z18, Z10
+	VPDPWSSD     Z17, Z18, Z11
+	VBROADCASTSS (R9)(SI*1), Z18
+	VPDPWSSD     Z15, Z18, Z12
+	VPDPWSSD     Z16, Z18, Z13
+	VPDPWSSD     Z17, Z18, Z14
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z15
+	VMOVUPS      64(CX), Z16
+	VMOVUPS      128(CX), Z17
+	VBROADCASTSS (R8), Z18
+	VPDPWSSD     Z15, Z18, Z0
+	VPDPWSSD     Z16, Z18, Z1
+	VPDPWSSD     Z17, Z18, Z2
+	VBROADCASTSS (R8)(SI*1), Z18
+	VPDPWSSD     Z15, Z18, Z3
+	VPDPWSSD     Z16, Z18, Z4
+	VPDPWSSD     Z17, Z18, Z5
+	VBROADCASTSS (R8)(SI*2), Z18
+	VPDPWSSD     Z15, Z18, Z6
+	VPDPWSSD     Z16, Z18, Z7
+	VPDPWSSD     Z17, Z18, Z8
+	VBROADCASTSS (R9), Z18
+	VPDPWSSD     Z15, Z18, Z9
+	VPDPWSSD     Z16, Z18, Z10
+	VPDPWSSD     Z17, Z18, Z11
+	VBROADCASTSS (R9)(SI*1), Z18
+	VPDPWSSD     Z15, Z18, Z12
+	VPDPWSSD     Z16, Z18, Z13
+	VPDPWSSD     Z17, Z18, Z14
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	VPADDD 128(DX), Z2, Z2
+	ADDQ   CX, DX
+	VPADDD (DX), Z3, Z3
+	VPADDD 64(DX), Z4, Z4
+	VPADDD 128(DX), Z5, Z5
+	ADDQ   CX, DX
+	VPADDD (DX), Z6, Z6
+	VPADDD 64(DX), Z7, Z7
+	VPADDD 128(DX), Z8, Z8
+	ADDQ   CX, DX
+	VPADDD (DX), Z9, Z9
+	VPADDD 64(DX), Z10, Z10
+	VPADDD 128(DX), Z11, Z11
+	ADDQ   CX, DX
+	VPADDD (DX), Z12, Z12
+	VPADDD 64(DX), Z13, Z13
+	VPADDD 128(DX), Z14, Z14
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs5x64(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs5x64(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	VBROADCASTSS constants<>+4(SB), Z8
+	VBROADCASTSS constants<>+4(SB), Z9
+	VBROADCASTSS constants<>+4(SB), Z10
+	VBROADCASTSS constants<>+4(SB), Z11
+	VBROADCASTSS constants<>+4(SB), Z12
+	VBROADCASTSS constants<>+4(SB), Z13
+	VBROADCASTSS constants<>+4(SB), Z14
+	VBROADCASTSS constants<>+4(SB), Z15
+	VBROADCASTSS constants<>+4(SB), Z16
+	VBROADCASTSS constants<>+4(SB), Z17
+	VBROADCASTSS constants<>+4(SB), Z18
+	VBROADCASTSS constants<>+4(SB), Z19
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z20
+	VMOVUPS      64(CX), Z21
+	VMOVUPS      128(CX), Z22
+	VMOVUPS      192(CX), Z23
+	VBROADCASTSS (R8), Z24
+	VPDPWSSD     Z20, Z24, Z0
+	VPDPWSSD     Z21, Z24, Z1
+	VPDPWSSD     Z22, Z24, Z2
+	VPDPWSSD     Z23, Z24, Z3
+	VBROADCASTSS (R8)(SI*1), Z24
+	VPDPWSSD     Z20, Z24, Z4
+	VPDPWSSD     Z21, Z24, Z5
+	VPDPWSSD     Z22, Z24, Z6
+	VPDPWSSD     Z23, Z24, Z7
+	VBROADCASTSS (R8)(SI*2), Z24
+	VPDPWSSD     Z20, Z24, Z8
+	VPDPWSSD     Z21, Z24, Z9
+	VPDPWSSD     Z22, Z24, Z10
+	VPDPWSSD     Z23, Z24, Z11
+	VBROADCASTSS (R9), Z24
+	VPDPWSSD     Z20, Z24, Z12
+	VPDPWSSD     Z21, Z24, Z13
+	VPDPWSSD     Z22, Z24, Z14
+	VPDPWSSD     Z23, Z24, Z15
+	VBROADCASTSS (R9)(SI*1), Z24
+	VPDPWSSD     Z20, Z24, Z16
+	VPDPWSSD     Z21, Z24, Z17
+	VPDPWSSD     Z22, Z24, Z18
+	VPDPWSSD     Z23, Z24, Z19
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z20
+	VMOVUPS      64(CX), Z21
+	VMOVUPS      128(CX), Z22
+	VMOVUPS      192(CX), Z23
+	VBROADCASTSS (R8), Z24
+	VPDPWSSD     Z20, Z24, Z0
+	VPDPWSSD     Z21, Z24, Z1
+	VPDPWSSD     Z22, Z24, Z2
+	VPDPWSSD     Z23, Z24, Z3
+	VBROADCASTSS (R8)(SI*1), Z24
+	VPDPWSSD     Z20, Z24, Z4
+	VPDPWSSD     Z21, Z24, Z5
+	VPDPWSSD     Z22, Z24, Z6
+	VPDPWSSD     Z23, Z24, Z7
+	VBROADCASTSS (R8)(SI*2), Z24
+	VPDPWSSD     Z20, Z24, Z8
+	VPDPWSSD     Z21, Z24, Z9
+	VPDPWSSD     Z22, Z24, Z10
+	VPDPWSSD     Z23, Z24, Z11
+	VBROADCASTSS (R9), Z24
+	VPDPWSSD     Z20, Z24, Z12
+	VPDPWSSD     Z21, Z24, Z13
+	VPDPWSSD     Z22, Z24, Z14
+	VPDPWSSD     Z23, Z24, Z15
+	VBROADCASTSS (R9)(SI*1), Z24
+	VPDPWSSD     Z20, Z24, Z16
+	VPDPWSSD     Z21, Z24, Z17
+	VPDPWSSD     Z22, Z24, Z18
+	VPDPWSSD     Z23, Z24, Z19
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z20
+	VMOVUPS      64(CX), Z21
+	VMOVUPS      128(CX), Z22
+	VMOVUPS      192(CX), Z23
+	VBROADCASTSS (R8), Z24
+	VPDPWSSD     Z20, Z24, Z0
+	VPDPWSSD     Z21, Z24, Z1
+	VPDPWSSD     Z22, Z24, Z2
+	VPDPWSSD     Z23, Z24, Z3
+	VBROADCASTSS (R8)(SI*1), Z24
+	VPDPWSSD     Z20, Z24, Z4
+	VPDPWSSD     Z21, Z24, Z5
+	VPDPWSSD     Z22, Z24, Z6
+	VPDPWSSD     Z23, Z24, Z7
+	VBROADCASTSS (R8)(SI*2), Z24
+	VPDPWSSD     Z20, Z24, Z8
+	VPDPWSSD     Z21, Z24, Z9
+	VPDPWSSD     Z22, Z24, Z10
+	VPDPWSSD     Z23, Z24, Z11
+	VBROADCASTSS (R9), Z24
+	VPDPWSSD     Z20, Z24, Z12
+	VPDPWSSD     Z21, Z24, Z13
+	VPDPWSSD     Z22, Z24, Z14
+	VPDPWSSD     Z23, Z24, Z15
+	VBROADCASTSS (R9)(SI*1), Z24
+	VPDPWSSD     Z20, Z24, Z16
+	VPDPWSSD     Z21, Z24, Z17
+	VPDPWSSD     Z22, Z24, Z18
+	VPDPWSSD     Z23, Z24, Z19
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	VPADDD 128(DX), Z2, Z2
+	VPADDD 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VPADDD (DX), Z4, Z4
+	VPADDD 64(DX), Z5, Z5
+	VPADDD 128(DX), Z6, Z6
+	VPADDD 192(DX), Z7, Z7
+	ADDQ   CX, DX
+	VPADDD (DX), Z8, Z8
+	VPADDD 64(DX), Z9, Z9
+	VPADDD 128(DX), Z10, Z10
+	VPADDD 192(DX), Z11, Z11
+	ADDQ   CX, DX
+	VPADDD (DX), Z12, Z12
+	VPADDD 64(DX), Z13, Z13
+	VPADDD 128(DX), Z14, Z14
+	VPADDD 192(DX), Z15, Z15
+	ADDQ   CX, DX
+	VPADDD (DX), Z16, Z16
+	VPADDD 64(DX), Z17, Z17
+	VPADDD 128(DX), Z18, Z18
+	VPADDD 192(DX), Z19, Z19
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs6x16(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs6x16(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z6
+	VBROADCASTSS (R8), Z7
+	VPDPWSSD     Z6, Z7, Z0
+	VBROADCASTSS (R8)(SI*1), Z7
+	VPDPWSSD     Z6, Z7, Z1
+	VBROADCASTSS (R8)(SI*2), Z7
+	VPDPWSSD     Z6, Z7, Z2
+	VBROADCASTSS (R9), Z7
+	VPDPWSSD     Z6, Z7, Z3
+	VBROADCASTSS (R9)(SI*1), Z7
+	VPDPWSSD     Z6, Z7, Z4
+	VBROADCASTSS (R9)(SI*2), Z7
+	VPDPWSSD     Z6, Z7, Z5
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z6
+	VBROADCASTSS (R8), Z7
+	VPDPWSSD     Z6, Z7, Z0
+	VBROADCASTSS (R8)(SI*1), Z7
+	VPDPWSSD     Z6, Z7, Z1
+	VBROADCASTSS (R8)(SI*2), Z7
+	VPDPWSSD     Z6, Z7, Z2
+	VBROADCASTSS (R9), Z7
+	VPDPWSSD     Z6, Z7, Z3
+	VBROADCASTSS (R9)(SI*1), Z7
+	VPDPWSSD     Z6, Z7, Z4
+	VBROADCASTSS (R9)(SI*2), Z7
+	VPDPWSSD     Z6, Z7, Z5
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z6
+	VBROADCASTSS (R8), Z7
+	VPDPWSSD     Z6, Z7, Z0
+	VBROADCASTSS (R8)(SI*1), Z7
+	VPDPWSSD     Z6, Z7, Z1
+	VBROADCASTSS (R8)(SI*2), Z7
+	VPDPWSSD     Z6, Z7, Z2
+	VBROADCASTSS (R9), Z7
+	VPDPWSSD     Z6, Z7, Z3
+	VBROADCASTSS (R9)(SI*1), Z7
+	VPDPWSSD     Z6, Z7, Z4
+	VBROADCASTSS (R9)(SI*2), Z7
+	VPDPWSSD     Z6, Z7, Z5
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	ADDQ   CX, DX
+	VPADDD (DX), Z1, Z1
+	ADDQ   CX, DX
+	VPADDD (DX), Z2, Z2
+	ADDQ   CX, DX
+	VPADDD (DX), Z3, Z3
+	ADDQ   CX, DX
+	VPADDD (DX), Z4, Z4
+	ADDQ   CX, DX
+	VPADDD (DX), Z5, Z5
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs6x32(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs6x32(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	VBROADCASTSS constants<>+4(SB), Z8
+	VBROADCASTSS constants<>+4(SB), Z9
+	VBROADCASTSS constants<>+4(SB), Z10
+	VBROADCASTSS constants<>+4(SB), Z11
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VBROADCASTSS (R8), Z14
+	VPDPWSSD     Z12, Z14, Z0
+	VPDPWSSD     Z13, Z14, Z1
+	VBROADCASTSS (R8)(SI*1), Z14
+	VPDPWSSD     Z12, Z14, Z2
+	VPDPWSSD     Z13, Z14, Z3
+	VBROADCASTSS (R8)(SI*2), Z14
+	VPDPWSSD     Z12, Z14, Z4
+	VPDPWSSD     Z13, Z14, Z5
+	VBROADCASTSS (R9), Z14
+	VPDPWSSD     Z12, Z14, Z6
+	VPDPWSSD     Z13, Z14, Z7
+	VBROADCASTSS (R9)(SI*1), Z14
+	VPDPWSSD     Z12, Z14, Z8
+	VPDPWSSD     Z13, Z14, Z9
+	VBROADCASTSS (R9)(SI*2), Z14
+	VPDPWSSD     Z12, Z14, Z10
+	VPDPWSSD     Z13, Z14, Z11
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VBROADCASTSS (R8), Z14
+	VPDPWSSD     Z12, Z14, Z0
+	VPDPWSSD     Z13, Z14, Z1
+	VBROADCASTSS (R8)(SI*1), Z14
+	VPDPWSSD     Z12, Z14, Z2
+	VPDPWSSD     Z13, Z14, Z3
+	VBROADCASTSS (R8)(SI*2), Z14
+	VPDPWSSD     Z12, Z14, Z4
+	VPDPWSSD     Z13, Z14, Z5
+	VBROADCASTSS (R9), Z14
+	VPDPWSSD     Z12, Z14, Z6
+	VPDPWSSD     Z13, Z14, Z7
+	VBROADCASTSS (R9)(SI*1), Z14
+	VPDPWSSD     Z12, Z14, Z8
+	VPDPWSSD     Z13, Z14, Z9
+	VBROADCASTSS (R9)(SI*2), Z14
+	VPDPWSSD     Z12, Z14, Z10
+	VPDPWSSD     Z13, Z14, Z11
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VBROADCASTSS (R8), Z14
+	VPDPWSSD     Z12, Z14, Z0
+	VPDPWSSD     Z13, Z14, Z1
+	VBROADCASTSS (R8)(SI*1), Z14
+	VPDPWSSD     Z12, Z14, Z2
+	VPDPWSSD     Z13, Z14, Z3
+	VBROADCASTSS (R8)(SI*2), Z14
+	VPDPWSSD     Z12, Z14, Z4
+	VPDPWSSD     Z13, Z14, Z5
+	VBROADCASTSS (R9), Z14
+	VPDPWSSD     Z12, Z14, Z6
+	VPDPWSSD     Z13, Z14, Z7
+	VBROADCASTSS (R9)(SI*1), Z14
+	VPDPWSSD     Z12, Z14, Z8
+	VPDPWSSD     Z13, Z14, Z9
+	VBROADCASTSS (R9)(SI*2), Z14
+	VPDPWSSD     Z12, Z14, Z10
+	VPDPWSSD     Z13, Z14, Z11
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	ADDQ   CX, DX
+	VPADDD (DX), Z2, Z2
+	VPADDD 64(DX), Z3, Z3
+	ADDQ   CX, DX
+	VPADDD (DX), Z4, Z4
+	VPADDD 64(DX), Z5, Z5
+	ADDQ   CX, DX
+	VPADDD (DX), Z6, Z6
+	VPADDD 64(DX), Z7, Z7
+	ADDQ   CX, DX
+	VPADDD (DX), Z8, Z8
+	VPADDD 64(DX), Z9, Z9
+	ADDQ   CX, DX
+	VPADDD (DX), Z10, Z10
+	VPADDD 64(DX), Z11, Z11
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs6x48(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs6x48(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	VBROADCASTSS constants<>+4(SB), Z8
+	VBROADCASTSS constants<>+4(SB), Z9
+	VBROADCASTSS constants<>+4(SB), Z10
+	VBROADCASTSS constants<>+4(SB), Z11
+	VBROADCASTSS constants<>+4(SB), Z12
+	VBROADCASTSS constants<>+4(SB), Z13
+	VBROADCASTSS constants<>+4(SB), Z14
+	VBROADCASTSS constants<>+4(SB), Z15
+	VBROADCASTSS constants<>+4(SB), Z16
+	VBROADCASTSS constants<>+4(SB), Z17
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z18
+	VMOVUPS      64(CX), Z19
+	VMOVUPS      128(CX), Z20
+	VBROADCASTSS (R8), Z21
+	VPDPWSSD     Z18, Z21, Z0
+	VPDPWSSD     Z19, Z21, Z1
+	VPDPWSSD     Z20, Z21, Z2
+	VBROADCASTSS (R8)(SI*1), Z21
+	VPDPWSSD     Z18, Z21, Z3
+	VPDPWSSD     Z19, Z21, Z4
+	VPDPWSSD     Z20, Z21, Z5
+	VBROADCASTSS (R8)(SI*2), Z21
+	VPDPWSSD     Z18, Z21, Z6
+	VPDPWSSD     Z19, Z21, Z7
+	VPDPWSSD     Z20, Z21, Z8
+	VBROADCASTSS (R9), Z21
+	VPDPWSSD     Z18, Z21, Z9
+	VPDPWSSD     Z19, Z21, Z10
+	VPDPWSSD     Z20, Z21, Z11
+	VBROADCASTSS (R9)(SI*1), Z21
+	VPDPWSSD     Z18, Z21, Z12
+	VPDPWSSD     Z19, Z21, Z13
+	VPDPWSSD     Z20, Z21, Z14
+	VBROADCASTSS (R9)(SI*2), Z21
+	VPDPWSSD     Z18, Z21, Z15
+	VPDPWSSD     Z19, Z21, Z16
+	VPDPWSSD     Z20, Z21, Z17
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z18
+	VMOVUPS      64(CX), Z19
+	VMOVUPS      128(CX), Z20
+	VBROADCASTSS (R8), Z21
+	VPDPWSSD     Z18, Z21, Z0
+	VPDPWSSD     Z19, Z21, Z1
+	VPDPWSSD     Z20, Z21, Z2
+	VBROADCASTSS (R8)(SI*1), Z21
+	VPDPWSSD     Z18, Z21, Z3
+	VPDPWSSD     Z19, Z21, Z4
+	VPDPWSSD     Z20, Z21, Z5
+	VBROADCASTSS (R8)(SI*2), Z21
+	VPDPWSSD     Z18, Z21, Z6
+	VPDPWSSD     Z19, Z21, Z7
+	VPDPWSSD     Z20, Z21, Z8
+	VBROADCASTSS (R9), Z21
+	VPDPWSSD     Z18, Z21, Z9
+	VPDPWSSD     Z19, Z21, Z10
+	VPDPWSSD     Z20, Z21, Z11
+	VBROADCASTSS (R9)(SI*1), Z21
+	VPDPWSSD     Z18, Z21, Z12
+	VPDPWSSD     Z19, Z21, Z13
+	VPDPWSSD     Z20, Z21, Z14
+	VBROADCASTSS (R9)(SI*2), Z21
+	VPDPWSSD     Z18, Z21, Z15
+	VPDPWSSD     Z19, Z21, Z16
+	VPDPWSSD     Z20, Z21, Z17
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z18
+	VMOVUPS      64(CX), Z19
+	VMOVUPS      128(CX), Z20
+	VBROADCASTSS (R8), Z21
+	VPDPWSSD     Z18, Z21, Z0
+	VPDPWSSD     Z19, Z21, Z1
+	VPDPWSSD     Z20, Z21, Z2
+	VBROADCASTSS (R8)(SI*1), Z21
+	VPDPWSSD     Z18, Z21, Z3
+	VPDPWSSD     Z19, Z21, Z4
+	VPDPWSSD     Z20, Z21, Z5
+	VBROADCASTSS (R8)(SI*2), Z21
+	VPDPWSSD     Z18, Z21, Z6
+	VPDPWSSD     Z19, Z21, Z7
+	VPDPWSSD     Z20, Z21, Z8
+	VBROADCASTSS (R9), Z21
+	VPDPWSSD     Z18, Z21, Z9
+	VPDPWSSD     Z19, Z21, Z10
+	VPDPWSSD     Z20, Z21, Z11
+	VBROADCASTSS (R9)(SI*1), Z21
+	VPDPWSSD     Z18, Z21, Z12
+	VPDPWSSD     Z19, Z21, Z13
+	VPDPWSSD     Z20, Z21, Z14
+	VBROADCASTSS (R9)(SI*2), Z21
+	VPDPWSSD     Z18, Z21, Z15
+	VPDPWSSD     Z19, Z21, Z16
+	VPDPWSSD     Z20, Z21, Z17
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	VPADDD 128(DX), Z2, Z2
+	ADDQ   CX, DX
+	VPADDD (DX), Z3, Z3
+	VPADDD 64(DX), Z4, Z4
+	VPADDD 128(DX), Z5, Z5
+	ADDQ   CX, DX
+	VPADDD (DX), Z6, Z6
+	VPADDD 64(DX), Z7, Z7
+	VPADDD 128(DX), Z8, Z8
+	ADDQ   CX, DX
+	VPADDD (DX), Z9, Z9
+	VPADDD 64(DX), Z10, Z10
+	VPADDD 128(DX), Z11, Z11
+	ADDQ   CX, DX
+	VPADDD (DX), Z12, Z12
+	VPADDD 64(DX), Z13, Z13
+	VPADDD 128(DX), Z14, Z14
+	ADDQ   CX, DX
+	VPADDD (DX), Z15, Z15
+	VPADDD 64(DX), Z16, Z16
+	VPADDD 128(DX), Z17, Z17
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	VZEROUPPER
+	RET
+
+// func avx512MultiplyPairs6x64(a *byte)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512MultiplyPairs6x64(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         microArgs_b+0(AX), CX
+	MOVQ         microArgs_bKStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         microArgs_kSize+0(AX), BX
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	VBROADCASTSS constants<>+4(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z7
+	VBROADCASTSS constants<>+4(SB), Z8
+	VBROADCASTSS constants<>+4(SB), Z9
+	VBROADCASTSS constants<>+4(SB), Z10
+	VBROADCASTSS constants<>+4(SB), Z11
+	VBROADCASTSS constants<>+4(SB), Z12
+	VBROADCASTSS constants<>+4(SB), Z13
+	VBROADCASTSS constants<>+4(SB), Z14
+	VBROADCASTSS constants<>+4(SB), Z15
+	VBROADCASTSS constants<>+4(SB), Z16
+	VBROADCASTSS constants<>+4(SB), Z17
+	VBROADCASTSS constants<>+4(SB), Z18
+	VBROADCASTSS constants<>+4(SB), Z19
+	VBROADCASTSS constants<>+4(SB), Z20
+	VBROADCASTSS constants<>+4(SB), Z21
+	VBROADCASTSS constants<>+4(SB), Z22
+	VBROADCASTSS constants<>+4(SB), Z23
+	MOVQ         microArgs_aStride+0(AX), SI
+	SHLQ         $0x02, SI
+	MOVQ         microArgs_aKStride+0(AX), DI
+	SHLQ         $0x02, DI
+	MOVQ         microArgs_a+0(AX), R8
+	LEAQ         (R8)(SI*2), R9
+	ADDQ         SI, R9
+	MOVQ         microArgs_ahead+0(AX), R10
+	MOVQ         microArgs_ahead+8+0(AX), R11
+	TESTQ        R11, R11
+	JE           fetched
+	SUBQ         R11, BX
+	SUBQ         R11, BX
+
+fetching:
+	MOVQ         (R10), R12
+	PREFETCHT1   (R12)
+	ADDQ         $0x08, R10
+	VMOVUPS      (CX), Z24
+	VMOVUPS      64(CX), Z25
+	VMOVUPS      128(CX), Z26
+	VMOVUPS      192(CX), Z27
+	VBROADCASTSS (R8), Z28
+	VPDPWSSD     Z24, Z28, Z0
+	VPDPWSSD     Z25, Z28, Z1
+	VPDPWSSD     Z26, Z28, Z2
+	VPDPWSSD     Z27, Z28, Z3
+	VBROADCASTSS (R8)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z4
+	VPDPWSSD     Z25, Z28, Z5
+	VPDPWSSD     Z26, Z28, Z6
+	VPDPWSSD     Z27, Z28, Z7
+	VBROADCASTSS (R8)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z8
+	VPDPWSSD     Z25, Z28, Z9
+	VPDPWSSD     Z26, Z28, Z10
+	VPDPWSSD     Z27, Z28, Z11
+	VBROADCASTSS (R9), Z28
+	VPDPWSSD     Z24, Z28, Z12
+	VPDPWSSD     Z25, Z28, Z13
+	VPDPWSSD     Z26, Z28, Z14
+	VPDPWSSD     Z27, Z28, Z15
+	VBROADCASTSS (R9)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z16
+	VPDPWSSD     Z25, Z28, Z17
+	VPDPWSSD     Z26, Z28, Z18
+	VPDPWSSD     Z27, Z28, Z19
+	VBROADCASTSS (R9)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z20
+	VPDPWSSD     Z25, Z28, Z21
+	VPDPWSSD     Z26, Z28, Z22
+	VPDPWSSD     Z27, Z28, Z23
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	VMOVUPS      (CX), Z24
+	VMOVUPS      64(CX), Z25
+	VMOVUPS      128(CX), Z26
+	VMOVUPS      192(CX), Z27
+	VBROADCASTSS (R8), Z28
+	VPDPWSSD     Z24, Z28, Z0
+	VPDPWSSD     Z25, Z28, Z1
+	VPDPWSSD     Z26, Z28, Z2
+	VPDPWSSD     Z27, Z28, Z3
+	VBROADCASTSS (R8)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z4
+	VPDPWSSD     Z25, Z28, Z5
+	VPDPWSSD     Z26, Z28, Z6
+	VPDPWSSD     Z27, Z28, Z7
+	VBROADCASTSS (R8)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z8
+	VPDPWSSD     Z25, Z28, Z9
+	VPDPWSSD     Z26, Z28, Z10
+	VPDPWSSD     Z27, Z28, Z11
+	VBROADCASTSS (R9), Z28
+	VPDPWSSD     Z24, Z28, Z12
+	VPDPWSSD     Z25, Z28, Z13
+	VPDPWSSD     Z26, Z28, Z14
+	VPDPWSSD     Z27, Z28, Z15
+	VBROADCASTSS (R9)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z16
+	VPDPWSSD     Z25, Z28, Z17
+	VPDPWSSD     Z26, Z28, Z18
+	VPDPWSSD     Z27, Z28, Z19
+	VBROADCASTSS (R9)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z20
+	VPDPWSSD     Z25, Z28, Z21
+	VPDPWSSD     Z26, Z28, Z22
+	VPDPWSSD     Z27, Z28, Z23
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, R11
+	JG           fetching
+
+fetched:
+	CMPQ DI, $0x04
+	JNE  denseDone
+	CMPQ DX, $0x00000100
+	JNE  denseDone
+	CMPQ BX, $0x04
+	JL   denseDone
+
+dense:
+	VMOVUPS      (CX), Z24
+	VMOVUPS      64(CX), Z25
+	VMOVUPS      128(CX), Z26
+	VMOVUPS      192(CX), Z27
+	VBROADCASTSS (R8), Z28
+	VPDPWSSD     Z24, Z28, Z0
+	VPDPWSSD     Z25, Z28, Z1
+	VPDPWSSD     Z26, Z28, Z2
+	VPDPWSSD     Z27, Z28, Z3
+	VBROADCASTSS (R8)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z4
+	VPDPWSSD     Z25, Z28, Z5
+	VPDPWSSD     Z26, Z28, Z6
+	VPDPWSSD     Z27, Z28, Z7
+	VBROADCASTSS (R8)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z8
+	VPDPWSSD     Z25, Z28, Z9
+	VPDPWSSD     Z26, Z28, Z10
+	VPDPWSSD     Z27, Z28, Z11
+	VBROADCASTSS (R9), Z28
+	VPDPWSSD     Z24, Z28, Z12
+	VPDPWSSD     Z25, Z28, Z13
+	VPDPWSSD     Z26, Z28, Z14
+	VPDPWSSD     Z27, Z28, Z15
+	VBROADCASTSS (R9)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z16
+	VPDPWSSD     Z25, Z28, Z17
+	VPDPWSSD     Z26, Z28, Z18
+	VPDPWSSD     Z27, Z28, Z19
+	VBROADCASTSS (R9)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z20
+	VPDPWSSD     Z25, Z28, Z21
+	VPDPWSSD     Z26, Z28, Z22
+	VPDPWSSD     Z27, Z28, Z23
+	VMOVUPS      256(CX), Z24
+	VMOVUPS      320(CX), Z25
+	VMOVUPS      384(CX), Z26
+	VMOVUPS      448(CX), Z27
+	VBROADCASTSS 4(R8), Z28
+	VPDPWSSD     Z24, Z28, Z0
+	VPDPWSSD     Z25, Z28, Z1
+	VPDPWSSD     Z26, Z28, Z2
+	VPDPWSSD     Z27, Z28, Z3
+	VBROADCASTSS 4(R8)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z4
+	VPDPWSSD     Z25, Z28, Z5
+	VPDPWSSD     Z26, Z28, Z6
+	VPDPWSSD     Z27, Z28, Z7
+	VBROADCASTSS 4(R8)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z8
+	VPDPWSSD     Z25, Z28, Z9
+	VPDPWSSD     Z26, Z28, Z10
+	VPDPWSSD     Z27, Z28, Z11
+	VBROADCASTSS 4(R9), Z28
+	VPDPWSSD     Z24, Z28, Z12
+	VPDPWSSD     Z25, Z28, Z13
+	VPDPWSSD     Z26, Z28, Z14
+	VPDPWSSD     Z27, Z28, Z15
+	VBROADCASTSS 4(R9)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z16
+	VPDPWSSD     Z25, Z28, Z17
+	VPDPWSSD     Z26, Z28, Z18
+	VPDPWSSD     Z27, Z28, Z19
+	VBROADCASTSS 4(R9)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z20
+	VPDPWSSD     Z25, Z28, Z21
+	VPDPWSSD     Z26, Z28, Z22
+	VPDPWSSD     Z27, Z28, Z23
+	VMOVUPS      512(CX), Z24
+	VMOVUPS      576(CX), Z25
+	VMOVUPS      640(CX), Z26
+	VMOVUPS      704(CX), Z27
+	VBROADCASTSS 8(R8), Z28
+	VPDPWSSD     Z24, Z28, Z0
+	VPDPWSSD     Z25, Z28, Z1
+	VPDPWSSD     Z26, Z28, Z2
+	VPDPWSSD     Z27, Z28, Z3
+	VBROADCASTSS 8(R8)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z4
+	VPDPWSSD     Z25, Z28, Z5
+	VPDPWSSD     Z26, Z28, Z6
+	VPDPWSSD     Z27, Z28, Z7
+	VBROADCASTSS 8(R8)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z8
+	VPDPWSSD     Z25, Z28, Z9
+	VPDPWSSD     Z26, Z28, Z10
+	VPDPWSSD     Z27, Z28, Z11
+	VBROADCASTSS 8(R9), Z28
+	VPDPWSSD     Z24, Z28, Z12
+	VPDPWSSD     Z25, Z28, Z13
+	VPDPWSSD     Z26, Z28, Z14
+	VPDPWSSD     Z27, Z28, Z15
+	VBROADCASTSS 8(R9)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z16
+	VPDPWSSD     Z25, Z28, Z17
+	VPDPWSSD     Z26, Z28, Z18
+	VPDPWSSD     Z27, Z28, Z19
+	VBROADCASTSS 8(R9)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z20
+	VPDPWSSD     Z25, Z28, Z21
+	VPDPWSSD     Z26, Z28, Z22
+	VPDPWSSD     Z27, Z28, Z23
+	VMOVUPS      768(CX), Z24
+	VMOVUPS      832(CX), Z25
+	VMOVUPS      896(CX), Z26
+	VMOVUPS      960(CX), Z27
+	VBROADCASTSS 12(R8), Z28
+	VPDPWSSD     Z24, Z28, Z0
+	VPDPWSSD     Z25, Z28, Z1
+	VPDPWSSD     Z26, Z28, Z2
+	VPDPWSSD     Z27, Z28, Z3
+	VBROADCASTSS 12(R8)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z4
+	VPDPWSSD     Z25, Z28, Z5
+	VPDPWSSD     Z26, Z28, Z6
+	VPDPWSSD     Z27, Z28, Z7
+	VBROADCASTSS 12(R8)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z8
+	VPDPWSSD     Z25, Z28, Z9
+	VPDPWSSD     Z26, Z28, Z10
+	VPDPWSSD     Z27, Z28, Z11
+	VBROADCASTSS 12(R9), Z28
+	VPDPWSSD     Z24, Z28, Z12
+	VPDPWSSD     Z25, Z28, Z13
+	VPDPWSSD     Z26, Z28, Z14
+	VPDPWSSD     Z27, Z28, Z15
+	VBROADCASTSS 12(R9)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z16
+	VPDPWSSD     Z25, Z28, Z17
+	VPDPWSSD     Z26, Z28, Z18
+	VPDPWSSD     Z27, Z28, Z19
+	VBROADCASTSS 12(R9)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z20
+	VPDPWSSD     Z25, Z28, Z21
+	VPDPWSSD     Z26, Z28, Z22
+	VPDPWSSD     Z27, Z28, Z23
+	ADDQ         $0x10, R8
+	ADDQ         $0x10, R9
+	ADDQ         $0x00000400, CX
+	SUBQ         $0x04, BX
+	CMPQ         BX, $0x04
+	JGE          dense
+
+denseDone:
+	CMPQ BX, $0x01
+	JL   kSizeDone
+
+kSize:
+	VMOVUPS      (CX), Z24
+	VMOVUPS      64(CX), Z25
+	VMOVUPS      128(CX), Z26
+	VMOVUPS      192(CX), Z27
+	VBROADCASTSS (R8), Z28
+	VPDPWSSD     Z24, Z28, Z0
+	VPDPWSSD     Z25, Z28, Z1
+	VPDPWSSD     Z26, Z28, Z2
+	VPDPWSSD     Z27, Z28, Z3
+	VBROADCASTSS (R8)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z4
+	VPDPWSSD     Z25, Z28, Z5
+	VPDPWSSD     Z26, Z28, Z6
+	VPDPWSSD     Z27, Z28, Z7
+	VBROADCASTSS (R8)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z8
+	VPDPWSSD     Z25, Z28, Z9
+	VPDPWSSD     Z26, Z28, Z10
+	VPDPWSSD     Z27, Z28, Z11
+	VBROADCASTSS (R9), Z28
+	VPDPWSSD     Z24, Z28, Z12
+	VPDPWSSD     Z25, Z28, Z13
+	VPDPWSSD     Z26, Z28, Z14
+	VPDPWSSD     Z27, Z28, Z15
+	VBROADCASTSS (R9)(SI*1), Z28
+	VPDPWSSD     Z24, Z28, Z16
+	VPDPWSSD     Z25, Z28, Z17
+	VPDPWSSD     Z26, Z28, Z18
+	VPDPWSSD     Z27, Z28, Z19
+	VBROADCASTSS (R9)(SI*2), Z28
+	VPDPWSSD     Z24, Z28, Z20
+	VPDPWSSD     Z25, Z28, Z21
+	VPDPWSSD     Z26, Z28, Z22
+	VPDPWSSD     Z27, Z28, Z23
+	ADDQ         DI, R8
+	ADDQ         DI, R9
+	ADDQ         DX, CX
+	SUBQ         $0x01, BX
+	CMPQ         BX, $0x01
+	JGE          kSize
+
+kSizeDone:
+	MOVQ   microArgs_cStride+0(AX), CX
+	SHLQ   $0x02, CX
+	CMPB   microArgs_add+0(AX), $0x00
+	JE     store
+	MOVQ   microArgs_c+0(AX), DX
+	VPADDD (DX), Z0, Z0
+	VPADDD 64(DX), Z1, Z1
+	VPADDD 128(DX), Z2, Z2
+	VPADDD 192(DX), Z3, Z3
+	ADDQ   CX, DX
+	VPADDD (DX), Z4, Z4
+	VPADDD 64(DX), Z5, Z5
+	VPADDD 128(DX), Z6, Z6
+	VPADDD 192(DX), Z7, Z7
+	ADDQ   CX, DX
+	VPADDD (DX), Z8, Z8
+	VPADDD 64(DX), Z9, Z9
+	VPADDD 128(DX), Z10, Z10
+	VPADDD 192(DX), Z11, Z11
+	ADDQ   CX, DX
+	VPADDD (DX), Z12, Z12
+	VPADDD 64(DX), Z13, Z13
+	VPADDD 128(DX), Z14, Z14
+	VPADDD 192(DX), Z15, Z15
+	ADDQ   CX, DX
+	VPADDD (DX), Z16, Z16
+	VPADDD 64(DX), Z17, Z17
+	VPADDD 128(DX), Z18, Z18
+	VPADDD 192(DX), Z19, Z19
+	ADDQ   CX, DX
+	VPADDD (DX), Z20, Z20
+	VPADDD 64(DX), Z21, Z21
+	VPADDD 128(DX), Z22, Z22
+	VPADDD 192(DX), Z23, Z23
+
+store:
+	MOVQ    microArgs_c+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z20, (AX)
+	VMOVUPS Z21, 64(AX)
+	VMOVUPS Z22, 128(AX)
+	VMOVUPS Z23, 192(AX)
+	VZEROUPPER
+	RET
+
+// func avx512WidenPairs(dst []float32, src []byte)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·avx512WidenPairs(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+
+vector:
+	PREFETCHT0 2048(CX)
+	VPMOVSXBW  (CX), Z0
+	VMOVUPS    Z0, (AX)
+	ADDQ       $0x20, CX
+	ADDQ       $0x40, AX
+	SUBQ       $0x10, DX
+	JG         vector
+	VZEROUPPER
+	RET
+
+// func avx512DotPairs(a *byte)
+// Requires: AVX, AVX512BW, AVX512F, AVX512VNNI, MMX+
+TEXT ·avx512DotPairs(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ Args_Out+Tile_Data+0(AX), CX
+	MOVQ Args_X+Tile_Data+0(AX), DX
+	MOVQ Args_X+Tile_Stride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Args_Rows+0(AX), SI
+
+row:
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+4(SB), Z2
+	VBROADCASTSS constants<>+4(SB), Z3
+	MOVQ         DX, DI
+	MOVQ         Args_Y+Tile_Data+0(AX), R8
+	MOVQ         Args_Cols+0(AX), R9
+	CMPQ         R9, $0x40
+	JL           vectorsDone
+
+vectors:
+	PREFETCHT0 2048(DI)
+	VPMOVSXBW  (DI), Z4
+	VMOVUPS    (R8), Z5
+	VPDPWSSD   Z4, Z5, Z0
+	ADDQ       $0x20, DI
+	ADDQ       $0x40, R8
+	VPMOVSXBW  (DI), Z4
+	VMOVUPS    (R8), Z5
+	VPDPWSSD   Z4, Z5, Z1
+	ADDQ       $0x20, DI
+	ADDQ       $0x40, R8
+	VPMOVSXBW  (DI), Z4
+	VMOVUPS    (R8), Z5
+	VPDPWSSD   Z4, Z5, Z2
+	ADDQ       $0x20, DI
+	ADDQ       $0x40, R8
+	VPMOVSXBW  (DI), Z4
+	VMOVUPS    (R8), Z5
+	VPDPWSSD   Z4, Z5, Z3
+	ADDQ       $0x20, DI
+	ADDQ       $0x40, R8
+	SUBQ       $0x40, R9
+	CMPQ       R9, $0x40
+	JGE        vectors
+
+vectorsDone:
+	CMPQ R9, $0x10
+	JL   vectorDone
+
+vector:
+	PREFETCHT0 2048(DI)
+	VPMOVSXBW  (DI), Z4
+	VMOVUPS    (R8), Z5
+	VPDPWSSD   Z4, Z5, Z0
+	ADDQ       $0x20, DI
+	ADDQ       $0x40, R8
+	SUBQ       $0x10, R9
+	CMPQ       R9, $0x10
+	JGE        vector
+
+vectorDone:
+	VPADDD     Z1, Z0, Z0
+	VPADDD     Z3, Z2, Z1
+	VPADDD     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VPADDD     Z1, Z0, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VPADDD     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VPADDD     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VPADDD     Z1, Z0, Z0
+	VMOVD      X0, DI
+	ADDL       DI, (CX)
+	ADDQ       $0x04, CX
+	ADDQ       BX, DX
+	SUBQ       $0x01, SI
+	JG         row
+	VZEROUPPER
+	RET
+
 DATA constants<>+0(SB)/4, $0x00000001
 DATA constants<>+4(SB)/4, $0x00000000
 DATA constants<>+8(SB)/4, $0xc2d00000
@@ -9919,8 +13391,9 @@ DATA constants<>+176(SB)/4, $0xc2700000
 DATA constants<>+180(SB)/4, $0x00007fff
 DATA constants<>+184(SB)/4, $0x4f000000
 DATA constants<>+188(SB)/4, $0x0000001f
-DATA constants<>+192(SB)/4, $0xd256d193
-DATA constants<>+196(SB)/4, $0x9e3779b9
-DATA constants<>+200(SB)/4, $0x00000003
-DATA constants<>+204(SB)/4, $0x0000000f
-GLOBL constants<>(SB), RODATA|NOPTR, $208
+DATA constants<>+192(SB)/4, $0x0000ffff
+DATA constants<>+196(SB)/4, $0xd256d193
+DATA constants<>+200(SB)/4, $0x9e3779b9
+DATA constants<>+204(SB)/4, $0x00000003
+DATA constants<>+208(SB)/4, $0x0000000f
+GLOBL constants<>(SB), RODATA|NOPTR, $212

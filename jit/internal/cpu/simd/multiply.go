@@ -30,6 +30,7 @@ type MatMul struct {
 	B             Right
 	Rows, Cols, K int
 	Add           bool
+	Pairs         bool // the words of A and B are pairs, which K counts, and those of C integers
 	// Ahead has the addresses of cache lines to prefetch meanwhile, as far as time allows.
 	// Multiply empties it.
 	Ahead []uintptr
@@ -54,7 +55,9 @@ func (p *Path) Multiply(x *MatMul) {
 	m.aStride, m.aKStride, m.bKStride, m.cStride = x.A.Stride, x.A.KStride, x.B.KStride, x.C.Stride
 	m.kSize, m.add = x.K, x.Add
 	kernels := &p.multiply
-	if x.A.Offsets != nil {
+	if x.Pairs {
+		kernels = &p.Pairs.multiply
+	} else if x.A.Offsets != nil {
 		kernels, m.a, m.kOffsets = &p.indexed, x.A.Data, x.A.KOffsets[:x.K]
 	}
 	ahead, share := x.Ahead, 0

@@ -9,6 +9,9 @@ import (
 func native() (paths []*Path) {
 	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ {
 		paths = append(paths, avx512())
+		if !cpu.X86.HasAVX512VNNI { // without it, int8 is no faster than floats
+			paths[0].Pairs = portablePairs()
+		}
 	}
 	if cpu.X86.HasAVX2 && cpu.X86.HasFMA { // every such processor has F16C too
 		paths = append(paths, avx2())

@@ -13,6 +13,7 @@ func portable() *Path {
 		ops: portableOps, widen: portableWiden, narrow: portableNarrow,
 		fill: fill, spread: spread, transpose: transpose, dots: dots,
 	}
+	p.Pairs = portablePairs()
 	for i := range p.multiply {
 		p.multiply[i][0] = func(m *microArgs) { multiply(m, i+1) }
 	}
@@ -60,6 +61,7 @@ var portableOps = [numOps]func(*Args){
 	Xor:    binary(func(x, y int32) int32 { return x ^ y }),
 	Shl:    binary(func(x, y int32) int32 { return x << (y & 31) }),
 	Shr:    binary(func(x, y int32) int32 { return x >> (y & 31) }),
+	Pair:   binary(func(x, y int32) int32 { return x&0xffff | y<<16 }),
 	Select: ternary(choose),
 	Philox: ternary(ir.Philox),
 	Gather: gather,

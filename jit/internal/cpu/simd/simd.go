@@ -19,6 +19,7 @@ type Path struct {
 	// Lanes is the number of words in a vector, and Panel the number of columns
 	// that the matmul keeps in registers.
 	Lanes, Panel int
+	Pairs        Pairs
 
 	ops         [numOps]func(*Args)
 	widen       [ir.Bool + 1]func(dst []float32, src []byte)
@@ -117,6 +118,8 @@ const (
 	Xor
 	Shl
 	Shr
+	// Pair joins the low halves of X and Y.
+	Pair
 	Select
 	Philox
 	// Gather reads the word of Y.Data at each offset in X, or the last word where
@@ -148,7 +151,7 @@ const MinWeight = -60
 func (p *Path) Do(op Op, a *Args) { p.ops[op](a) }
 
 type element interface {
-	float32 | int32 | uint32 | uint16 | int8 | uint8
+	float32 | int32 | uint32 | uint16 | int16 | int8 | uint8
 }
 
 // As returns the memory of s as elements of another type.

@@ -9,7 +9,6 @@ import (
 	"go/format"
 	"log"
 	"os"
-	"strings"
 
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/pass"
@@ -34,6 +33,7 @@ func x86Files(name string, lanes, vectors int) func() error {
 		x.moves()
 		x.codes()
 		x.matmuls()
+		x.pairs()
 		x.emitConstants()
 		file, err := x.Result()
 		if err != nil {
@@ -69,11 +69,11 @@ func (t *table) declare(name, params, field string) string {
 const stripRows = 6
 
 // microKernels calls emit for each size of a micro-kernel of the matmul.
-func (t *table) microKernels(kind string, emit func(symbol string, rows, vectors int)) {
+func (t *table) microKernels(kind, field string, emit func(symbol string, rows, vectors int)) {
 	for rows := 1; rows <= stripRows; rows++ {
 		for vectors := 1; vectors <= t.vectors; vectors++ {
-			name, field := fmt.Sprintf("%s%dx%d", kind, rows, vectors*t.lanes), fmt.Sprintf("%s[%d][%d]", strings.ToLower(kind), rows-1, vectors-1)
-			emit(t.declare(name, "a *microArgs", field), rows, vectors)
+			name := fmt.Sprintf("%s%dx%d", kind, rows, vectors*t.lanes)
+			emit(t.declare(name, "a *microArgs", fmt.Sprintf("%s[%d][%d]", field, rows-1, vectors-1)), rows, vectors)
 		}
 	}
 }

@@ -10,8 +10,8 @@ import (
 const streamAhead = 2048
 
 func (x *x86) matmuls() {
-	x.microKernels("Multiply", x.multiply)
-	x.microKernels("Indexed", x.indexed)
+	x.microKernels("Multiply", "multiply", func(symbol string, rows, vectors int) { x.microKernel(symbol, rows, vectors).multiply() })
+	x.microKernels("Indexed", "indexed", x.indexed)
 	x.dots()
 }
 
@@ -22,6 +22,7 @@ type microKernel struct {
 	args, b, bKStride, kSize reg.Register
 	rows, width              int // width counts vectors
 	sums                     []vec
+	pairs                    bool // the operands are pairs of integers
 }
 
 // unrolled is the number of steps in the main loop of a micro-kernel.
@@ -47,7 +48,11 @@ func (m *microKernel) terms(k int, element func(row int) operand.Mem) {
 	for i := range m.rows {
 		factor := m.op1(m.VBROADCASTSS, element(i))
 		for j, v := range row {
-			m.VFMADD231PS(v, factor, m.sums[i*m.width+j])
+			if m.pairs {
+				m.addPairs(v, factor, m.sums[i*m.width+j])
+			} else {
+				m.VFMADD231PS(v, factor, m.sums[i*m.width+j])
+			}
 		}
 	}
 }
@@ -83,15 +88,19 @@ func (m *microKernel) finish(step func()) {
 	}
 	m.CMPB(m.field("add"), operand.U8(0))
 	m.JE(operand.LabelRef("store"))
-	eachSum(func(sum vec, c operand.Mem) { m.VADDPS(c, sum, sum) })
+	add := m.VADDPS
+	if m.pairs {
+		add = m.VPADDD
+	}
+	eachSum(func(sum vec, c operand.Mem) { add(c, sum, sum) })
 	m.Label("store")
 	eachSum(func(sum vec, c operand.Mem) { m.VMOVUPS(sum, c) })
 	m.end()
 }
 
 // multiply reads A by its strides.
-func (x *x86) multiply(symbol string, rows, vectors int) {
-	m := x.microKernel(symbol, rows, vectors)
+func (m *microKernel) multiply() {
+	x, rows, vectors := m.x86, m.rows, m.width
 	aStride, aKStride := x.words(m.field("aStride")), x.words(m.field("aKStride"))
 	// An address reaches three rows of A from one pointer.
 	a := []reg.Register{x.quad(m.field("a"))}

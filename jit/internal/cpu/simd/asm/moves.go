@@ -26,8 +26,13 @@ func (x *x86) base(slice string) reg.Register   { return x.Load(x.Param(slice).B
 func (x *x86) length(slice string) reg.Register { return x.Load(x.Param(slice).Len(), x.GP64()) }
 
 func (x *x86) widen(dtype string, size int, load func(operand.Mem) vec) {
+	x.widenLoop("Widen"+dtype, "widen[ir."+dtype+"]", size, load)
+}
+
+// widenLoop emits a loop that makes each word of size bytes.
+func (x *x86) widenLoop(name, field string, size int, load func(operand.Mem) vec) {
 	const params = "dst []float32, src []byte"
-	x.begin(x.declare("Widen"+dtype, params, "widen[ir."+dtype+"]"), params)
+	x.begin(x.declare(name, params, field), params)
 	dst, src := x.base("dst"), x.base("src")
 	x.loop("vector", x.length("dst"), x.lanes, func() {
 		x.PREFETCHT0(mem(src, streamAhead))

@@ -56,6 +56,7 @@ func (x *x86) elementwise() {
 	binary("Xor", x.xor)
 	binary("Shl", func(a, n vec) vec { return x.op2(x.VPSLLVD, a, x.and(n, x.bits(31))) })
 	binary("Shr", func(a, n vec) vec { return x.op2(x.VPSRAVD, a, x.and(n, x.bits(31))) })
+	binary("Pair", func(a, b vec) vec { return x.or(x.and(a, x.bits(0xffff)), x.shl(b, 16)) })
 	ternary("Select", func(c, a, b vec) vec { return x.choose(x.intEqual(c, x.bits(0)), b, a) })
 	ternary("Philox", x.philox)
 	x.gather()
