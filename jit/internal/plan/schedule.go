@@ -2,7 +2,10 @@ package plan
 
 import (
 	"cmp"
+	"math"
 	"slices"
+
+	"github.com/heddle-ml/heddle/internal/ir"
 )
 
 // schedule sorts the groups topologically. Among those that are ready, it picks the one whose first
@@ -18,7 +21,11 @@ func (p *planner) schedule() {
 			}
 		}
 	}
-	latestFirst := func(a, b *group) int { return cmp.Compare(b.members[0].id, a.members[0].id) }
+	early := p.afterReduceScatters()
+	turn := func(g *group) int { return min(g.members[0].id, cmp.Or(early[g], math.MaxInt)) }
+	latestFirst := func(a, b *group) int {
+		return cmp.Or(cmp.Compare(turn(b), turn(a)), cmp.Compare(b.members[0].id, a.members[0].id))
+	}
 	ready := slices.DeleteFunc(p.groups, func(g *group) bool { return waiting[g] > 0 })
 	slices.SortFunc(ready, latestFirst)
 	p.groups = nil
@@ -36,4 +43,19 @@ func (p *planner) schedule() {
 			}
 		}
 	}
+}
+
+// afterReduceScatters returns, for the groups that read a reduce-scatter, the id of one that starts a
+// little later. Programs add up gradients after the whole backward pass, and all would be live until
+// then. A reader that came at once would leave the transfer nothing to overlap with.
+func (p *planner) afterReduceScatters() map[*group]int {
+	const inFlight = 3
+	transfers := slices.DeleteFunc(slices.Clone(p.nodes), func(n *node) bool { return n.op != ir.OpReduceScatter })
+	turns := map[*group]int{}
+	for i, n := range transfers[:max(len(transfers)-inFlight, 0)] {
+		for _, user := range n.group.users {
+			turns[user.group] = max(turns[user.group], transfers[i+inFlight].id)
+		}
+	}
+	return turns
 }
