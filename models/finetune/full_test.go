@@ -209,7 +209,7 @@ func TestFullSavesWhatItTrained(t *testing.T) {
 		require.Equal(t, trained, byName(t, saved.Vars()))
 		for _, m := range fixture.Arch(r.model).All {
 			unchanged := slices.Equal(trained[m.WeightName()], flatten(t, []*tensor.Var{m.Weight.Var}))
-			require.Equal(t, m.Buffer, unchanged, m.Path)
+			require.Equal(t, m.Frozen, unchanged, m.Path)
 		}
 	}
 }

@@ -22,7 +22,7 @@ type attendFunc func(p *Pass, x, q, k, v *tensor.Tensor, o tensor.AttentionOptio
 // declare declares the indexer of a at s. Its state is one more key for each token.
 func (ix Indexer) declare(s Scope, a Attention) attendFunc {
 	qkProj := NewLinear(s.In("index_qk_proj"), a.Hidden, (ix.Heads+1)*ix.HeadSize, false)
-	qkProj.Gate = true
+	qkProj.Gate, qkProj.Frozen = true, true
 	ix.Norm.Size = ix.HeadSize
 	qNorm, kNorm := ix.Norm.New(s.In("q_layernorm")), ix.Norm.New(s.In("k_layernorm"))
 	state := s.state(State{Shape: []int{ix.HeadSize}, PerToken: true})

@@ -50,7 +50,7 @@ func (e PerLayerEmbedding) New(s Scope) Layer {
 // transformers, so it has no gradient.
 func NewScalar(s Scope) Layer {
 	m := s.module(weights.Parameter, false, 1)
-	m.Init, m.Buffer = ones, true
+	m.Init, m.Frozen = ones, true
 	return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 		return x.Mul(autograd.StopGradient(p.weight(m, x.DType())))
 	}

@@ -98,13 +98,13 @@ func (a *Adapter) View(b *Base, template, promptFormat string, data func(*tensor
 }
 
 // Decays reports whether weight decay applies to one of a's Vars. transformers' Trainer
-// exempts biases and norms by their names, and does not train buffers.
+// exempts biases and norms by their names, and skips what has no gradient.
 func (a *Adapter) Decays(v *tensor.Var) bool {
 	if !a.IsFull() {
 		return v.Value().Rank() > 1 || strings.HasSuffix(v.Name(), MagnitudeSuffix)
 	}
 	for _, m := range a.modules.All {
-		if m.Buffer && m.WeightName() == v.Name() {
+		if m.Frozen && m.WeightName() == v.Name() {
 			return false
 		}
 	}

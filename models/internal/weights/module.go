@@ -40,8 +40,9 @@ type Module struct {
 	// Gate is set for a router, or a linear layer with one output that weighs a branch.
 	// It is never quantised on load, and "all-linear" leaves it out.
 	Gate bool
-	// Buffer is set if transformers holds the weight as a buffer, which training never changes.
-	Buffer bool
+	// Frozen is set if training never changes the weight in transformers, not even by weight
+	// decay: it is a buffer, or no gradient reaches it.
+	Frozen bool
 	// Parts name the linear layers whose rows make up each matrix of Experts. [Modules.Load]
 	// sets Unstacked if the checkpoint has a tensor for each expert and part.
 	Parts     []string
