@@ -66,7 +66,7 @@ func ConfigOfGGUF(file *weights.Checkpoint) ([]byte, error) {
 		"model_type": f.modelType, "architectures": []string{f.class}, "num_hidden_layers": c.blocks, "vocab_size": embedding[0],
 		"tie_word_embeddings": !file.Has("output.weight"), "attention_bias": c.has("attn_output.bias"), "mlp_bias": c.has("ffn_up.bias"),
 		"intermediate_size": c.size("expert_feed_forward_length"), "num_key_value_heads": c.size("attention.head_count"),
-		"head_dim": c.headSize(),
+		"head_dim": c.headSize(), "pad_token_id": nil, // the default of some classes is beyond a smaller vocabulary
 	}
 	c.copy(sharedKeys)
 	c.readRoPE()
@@ -76,7 +76,21 @@ func ConfigOfGGUF(file *weights.Checkpoint) ([]byte, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
-	return json.Marshal(c.config)
+	return json.Marshal(withPythonFloats(c.config))
+}
+
+// withPythonFloats gives whole floats their ".0", without which transformers refuses some of them.
+func withPythonFloats(config object) object {
+	spelled := maps.Clone(config)
+	for key, value := range config {
+		switch v := value.(type) {
+		case float64:
+			spelled[key] = json.Number(pyjson.FormatFloat(v))
+		case object:
+			spelled[key] = withPythonFloats(v)
+		}
+	}
+	return spelled
 }
 
 func (c *ggufConfig) refuse(format string, args ...any) {
@@ -118,7 +132,9 @@ func (c *ggufConfig) number(name string) float64 {
 // copy gives config.json the numbers that some keys have. As in llama.cpp, 0 stands for none.
 func (c *ggufConfig) copy(names map[string]string) {
 	for from, to := range names {
-		if x := c.number(from); x != 0 {
+		if n := c.size(from); n != 0 {
+			c.config[to] = n
+		} else if x := c.number(from); x != 0 {
 			c.config[to] = x
 		}
 	}

@@ -95,7 +95,9 @@ func TestAGGUFBringsItsTokenizerAndTemplate(t *testing.T) {
 			o.Tokenizer = filepath.Join(fixture.Testdata, "..", "tokenizer", "testdata", name)
 			o.ChatTemplate = `{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}`
 		})
-		m := fixture.Load(t, filepath.Dir(file), ownTokenizer)
+		g := readGGUF(t, file)
+		g.keys["tokenizer.ggml.padding_token_id"] = slices.Index(gguf.Get[[]string](g.keys, "tokenizer.ggml.tokens", nil), "e")
+		m := fixture.Load(t, fixture.Folder(t, g.file("model.gguf")), ownTokenizer)
 		want, err := original.Tokenizer().EncodeChat(chat)
 		require.NoError(t, err)
 		got, err := m.Tokenizer().EncodeChat(chat)
@@ -103,6 +105,17 @@ func TestAGGUFBringsItsTokenizerAndTemplate(t *testing.T) {
 		require.Equal(t, want, got, name)
 		require.Equal(t, original.Tokenizer().Decode(want), m.Tokenizer().Decode(got), name)
 	}
+}
+
+func TestAMergedExportOfAGGUFIsAModelFolder(t *testing.T) {
+	dev, batch := fixture.OpenCPU(t), fixture.Pack(fixture.Rows)
+	_, file := exportGGUF(t, fixture.Object{"model_type": "gemma2", "head_dim": 16, "vocab_size": 2048}, "Q8_0")
+	m := fixture.Load(t, file, ownTokenizer)
+	dir, _ := fixture.Export(t, dev, m, models.ExportOptions{Format: "merged", DType: tensor.F32})
+	require.InEpsilonSlice(t, fixture.RowLosses(t, dev, m, models.Pass{}, batch), fixture.RowLosses(t, dev, fixture.Load(t, dir, ownTokenizer), models.Pass{}, batch), 1e-6)
+	config, err := os.ReadFile(filepath.Join(dir, weights.ConfigName))
+	require.NoError(t, err)
+	require.Contains(t, string(config), `"final_logit_softcapping": 30.0`) // transformers refuses an integer
 }
 
 func TestAnExportNeverReplacesTheGGUFThatItReads(t *testing.T) {

@@ -56,7 +56,8 @@ func (g GGUF) id(role string) int {
 		id = slices.Index([]string{"unknown", "bos", "eos"}, role)
 	}
 	id = key(g, role+"_token_id", id)
-	if id < 0 || id >= len(g.tokens) || g.kind(id) == Unused || role == "unknown" && g.kind(id) == Normal {
+	optional := role == "unknown" || role == "padding" // a role would make a normal token special, and cut it out of words
+	if id < 0 || id >= len(g.tokens) || g.kind(id) == Unused || optional && g.kind(id) == Normal {
 		return -1
 	}
 	return id
