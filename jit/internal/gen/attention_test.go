@@ -204,13 +204,20 @@ func TestAttentionMergesManySplits(t *testing.T) {
 	})
 }
 
+// The first tile of keys has work for three items, and the second for fewer. Heads of 160 take
+// separate kernels for dk and dv, each with its own partial sums.
 func TestAttentionSplitsTheQueriesOfFewKeys(t *testing.T) {
-	target := tiletest.Target(t, "sm_90")
-	s := attnShape{batch: 1, queries: 200, keys: 200, heads: 8, kvHeads: 1, dim: 16, elem: ptx.BF16, scale: 0.2}
-	require.Equal(t, 3, s.keySplits(target, 2, 4))
-	attnCheck(t, s, target, attnMasks["causal"], func(buffers [][]byte, launches []*tile.Launch) {
-		tiletest.Simulate(t, target, buffers, launches...)
-	})
+	for _, dim := range []int{16, 160} {
+		t.Run(fmt.Sprintf("dim %d", dim), func(t *testing.T) {
+			attnSkipSlow(t, dim > 16)
+			target := tiletest.Target(t, "sm_90")
+			s := attnShape{batch: 1, queries: 200, keys: 200, heads: 8, kvHeads: 1, dim: dim, elem: ptx.BF16, scale: 0.2}
+			require.Equal(t, 3, s.keySplits(target, 2, 2))
+			attnCheck(t, s, target, attnMasks["causal"], func(buffers [][]byte, launches []*tile.Launch) {
+				tiletest.Simulate(t, target, buffers, launches...)
+			})
+		})
+	}
 }
 
 // A card with the TMA and no wgmma, as Blackwell is, has a producer feed mma.sync.
