@@ -37,6 +37,7 @@ type Batch struct {
 	bucket Bucket
 	// Of each token: its id and position, and the length and number of its row.
 	ids, positions, lengths, numbers *tensor.Tensor
+	backwards                        *tensor.Tensor // 1 for a token that lies before its prompt, or nil; see [Bucket.PackPairs]
 	// Of each target: the token before it, its id, and 1 or for padding 0.
 	predictors, labels, weights *tensor.Tensor
 
@@ -58,21 +59,31 @@ func (b Bucket) Placeholders() *Batch {
 // Pack lays rows end to end. Their numbers are their indices in the data set, and
 // seed their dropout masks; nil counts from 0. Pack panics if the rows do not fit, or
 // if they and their numbers, or a row's ids and targets, are not equally many.
-func (b Bucket) Pack(rows []dataset.Row, numbers []int) *Batch {
+func (b Bucket) Pack(rows []dataset.Row, numbers []int) *Batch { return b.pack(rows, numbers, false) }
+
+func (b Bucket) pack(rows []dataset.Row, numbers []int, pairs bool) *Batch {
 	ragged := func(row dataset.Row) bool { return len(row.Targets) != len(row.IDs) }
 	if numbers != nil && len(numbers) != len(rows) || slices.ContainsFunc(rows, ragged) {
 		panic(&tensor.ShapeError{Op: "Pack", Reason: "each row needs one number, and as many Targets as IDs"})
 	}
 	ids, positions, rowNumbers := make([]int32, b.Tokens), make([]int32, b.Tokens), make([]int32, b.Tokens)
-	lengths := slices.Repeat([]int32{1}, b.Tokens)
+	lengths, backwards := slices.Repeat([]int32{1}, b.Tokens), make([]int32, b.Tokens)
 	predictors, labels, weights := make([]int32, b.Targets), make([]int32, b.Targets), make([]float32, b.Targets)
 	var rowEnds, slots []int
 	token, target, longest := 0, 0, 0
-	for number, row := range rows {
+	for i, row := range rows {
+		number, tokens, isBackwards, firstSlot := i, slices.All(row.IDs), pairs && i%2 == 0, len(slots)
 		if numbers != nil {
-			number = numbers[number]
+			number = numbers[i]
 		}
-		for position, id := range row.IDs {
+		shared := 0
+		if isBackwards {
+			tokens, shared = slices.Backward(row.IDs), SharedTokens(row, rows[i+1])
+		}
+		for position, id := range tokens {
+			if position < shared { // the next row starts with these
+				break
+			}
 			predicts := position+1 < len(row.IDs) && row.Targets[position+1]
 			if token == b.Tokens || predicts && target == b.Targets {
 				panic(&tensor.ShapeError{Op: "Pack", Reason: fmt.Sprintf("the rows do not fit the bucket %+v", b)})
@@ -83,25 +94,39 @@ func (b Bucket) Pack(rows []dataset.Row, numbers []int) *Batch {
 				predictors[target], labels[target], weights[target] = int32(token), row.IDs[position+1], 1
 				slots = append(slots, target)
 			}
+			if isBackwards {
+				backwards[token] = 1
+			}
 			token++
 			if predicts || b.dense() {
 				target++
 			}
 		}
+		if isBackwards {
+			slices.Reverse(slots[firstSlot:])
+		}
 		rowEnds, longest = append(rowEnds, target), max(longest, len(row.IDs))
 	}
-	return &Batch{
+	batch := &Batch{
 		bucket: b, rowEnds: rowEnds, longest: longest, slots: slots,
 		ids: tensor.FromSlice(ids), positions: tensor.FromSlice(positions),
 		lengths: tensor.FromSlice(lengths), numbers: tensor.FromSlice(rowNumbers),
 		predictors: tensor.FromSlice(predictors), labels: tensor.FromSlice(labels), weights: tensor.FromSlice(weights),
 	}
+	if pairs {
+		batch.backwards = tensor.FromSlice(backwards)
+	}
+	return batch
 }
 
 // Tensors returns b's tensors, in the same order for every batch: the inputs to
 // compile a program with, and to run it on. A graph need not use them all.
 func (b *Batch) Tensors() []*tensor.Tensor {
-	return []*tensor.Tensor{b.ids, b.positions, b.lengths, b.numbers, b.predictors, b.labels, b.weights}
+	tensors := []*tensor.Tensor{b.ids, b.positions, b.lengths, b.numbers, b.predictors, b.labels, b.weights}
+	if b.backwards != nil {
+		tensors = append(tensors, b.backwards)
+	}
+	return tensors
 }
 
 // IsTarget returns a Bool for each element of [Model.Losses], which is false for padding.

@@ -60,10 +60,14 @@ func (m *Model) Forward(b *Batch, p Pass) *Outputs {
 	if p.MaxLength > 0 && b.longest > p.MaxLength {
 		panic(&tensor.ShapeError{Op: "Forward", Reason: fmt.Sprintf("a row has %d tokens, and MaxLength is %d", b.longest, p.MaxLength)})
 	}
-	decoder, index := &m.inner().Architecture().Decoder, tensor.Arange(b.bucket.Tokens)
+	if b.backwards != nil && !m.SharesPrompts(cmp.Or(p.MaxLength, b.longest, b.bucket.Tokens)) {
+		panic(&tensor.ShapeError{Op: "Forward", Reason: "the model cannot share the prompts of pairs"})
+	}
+	decoder := &m.inner().Architecture().Decoder
+	start, end := b.visible()
 	pass := decoder.NewPass(layers.Pass{
 		DType: m.DType(), Adapter: p.Adapter.inner(), Recompute: p.Recompute, Offload: p.Offload, MLPTokens: p.MLPTokens,
-		Positions: b.positions, Lengths: b.lengths, Start: index.Sub(b.positions), End: index.AddConst(1), MaxLength: p.MaxLength,
+		Positions: b.positions, Lengths: b.lengths, Start: start, End: end, MaxLength: p.MaxLength,
 	})
 	if p.DropoutKey != nil {
 		pass.DropoutKeys = p.DropoutKey.Mix(b.numbers).Mix(b.positions)

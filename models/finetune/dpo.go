@@ -34,7 +34,7 @@ func (d DPO) Describe(data *dataset.Dataset) (Description, error) {
 	}
 	return Description{
 		Name: "dpo", Settings: map[string]any{"--loss": d.LossType, "--beta": d.Beta},
-		GroupRows: 2, Reference: true, NoDropout: true, LongestScored: min(data.Stats().Longest, data.MaxLength()),
+		GroupRows: 2, Reference: true, NoDropout: true, SharedPrompt: true,
 	}, d.Validate()
 }
 

@@ -52,7 +52,8 @@ func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter
 	if err != nil {
 		return Evaluation{}, fmt.Errorf("the reference: %w", err)
 	}
-	t.reference.programs = t.newScoring(t.reference.model, s.LongestScored)
+	t.pairs = t.pairs && t.reference.model.model.SharesPrompts(max(s.Longest, s.LongestScored))
+	t.reference.programs = t.newScoring(t.reference.model, s.scoredRows(), s.LongestScored)
 	defer t.reference.programs.close()
 	fit, err := m.base.Fit(ctx, dev, 0, func() (*jit.Program, error) {
 		return t.forward.compile(t.forward.largestForward(t.passTokens), t.forward.pass)
@@ -146,8 +147,9 @@ func (t *task) evaluate(ctx context.Context, s *source, step int, onGroup func(E
 	return whole.evaluation(), samples, err
 }
 
-// groupLosses runs a forward program on m. It returns each group's loss, and the metrics of all together.
-func (ps *programs) groupLosses(ctx context.Context, m microBatch) (groups []tally, metrics tally, err error) {
+// terms runs a forward program on m. It returns the elements of the loss without padding, where
+// those of a row's targets are added up, and the metrics.
+func (ps *programs) terms(ctx context.Context, m microBatch) (terms []float64, metrics tally, err error) {
 	var pending *tensor.Tensor
 	var batch *models.Batch
 	err = ps.lora.ReadLocked(ctx, func() (err error) { // since it may compile
@@ -162,16 +164,22 @@ func (ps *programs) groupLosses(ctx context.Context, m microBatch) (groups []tal
 		return nil, tally{}, err
 	}
 	losses, metrics := ps.split(m, result)
-
-	var terms []float64 // of which each group has width
-	width := int(ps.loss)
 	if ps.loss == perTarget {
-		terms, width = batch.RowLosses(losses), ps.groupRows
-	} else {
-		for _, loss := range losses[:len(m.groups)*width] {
-			terms = append(terms, float64(loss))
-		}
+		return batch.RowLosses(losses), metrics, nil
 	}
+	for _, loss := range losses[:ps.loss.count(m)] {
+		terms = append(terms, float64(loss))
+	}
+	return terms, metrics, nil
+}
+
+// groupLosses runs a forward program on m. It returns each group's loss, and the metrics of all together.
+func (ps *programs) groupLosses(ctx context.Context, m microBatch) (groups []tally, metrics tally, err error) {
+	terms, metrics, err := ps.terms(ctx, m)
+	if err != nil {
+		return nil, tally{}, err
+	}
+	width := cmp.Or(int(ps.loss), ps.groupRows)
 	for i, g := range m.groups {
 		alone := microBatchOf(g)
 		t := tally{Loss: mean{Count: ps.loss.count(alone)}, Targets: alone.targets}

@@ -47,6 +47,9 @@ type builtLoss struct {
 
 func (g *lossGraph) build(b models.Bucket, pass models.Pass) (*builtLoss, error) {
 	batch := b.Placeholders()
+	if g.task.pairs {
+		batch = b.PairPlaceholders()
+	}
 	out := &Outputs{Outputs: g.model.Forward(batch, pass), task: g.task, batch: batch, pass: pass, groups: b.Tokens / g.groupRows, rows: g.groupRows}
 	losses, metrics := g.objective.Loss(out)
 	built := &builtLoss{Outputs: out}
@@ -96,7 +99,7 @@ func (b *builtLoss) withMetrics(losses *tensor.Tensor) *tensor.Tensor {
 
 // pack lays out the rows of m, and returns the inputs of its program.
 func (g *lossGraph) pack(m microBatch) (*models.Batch, []*tensor.Tensor, error) {
-	batch, rows, groups := m.pack(), slices.Concat(m.groups...), m.bucket().Tokens/g.groupRows
+	batch, rows, groups := m.pack(g.task.pairs), slices.Concat(m.groups...), m.bucket().Tokens/g.groupRows
 	tensors := batch.Tensors()
 	for _, in := range g.inputs {
 		var all []float32

@@ -12,6 +12,7 @@ import (
 type microBatch struct {
 	groups          []Group
 	tokens, targets int
+	shared          int           // the tokens that sharing prompts saves, which tokens leaves out
 	least           models.Bucket // the tokens and targets that its bucket must have room for besides
 }
 
@@ -24,14 +25,18 @@ func microBatchOf(g Group) microBatch {
 }
 
 func (m *microBatch) add(other microBatch) {
+	m.shared += other.shared
 	m.groups, m.tokens, m.targets = append(m.groups, other.groups...), m.tokens+other.tokens, m.targets+other.targets
 }
 
-func (m *microBatch) pack() *models.Batch {
+func (m *microBatch) pack(pairs bool) *models.Batch {
 	var rows []dataset.Row
 	var numbers []int
 	for _, row := range slices.Concat(m.groups...) {
 		rows, numbers = append(rows, row.Row), append(numbers, row.Number)
+	}
+	if pairs {
+		return m.bucket().PackPairs(rows, numbers)
 	}
 	return m.bucket().Pack(rows, numbers)
 }

@@ -59,6 +59,9 @@ type Description struct {
 	// [Batch.Reference]. 0 means as many as in a group.
 	LongestScored int
 
+	// SharedPrompt says that each group is two answers to one prompt, which is then computed once if the
+	// model allows. [Batch.LogProbs] and [Batch.Reference] take such pairs too, and LongestScored counts both rows.
+	SharedPrompt bool
 	// SameOrder gives every epoch the steps of the first, and NoDropout turns the adapter's dropout off.
 	SameOrder, NoDropout bool
 	// Maximize names the metric by which the best held-out result is chosen, in place of the loss.
@@ -98,10 +101,21 @@ func describeObjective(o Objective, data *dataset.Dataset) (Description, error) 
 	if d.GroupRows < 0 || d.GroupsPerRow < 0 {
 		return d, fmt.Errorf("the objective's GroupRows and GroupsPerRow are %d and %d, but must be 0 or more", d.GroupRows, d.GroupsPerRow)
 	}
+	if d.SharedPrompt && d.GroupRows != 2 {
+		return d, fmt.Errorf("the objective sets SharedPrompt, so its GroupRows must be 2 and not %d", d.GroupRows)
+	}
 	d.Name = cmp.Or(d.Name, fmt.Sprintf("%T", o))
 	d.GroupRows, d.GroupsPerRow, d.Longest = max(d.GroupRows, 1), max(d.GroupsPerRow, 1), max(d.Longest, data.Stats().Longest)
 	d.LongestScored = cmp.Or(max(d.LongestScored, 0), d.Longest)
 	return d, nil
+}
+
+// scoredRows returns how many rows are scored together.
+func (d Description) scoredRows() int {
+	if d.SharedPrompt {
+		return 2
+	}
+	return 1
 }
 
 // runsPolicy reports whether Groups needs the update of the step before.

@@ -48,7 +48,8 @@ func (o *Outputs) Value(name string) *tensor.Tensor { return o.input(input{rowVa
 func (o *Outputs) TargetValue(name string) *tensor.Tensor { return o.input(input{targetValue, name}) }
 
 // Of returns the results of another model for the same rows, with no dropout. The model
-// must be on the job's device or on none yet, and adapter may be nil.
+// must be on the job's device or on none yet, and adapter may be nil. With [Description.SharedPrompt]
+// it must share prompts if the job's model does.
 func (o *Outputs) Of(model *models.Model, adapter *models.Adapter) *models.Outputs {
 	return model.Forward(o.batch, models.Pass{Adapter: adapter, MLPTokens: o.pass.MLPTokens, LossRows: o.pass.LossRows})
 }

@@ -74,9 +74,9 @@ func hashRow(row dataset.Row) uint64 {
 	return binary.LittleEndian.Uint64(sum[:])
 }
 
-// newScoring returns the programs that give the log-probabilities of rows of up to so many tokens.
-func (t *task) newScoring(m *boundModel, longest int) *programs {
-	return t.newForward(m, SFT{}, 1, dataset.Stats{Tokens: math.MaxInt32, Targets: math.MaxInt32, Longest: longest})
+// newScoring returns the programs that give the log-probabilities of the rows in groups of up to so many tokens.
+func (t *task) newScoring(m *boundModel, groupRows, longest int) *programs {
+	return t.newForward(m, SFT{}, groupRows, dataset.Stats{Tokens: math.MaxInt32, Targets: math.MaxInt32, Longest: longest})
 }
 
 // LogProbs returns the summed log-probability of each row's targets under the model as it
@@ -103,8 +103,11 @@ func (b *Batch) Reference(ctx context.Context, rows ...dataset.Row) ([]float32, 
 	var unknown []dataset.Row
 	for i, row := range rows {
 		hashes[i] = hashRow(row)
-		if _, ok := r.known[hashes[i]]; !ok {
-			unknown = append(unknown, row)
+	}
+	isUnknown := func(hash uint64) bool { _, ok := r.known[hash]; return !ok }
+	for i, n := 0, b.source.scoredRows(); i < len(rows); i += n {
+		if end := min(i+n, len(rows)); slices.ContainsFunc(hashes[i:end], isUnknown) {
+			unknown = append(unknown, rows[i:end]...)
 		}
 	}
 	if unknown != nil {
@@ -116,7 +119,9 @@ func (b *Batch) Reference(ctx context.Context, rows ...dataset.Row) ([]float32, 
 			return nil, err
 		}
 		for i, row := range unknown {
-			r.add(checkpoint.RowLogProb{Hash: hashRow(row), LogProb: logProbs[i]})
+			if hash := hashRow(row); isUnknown(hash) { // an answer may be in several pairs
+				r.add(checkpoint.RowLogProb{Hash: hash, LogProb: logProbs[i]})
+			}
 		}
 	}
 	logProbs := make([]float32, len(rows))
@@ -128,22 +133,22 @@ func (b *Batch) Reference(ctx context.Context, rows ...dataset.Row) ([]float32, 
 
 // logProbs runs scoring programs on rows, which the ranks share.
 func (t *task) logProbs(ctx context.Context, ps *programs, rows []dataset.Row) ([]float32, error) {
-	groups := make([]Group, len(rows))
+	groups := make([]Group, (len(rows)+ps.groupRows-1)/ps.groupRows)
 	for i, row := range rows {
-		groups[i] = Group{{Row: row, Number: i}}
+		groups[i/ps.groupRows] = append(groups[i/ps.groupRows], Row{Row: row, Number: i})
 	}
-	all, err := t.check(groups, 1, ps.groups.Longest)
+	all, err := t.check(groups, ps.groupRows, ps.groups.Longest)
 	if err != nil {
 		return nil, err
 	}
 	logProbs := make([]float32, len(rows))
 	for _, m := range t.share(all, ps.largestForward(t.passTokens).Tokens) {
-		losses, _, err := ps.groupLosses(ctx, m)
+		losses, _, err := ps.terms(ctx, m)
 		if err != nil {
 			return nil, err
 		}
-		for i, g := range m.groups {
-			logProbs[g[0].Number] = float32(-losses[i].Loss.Sum)
+		for i, row := range slices.Concat(m.groups...) {
+			logProbs[row.Number] = float32(-losses[i])
 		}
 	}
 	parts, err := dist.Gather(ctx, t.world, logProbs)

@@ -81,7 +81,7 @@ func (j *Job) begin(ctx context.Context, step int) (*pendingStep, error) {
 	}
 	o, all := j.options, join(d.groups)
 	s := &pendingStep{
-		draw: d, graph: j.backward.lossGraph, tokens: all.tokens, elements: max(j.backward.loss.count(all), 1),
+		draw: d, graph: j.backward.lossGraph, tokens: all.tokens + all.shared, elements: max(j.backward.loss.count(all), 1),
 		lr: o.LR * schedules[o.Schedule](o.warmupSteps(j.plan.Steps), j.plan.Steps)(step-1), scale: j.scale.at(step),
 		microBatches: j.share(d.groups, j.plan.PassTokens), routers: j.routers,
 	}

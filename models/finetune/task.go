@@ -23,6 +23,9 @@ type task struct {
 	// batchRows counts the data's rows in one call of Groups, and passTokens the most tokens in a step's micro-batch.
 	batchRows, passTokens int
 
+	// pairs is set if the two rows of each group hold their prompt once.
+	pairs bool
+
 	// forward gives the objective's losses on held-out data, and scoring the log-probabilities of
 	// rows. Each is nil if it is not needed.
 	forward, scoring *programs
@@ -36,17 +39,21 @@ type task struct {
 // newTask returns the task of an objective for some sources, which may be nil.
 func newTask(m *boundModel, objective Objective, o Options, sources ...*source) *task {
 	t := &task{boundModel: m, objective: objective, world: o.World, seed: o.Seed, batchRows: o.Batch, passTokens: evalTokens, routers: newRouterLoss(m, o)}
-	longestScored := 0
+	longestScored, scoredRows := 0, 1
+	t.pairs = o.RouterLoss == 0 // which counts every token of every row
 	for _, s := range sources {
+		if s != nil {
+			t.pairs = t.pairs && s.SharedPrompt && m.model.SharesPrompts(max(s.Longest, s.LongestScored))
+		}
 		if s != nil && s.heldOut {
 			t.forward = t.newForward(m, objective, s.GroupRows, s.stats())
 		}
 		if s != nil && (s.LogProbs || s.Reference) {
-			longestScored = max(longestScored, s.LongestScored)
+			longestScored, scoredRows = max(longestScored, s.LongestScored), s.scoredRows()
 		}
 	}
 	if longestScored > 0 {
-		t.scoring = t.newScoring(m, longestScored)
+		t.scoring = t.newScoring(m, scoredRows, longestScored)
 	}
 	return t
 }
@@ -181,6 +188,10 @@ func (t *task) check(groups []Group, groupRows, longest int) ([]microBatch, erro
 		if len(g) != groupRows || checked[i].tokens > longest {
 			return nil, fmt.Errorf("the objective made a group of %d rows and %d tokens, and its description has groups of %d rows and at most %d tokens",
 				len(g), checked[i].tokens, groupRows, longest)
+		}
+		if m := &checked[i]; t.pairs {
+			m.shared = models.SharedTokens(g[0].Row, g[1].Row)
+			m.tokens -= m.shared
 		}
 	}
 	return checked, nil
