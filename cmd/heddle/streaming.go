@@ -13,7 +13,7 @@ func (f *finetuneFlags) announceWeights(say func(string, ...any), t *training, r
 	if p.Streamed == 0 {
 		return
 	}
-	say("streaming: %d of %d blocks and the head come from the host, up to %s in a step", p.Streamed, t.model.Config().Layers, sent)
+	say("streaming: %s and the head come from the host, up to %s in a step", count(p.Streamed, "block"), sent)
 	if p.FileBytes > 0 {
 		say("%s of them are read from files, which is as slow as the disk unless the system caches them", bytesize.Format(p.FileBytes))
 	}

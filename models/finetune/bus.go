@@ -35,7 +35,7 @@ func (p *planner) reportWeights(plan *Plan, c memoryPlan) {
 	if _, err := fmt.Sscanf(p.dev.Info().Target, "sm_%d", &sm); err != nil || usage.Streamed == 0 {
 		return
 	}
-	// The forward pass is the hardest case: it has half of the copies, and two operations for each parameter.
+	// The forward pass is the hardest case: it sends each weight, and does two operations for each parameter.
 	card := typicalRates[slices.IndexFunc(typicalRates, func(r rates) bool { return r.sm <= sm })]
-	plan.HidingTokens = int(float64(sent) / 2 / card.bus * card.flops / (2 * float64(p.model.Config().ActiveParameters)))
+	plan.HidingTokens = int(float64(usage.Pinned+usage.Files) / card.bus * card.flops / (2 * float64(usage.ActiveParameters)))
 }

@@ -72,6 +72,7 @@ func (d Distill) Describe(data *dataset.Dataset) (Description, error) {
 	}
 	about.Settings["--beta"], about.Settings["the teacher's weights"] = d.Beta, weights
 	about.Settings["--teacher-quant"] = d.Teacher.Origin().Quant
+	about.Models = []*models.Model{d.Teacher}
 	return about, d.Validate()
 }
 

@@ -57,7 +57,7 @@ func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter
 	defer t.reference.programs.close()
 	fit, err := m.base.Fit(ctx, dev, 0, func() (*jit.Program, error) {
 		return t.forward.compile(t.forward.largestForward(t.passTokens), t.forward.pass)
-	})
+	}, s.otherModels()...)
 	defer fit.Release()
 	if err != nil {
 		return Evaluation{}, err

@@ -44,6 +44,9 @@ func (p *planner) refuse(ctx context.Context, smallest memoryPlan) error {
 		return err
 	}
 	weights := p.placer.Usage().Device
+	if p.lora.IsFull() {
+		weights = totalBytes(p.params.layoutFor(smallest.Storage).weights)
+	}
 	if smallest.OffloadedEmbedding { // the tables are then no part of what the job needs on the device
 		weights -= totalBytes(p.tables)
 	}

@@ -18,9 +18,25 @@ const (
 	maxInterleavedBlocks = 2048
 )
 
-// canStream reports whether weights may be streamed under p.storage. A full fine-tune has no frozen ones.
+// frozenModels returns the models whose weights the job may take off the device. A teacher goes
+// first, since a step sends its blocks only once. A full fine-tune chooses its own storage instead.
+func (j *Job) frozenModels() []*pretrained.Model {
+	if j.lora.IsFull() {
+		return nil
+	}
+	return append(j.training.otherModels(), j.base)
+}
+
+func (d Description) otherModels() (others []*pretrained.Model) {
+	for _, m := range d.Models {
+		others = append(others, (*pretrained.Model)(m))
+	}
+	return others
+}
+
+// canStream reports whether weights may be streamed under p.storage.
 func (p *planner) canStream() bool {
-	return (p.placer.Movable() || p.placer.Usage().Streamed > 0) && !p.lora.IsFull() && !p.storage.Sharded
+	return (p.placer.Movable() || p.placer.Usage().Streamed > 0) && !p.storage.Sharded
 }
 
 // mustStream reports whether there is no point in trying to keep all weights on the device.
@@ -35,7 +51,7 @@ func (p *planner) place(c memoryPlan) error {
 	if c.OffloadedEmbedding {
 		to.Offloaded = p.tables
 	}
-	if c.Sharded && !p.lora.IsFull() {
+	if c.Sharded {
 		to.Rank, to.Ranks = p.options.World.Rank(), p.options.World.Size()
 	}
 	return p.placer.Try(to)
@@ -45,13 +61,12 @@ func (p *planner) place(c memoryPlan) error {
 // unless they are streamed.
 func (p *planner) frozenBytes() int {
 	c := memoryPlan{Storage: p.storage}
-	if p.lora.IsFull() || p.place(c) != nil {
-		return 0
+	_ = p.place(c) // which streams nothing, and so cannot fail
+	usage := p.placer.Usage()
+	if p.lora.HasCopies() || p.hostBudget > 0 { // either may spare the tables
+		return usage.Device - usage.Tables
 	}
-	if bytes := p.placer.Usage().Device; p.lora.HasCopies() || p.hostBudget > 0 { // which may spare the tables
-		return bytes - p.placer.TableBytes()
-	}
-	return p.placer.Usage().Device
+	return usage.Device
 }
 
 // microBatches bounds the number of a rank's micro-batches of so many tokens in a step.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
 )
@@ -120,7 +121,7 @@ func TestEvaluationAndGenerationStream(t *testing.T) {
 			return model
 		}
 		model := load()
-		e, err := Evaluate(t.Context(), dev, model, nil, collect(t, model, tr.examples[:2]), EvaluateOptions{})
+		e, err := Evaluate(t.Context(), dev, model, nil, tr.collect(t, model, tr.examples[:2]), EvaluateOptions{})
 		require.NoError(t, err)
 		require.NoError(t, model.Close())
 		model = load()
@@ -151,4 +152,21 @@ func TestLockstepGivesRanksTheSameBuckets(t *testing.T) {
 		require.Equal(t, join(share).tokens, join(padded).tokens)
 		require.Len(t, slices.Concat(padded[0].groups, padded[1].groups), len(share))
 	}
+}
+
+func TestTeacherThatDoesNotFitIsStreamed(t *testing.T) {
+	tr, name := newTrial(), deepModel(t, "")
+	tr.model, tr.Steps, tr.Recompute = narrowLlama(t), 1, "on"
+	tr.objective = func(*models.Model) Objective {
+		teacher, err := models.Load(t.Context(), name, models.DefaultOptions())
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, teacher.Close()) })
+		return DefaultDistill(teacher)
+	}
+	want := tr.run(t)
+	tr.device.MaxMemory = want.plan.Bytes - 1<<20
+	r := tr.run(t)
+	require.Equal(t, want.steps, r.steps)
+	require.Positive(t, r.plan.Streamed)
+	require.Nil(t, (*ir.Var)(r.model.Vars()[0]).Stream(), "the student stays")
 }

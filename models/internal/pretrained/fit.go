@@ -15,11 +15,11 @@ type Fit struct {
 	Release func()
 }
 
-// Fit streams blocks if the program that compile returns does not fit dev beside m's weights,
-// and says so. It then streams enough of them to leave a share of the device spare. A model
+// Fit streams blocks if the program that compile returns does not fit dev beside the weights of m
+// and of any others that it uses, and says so. It then streams enough of them to leave a share of the device spare. A model
 // that does not fit even so is left on the device, where its first run reports that.
-func (m *Model) Fit(ctx context.Context, dev *jit.Device, spare float64, compile func() (*jit.Program, error)) (fit Fit, err error) {
-	p := m.Place()
+func (m *Model) Fit(ctx context.Context, dev *jit.Device, spare float64, compile func() (*jit.Program, error), others ...*Model) (fit Fit, err error) {
+	p := Place(append(others, m)...)
 	defer func() { fit.Release = p.Done() }()
 	info := dev.Info()
 	if !p.Movable() || info.Capacity == 0 || p.Usage().Device <= info.Capacity/2 {

@@ -1,6 +1,7 @@
 package pretrained
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/heddle-ml/heddle/internal/cachedir"
 	"github.com/heddle-ml/heddle/internal/ir"
@@ -32,25 +34,41 @@ type Placement struct {
 
 // placing is the state of a model's placement.
 type placing struct {
-	mu    sync.Mutex // is held by a Placer
-	users int        // of the present placement, which is fixed while there are any
+	mu     sync.Mutex // is held by a Placer
+	users  int        // of the present placement, which is fixed while there are any
+	number int64      // of the model, among those that have been opened
 }
 
-// A Placer tries placements of a model, which nobody else can place meanwhile.
-type Placer struct {
-	model          *Model
+var opened atomic.Int64
+
+// A Placer tries placements of some models, which nobody else can place meanwhile.
+type Placer struct{ models []placed }
+
+type placed struct {
+	*Model
 	blocks, tables []weights.Group
 	movable        bool
 }
 
-// Place waits until no other Placer of m is at work. The caller must call [Placer.Done].
-func (m *Model) Place() *Placer {
-	m.placing.mu.Lock()
-	return m.placer()
+// Place waits until no other Placer of the models is at work. Their blocks are streamed in the
+// order given, all of one before any of the next. The caller must call [Placer.Done].
+func Place(models ...*Model) *Placer {
+	// Locking in the order in which the models were loaded rules out a deadlock.
+	older := func(a, b *Model) int { return cmp.Compare(a.placing.number, b.placing.number) }
+	for _, m := range slices.Compact(slices.SortedFunc(slices.Values(models), older)) {
+		m.placing.mu.Lock()
+	}
+	p := new(Placer)
+	for i, m := range models {
+		if !slices.Contains(models[:i], m) {
+			p.models = append(p.models, m.placed())
+		}
+	}
+	return p
 }
 
-func (m *Model) placer() *Placer {
-	p := &Placer{model: m}
+func (m *Model) placed() placed {
+	p := placed{Model: m}
 	p.blocks, p.tables = m.arch.Groups()
 	p.movable = m.placing.users == 0 && !m.Trainable() && len(p.blocks) > 0 && !slices.ContainsFunc(slices.Concat(p.blocks...), isLoaded)
 	return p
@@ -64,35 +82,55 @@ func isLoaded(v *tensor.Var) bool {
 // Done ends p's work. The placement that it has tried last stays until release is called, or
 // for good once the weights are loaded.
 func (p *Placer) Done() (release func()) {
-	m := p.model
-	m.placing.users++
-	m.placing.mu.Unlock()
+	for _, m := range p.models {
+		m.placing.users++
+		m.placing.mu.Unlock()
+	}
 	return sync.OnceFunc(func() {
-		m.placing.mu.Lock()
-		defer m.placing.mu.Unlock()
-		m.placing.users--
-		_ = m.placer().Try(Placement{}) // which needs no cache, and so cannot fail
+		for _, m := range p.models {
+			m.placing.mu.Lock()
+			m.placing.users--
+			_ = m.placed().try(new(Placement)) // which needs no cache, and so cannot fail
+			m.placing.mu.Unlock()
+		}
 	})
 }
 
 // Movable reports whether [Placer.Try] has any effect. It has none on weights that are loaded
 // or trainable, or whose placement somebody relies on.
-func (p *Placer) Movable() bool { return p.movable }
+func (p *Placer) Movable() bool {
+	return slices.ContainsFunc(p.models, func(m placed) bool { return m.movable })
+}
+
+func (p *Placer) blocks() (blocks []weights.Group) {
+	for _, m := range p.models {
+		blocks = append(blocks, m.blocks...)
+	}
+	return blocks
+}
 
 // Blocks returns the most blocks that can be streamed.
-func (p *Placer) Blocks() int { return len(p.blocks) }
-
-// TableBytes returns the size of the head and the embedding tables.
-func (p *Placer) TableBytes() int { return weights.Group(slices.Concat(p.tables...)).Bytes() }
+func (p *Placer) Blocks() int { return len(p.blocks()) }
 
 // Try places the weights for the programs that are compiled from now on.
-func (p *Placer) Try(to Placement) (err error) {
-	if !p.movable {
+func (p *Placer) Try(to Placement) error {
+	for _, m := range p.models {
+		if err := m.try(&to); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// try takes what m uses of the streamed blocks and of the host's bytes out of to.
+func (m placed) try(to *Placement) (err error) {
+	streamed, dir := min(to.Streamed, len(m.blocks)), ""
+	to.Streamed -= streamed
+	if !m.movable {
 		return nil
 	}
-	var dir string
-	if to.Streamed > 0 {
-		dir, err = p.model.cacheDir()
+	if streamed > 0 {
+		dir, err = m.cacheDir()
 		if err != nil {
 			return err
 		}
@@ -113,11 +151,11 @@ func (p *Placer) Try(to Placement) (err error) {
 			(*ir.Var)(v).SetStream(s)
 		}
 	}
-	for i, g := range p.blocks { // first, since a step sends them twice
-		place(g, !stays(i, len(p.blocks)-to.Streamed, len(p.blocks)))
+	for i, g := range m.blocks { // first, since a step sends them twice
+		place(g, !stays(i, len(m.blocks)-streamed, len(m.blocks)))
 	}
-	for _, g := range p.tables {
-		place(g, to.Streamed > 0)
+	for _, g := range m.tables {
+		place(g, streamed > 0)
 	}
 	return nil
 }
@@ -136,8 +174,8 @@ func stays(block, staying, blocks int) bool {
 // Fewest returns the fewest streamed blocks with which need is within budget, given the need
 // with all of them streamed, which is. Each call of need compiles, so it guesses from the blocks' size.
 func (p *Placer) Fewest(budget, least int, need func(streamed int) (int, error)) (int, error) {
-	size := float64(weights.Group(slices.Concat(p.blocks...)).Bytes()) / float64(len(p.blocks))
-	tooFew, enough := 0, len(p.blocks)
+	tooFew, enough := 0, p.Blocks()
+	size := float64(weights.Group(slices.Concat(p.blocks()...)).Bytes()) / float64(enough)
 	for tried, bytes := enough, least; ; {
 		tried = max(tried-int(math.Floor(float64(budget-bytes)/size)), tooFew+1)
 		if tried >= enough {
@@ -156,22 +194,37 @@ func (p *Placer) Fewest(budget, least int, need func(streamed int) (int, error))
 	}
 }
 
-// Usage says where a model's weights are.
+// Usage says where the weights of some models are.
 type Usage struct {
 	Streamed int // blocks
 	// The bytes of the weights on this rank's device, in pinned memory and in files. Offloaded
 	// tables count as on the device.
 	Device, Pinned, Files int
+	// Tables is the part of Device that heads and embedding tables take.
+	Tables int
+	// ActiveParameters adds up those of the models.
+	ActiveParameters int64
 }
 
 // Usage returns where the weights are, as they have been placed.
 func (p *Placer) Usage() (u Usage) {
-	for _, g := range p.blocks {
-		if len(g) > 0 && (*ir.Var)(g[0]).Stream() != nil && (*ir.Var)(g[0]).Stream().Ranks == 0 {
-			u.Streamed++
+	var tables Usage
+	for _, m := range p.models {
+		for _, g := range m.blocks {
+			if len(g) > 0 && (*ir.Var)(g[0]).Stream() != nil && (*ir.Var)(g[0]).Stream().Ranks == 0 {
+				u.Streamed++
+			}
 		}
+		u.add(m.arch.Vars())
+		tables.add(slices.Concat(m.tables...))
+		u.ActiveParameters += m.arch.ActiveParameters()
 	}
-	for _, v := range p.model.arch.Vars() {
+	u.Tables = tables.Device
+	return u
+}
+
+func (u *Usage) add(vars []*tensor.Var) {
+	for _, v := range vars {
 		switch s, bytes := (*ir.Var)(v).Stream(), (weights.Group{v}).Bytes(); {
 		case s == nil:
 			u.Device += bytes
@@ -183,7 +236,6 @@ func (p *Placer) Usage() (u Usage) {
 			u.Files += bytes
 		}
 	}
-	return u
 }
 
 // cacheDir returns the folder for those of m's streamed weights that are computed on load, or ""
