@@ -11,23 +11,31 @@ import (
 // As plain ops, a packed code and its entry in a table each take a gather from
 // memory, which is many times slower than the shuffles that can do the same.
 
-// unpacking returns one step for e if that is words[…+v/n] >> (v%n·bits) & mask,
-// with v the inner variable and n codes in a word; or else nil.
-func (r *routine) unpacking(e *plan.Expr) *step {
+// unpacked returns the load of the words and the bits of a code if e is
+// words[…+v/n] >> (v%n·bits) & mask, with n codes in a word; or else nil and 0.
+func unpacked(e *plan.Expr, v plan.Var) (words *plan.Expr, bits int) {
 	shifted, mask := e.WithConstant(ir.OpAnd)
 	if e.DType != ir.I32 || shifted.Op != ir.OpShr {
-		return nil
+		return nil, 0
 	}
 	position, width := shifted.In[1].WithConstant(ir.OpMul)
-	bits := int(width)
+	words, bits = shifted.In[0], int(width)
 	if position.Op != plan.OpIndex || bits != 2 && bits != 4 && bits != 8 || int(mask) != 1<<bits-1 {
-		return nil
+		return nil, 0
 	}
-	words, n := shifted.In[0], 32/bits
-	if words.Op != plan.OpLoad || words.DType != ir.I32 || !isRemainder(position.Index, r.inner, n) {
-		return nil
+	if words.Op != plan.OpLoad || words.DType != ir.I32 || !isRemainder(position.Index, v, 32/bits) {
+		return nil, 0
 	}
-	if w := words.Index.Every(n, r.inner); w.Stride != 1 || w.Run != 0 {
+	if w := words.Index.Every(32/bits, v); w.Stride != 1 || w.Run != 0 {
+		return nil, 0
+	}
+	return words, bits
+}
+
+// unpacking returns one step for e if that is such a code, along the inner variable; or else nil.
+func (r *routine) unpacking(e *plan.Expr) *step {
+	words, bits := unpacked(e, r.inner)
+	if words == nil {
 		return nil
 	}
 	return r.located(step{kind: stepUnpack, slot: words.Slot, bits: bits}, words.Index)
@@ -53,16 +61,25 @@ func (f *frame) unpack(s *step, row []float32, i int) {
 	f.path.Unpack(s.bits, row, words, f.origin[f.inner]&(32/s.bits-1))
 }
 
-// lookingUp returns one step for e if that loads from a small table, or else nil.
-func (r *routine) lookingUp(e *plan.Expr) *step {
+// tableIndex returns the index if e loads from a small table, or else nil.
+func tableIndex(e *plan.Expr) *plan.Expr {
 	if e.Op != plan.OpLoad || e.DType.Bytes() != 4 || len(e.Index.Terms) != 1 {
 		return nil
 	}
 	t := e.Index.Terms[0]
-	if t.Value == nil || t.Coef != 1 || t.Div != 1 || t.Mod != 0 || t.Max() >= simd.TableWords {
+	if t.Coef != 1 || t.Div != 1 || t.Mod != 0 || t.Max() >= simd.TableWords {
 		return nil
 	}
-	return r.add(step{kind: stepLookup, in: []*step{r.lower(t.Value)}, slot: e.Slot, address: &address{base: e.Index.Const}})
+	return t.Value
+}
+
+// lookingUp returns one step for e if that is such a load, or else nil.
+func (r *routine) lookingUp(e *plan.Expr) *step {
+	index := tableIndex(e)
+	if index == nil {
+		return nil
+	}
+	return r.add(step{kind: stepLookup, in: []*step{r.lower(index)}, slot: e.Slot, address: &address{base: e.Index.Const}})
 }
 
 // lookUp sets a tile to its codes' entries.

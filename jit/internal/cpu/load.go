@@ -32,6 +32,12 @@ func (f *frame) load(s *step, out simd.Tile, rows, cols int) simd.Tile {
 				return simd.Dense(data[:n], p.down)
 			}
 		}
+		// Short rows that follow each other are widened in one call, if no step will overwrite them in place.
+		if p.rows == rows && p.cols == cols && p.along == 1 && p.down == cols && f.overreads && s.result && f.grain > 1 {
+			out.Stride = cols
+			f.widen(s, out, p)
+			return out
+		}
 		f.widen(s, out.From(p.i, p.j), p)
 	}
 	f.padRows(out, rows, cols)

@@ -3,6 +3,7 @@ package cpu
 import (
 	"slices"
 
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
@@ -36,13 +37,15 @@ type matMul struct {
 	splits            [][]partial // the parts of K that are summed side by side
 	epilogue          []*pass
 	reductions        int
+	streams           bool // whether the rows are so few that no B is packed
 }
 
 // A partial is the part of a matmul that is summed in registers.
 type partial struct {
-	a, b          *operand
-	kSpan         span
-	byDotProducts bool
+	a, b  *operand
+	kSpan span
+	// If add is not nil, it adds the partial to a block's sums without packing B.
+	add func(t partial, w *worker, sums simd.Tile, b block)
 }
 
 func newMatMul(k *plan.Kernel, path *simd.Path, threads int) *matMul {
@@ -54,25 +57,33 @@ func newMatMul(k *plan.Kernel, path *simd.Path, threads int) *matMul {
 	for _, p := range k.MatMuls {
 		kSize += p.K
 	}
-	splits := m.chooseSplits(kSize)
+	m.streams = m.rows <= maxSwappedRows && m.reductions == 0 && m.cols >= 4*m.rows &&
+		!slices.ContainsFunc(k.MatMuls, func(p plan.MatMulSpec) bool { return !runsAlongK(p.B) || p.B.DType == ir.I8 })
+	splits := 1
+	if !m.streams {
+		splits = m.chooseSplits(kSize)
+	}
 	var partials []partial
 	// The longest matmul goes last, where it hides the fetching of the epilogue's inputs.
 	for _, p := range slices.SortedStableFunc(slices.Values(k.MatMuls), func(p, q plan.MatMulSpec) int { return p.K - q.K }) {
 		a, b := newOperand(k, p.A, path), newOperand(k, p.B, path)
-		byDotProducts, step := m.rows <= maxMatVecRows && b.alongK, evenPartSize(ceilDiv(p.K, splits), maxK, path.Lanes)
+		t, unit, byDotProducts := partial{a: a, b: b}, b.scaled.unit(path), m.rows <= maxMatVecRows && b.alongK
+		step := evenPartSize(ceilDiv(p.K, splits), maxK, unit)
 		switch {
+		case a.int8 && byDotProducts && a.matrix != nil && b.matrix != nil && p.K%(2*path.Lanes) == 0:
+			t.add, step = partial.dotPairs, p.K
 		case a.int8:
-			byDotProducts, step = byDotProducts && a.matrix != nil && b.matrix != nil && p.K%(2*path.Lanes) == 0, p.K
-			if !byDotProducts {
-				step = evenPartSize(ceilDiv(p.K, splits), 2*maxK, 2*path.Lanes)
-			}
+			step = evenPartSize(ceilDiv(p.K, splits), 2*maxK, 2*path.Lanes)
 		case byDotProducts:
-			step = evenPartSize(p.K, tileWords, path.Lanes)
+			t.add, step = partial.dots, evenPartSize(p.K, tileWords, unit)
+		case m.streams:
+			t.add, step = partial.swapped, evenPartSize(p.K, tileWords, unit)
 		case path.Indexes():
 			a.tables, b.tables = chooseTables(k, p, step)
 		}
 		for first := 0; first < p.K; first += step {
-			partials = append(partials, partial{a, b, span{0, p.K}.part(first, step), byDotProducts})
+			t.kSpan = span{0, p.K}.part(first, step)
+			partials = append(partials, t)
 		}
 	}
 	splits = min(splits, len(partials))
@@ -91,6 +102,12 @@ func (m *matMul) chooseTiling(path *simd.Path, kSize, threads int) {
 	best, narrowest := 0, path.Panel
 	if m.reductions > 0 {
 		narrowest *= ceilDiv(m.cols, narrowest)
+	}
+	if m.streams { // about two blocks for each thread, unless those would be too small or too large
+		least := ceilDiv(minTaskMACs, kSize*max(m.rows, 2*maxMatVecRows))
+		m.height, m.group = m.rows, 1
+		m.width = evenPartSize(m.cols, min(max(ceilDiv(m.batch*m.cols, 2*threads-1), least), maxStreamedCols), slabRows)
+		return
 	}
 	for height := simd.StripRows; height <= maxBlockRows; height += simd.StripRows {
 		for width := narrowest; width <= maxBlockCols; width += path.Panel {
@@ -159,15 +176,11 @@ func (m *matMul) sum(w *worker, b, next block) {
 		first, last := n == 0, n == len(partials)-1
 		fa.start(w, t.a.routine, w.slots, [plan.NumVars]int{plan.Batch: b.batch})
 		fb.start(w, t.b.routine, w.slots, [plan.NumVars]int{plan.Batch: b.batch})
-		if t.byDotProducts {
+		if t.add != nil {
 			if first {
 				clear(sums.Data)
 			}
-			if t.a.int8 {
-				t.dotPairs(w, sums, b)
-			} else {
-				t.dots(w, sums, b)
-			}
+			t.add(t, w, sums, b)
 			if last {
 				m.finish(w, sums, b)
 			}
@@ -202,6 +215,10 @@ func (t partial) dots(w *worker, sums simd.Tile, b block) {
 	left := simd.Dense(w.scratch[0].words(b.rows.n*width), width)
 	clear(left.Data)
 	t.a.read(fa, left, true, b.rows, t.kSpan)
+	if t.b.scaled != nil {
+		t.b.scaled.dots(w, sums, left, b, t.kSpan)
+		return
+	}
 	for j := 0; j < b.cols.n; j += tileWords / width {
 		cols := b.cols.part(j, tileWords/width)
 		fb.eval(cols.first, t.kSpan.first, cols.n, t.kSpan.n)

@@ -42,6 +42,30 @@ func TestMatMulOfPackedCodes(t *testing.T) {
 	}
 }
 
+func TestMatMulOfScaledCodes(t *testing.T) {
+	const experts, n, k, padded = 2, 100, 352, 384 // so the last group is short
+	for _, c := range []struct{ bits, group int }{{8, 32}, {8, 128}, {4, 64}, {4, padded}} {
+		codes := indices(math.MaxInt32, experts, n, padded*c.bits/32)
+		scale, zero := input(tensor.F16, experts, n, padded/c.group), f32(experts, n, padded/c.group)
+		centred := codes.Unpack(c.bits).AddConst(-8).Reshape(experts, n, -1, c.group).Cast(tensor.F32).Mul(scale.Cast(tensor.F32).Unsqueeze(3))
+		for _, w := range []val{
+			tensor.Quantized{Bits: c.bits, Codes: codes, Scale: scale, Zero: zero}.Dequantize(tensor.F32),
+			tensor.Quantized{Bits: c.bits, Codes: codes, Scale: zero, Table: f32(1 << c.bits)}.Dequantize(tensor.F32),
+			centred.Reshape(experts, n, padded),
+		} {
+			w = w.Slice(2, 0, k)
+			last := w.Slice(0, 1, 2).Squeeze(0)
+			check(t, f32(2, k).MatMul(last.T()))
+			check(t, f32(11, k).MatMul(last.T()).Add(f32(11, 5).MatMul(f32(n, 5).T())))
+			check(t, f32(50, k).MatMul(last.T()))
+			check(t, f32(3, 1, k).MatMul(w.Take(0, indices(experts, 3)).T()))
+		}
+	}
+	w := tensor.Quantized{Bits: 8, Codes: indices(math.MaxInt32, n, padded/4), Scale: f32(n, 3)}.Dequantize(tensor.F32)
+	p, _ := build(t, f32(1, padded).MatMul(w.T()))
+	assert.Equal(t, fastest.ReadsScaled(), Compile(p).launches[0].kernel.(*matMul).splits[0][0].b.scaled != nil)
+}
+
 func TestMatMul(t *testing.T) {
 	x, sum := f32(20, 40), tensor.NewVar("sum", f32(20, 70))
 	decoded := f32(16).Take(0, indices(16, 30, 40)).Mul(f32(30, 1)).T()

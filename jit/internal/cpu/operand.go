@@ -19,13 +19,20 @@ type operand struct {
 	matrix *plan.Matrix // nil unless it holds F32, or I8 in aligned vectors along K
 	start  *address
 
-	tables *tables // if not nil, they take the place of the routine
+	// If one of these is not nil, it takes the place of the routine.
+	tables *tables
+	scaled *scaled
+}
+
+// runsAlongK reports whether o is best read in vectors along K.
+func runsAlongK(o plan.Operand) bool {
+	exprs := plan.Reachable(o.Value)
+	return contiguous(exprs, plan.K, o.Outer) > contiguous(exprs, o.Outer, plan.K) || !o.Value.Uses.Has(o.Outer)
 }
 
 // newOperand lowers o.
 func newOperand(k *plan.Kernel, o plan.Operand, path *simd.Path) *operand {
-	exprs, v := plan.Reachable(o.Value), o.Outer
-	x := &operand{alongK: contiguous(exprs, plan.K, v) > contiguous(exprs, v, plan.K) || !o.Value.Uses.Has(v)}
+	x, v := &operand{alongK: runsAlongK(o)}, o.Outer
 	r := newRoutine(k, path, plan.K, v)
 	if x.alongK {
 		r = newRoutine(k, path, v, plan.K)
@@ -36,6 +43,9 @@ func newOperand(k *plan.Kernel, o plan.Operand, path *simd.Path) *operand {
 	}
 	x.routine, x.value = r, r.result(value)
 	x.int8 = o.DType == ir.I8
+	if x.alongK && v == plan.Col {
+		x.scaled = newScaled(k, o, path)
+	}
 	if o.Matrix != nil && len(o.Value.Inputs()) == 0 && (o.DType == ir.F32 || x.int8 && o.InVectors(plan.K)) {
 		x.matrix = o.Matrix
 		x.start, _ = r.address(o.Matrix.Start)
@@ -69,7 +79,7 @@ func (x *operand) left(f *frame, rows, kSpan span) simd.Left {
 	if m := x.matrix; m != nil && m.KStride == 1 {
 		return simd.Left{Data: x.memory(f, rows.first, kSpan.first), Stride: m.Stride, KStride: 1}
 	}
-	a := simd.Left{Data: f.w.scratch[0].words(slabRows * maxK), Stride: 1, KStride: slabRows}
+	a := simd.Left{Data: f.w.scratch[0].words(max(slabRows*maxK, rows.n*f.path.Pad(kSpan.n))), Stride: 1, KStride: slabRows}
 	stride := slabRows
 	if x.alongK {
 		stride = f.path.Pad(kSpan.n)
@@ -108,6 +118,16 @@ func (x *operand) right(f *frame, cols, kSpan span, rows int) simd.Right {
 
 // read copies part of x to out, whose rows run along K or across it.
 func (x *operand) read(f *frame, out simd.Tile, alongK bool, lines, kSpan span) {
+	if x.scaled != nil && alongK {
+		x.scaled.dequantize(f, out, lines, kSpan)
+		return
+	}
+	if x.scaled != nil {
+		upright := simd.Dense(f.w.columns.words(lines.n*kSpan.n), kSpan.n)
+		x.scaled.dequantize(f, upright, lines, kSpan)
+		f.w.transpose(out, upright, lines.n, kSpan.n)
+		return
+	}
 	outer, inner := kSpan, lines
 	if x.alongK {
 		outer, inner = lines, kSpan

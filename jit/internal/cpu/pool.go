@@ -68,6 +68,7 @@ func (t *threadPool) release() {
 	clear(t.slots[:cap(t.slots)])
 	for _, w := range t.workers {
 		w.args, w.matmul = simd.Args{}, simd.MatMul{Ahead: w.matmul.Ahead}
+		w.scaled = simd.Scaled{}
 		for i := range w.frames {
 			w.frames[i].release()
 		}

@@ -21,6 +21,7 @@ type worker struct {
 	// they would be allocated for every call.
 	args   simd.Args
 	matmul simd.MatMul
+	scaled simd.Scaled
 }
 
 // apply runs an op of one or two inputs.

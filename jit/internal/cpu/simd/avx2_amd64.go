@@ -73,6 +73,12 @@ func avx2() *Path {
 	p.unpack[8] = p.widen[ir.U8]
 	p.ops[Lookup] = avx2Lookup
 	p.spread = avx2Spread
+	p.dequantize[Byte] = avx2DequantizeByte
+	p.dotScaled[Byte] = avx2DotScaledByte
+	p.dequantize[Nibble] = avx2DequantizeNibble
+	p.dotScaled[Nibble] = avx2DotScaledNibble
+	p.dequantize[TableNibble] = avx2DequantizeTableNibble
+	p.dotScaled[TableNibble] = avx2DotScaledTableNibble
 	p.multiply[0][0] = avx2Multiply1x8
 	p.multiply[0][1] = avx2Multiply1x16
 	p.multiply[1][0] = avx2Multiply2x8
@@ -310,6 +316,24 @@ func avx2Lookup(a *Args)
 
 //go:noescape
 func avx2Spread(dst, src []float32, run int)
+
+//go:noescape
+func avx2DequantizeByte(a *Scaled)
+
+//go:noescape
+func avx2DotScaledByte(a *Scaled)
+
+//go:noescape
+func avx2DequantizeNibble(a *Scaled)
+
+//go:noescape
+func avx2DotScaledNibble(a *Scaled)
+
+//go:noescape
+func avx2DequantizeTableNibble(a *Scaled)
+
+//go:noescape
+func avx2DotScaledTableNibble(a *Scaled)
 
 //go:noescape
 func avx2Multiply1x8(a *microArgs)

@@ -3028,6 +3028,509 @@ vector:
 	VZEROUPPER
 	RET
 
+// func avx2DequantizeByte(a *byte)
+// Requires: AVX, AVX2, CMOV, FMA3, MMX+
+TEXT ·avx2DequantizeByte(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ Scaled_Codes+0(AX), DX
+	MOVQ Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ Scaled_Zeros+Tile_Data+0(AX), SI
+	MOVQ Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ CX, R8
+	MOVQ DX, R9
+	MOVQ Scaled_Cols+0(AX), R10
+	XORQ R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Y0
+	VBROADCASTSS (SI)(R11*4), Y1
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0  2048(R9)
+	VPMOVZXBD   (R9), Y2
+	VCVTDQ2PS   Y2, Y2
+	VFMADD213PS Y1, Y0, Y2
+	VMOVUPS     Y2, (R8)
+	VPMOVZXBD   8(R9), Y2
+	VCVTDQ2PS   Y2, Y2
+	VFMADD213PS Y1, Y0, Y2
+	VMOVUPS     Y2, 32(R8)
+	VPMOVZXBD   16(R9), Y2
+	VCVTDQ2PS   Y2, Y2
+	VFMADD213PS Y1, Y0, Y2
+	VMOVUPS     Y2, 64(R8)
+	VPMOVZXBD   24(R9), Y2
+	VCVTDQ2PS   Y2, Y2
+	VFMADD213PS Y1, Y0, Y2
+	VMOVUPS     Y2, 96(R8)
+	ADDQ        $0x00000080, R8
+	ADDQ        $0x20, R9
+	SUBQ        $0x20, R12
+	JG          unit
+	INCQ        R11
+	SUBQ        Scaled_Run+0(AX), R10
+	JG          run
+	MOVQ        Scaled_Out+Tile_Stride+0(AX), R8
+	SHLQ        $0x02, R8
+	ADDQ        R8, CX
+	ADDQ        Scaled_Stride+0(AX), DX
+	MOVQ        Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ        $0x02, R8
+	ADDQ        R8, BX
+	MOVQ        Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ        $0x02, R8
+	ADDQ        R8, SI
+	SUBQ        $0x01, DI
+	JG          row
+	VZEROUPPER
+	RET
+
+// func avx2DotScaledByte(a *byte)
+// Requires: AVX, AVX2, CMOV, FMA3, MMX+
+TEXT ·avx2DotScaledByte(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ Scaled_Codes+0(AX), DX
+	MOVQ Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ Scaled_Zeros+Tile_Data+0(AX), SI
+	MOVQ Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ         Scaled_Vector+0(AX), R8
+	VBROADCASTSS constants<>+4(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y1
+	VBROADCASTSS constants<>+4(SB), Y2
+	VBROADCASTSS constants<>+4(SB), Y3
+	MOVQ         DX, R9
+	MOVQ         Scaled_Cols+0(AX), R10
+	XORQ         R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Y4
+	VBROADCASTSS (SI)(R11*4), Y5
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0  2048(R9)
+	VPMOVZXBD   (R9), Y6
+	VCVTDQ2PS   Y6, Y6
+	VFMADD213PS Y5, Y4, Y6
+	VFMADD231PS (R8), Y6, Y0
+	VPMOVZXBD   8(R9), Y6
+	VCVTDQ2PS   Y6, Y6
+	VFMADD213PS Y5, Y4, Y6
+	VFMADD231PS 32(R8), Y6, Y1
+	VPMOVZXBD   16(R9), Y6
+	VCVTDQ2PS   Y6, Y6
+	VFMADD213PS Y5, Y4, Y6
+	VFMADD231PS 64(R8), Y6, Y2
+	VPMOVZXBD   24(R9), Y6
+	VCVTDQ2PS   Y6, Y6
+	VFMADD213PS Y5, Y4, Y6
+	VFMADD231PS 96(R8), Y6, Y3
+	ADDQ        $0x00000080, R8
+	ADDQ        $0x20, R9
+	SUBQ        $0x20, R12
+	JG          unit
+	INCQ        R11
+	SUBQ        Scaled_Run+0(AX), R10
+	JG          run
+	VADDPS      Y1, Y0, Y0
+	VADDPS      Y3, Y2, Y1
+	VADDPS      Y1, Y0, Y0
+	VPERMILPS   $0x4e, Y0, Y1
+	VADDPS      Y1, Y0, Y0
+	VPERM2F128  $0x01, Y0, Y0, Y1
+	VADDPS      Y1, Y0, Y0
+	VPERMILPS   $0xb1, Y0, Y1
+	VADDPS      Y1, Y0, Y0
+	VADDSS      (CX), X0, X0
+	VMOVSS      X0, (CX)
+	ADDQ        $0x04, CX
+	ADDQ        Scaled_Stride+0(AX), DX
+	MOVQ        Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ        $0x02, R8
+	ADDQ        R8, BX
+	MOVQ        Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ        $0x02, R8
+	ADDQ        R8, SI
+	SUBQ        $0x01, DI
+	JG          row
+	VZEROUPPER
+	RET
+
+// func avx2DequantizeNibble(a *byte)
+// Requires: AVX, AVX2, CMOV, FMA3, MMX+
+TEXT ·avx2DequantizeNibble(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ         Scaled_Codes+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ         Scaled_Zeros+Tile_Data+0(AX), SI
+	VMOVUPS      ·lanes+0(SB), Y0
+	VPSLLD       $0x02, Y0, Y0
+	VPSRLD       $0x05, Y0, Y1
+	VBROADCASTSS constants<>+188(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VBROADCASTSS constants<>+212(SB), Y1
+	MOVQ         Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ CX, R8
+	MOVQ DX, R9
+	MOVQ Scaled_Cols+0(AX), R10
+	XORQ R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Y2
+	VBROADCASTSS (SI)(R11*4), Y3
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0   2048(R9)
+	VPBROADCASTD (R9), Y4
+	VPSRLVD      Y0, Y4, Y4
+	VANDPS       Y1, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y4, (R8)
+	VPBROADCASTD 4(R9), Y4
+	VPSRLVD      Y0, Y4, Y4
+	VANDPS       Y1, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y4, 32(R8)
+	VPBROADCASTD 8(R9), Y4
+	VPSRLVD      Y0, Y4, Y4
+	VANDPS       Y1, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y4, 64(R8)
+	VPBROADCASTD 12(R9), Y4
+	VPSRLVD      Y0, Y4, Y4
+	VANDPS       Y1, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y4, 96(R8)
+	ADDQ         $0x00000080, R8
+	ADDQ         $0x10, R9
+	SUBQ         $0x20, R12
+	JG           unit
+	INCQ         R11
+	SUBQ         Scaled_Run+0(AX), R10
+	JG           run
+	MOVQ         Scaled_Out+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, CX
+	ADDQ         Scaled_Stride+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, BX
+	MOVQ         Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, SI
+	SUBQ         $0x01, DI
+	JG           row
+	VZEROUPPER
+	RET
+
+// func avx2DotScaledNibble(a *byte)
+// Requires: AVX, AVX2, CMOV, FMA3, MMX+
+TEXT ·avx2DotScaledNibble(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ         Scaled_Codes+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ         Scaled_Zeros+Tile_Data+0(AX), SI
+	VMOVUPS      ·lanes+0(SB), Y0
+	VPSLLD       $0x02, Y0, Y0
+	VPSRLD       $0x05, Y0, Y1
+	VBROADCASTSS constants<>+188(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VBROADCASTSS constants<>+212(SB), Y1
+	MOVQ         Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ         Scaled_Vector+0(AX), R8
+	VBROADCASTSS constants<>+4(SB), Y2
+	VBROADCASTSS constants<>+4(SB), Y3
+	VBROADCASTSS constants<>+4(SB), Y4
+	VBROADCASTSS constants<>+4(SB), Y5
+	MOVQ         DX, R9
+	MOVQ         Scaled_Cols+0(AX), R10
+	XORQ         R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Y6
+	VBROADCASTSS (SI)(R11*4), Y7
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0   2048(R9)
+	VPBROADCASTD (R9), Y8
+	VPSRLVD      Y0, Y8, Y8
+	VANDPS       Y1, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  Y7, Y6, Y8
+	VFMADD231PS  (R8), Y8, Y2
+	VPBROADCASTD 4(R9), Y8
+	VPSRLVD      Y0, Y8, Y8
+	VANDPS       Y1, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  Y7, Y6, Y8
+	VFMADD231PS  32(R8), Y8, Y3
+	VPBROADCASTD 8(R9), Y8
+	VPSRLVD      Y0, Y8, Y8
+	VANDPS       Y1, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  Y7, Y6, Y8
+	VFMADD231PS  64(R8), Y8, Y4
+	VPBROADCASTD 12(R9), Y8
+	VPSRLVD      Y0, Y8, Y8
+	VANDPS       Y1, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  Y7, Y6, Y8
+	VFMADD231PS  96(R8), Y8, Y5
+	ADDQ         $0x00000080, R8
+	ADDQ         $0x10, R9
+	SUBQ         $0x20, R12
+	JG           unit
+	INCQ         R11
+	SUBQ         Scaled_Run+0(AX), R10
+	JG           run
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0x4e, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERM2F128   $0x01, Y2, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VADDPS       Y3, Y2, Y2
+	VADDSS       (CX), X2, X2
+	VMOVSS       X2, (CX)
+	ADDQ         $0x04, CX
+	ADDQ         Scaled_Stride+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, BX
+	MOVQ         Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, SI
+	SUBQ         $0x01, DI
+	JG           row
+	VZEROUPPER
+	RET
+
+// func avx2DequantizeTableNibble(a *byte)
+// Requires: AVX, AVX2, CMOV, FMA3, MMX+
+TEXT ·avx2DequantizeTableNibble(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ         Scaled_Codes+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ         Scaled_Zeros+Tile_Data+0(AX), SI
+	VMOVUPS      ·lanes+0(SB), Y0
+	VPSLLD       $0x02, Y0, Y0
+	VPSRLD       $0x05, Y0, Y1
+	VBROADCASTSS constants<>+188(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VBROADCASTSS constants<>+212(SB), Y1
+	LEAQ         Scaled_Table+0(AX), DI
+	VMOVUPS      (DI), Y2
+	VMOVUPS      32(DI), Y3
+	MOVQ         Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ CX, R8
+	MOVQ DX, R9
+	MOVQ Scaled_Cols+0(AX), R10
+	XORQ R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Y4
+	VBROADCASTSS (SI)(R11*4), Y5
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0   2048(R9)
+	VPBROADCASTD (R9), Y6
+	VPSRLVD      Y0, Y6, Y6
+	VANDPS       Y1, Y6, Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPERMPS      Y3, Y6, Y8
+	VPERMPS      Y2, Y6, Y6
+	VBLENDVPS    Y7, Y8, Y6, Y6
+	VFMADD213PS  Y5, Y4, Y6
+	VMOVUPS      Y6, (R8)
+	VPBROADCASTD 4(R9), Y6
+	VPSRLVD      Y0, Y6, Y6
+	VANDPS       Y1, Y6, Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPERMPS      Y3, Y6, Y8
+	VPERMPS      Y2, Y6, Y6
+	VBLENDVPS    Y7, Y8, Y6, Y6
+	VFMADD213PS  Y5, Y4, Y6
+	VMOVUPS      Y6, 32(R8)
+	VPBROADCASTD 8(R9), Y6
+	VPSRLVD      Y0, Y6, Y6
+	VANDPS       Y1, Y6, Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPERMPS      Y3, Y6, Y8
+	VPERMPS      Y2, Y6, Y6
+	VBLENDVPS    Y7, Y8, Y6, Y6
+	VFMADD213PS  Y5, Y4, Y6
+	VMOVUPS      Y6, 64(R8)
+	VPBROADCASTD 12(R9), Y6
+	VPSRLVD      Y0, Y6, Y6
+	VANDPS       Y1, Y6, Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPERMPS      Y3, Y6, Y8
+	VPERMPS      Y2, Y6, Y6
+	VBLENDVPS    Y7, Y8, Y6, Y6
+	VFMADD213PS  Y5, Y4, Y6
+	VMOVUPS      Y6, 96(R8)
+	ADDQ         $0x00000080, R8
+	ADDQ         $0x10, R9
+	SUBQ         $0x20, R12
+	JG           unit
+	INCQ         R11
+	SUBQ         Scaled_Run+0(AX), R10
+	JG           run
+	MOVQ         Scaled_Out+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, CX
+	ADDQ         Scaled_Stride+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, BX
+	MOVQ         Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, SI
+	SUBQ         $0x01, DI
+	JG           row
+	VZEROUPPER
+	RET
+
+// func avx2DotScaledTableNibble(a *byte)
+// Requires: AVX, AVX2, CMOV, FMA3, MMX+
+TEXT ·avx2DotScaledTableNibble(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ         Scaled_Codes+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ         Scaled_Zeros+Tile_Data+0(AX), SI
+	VMOVUPS      ·lanes+0(SB), Y0
+	VPSLLD       $0x02, Y0, Y0
+	VPSRLD       $0x05, Y0, Y1
+	VBROADCASTSS constants<>+188(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VBROADCASTSS constants<>+212(SB), Y1
+	LEAQ         Scaled_Table+0(AX), DI
+	VMOVUPS      (DI), Y2
+	VMOVUPS      32(DI), Y3
+	MOVQ         Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ         Scaled_Vector+0(AX), R8
+	VBROADCASTSS constants<>+4(SB), Y4
+	VBROADCASTSS constants<>+4(SB), Y5
+	VBROADCASTSS constants<>+4(SB), Y6
+	VBROADCASTSS constants<>+4(SB), Y7
+	MOVQ         DX, R9
+	MOVQ         Scaled_Cols+0(AX), R10
+	XORQ         R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Y8
+	VBROADCASTSS (SI)(R11*4), Y9
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0   2048(R9)
+	VPBROADCASTD (R9), Y10
+	VPSRLVD      Y0, Y10, Y10
+	VANDPS       Y1, Y10, Y10
+	VPSLLD       $0x1c, Y10, Y11
+	VPERMPS      Y3, Y10, Y12
+	VPERMPS      Y2, Y10, Y10
+	VBLENDVPS    Y11, Y12, Y10, Y10
+	VFMADD213PS  Y9, Y8, Y10
+	VFMADD231PS  (R8), Y10, Y4
+	VPBROADCASTD 4(R9), Y10
+	VPSRLVD      Y0, Y10, Y10
+	VANDPS       Y1, Y10, Y10
+	VPSLLD       $0x1c, Y10, Y11
+	VPERMPS      Y3, Y10, Y12
+	VPERMPS      Y2, Y10, Y10
+	VBLENDVPS    Y11, Y12, Y10, Y10
+	VFMADD213PS  Y9, Y8, Y10
+	VFMADD231PS  32(R8), Y10, Y5
+	VPBROADCASTD 8(R9), Y10
+	VPSRLVD      Y0, Y10, Y10
+	VANDPS       Y1, Y10, Y10
+	VPSLLD       $0x1c, Y10, Y11
+	VPERMPS      Y3, Y10, Y12
+	VPERMPS      Y2, Y10, Y10
+	VBLENDVPS    Y11, Y12, Y10, Y10
+	VFMADD213PS  Y9, Y8, Y10
+	VFMADD231PS  64(R8), Y10, Y6
+	VPBROADCASTD 12(R9), Y10
+	VPSRLVD      Y0, Y10, Y10
+	VANDPS       Y1, Y10, Y10
+	VPSLLD       $0x1c, Y10, Y11
+	VPERMPS      Y3, Y10, Y12
+	VPERMPS      Y2, Y10, Y10
+	VBLENDVPS    Y11, Y12, Y10, Y10
+	VFMADD213PS  Y9, Y8, Y10
+	VFMADD231PS  96(R8), Y10, Y7
+	ADDQ         $0x00000080, R8
+	ADDQ         $0x10, R9
+	SUBQ         $0x20, R12
+	JG           unit
+	INCQ         R11
+	SUBQ         Scaled_Run+0(AX), R10
+	JG           run
+	VADDPS       Y5, Y4, Y4
+	VADDPS       Y7, Y6, Y5
+	VADDPS       Y5, Y4, Y4
+	VPERMILPS    $0x4e, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VPERM2F128   $0x01, Y4, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VPERMILPS    $0xb1, Y4, Y5
+	VADDPS       Y5, Y4, Y4
+	VADDSS       (CX), X4, X4
+	VMOVSS       X4, (CX)
+	ADDQ         $0x04, CX
+	ADDQ         Scaled_Stride+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, BX
+	MOVQ         Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, SI
+	SUBQ         $0x01, DI
+	JG           row
+	VZEROUPPER
+	RET
+
 // func avx2Multiply1x8(a *byte)
 // Requires: AVX, FMA3, MMX+
 TEXT ·avx2Multiply1x8(SB), NOSPLIT, $0-8

@@ -73,6 +73,12 @@ func avx512() *Path {
 	p.unpack[8] = p.widen[ir.U8]
 	p.ops[Lookup] = avx512Lookup
 	p.spread = avx512Spread
+	p.dequantize[Byte] = avx512DequantizeByte
+	p.dotScaled[Byte] = avx512DotScaledByte
+	p.dequantize[Nibble] = avx512DequantizeNibble
+	p.dotScaled[Nibble] = avx512DotScaledNibble
+	p.dequantize[TableNibble] = avx512DequantizeTableNibble
+	p.dotScaled[TableNibble] = avx512DotScaledTableNibble
 	p.multiply[0][0] = avx512Multiply1x16
 	p.multiply[0][1] = avx512Multiply1x32
 	p.multiply[0][2] = avx512Multiply1x48
@@ -346,6 +352,24 @@ func avx512Lookup(a *Args)
 
 //go:noescape
 func avx512Spread(dst, src []float32, run int)
+
+//go:noescape
+func avx512DequantizeByte(a *Scaled)
+
+//go:noescape
+func avx512DotScaledByte(a *Scaled)
+
+//go:noescape
+func avx512DequantizeNibble(a *Scaled)
+
+//go:noescape
+func avx512DotScaledNibble(a *Scaled)
+
+//go:noescape
+func avx512DequantizeTableNibble(a *Scaled)
+
+//go:noescape
+func avx512DotScaledTableNibble(a *Scaled)
 
 //go:noescape
 func avx512Multiply1x16(a *microArgs)

@@ -3063,6 +3063,421 @@ vector:
 	VZEROUPPER
 	RET
 
+// func avx512DequantizeByte(a *byte)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·avx512DequantizeByte(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ Scaled_Codes+0(AX), DX
+	MOVQ Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ Scaled_Zeros+Tile_Data+0(AX), SI
+	MOVQ Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ CX, R8
+	MOVQ DX, R9
+	MOVQ Scaled_Cols+0(AX), R10
+	XORQ R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Z0
+	VBROADCASTSS (SI)(R11*4), Z1
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0  2048(R9)
+	VPMOVZXBD   (R9), Z2
+	VCVTDQ2PS   Z2, Z2
+	VFMADD213PS Z1, Z0, Z2
+	VMOVUPS     Z2, (R8)
+	VPMOVZXBD   16(R9), Z2
+	VCVTDQ2PS   Z2, Z2
+	VFMADD213PS Z1, Z0, Z2
+	VMOVUPS     Z2, 64(R8)
+	ADDQ        $0x00000080, R8
+	ADDQ        $0x20, R9
+	SUBQ        $0x20, R12
+	JG          unit
+	INCQ        R11
+	SUBQ        Scaled_Run+0(AX), R10
+	JG          run
+	MOVQ        Scaled_Out+Tile_Stride+0(AX), R8
+	SHLQ        $0x02, R8
+	ADDQ        R8, CX
+	ADDQ        Scaled_Stride+0(AX), DX
+	MOVQ        Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ        $0x02, R8
+	ADDQ        R8, BX
+	MOVQ        Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ        $0x02, R8
+	ADDQ        R8, SI
+	SUBQ        $0x01, DI
+	JG          row
+	VZEROUPPER
+	RET
+
+// func avx512DotScaledByte(a *byte)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·avx512DotScaledByte(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ Scaled_Codes+0(AX), DX
+	MOVQ Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ Scaled_Zeros+Tile_Data+0(AX), SI
+	MOVQ Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ         Scaled_Vector+0(AX), R8
+	VBROADCASTSS constants<>+4(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	MOVQ         DX, R9
+	MOVQ         Scaled_Cols+0(AX), R10
+	XORQ         R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Z2
+	VBROADCASTSS (SI)(R11*4), Z3
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0  2048(R9)
+	VPMOVZXBD   (R9), Z4
+	VCVTDQ2PS   Z4, Z4
+	VFMADD213PS Z3, Z2, Z4
+	VFMADD231PS (R8), Z4, Z0
+	VPMOVZXBD   16(R9), Z4
+	VCVTDQ2PS   Z4, Z4
+	VFMADD213PS Z3, Z2, Z4
+	VFMADD231PS 64(R8), Z4, Z1
+	ADDQ        $0x00000080, R8
+	ADDQ        $0x20, R9
+	SUBQ        $0x20, R12
+	JG          unit
+	INCQ        R11
+	SUBQ        Scaled_Run+0(AX), R10
+	JG          run
+	VADDPS      Z1, Z0, Z0
+	VPERMILPS   $0x4e, Z0, Z1
+	VADDPS      Z1, Z0, Z0
+	VSHUFF32X4  $0x4e, Z0, Z0, Z1
+	VADDPS      Z1, Z0, Z0
+	VPERMILPS   $0xb1, Z0, Z1
+	VADDPS      Z1, Z0, Z0
+	VSHUFF32X4  $0xb1, Z0, Z0, Z1
+	VADDPS      Z1, Z0, Z0
+	VADDSS      (CX), X0, X0
+	VMOVSS      X0, (CX)
+	ADDQ        $0x04, CX
+	ADDQ        Scaled_Stride+0(AX), DX
+	MOVQ        Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ        $0x02, R8
+	ADDQ        R8, BX
+	MOVQ        Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ        $0x02, R8
+	ADDQ        R8, SI
+	SUBQ        $0x01, DI
+	JG          row
+	VZEROUPPER
+	RET
+
+// func avx512DequantizeNibble(a *byte)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·avx512DequantizeNibble(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ         Scaled_Codes+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ         Scaled_Zeros+Tile_Data+0(AX), SI
+	VMOVUPS      ·lanes+0(SB), Z0
+	VPSLLD       $0x02, Z0, Z0
+	VPSRLD       $0x05, Z0, Z1
+	VBROADCASTSS constants<>+188(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VBROADCASTSS constants<>+208(SB), Z2
+	MOVQ         Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ CX, R8
+	MOVQ DX, R9
+	MOVQ Scaled_Cols+0(AX), R10
+	XORQ R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Z3
+	VBROADCASTSS (SI)(R11*4), Z4
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0   2048(R9)
+	VPBROADCASTQ (R9), Z5
+	VPERMD       Z5, Z1, Z5
+	VPSRLVD      Z0, Z5, Z5
+	VANDPS       Z2, Z5, Z5
+	VCVTDQ2PS    Z5, Z5
+	VFMADD213PS  Z4, Z3, Z5
+	VMOVUPS      Z5, (R8)
+	VPBROADCASTQ 8(R9), Z5
+	VPERMD       Z5, Z1, Z5
+	VPSRLVD      Z0, Z5, Z5
+	VANDPS       Z2, Z5, Z5
+	VCVTDQ2PS    Z5, Z5
+	VFMADD213PS  Z4, Z3, Z5
+	VMOVUPS      Z5, 64(R8)
+	ADDQ         $0x00000080, R8
+	ADDQ         $0x10, R9
+	SUBQ         $0x20, R12
+	JG           unit
+	INCQ         R11
+	SUBQ         Scaled_Run+0(AX), R10
+	JG           run
+	MOVQ         Scaled_Out+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, CX
+	ADDQ         Scaled_Stride+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, BX
+	MOVQ         Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, SI
+	SUBQ         $0x01, DI
+	JG           row
+	VZEROUPPER
+	RET
+
+// func avx512DotScaledNibble(a *byte)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·avx512DotScaledNibble(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ         Scaled_Codes+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ         Scaled_Zeros+Tile_Data+0(AX), SI
+	VMOVUPS      ·lanes+0(SB), Z0
+	VPSLLD       $0x02, Z0, Z0
+	VPSRLD       $0x05, Z0, Z1
+	VBROADCASTSS constants<>+188(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VBROADCASTSS constants<>+208(SB), Z2
+	MOVQ         Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ         Scaled_Vector+0(AX), R8
+	VBROADCASTSS constants<>+4(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z4
+	MOVQ         DX, R9
+	MOVQ         Scaled_Cols+0(AX), R10
+	XORQ         R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Z5
+	VBROADCASTSS (SI)(R11*4), Z6
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0   2048(R9)
+	VPBROADCASTQ (R9), Z7
+	VPERMD       Z7, Z1, Z7
+	VPSRLVD      Z0, Z7, Z7
+	VANDPS       Z2, Z7, Z7
+	VCVTDQ2PS    Z7, Z7
+	VFMADD213PS  Z6, Z5, Z7
+	VFMADD231PS  (R8), Z7, Z3
+	VPBROADCASTQ 8(R9), Z7
+	VPERMD       Z7, Z1, Z7
+	VPSRLVD      Z0, Z7, Z7
+	VANDPS       Z2, Z7, Z7
+	VCVTDQ2PS    Z7, Z7
+	VFMADD213PS  Z6, Z5, Z7
+	VFMADD231PS  64(R8), Z7, Z4
+	ADDQ         $0x00000080, R8
+	ADDQ         $0x10, R9
+	SUBQ         $0x20, R12
+	JG           unit
+	INCQ         R11
+	SUBQ         Scaled_Run+0(AX), R10
+	JG           run
+	VADDPS       Z4, Z3, Z3
+	VPERMILPS    $0x4e, Z3, Z4
+	VADDPS       Z4, Z3, Z3
+	VSHUFF32X4   $0x4e, Z3, Z3, Z4
+	VADDPS       Z4, Z3, Z3
+	VPERMILPS    $0xb1, Z3, Z4
+	VADDPS       Z4, Z3, Z3
+	VSHUFF32X4   $0xb1, Z3, Z3, Z4
+	VADDPS       Z4, Z3, Z3
+	VADDSS       (CX), X3, X3
+	VMOVSS       X3, (CX)
+	ADDQ         $0x04, CX
+	ADDQ         Scaled_Stride+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, BX
+	MOVQ         Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, SI
+	SUBQ         $0x01, DI
+	JG           row
+	VZEROUPPER
+	RET
+
+// func avx512DequantizeTableNibble(a *byte)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·avx512DequantizeTableNibble(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ         Scaled_Codes+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ         Scaled_Zeros+Tile_Data+0(AX), SI
+	VMOVUPS      ·lanes+0(SB), Z0
+	VPSLLD       $0x02, Z0, Z0
+	VPSRLD       $0x05, Z0, Z1
+	VBROADCASTSS constants<>+188(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VBROADCASTSS constants<>+208(SB), Z2
+	LEAQ         Scaled_Table+0(AX), DI
+	VMOVUPS      (DI), Z3
+	MOVQ         Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ CX, R8
+	MOVQ DX, R9
+	MOVQ Scaled_Cols+0(AX), R10
+	XORQ R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Z4
+	VBROADCASTSS (SI)(R11*4), Z5
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0   2048(R9)
+	VPBROADCASTQ (R9), Z6
+	VPERMD       Z6, Z1, Z6
+	VPSRLVD      Z0, Z6, Z6
+	VANDPS       Z2, Z6, Z6
+	VPERMPS      Z3, Z6, Z6
+	VFMADD213PS  Z5, Z4, Z6
+	VMOVUPS      Z6, (R8)
+	VPBROADCASTQ 8(R9), Z6
+	VPERMD       Z6, Z1, Z6
+	VPSRLVD      Z0, Z6, Z6
+	VANDPS       Z2, Z6, Z6
+	VPERMPS      Z3, Z6, Z6
+	VFMADD213PS  Z5, Z4, Z6
+	VMOVUPS      Z6, 64(R8)
+	ADDQ         $0x00000080, R8
+	ADDQ         $0x10, R9
+	SUBQ         $0x20, R12
+	JG           unit
+	INCQ         R11
+	SUBQ         Scaled_Run+0(AX), R10
+	JG           run
+	MOVQ         Scaled_Out+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, CX
+	ADDQ         Scaled_Stride+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, BX
+	MOVQ         Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, SI
+	SUBQ         $0x01, DI
+	JG           row
+	VZEROUPPER
+	RET
+
+// func avx512DotScaledTableNibble(a *byte)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·avx512DotScaledTableNibble(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Scaled_Out+Tile_Data+0(AX), CX
+	MOVQ         Scaled_Codes+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Data+0(AX), BX
+	MOVQ         Scaled_Zeros+Tile_Data+0(AX), SI
+	VMOVUPS      ·lanes+0(SB), Z0
+	VPSLLD       $0x02, Z0, Z0
+	VPSRLD       $0x05, Z0, Z1
+	VBROADCASTSS constants<>+188(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VBROADCASTSS constants<>+208(SB), Z2
+	LEAQ         Scaled_Table+0(AX), DI
+	VMOVUPS      (DI), Z3
+	MOVQ         Scaled_Rows+0(AX), DI
+
+row:
+	MOVQ         Scaled_Vector+0(AX), R8
+	VBROADCASTSS constants<>+4(SB), Z4
+	VBROADCASTSS constants<>+4(SB), Z5
+	MOVQ         DX, R9
+	MOVQ         Scaled_Cols+0(AX), R10
+	XORQ         R11, R11
+
+run:
+	VBROADCASTSS (BX)(R11*4), Z6
+	VBROADCASTSS (SI)(R11*4), Z7
+	MOVQ         Scaled_Run+0(AX), R12
+	CMPQ         R10, R12
+	CMOVQLT      R10, R12
+
+unit:
+	PREFETCHT0   2048(R9)
+	VPBROADCASTQ (R9), Z8
+	VPERMD       Z8, Z1, Z8
+	VPSRLVD      Z0, Z8, Z8
+	VANDPS       Z2, Z8, Z8
+	VPERMPS      Z3, Z8, Z8
+	VFMADD213PS  Z7, Z6, Z8
+	VFMADD231PS  (R8), Z8, Z4
+	VPBROADCASTQ 8(R9), Z8
+	VPERMD       Z8, Z1, Z8
+	VPSRLVD      Z0, Z8, Z8
+	VANDPS       Z2, Z8, Z8
+	VPERMPS      Z3, Z8, Z8
+	VFMADD213PS  Z7, Z6, Z8
+	VFMADD231PS  64(R8), Z8, Z5
+	ADDQ         $0x00000080, R8
+	ADDQ         $0x10, R9
+	SUBQ         $0x20, R12
+	JG           unit
+	INCQ         R11
+	SUBQ         Scaled_Run+0(AX), R10
+	JG           run
+	VADDPS       Z5, Z4, Z4
+	VPERMILPS    $0x4e, Z4, Z5
+	VADDPS       Z5, Z4, Z4
+	VSHUFF32X4   $0x4e, Z4, Z4, Z5
+	VADDPS       Z5, Z4, Z4
+	VPERMILPS    $0xb1, Z4, Z5
+	VADDPS       Z5, Z4, Z4
+	VSHUFF32X4   $0xb1, Z4, Z4, Z5
+	VADDPS       Z5, Z4, Z4
+	VADDSS       (CX), X4, X4
+	VMOVSS       X4, (CX)
+	ADDQ         $0x04, CX
+	ADDQ         Scaled_Stride+0(AX), DX
+	MOVQ         Scaled_Scales+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, BX
+	MOVQ         Scaled_Zeros+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	ADDQ         R8, SI
+	SUBQ         $0x01, DI
+	JG           row
+	VZEROUPPER
+	RET
+
 // func avx512Multiply1x16(a *byte)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Multiply1x16(SB), NOSPLIT, $0-8

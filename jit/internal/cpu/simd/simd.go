@@ -21,14 +21,15 @@ type Path struct {
 	Lanes, Panel int
 	Pairs        Pairs
 
-	ops         [numOps]func(*Args)
-	widen       [ir.Bool + 1]func(dst []float32, src []byte)
-	narrow      [ir.Bool + 1]func(dst []byte, src []float32)
-	fill        func(dst []float32, v float32)
-	unpack      [8 + 1]func(dst []float32, src []byte) // by the bits of a code; nil in Go
-	spread      func(dst, src []float32, run int)
-	transpose   func(*Args)
-	transposeTo func(*Args) // on the paths that have indexed
+	ops                   [numOps]func(*Args)
+	widen                 [ir.Bool + 1]func(dst []float32, src []byte)
+	narrow                [ir.Bool + 1]func(dst []byte, src []float32)
+	fill                  func(dst []float32, v float32)
+	unpack                [8 + 1]func(dst []float32, src []byte) // by the bits of a code; nil in Go
+	dequantize, dotScaled [numCodes]func(*Scaled)                // nil in Go
+	spread                func(dst, src []float32, run int)
+	transpose             func(*Args)
+	transposeTo           func(*Args) // on the paths that have indexed
 	// multiply has a micro-kernel for each number of rows and of vectors.
 	multiply [StripRows][4]func(*microArgs)
 	// indexed has the same for a Left with offsets, on the paths that have them.

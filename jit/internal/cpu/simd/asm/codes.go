@@ -5,6 +5,7 @@ import (
 	"math/bits"
 
 	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
 )
 
 // codes emits the loops that decode quantised weights.
@@ -14,46 +15,58 @@ func (x *x86) codes() {
 	x.fields.WriteString("p.unpack[8] = p.widen[ir.U8]\n")
 	x.lookup()
 	x.spread()
+	x.scaled()
 }
 
-// unpack gives each lane the word that holds its code, and shifts the code down.
+// codeReader returns a function that loads a vector of codes. It gives each lane the word that
+// holds its code, and shifts the code down.
+func (x *x86) codeReader(width int) func(operand.Mem) vec {
+	first := x.shl(x.load(operand.NewDataAddr(operand.Symbol{Name: "·lanes"}, 0)), bits.TrailingZeros(uint(width)))
+	word, shift, mask := x.shr(first, 5), x.and(first, x.bits(31)), x.bits(1<<width-1)
+	return func(from operand.Mem) vec {
+		var words vec
+		switch x.lanes * width / 8 {
+		case 2:
+			words = x.op1(x.VPBROADCASTW, from)
+		case 4:
+			words = x.op1(x.VPBROADCASTD, from)
+		default:
+			words = x.op2(x.VPERMD, word, x.op1(x.VPBROADCASTQ, from))
+		}
+		return x.and(x.op2(x.VPSRLVD, words, shift), mask)
+	}
+}
+
 func (x *x86) unpack(width int) {
 	const params = "dst []float32, src []byte"
 	x.begin(x.declare(fmt.Sprint("Unpack", width), params, fmt.Sprintf("unpack[%d]", width)), params)
-	dst, src, size := x.base("dst"), x.base("src"), x.lanes*width/8
-	first := x.shl(x.load(operand.NewDataAddr(operand.Symbol{Name: "·lanes"}, 0)), bits.TrailingZeros(uint(width)))
-	word, shift, mask := x.shr(first, 5), x.and(first, x.bits(31)), x.bits(1<<width-1)
+	dst, src, read := x.base("dst"), x.base("src"), x.codeReader(width)
 	x.loop("vector", x.length("dst"), x.lanes, func() {
 		x.PREFETCHT0(mem(src, streamAhead))
-		var words vec
-		switch size {
-		case 2:
-			words = x.op1(x.VPBROADCASTW, mem(src, 0))
-		case 4:
-			words = x.op1(x.VPBROADCASTD, mem(src, 0))
-		default:
-			words = x.op2(x.VPERMD, word, x.op1(x.VPBROADCASTQ, mem(src, 0)))
-		}
-		x.VMOVUPS(x.and(x.op2(x.VPSRLVD, words, shift), mask), mem(dst, 0))
-		x.advance(src, size)
+		x.VMOVUPS(read(mem(src, 0)), mem(dst, 0))
+		x.advance(src, x.lanes*width/8)
 		x.advance(dst, x.bytes())
 	})
 	x.end()
 }
 
-// lookup keeps the table in one register, or in two between which a code's bit 3 chooses.
-func (x *x86) lookup() {
-	args := x.op("Lookup")
-	table := x.quad(at(args, "Args_Y+Tile_Data"))
+// tableReader returns a function that looks codes up. It keeps the table in one register, or in
+// two between which a code's bit 3 chooses.
+func (x *x86) tableReader(table reg.Register) func(codes vec) vec {
 	low := x.load(mem(table, 0))
 	if x.wide() {
-		x.eachVector(args, 1, func(in []vec) vec { return x.op2(x.VPERMPS, in[0], low) })
-		return
+		return func(codes vec) vec { return x.op2(x.VPERMPS, codes, low) }
 	}
 	high := x.load(mem(table, x.bytes()))
-	x.eachVector(args, 1, func(in []vec) vec {
-		return x.choose(x.shl(in[0], 28), x.op2(x.VPERMPS, in[0], high), x.op2(x.VPERMPS, in[0], low))
-	})
+	return func(codes vec) vec {
+		return x.choose(x.shl(codes, 28), x.op2(x.VPERMPS, codes, high), x.op2(x.VPERMPS, codes, low))
+	}
+}
+
+func (x *x86) lookup() {
+	args := x.op("Lookup")
+	read := x.tableReader(x.quad(at(args, "Args_Y+Tile_Data")))
+	x.eachVector(args, 1, func(in []vec) vec { return read(in[0]) })
 }
 
 func (x *x86) spread() {
