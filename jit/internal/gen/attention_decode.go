@@ -56,6 +56,7 @@ func attnDecode(s attnShape, t ptx.Target) ([]*tile.Launch, error) {
 	tilings := []attnTiling{
 		{warps: 1, rows: 16, step: 32}, {warps: 1, rows: 16, step: 32, slice: 128},
 		{warps: 1, rows: 16, step: 32, slice: 32}, {warps: 2, rows: 32, step: 32, slice: attnThinSlice},
+		{warps: 2, rows: 32, step: 16, slice: attnThinSlice},
 	}
 	loop := tile.WarpMainloop(t, s.elem)
 	if loop.Unit == ptx.FMA {

@@ -168,6 +168,7 @@ var attnCases = []struct {
 	{"packed", true, attnShape{batch: 1, queries: 270, keys: 270, heads: 2, kvHeads: 1, dim: 256, scale: 0.06}},
 	{"causal", true, attnShape{batch: 1, queries: 150, keys: 150, heads: 2, kvHeads: 2, dim: 192, valueDim: 128, scale: 0.07}},
 	{"random", true, attnShape{batch: 3, queries: 1, keys: 100, heads: 4, kvHeads: 1, dim: 576, valueDim: 512, scale: 0.04}},
+	{"causal", true, attnShape{batch: 2, queries: 1, keys: 50, heads: 2, kvHeads: 1, dim: 255, scale: 0.06}},
 	{"random", false, attnShape{batch: 37, queries: 1, keys: 70, heads: 2, kvHeads: 1, dim: 16, valueDim: 8, scale: 0.3}},
 }
 
@@ -267,6 +268,22 @@ func TestAttentionAssembles(t *testing.T) {
 						t.Run(l.Name, func(t *testing.T) { tiletest.Assemble(t, target, l) })
 					}
 				})
+			}
+		}
+	}
+}
+
+func TestAttentionHasATilingForEveryHeadSize(t *testing.T) {
+	attnSkipSlow(t, true)
+	for _, path := range attnPaths {
+		for _, dims := range [][2]int{{8, 1024}, {1024, 8}, {1023, 1021}, {1024, 1024}, {640, 256}, {256, 8}, {32, 224}, {384, 384}} {
+			s := attnShape{batch: 2, keys: 640, heads: 4, kvHeads: 2, dim: dims[0], valueDim: dims[1], elem: path.elem, scale: 0.1, softCap: 9}
+			for _, use := range []struct{ queries, pages, pageSize int }{{300, 0, 0}, {300, 9, attnPageMultiple}, {1, 9, attnPageMultiple}} {
+				s.queries, s.pages, s.pageSize = use.queries, use.pages, use.pageSize
+				target := tiletest.Target(t, path.target)
+				for _, l := range attnBoth(t, s, target) {
+					require.LessOrEqual(t, l.Shared, target.SharedPerBlock, "%s %+v", path.target, s)
+				}
 			}
 		}
 	}

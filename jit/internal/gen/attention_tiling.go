@@ -69,7 +69,7 @@ func attnTilings(unit ptx.Unit) []attnTiling {
 type attnNeeds struct {
 	scores     int
 	sums       []int // the matrix of the other side that each multiplies by
-	stats      bool  // whether each stage also holds the statistics of its queries
+	stats      bool  // whether each iteration also reads the statistics of its queries
 	overlapped bool  // whether the two matrices of the other side take a stage each
 }
 
