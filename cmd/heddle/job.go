@@ -167,6 +167,9 @@ func (f *jobFlags) makeAdapter(c *console, s *setup) (err error) {
 	case f.model.set.Changed("master-weights"):
 		c.noticef("--master-weights has no effect without --full: an adapter is always fp32")
 	}
+	if info := s.dev.Info(); info.ID != "cpu" && info.FasterInInt8() && !f.lora.Full && !f.model.set.Changed("matmul") {
+		c.noticef("this card multiplies faster in 8 bits; --matmul int8 does that, and changes results slightly")
+	}
 	for _, name := range loraFlags {
 		if why != "" && f.model.set.Changed(name) {
 			c.noticef("--%s has no effect: %s", name, why)
