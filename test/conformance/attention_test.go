@@ -3,8 +3,12 @@ package conformance
 import (
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/autograd"
 	"github.com/heddle-ml/heddle/tensor"
 	"github.com/heddle-ml/heddle/test/conformance/twin"
 )
@@ -136,6 +140,30 @@ func TestAttentionSinks(t *testing.T) {
 				r.check(r.withGradients("attention", out, q, k, v, sinks)...)
 			})
 		}
+	}
+}
+
+// On a card the backward kernels run side by side, and take their items in whatever order they come.
+func TestAttentionGradientsRepeat(t *testing.T) {
+	t.Parallel()
+	for _, dim := range []int{32, 160} {
+		unchecked.each(t, fmt.Sprintf("head %d", dim), func(r *rig) {
+			const tokens, heads = 260, 8
+			r.needs(3 * 4 * tokens * tokens * heads * dim)
+			random := func(heads int) *tensor.Tensor { return r.gaussian(tensor.BF16, tokens, heads, dim).Tensor }
+			q, k, v, g := random(heads), random(1), random(1), random(heads)
+			gradients := func() (all []float32) {
+				out := tensor.Attention(q, k, v, tensor.AttentionOptions{Causal: true})
+				for _, grad := range r.run(autograd.Grad(out.Mul(g).Sum(), q, k, v)...) {
+					all = append(all, r.read(grad)...)
+				}
+				return all
+			}
+			first := gradients()
+			for range 2 {
+				require.True(r, slices.Equal(first, gradients()))
+			}
+		})
 	}
 }
 

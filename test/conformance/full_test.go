@@ -109,7 +109,7 @@ func TestFullAttention(t *testing.T) {
 	for _, c := range []struct {
 		d   tensor.DType
 		dim int
-	}{{tensor.F16, 64}, {tensor.BF16, 128}, {tensor.F16, 256}} {
+	}{{tensor.F16, 64}, {tensor.BF16, 128}, {tensor.F16, 256}, {tensor.BF16, 512}} {
 		fullSize(t, fmt.Sprint(c.d, "/head ", c.dim), 8, func(r *rig) {
 			const batch, length, heads, kvHeads = 2, 2048, 8, 2
 			r.againstF32(c.d, func(s source[*tensor.Tensor]) *tensor.Tensor {
