@@ -59,7 +59,7 @@ func holdsDemo(dir string) bool {
 // demonstrate shows how the model answers a prompt like the sample's, if that is
 // what it trains on.
 func (f *jobFlags) demonstrate(ctx context.Context, c *console, t *training, when string) error {
-	if !f.data.isSample() || c.world.Rank() > 0 {
+	if !f.data.isSample() || c.world.Rank() > 0 || t.job.Plan().Sharded { // one rank cannot run a sharded model alone
 		return nil
 	}
 	o := t.model.DefaultGenerateOptions()

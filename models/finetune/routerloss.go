@@ -67,7 +67,7 @@ func (j *Job) countChoices(ctx context.Context, s *pendingStep) ([]float32, erro
 	if len(s.microBatches) == 1 && world.Size() == 1 {
 		return mine, nil
 	}
-	r.counting.pass, r.counting.compile = j.backward.pass, j.compileCounting
+	r.counting.task, r.counting.pass, r.counting.compile = j.task, j.backward.pass, j.compileCounting
 	for _, m := range s.microBatches {
 		result, _, err := r.counting.run(ctx, m, j.dropoutKey(s.step))
 		if err != nil {
