@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// These tests have small templates with the habits of GLM's, gpt-oss's and Gemma 4's.
+// These tests have small templates with the habits of GLM's, gpt-oss's, Gemma 4's and Nemotron's.
 
 const thoughtfulCall = `{"role": "assistant", "reasoning": "P", "tool_calls": [{"name": "f"}]}`
 
@@ -58,6 +58,12 @@ func TestResultsInsideTheCallingTurn(t *testing.T) {
 
 	spoken := strings.Replace(oneCall, "{", `{"content": "S", `, 1)
 	assert.Equal(t, []string{asked + `«f({"x": 1})S]»`, asked + `f({"x": 1})]f=7S][assistant` + "\n«A]»"}, f.chats(chatOf(question, spoken, toolResult, answer)))
+}
+
+func TestThoughtThatTheTemplateLeavesOpen(t *testing.T) {
+	f := setUp(t, "qwen3").template(chatML("{{ '<think>\n' if loop.last and m.role == 'assistant' }}"+stripsTags, "<think>\n"))
+	assert.Equal(t, []string{asked + "«A]»" + asked + "<think>\n«</think>\n\nA]»"}, f.chats(chatOf(question, answer, question, answer)))
+	assert.Equal(t, []string{asked + "<think>\n«R\n</think>\n\nA]»"}, f.chats(chatOf(question, thoughtful)))
 }
 
 func TestNoticeOfThinkingThatIsOff(t *testing.T) {

@@ -78,6 +78,7 @@ func New(source string, env Env) (*Template, error) {
 	t.probeOpenTurns()
 	t.probeTools()
 	t.probeHistory()
+	t.probeOpenThought()
 	return t, nil
 }
 

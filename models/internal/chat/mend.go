@@ -16,6 +16,9 @@ type mends struct {
 	// history is set if the final answer to a question makes the template drop the reasoning
 	// before that question's tool calls, as gpt-oss's does. The answer's prompt still has it.
 	history bool
+	// openThought is set if the last answer follows a <think> that nothing closes unless the answer
+	// has reasoning, as in Nemotron Nano 2. The model would learn to answer inside its thoughts.
+	openThought bool
 }
 
 // mend returns text, which is c as the template writes it without a prompt, as the model would meet it.
@@ -23,6 +26,9 @@ func (t *Template) mend(c Conversation, text string) string {
 	n := len(c.Messages)
 	if n == 0 || c.Messages[n-1].Get("role") != "assistant" {
 		return text
+	}
+	if t.mends.openThought {
+		text = t.closeThought(c, text)
 	}
 	if c.Messages[n-1].Get("tool_calls") != nil {
 		return text + t.mends.afterCalls
@@ -50,6 +56,24 @@ func (t *Template) afterOwnPrompt(c Conversation, text string) string {
 		return text
 	}
 	return prompt.Text + answer
+}
+
+// closeThought closes the reasoning that the last answer's prompt opens in text, if nothing else does.
+func (t *Template) closeThought(c Conversation, text string) string {
+	prompt, _ := t.run(c.first(len(c.Messages)-1), true) // a failure gives no text
+	answer, follows := strings.CutPrefix(text, prompt.Text)
+	opens := reasoningFormat{prefill: tagsBefore(prompt.Text)}.opening() != ""
+	if !follows || !opens || strings.Contains(answer, thinkClose) {
+		return text
+	}
+	return prompt.Text + thinkClose + "\n\n" + answer
+}
+
+// probeOpenThought sets openThought.
+func (t *Template) probeOpenThought() {
+	c := t.probe(pyjson.NewObject("role", "assistant", "content", "Fine"))
+	text := t.rendered(c)
+	t.mends.openThought = t.closeThought(c, text) != text
 }
 
 // probeOpenTurns sets afterAnswer if the template ends no turn. It comes after probeTurns.
