@@ -121,9 +121,9 @@ func TestNoStorageChangesTheStep(t *testing.T) {
 			c.Storage = s
 			require.NoError(t, j.planner.adopt(c))
 		}
-		got, err := tr.plan(t)
-		require.NoError(t, err)
-		require.NoError(t, got.Run(t.Context()))
+		tr.Out, tr.Resume = t.TempDir(), true
+		tr.interrupt(t, 1)
+		got := tr.run(t)
 		require.Equal(t, s.OffloadedOptimizer, slices.ContainsFunc(got.params.moments(), func(v *tensor.Var) bool { return (*ir.Var)(v).OnHost() }))
 		requireNear(t, want.weights(t), got.weights(t), 1e-4)
 	}
@@ -166,6 +166,22 @@ func TestFullResumesIdentically(t *testing.T) {
 		require.Equal(t, byName(t, finished.adapter.Vars()), byName(t, loaded.Vars()))
 		loaded.Free()
 	}
+}
+
+func TestFullKeepsItsPrecisionOnResuming(t *testing.T) {
+	tr := newFullTrial(tensor.BF16)
+	tr.Out, tr.Recompute = t.TempDir(), "off"
+	roomy, err := tr.plan(t)
+	require.NoError(t, err)
+	require.NoError(t, roomy.Close())
+	tr.MaxMemory = roomy.plan.Bytes - 6*roomy.plan.Trainable
+	require.False(t, tr.interrupt(t, 1).plan.MasterWeights)
+
+	tr.MaxMemory, tr.Resume = 0, true
+	resumed := tr.run(t)
+	require.False(t, resumed.plan.MasterWeights)
+	require.Equal(t, "adamw8bit", resumed.plan.Optimizer)
+	require.NotContains(t, strings.Join(resumed.notices, ""), "do not fit")
 }
 
 func TestFullReplacesOnlyARunsModel(t *testing.T) {

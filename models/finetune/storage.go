@@ -72,6 +72,7 @@ func (p *planner) reportStorage(plan *Plan, s storage) {
 	plan.Optimizer, plan.Gradients = l.optimizer, l.grads[0].Value().DType()
 	plan.OffloadedOptimizer, plan.CheckpointBytes = s.OffloadedOptimizer, int64(totalBytes(p.params.layoutFor(s.Precision()).state()))
 	switch {
+	case plan.Resumed > 0: // the choice was made when the run began
 	case s.StochasticRounding && o.MasterWeights != "off":
 		o.noticef("fp32 master weights do not fit, so updates are rounded stochastically into %s weights, and AdamW's moments have 8 bits; --master-weights on forbids that",
 			dtypeName(p.model.DType()))
