@@ -83,8 +83,8 @@ func (o Options) loader() pretrained.Loader {
 //   - a GGUF: its file, ORG/NAME:TYPE on the Hub, or ollama:NAME if Ollama has pulled it;
 //   - "tiny", a small built-in Llama that writes Go;
 //   - "random:X", seeded random weights with tiny's tokenizer, where X is
-//     smollm2-135m, llama3-1b, llama3-8b, llama3-70b, mamba-130m or any name above,
-//     of which only config.json is read.
+//     a built-in shape such as llama3-8b or qwen3.5-9b (docs/models.md lists them),
+//     or any name above, of which only config.json is read.
 //
 // Load checks every tensor's name and shape, but reads no matrix: each goes from its
 // file to the device when a run first needs it.

@@ -17,7 +17,9 @@ import (
 func TestRandomModels(t *testing.T) {
 	for name, want := range map[string]int64{
 		"smollm2-135m": 134_515_008, "llama3-1b": 1_235_814_400, "llama3-8b": 8_030_261_248, "llama3-70b": 70_553_706_496,
-		"mamba-130m": 129_135_360,
+		"mamba-130m": 129_135_360, "gemma4-e4b": 7_463_013_418, "gpt-oss-20b": 20_914_757_184, "gpt-oss-120b": 116_829_156_672,
+		"qwen3-0.6b": 596_049_920, "qwen3-8b": 8_190_735_360, "qwen3-30b-a3b": 30_532_122_624,
+		"qwen3.5-0.8b": 752_393_024, "qwen3.5-9b": 8_953_803_264, "qwen3.5-35b-a3b": 34_660_610_688,
 	} {
 		config, err := models.Inspect(t.Context(), pretrained.RandomPrefix+name, models.DefaultOptions())
 		require.NoError(t, err)
