@@ -67,6 +67,7 @@ which are measured first. With no suite named, it runs the last five of these:
 				f.data.check(),
 				mustBe(f.rows > 0 && f.rows <= math.MaxInt16, "batch", "from 1 to 32767"),
 				mustBe(f.steps > 0 && f.steps <= math.MaxInt16, "steps", "from 1 to 32767"),
+				mustBe(f.lora.Dropout >= 0 && f.lora.Dropout < 1, "dropout", "at least 0 and below 1"),
 				mustBe(f.duration >= 0, "duration", "0 or more"),
 			)
 		},
@@ -77,6 +78,7 @@ which are measured first. With no suite named, it runs the last five of these:
 	cmd.Flags().IntVar(&f.rows, "batch", 2, "the rows of a step, or the sequences to decode, which are 1 unless this is given")
 	cmd.Flags().IntVar(&f.steps, "steps", 8, "the steps to time, after as many to warm up")
 	cmd.Flags().StringSliceVar(&f.lora.Modules, "modules", f.lora.Modules, "the layers that a step adapts, such as q_proj,v_proj, unless --adapter is given")
+	cmd.Flags().Float64Var(&f.lora.Dropout, "dropout", f.lora.Dropout, "the share of the adapter's inputs that a step drops")
 	cmd.Flags().BoolVar(&f.lora.DoRA, "dora", false, "time a step of DoRA")
 	cmd.Flags().BoolVar(&f.lora.Full, "full", false, "time a step that trains all weights")
 	f.decode.add(cmd.Flags(), &f.model)
@@ -102,6 +104,9 @@ func (f *benchFlags) run(ctx context.Context, c *console, suites []string) error
 		line := fields{"name": r.Name, "ms": ms, "tflops": tflops, "gb_per_s": gbs, "floor_ms": share * ms, "share": share}
 		if r.PeakBytes > 0 {
 			line["peak_bytes"] = r.PeakBytes
+		}
+		if r.Tokens > 0 {
+			line["tokens_per_s"] = float64(r.Tokens) / seconds
 		}
 		c.event("bench", line)
 		c.printf("%-36s %10.4f ms %8.3g TFLOP/s %6.0f GB/s %4.0f%% of the floor's speed\n", r.Name, ms, tflops, gbs, 100*share)

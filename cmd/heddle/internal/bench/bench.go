@@ -21,6 +21,7 @@ type Result struct {
 	Time, Floor  time.Duration
 	Flops, Bytes float64 // the least that it must compute, and move to or from memory
 	PeakBytes    int     // of a step: the most that the device has held
+	Tokens       int     // of a step
 }
 
 // A Bench times workloads on one device.

@@ -43,7 +43,7 @@ func (b *Bench) Step(ctx context.Context, model *models.Model, adapter *models.A
 	}
 	b.report(Result{
 		Name: fmt.Sprintf("step of %d tokens", tokens), Time: time.Duration(median(perToken) * float64(tokens)),
-		Flops: 2 * matmuls * size(tokens, elements), Bytes: matmuls * float64(bytes), PeakBytes: b.Device.Stats().PeakBytes,
+		Flops: 2 * matmuls * size(tokens, elements), Bytes: matmuls * float64(bytes), PeakBytes: b.Device.Stats().PeakBytes, Tokens: tokens,
 	})
 	return nil
 }
