@@ -2,6 +2,7 @@
 
     python3 -m bench run --heddle ./heddle             every row
     python3 -m bench run 8b attention --without eager,liger,unsloth
+    python3 -m bench run gemma4 decode-64 --without all    heddle's side alone
     python3 -m bench run graphs --only sort,stencil
     python3 -m bench report a.json b.json --publish    merge runs into the docs
 """
@@ -18,14 +19,15 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from . import report, results
+from . import report, results, shapes
 from .commands import Commands
 from .jobs import ROOT, Outcome
 from .results import Run
-from .rows import GRAPH_NAMES, RESNET_NAMES, rows
+from .rows import choose, rows
+from .rows.core import GRAPH_NAMES, RESNET_NAMES
 from .schedule import Schedule
 
-PACKAGES = ["torch", "transformers", "peft", "triton", "liger_kernel", "bitsandbytes", "unsloth"]
+PACKAGES = ["torch", "transformers", "peft", "triton", "liger_kernel", "bitsandbytes", "unsloth", "trl"]
 
 
 def measure(args: argparse.Namespace) -> int:
@@ -33,12 +35,10 @@ def measure(args: argparse.Namespace) -> int:
         work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="heddle-bench-")))
         log = stack.enter_context((args.out / "bench.log").open("w", encoding="utf-8"))
         schedule = stack.enter_context(contextlib.closing(Schedule(work, args.timeout, log)))
-        commands = Commands(args.heddle, work, args.device, args.threads, args.trial, frozenset(args.only))
-        by_name = {row.name: row for row in rows(commands)}
-        chosen = {
-            job.key: job for name in args.rows or by_name for c in by_name[name].comparisons
-            if not args.without & {c.peer, f"{name}:{c.peer}"} for job in c.jobs
-        }
+        commands = Commands(args.heddle, work, args.device, args.threads, args.trial, frozenset(args.only), args.release)
+        if args.trial:
+            shapes.write_tiny(work)
+        chosen = choose(commands, args.rows, args.without | (set() if args.release else {"release"}))
         run = describe(commands, schedule)
 
         def record(key: str, outcome: Outcome) -> None:
@@ -47,7 +47,7 @@ def measure(args: argparse.Namespace) -> int:
                 results.save([run], args.out / "bench.json")
 
         schedule.record = record
-        schedule.prepare(chosen.values())
+        schedule.prepare(chosen.values(), args.ready)
         for job in chosen.values():
             schedule.run(job)
     print(report.show([run], args.out))
@@ -92,11 +92,13 @@ def parse() -> argparse.Namespace:
     run.add_argument("rows", nargs="*", help=f"in the order given; all if none is: {', '.join(names)}")
     run.add_argument("--heddle", default="./heddle", help="the executable")
     run.add_argument("--without", type=lambda text: set(text.split(",")), default=set(),
-                     help=f"peers to skip, in all rows or as ROW:PEER in one: {','.join(peers)}")
+                     help=f"peers to skip, in all rows or as ROW:PEER in one: {', '.join(peers)}; or all, for those that are not heddle")
+    run.add_argument("--release", default="", type=lambda path: path and os.path.abspath(path), help="the first release's executable, for the row release")
     run.add_argument("--only", type=lambda text: set(text.split(",")), default=set(),
                      help="the workloads to time in the rows graphs and resnet; heddle bench graphs --help lists them")
-    run.add_argument("--timeout", type=float, default=120, help="seconds for each measurement, and for getting ready")
-    run.add_argument("--threads", type=int, default=os.cpu_count(), help="for both sides of the rows cpu and resnet")
+    run.add_argument("--timeout", type=float, default=120, help="seconds for each measurement")
+    run.add_argument("--ready", type=float, default=180, help="seconds for the peers to import and compile")
+    run.add_argument("--threads", type=int, default=os.cpu_count(), help="for both sides of the rows on the CPU")
     run.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="for the other rows")
     run.add_argument("--trial", action="store_true", help="test the suite itself, on tiny workloads")
 
@@ -109,11 +111,13 @@ def parse() -> argparse.Namespace:
         command.add_argument("--out", type=Path, default=Path("out/bench"), help="the folder for the results")
     args = parser.parse_args()
     if args.command is measure:
-        pairs = {f"{row.name}:{c.peer}" for row in known for c in row.comparisons}
-        if unknown := [*(set(args.rows) - set(names)), *(args.without - set(peers) - pairs), *(args.only - {*GRAPH_NAMES, *RESNET_NAMES})]:
+        pairs = {f"{row.name}:{peer}" for row in known for peer in ["all", *(c.peer for c in row.comparisons)]}
+        if unknown := [*(set(args.rows) - set(names)), *(args.without - {"all", *peers} - pairs), *(args.only - {*GRAPH_NAMES, *RESNET_NAMES})]:
             run.error(f"no such row, peer or workload: {', '.join(unknown)}")
         if not (found := shutil.which(args.heddle)):
             run.error(f"{args.heddle} is no executable; run make build")
+        if args.release and not shutil.which(args.release):
+            run.error(f"{args.release} is no executable")
         args.heddle = os.path.abspath(found)
     return args
 

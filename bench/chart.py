@@ -5,7 +5,7 @@ from html import escape
 
 from .compare import MEMORY, SPEED, Metric
 from .results import Entry, closest_peers
-from .rows import PEERS
+from .rows.row import PEERS
 
 WIDTH, MARGIN, TOP, GROUP, BAR = 900, 16, 62, 70, 18
 NAMES_END, TIME_LEFT, MEMORY_LEFT, LONGEST = 232, 244, 588, 132  # in pixels

@@ -3,10 +3,13 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from . import shapes
 from .jobs import ROOT, Job, output_of
+
+REWARDED = "^[a-m]"  # the samples that GRPO rewards, which are some of a random model's and not all
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,50 @@ class Step:
     quant: str = "none"
     full: bool = False  # whether it trains all weights
     on_cpu: bool = False
+    matmul: str = ""
+    target: str = ""
+    dropout: float = 0
+    modules: str = ""  # those that have an adapter; all linear layers if it is empty
+
+    @property
+    def flags(self) -> list[str]:
+        """The flags that differ from their defaults."""
+        values = {"matmul": self.matmul, "target": self.target, "dropout": self.dropout, "modules": self.modules}
+        return [f"--{name}={value}" for name, value in values.items() if value] + ["--full"] * self.full
 
     def __str__(self) -> str:
-        notes = [self.quant] * (self.quant != "none") + ["full"] * self.full + ["cpu"] * self.on_cpu
+        notes = [self.quant] * (self.quant != "none") + [flag.removeprefix("--") for flag in self.flags] + ["cpu"] * self.on_cpu
         return " ".join([self.model, f"{self.batch}x{self.lengths}", *notes])
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """A step of generation to time, in which each sequence has `context` tokens and gets one more."""
+
+    model: str
+    sequences: int = 1
+    context: int = 64
+    quant: str = "none"
+    adapters: int = 0
+    on_cpu: bool = False
+
+    def __str__(self) -> str:
+        notes = [self.quant] * (self.quant != "none") + [f"adapters={self.adapters}"] * bool(self.adapters) + ["cpu"] * self.on_cpu
+        return " ".join(["decode", self.model, f"{self.sequences}x{self.context}", *notes])
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """The samples of a GRPO step. A random model seldom stops early, so each has about `tokens` tokens."""
+
+    model: str
+    prompts: int
+    samples: int  # of each prompt
+    prompt_tokens: int
+    tokens: int
+
+    def __str__(self) -> str:
+        return f"grpo {self.model} {self.prompts}x{self.samples}x{self.prompt_tokens}+{self.tokens}"
 
 
 @dataclass(frozen=True)
@@ -32,27 +75,62 @@ class Commands:
     work: Path = Path()
     device: str = "cuda"
     threads: int = 1
-    # A trial takes the built-in model, short rows and tiny graphs. It tests the suite, and its figures mean nothing.
+    # A trial takes tiny models, short rows and tiny graphs. It tests the suite, and its figures mean nothing.
     trial: bool = False
     only: frozenset[str] = frozenset()  # the workloads of `heddle bench graphs` to time; all if it is empty
+    release: str = ""  # the first release's executable
 
     def step(self, step: Step, max_memory: str = "") -> Job:
         argv = ["bench", "step", "--model", self._random(step.model), "--data", self._data(step.lengths),
-                "--quant", step.quant, "--duration", "100ms", *self._step_flags(step), *["--full"] * step.full]
+                "--duration", "100ms", *self._step_flags(step)]
         if max_memory:
             argv += ["--max-memory", max_memory]
         return Job(f"heddle {step} {max_memory}".strip(), self._heddle(*argv), self._threads(step.on_cpu))
 
+    def released_step(self, step: Step) -> Job:
+        return replace(replace(self, heddle=self.release).step(step), key=f"release {step}")
+
+    def finetune(self, step: Step, *flags: str) -> Job:
+        """A whole fine-tune, for the settings that `heddle bench step` lacks. Only its first step warms up."""
+        argv = ["finetune", "--model", self._random(step.model), "--data", self._data(step.lengths), "--accum", "1",
+                "--out", "out", *self._step_flags(step), *flags]
+        return Job(" ".join([f"heddle finetune {step}", *flags]), self._heddle(*argv))
+
     def peer_step(self, step: Step, stack: str, checkpointing: bool = False) -> Job:
         rows = self._rows(step.lengths)
-        loads = stack == "unsloth" or step.quant != "none"  # the others draw their weights on the device
+        loads = step.quant != "none"  # otherwise the peer draws its weights on the device
         model = self._exported(step.model) if loads else self._config(step.model)
-        argv = ["--model", str(model), "--rows", str(output_of(rows.key, self.work)), "--quant", step.quant,
-                *self._step_flags(step)]
+        argv = ["--model", str(model), "--rows", str(output_of(rows.key, self.work)), *self._step_flags(step)]
         if stack != "unsloth":
-            argv += ["--stack", stack] + ["--checkpointing"] * checkpointing + ["--full"] * step.full
+            argv += ["--stack", stack] + ["--checkpointing"] * checkpointing
         return Job(f"{stack} {step}", self._peer("unsloth_step" if stack == "unsloth" else "step", *argv),
                    self._peer_env() | self._threads(step.on_cpu), is_peer=True, after=[rows], beside=[self._export(step.model)] * loads)
+
+    def decode(self, d: Decoding) -> Job:
+        argv = ["bench", "decode", "--model", self._random(d.model), *self._decode_flags(d), "--quant", d.quant,
+                "--adapters", str(d.adapters), "--duration", "100ms", *self._device_flags(d.on_cpu)]
+        return Job(f"heddle {d}", self._heddle(*argv), self._threads(d.on_cpu))
+
+    def peer_decode(self, d: Decoding) -> Job:
+        argv = ["--model", str(self._config(d.model)), *self._decode_flags(d), *self._device_flags(d.on_cpu)]
+        return Job(f"batching {d}", self._peer("batching", *argv), self._peer_env(), is_peer=True)
+
+    def llama_cpp(self, d: Decoding) -> Job:
+        folder = self.work / f"{d.model}-gguf"
+        export = self._heddle("export", "--model", self._random(d.model), "--device", "cpu", "--format", "gguf", "--type", "Q8_0", "--out", str(folder))
+        argv = ["--model", str(folder / "model.gguf"), *self._decode_flags(d), "--threads", str(self.threads)]
+        return Job(f"llama.cpp {d}", self._peer("llama_cpp", *argv), self._peer_env(), is_peer=True, beside=[Job(f"export {d.model} gguf", export)])
+
+    def grpo(self, r: Rollout, *flags: str, steps: int) -> Job:
+        job = self.finetune(Step(r.model, steps, str(r.prompt_tokens), r.prompts), "--reward", f"regex:{REWARDED}",
+                            "--generations", str(r.samples), "--max-tokens", self._tokens(r.tokens), *flags)
+        return replace(job, key=" ".join([f"heddle {r}", *flags]))
+
+    def peer_grpo(self, r: Rollout, peer: str) -> Job:
+        argv = ["--model", str(self._config(r.model)), "--batch", str(r.prompts), "--generations", str(r.samples),
+                "--context", self._tokens(r.prompt_tokens), "--max-tokens", self._tokens(r.tokens), "--reward", REWARDED,
+                *self._device_flags(False), *["--batching"] * (peer == "trl-batching")]
+        return Job(f"{peer} {r}", self._peer("grpo", *argv), self._peer_env(), is_peer=True)
 
     def kernels(self, suite: str, seconds: float, dtype: str = "bf16", only: str = "") -> tuple[Job, Job]:
         """Returns heddle's job and the peer's."""
@@ -102,16 +180,21 @@ class Commands:
         return dict.fromkeys(["GOMAXPROCS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(self.threads)) if on_cpu else {}
 
     def _graph_flags(self, on_cpu: bool) -> list[str]:
-        device = "cpu" if on_cpu else self.device
-        return ["--device", device, "--dtype", "fp32" if device == "cpu" else "bf16", *["--small"] * self.trial]
+        return [*self._device_flags(on_cpu), *["--small"] * self.trial]
 
     def _graph_seconds(self, on_cpu: bool) -> float:
         return 0.001 if self.trial else 1.5 if on_cpu else 0.12
 
+    def _device_flags(self, on_cpu: bool) -> list[str]:
+        device = "cpu" if on_cpu else self.device
+        return ["--device", device, "--dtype", "fp32" if device == "cpu" else "bf16"]
+
     def _step_flags(self, step: Step) -> list[str]:
-        device = "cpu" if step.on_cpu else self.device
-        return ["--batch", str(step.batch), "--steps", str(2 if self.trial else step.steps),
-                "--device", device, "--dtype", "fp32" if device == "cpu" else "bf16"]
+        device = ["--device", self.device] if step.target else self._device_flags(step.on_cpu)  # a target chooses its own dtype
+        return ["--batch", str(step.batch), "--steps", str(2 if self.trial else step.steps), "--quant", step.quant, *device, *step.flags]
+
+    def _decode_flags(self, d: Decoding) -> list[str]:
+        return ["--batch", str(d.sequences), "--context", self._tokens(d.context)]
 
     def _finetune(self, model: str, out: str, *flags: str) -> list[str]:
         return self._heddle("finetune", "--model", model, "--data", self._data("2048"), "--batch", "2", "--accum", "1",
@@ -128,13 +211,16 @@ class Commands:
         return self.work / model
 
     def _config(self, model: str) -> Path:
-        return ROOT / "models" / ("tiny" if self.trial else f"shapes/{model}")
+        return (shapes.tiny_folder(self.work) if self.trial else shapes.FOLDER) / model
 
     def _random(self, model: str) -> str:
         return f"random:{self._config(model) if self.trial else model}"
 
     def _data(self, lengths: str) -> str:
-        return "random:" + "-".join(str(int(n) // 25 if self.trial else n) for n in lengths.split("-"))
+        return "random:" + "-".join(self._tokens(int(n)) for n in lengths.split("-"))
+
+    def _tokens(self, count: int) -> str:
+        return str(max(count // 25, 2) if self.trial else count)
 
     def _heddle(self, *argv: str) -> list[str]:
         return [self.heddle, *argv, "--json"]

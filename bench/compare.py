@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from .jobs import Figure, Job, Outcome
 
+STEP = "step.*"  # the names of training steps
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -16,10 +18,19 @@ class Metric:
     score: Callable[[float, float], float]
     show_score: Callable[[float], str]
     more_is_better: bool
+    shown: "Metric | None" = None  # whose values a table gives, if this one's would only repeat the score
 
 
 def _ms(value: float) -> str:
     return f"{value:,.0f} ms" if value >= 1000 else f"{value:#.4g} ms"
+
+
+def _gib(count: float) -> str:
+    return f"{count / 2**30:.1f} GiB"
+
+
+def _own(ours: float, _: float) -> float:
+    return ours
 
 
 def _share(ours: float, theirs: float) -> float:
@@ -37,15 +48,20 @@ def _difference(field: str) -> Metric:
 
 SPEED = Metric("ms", _ms, lambda ours, theirs: theirs / ours, "{:.2f}×".format, True)
 TIME = Metric("ms", _ms, _share, lambda share: f"{_more_or_less(share)} time", False)
-MEMORY = Metric("peak_bytes", lambda n: f"{n / 2**30:.1f} GiB", _share, _more_or_less, False)
+MEMORY = Metric("peak_bytes", _gib, _share, _more_or_less, False)
 BANDWIDTH = Metric("gb_per_s", "{:,.0f} GB/s".format, _share, "{:.0%}".format, True)
-WAIT = Metric("seconds", "{:.2f} s".format, lambda ours, _: ours, "{:.1f} s".format, False)
+WAIT = Metric("seconds", "{:.2f} s".format, _own, "{:.1f} s".format, False)
+DURATION = Metric("ms", _ms, _own, _ms, False)
+PEAK, DRIVER = (Metric(name, _gib, _own, _gib, False) for name in ("peak_bytes", "driver_bytes"))
+FLOOR = Metric("share", "{:.0%}".format, _own, "{:.0%} of the floor's speed".format, True, shown=DURATION)
+SHARE_OF_SPEED = Metric("ms", _ms, SPEED.score, "{:.0%} of its speed".format, True)
+THROUGHPUT = Metric("tokens_per_s", "{:,.0f} tokens/s".format, _share, "{:.0%}".format, True)
 LOSS, GRAD_NORM = _difference("loss"), _difference("grad_norm")
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Heddle's figures whose names match `names`, each against the peer's of that name, or against its `baseline`.
+    """Heddle's figures whose names match `names`, each against the peer's of that name, or against the one that matches `baseline`.
 
     Names hold the sizes, so figures of different work are never compared. Each `{}` in the title stands for a group of `names`.
     """
@@ -56,22 +72,33 @@ class Comparison:
     peer: str = ""
     theirs: Job | None = None
     goal: float | None = None
-    names: str = "step.*"
+    names: str = STEP
     baseline: str = ""
 
     @property
     def jobs(self) -> list[Job]:
         return [self.ours, self.theirs] if self.theirs else [self.ours]
 
+    @property
+    def is_step_of_a_peer(self) -> bool:
+        return self.names == STEP and any(job.is_peer for job in self.jobs)
+
     def ran_in(self, outcomes: Mapping[str, Outcome]) -> bool:
-        return all(job.key in outcomes for job in self.jobs)
+        """A peer that ended well without the baseline's figure was not asked for it."""
+        if not all(job.key in outcomes for job in self.jobs):
+            return False
+        return not (self.theirs and self.baseline) or bool(outcomes[self.theirs.key].error or outcomes[self.theirs.key].find(self.baseline))
+
+    def other(self, outcomes: Mapping[str, Outcome], name: str) -> Figure:
+        """Returns the figure that heddle's of that name is set against: itself, if there is no other side."""
+        return outcomes[(self.theirs or self.ours).key].find(self.baseline or re.escape(name))
 
     def lines(self, outcomes: Mapping[str, Outcome]) -> list["Line"]:
         """One line for each figure, and one more if a job failed."""
         lines = []
         for title, name, figure in self._ours(outcomes):
-            other = outcomes[self.theirs.key].figures.get(self.baseline or name) if self.theirs else figure
-            if other and other.get(self.metric.field):
+            other = self.other(outcomes, name)
+            if figure.get(self.metric.field) and other.get(self.metric.field):
                 lines.append(Line(self, title, figure, other))
         errors = [f"{job.key}: {outcomes[job.key].error}" for job in self.jobs if outcomes[job.key].error]
         if errors or not lines:

@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import re
 import signal
+import statistics
 import subprocess
 import threading
 import time
@@ -15,6 +17,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 
 Figure = dict[str, Any]  # the fields of a JSON line
+LATER_STEPS = "later steps"  # the name of a figure with the median time of a fine-tune's steps after the first
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Outcome:
     figures: dict[str, Figure] = field(default_factory=dict)
     error: str = ""
     seconds: float = 0
+
+    def find(self, pattern: str) -> Figure:
+        """Returns the first figure whose name matches, or an empty one."""
+        return next((figure for name, figure in self.figures.items() if re.fullmatch(pattern, name)), {})
 
 
 def output_of(key: str, work: Path) -> Path:
@@ -64,6 +71,7 @@ class Process:
 
     def _read(self) -> None:
         assert self._child.stdout
+        steps: list[float] = []
         with self._child.stdout as lines, self._output.open("w") as copy:
             for line in lines:
                 seconds = time.perf_counter() - self._began
@@ -76,6 +84,10 @@ class Process:
                 self.outcome.figures.setdefault(figure.pop("name", event), {**figure, "seconds": round(seconds, 3)})
                 if event == "ready":
                     self._settled.set()
+                elif event == "step":
+                    steps.append(figure["ms"])
+                    if later := steps[1:]:
+                        self.outcome.figures[LATER_STEPS] = {"ms": statistics.median_high(later), "tokens": figure["tokens"]}
                 elif event in ("bench", "graph"):
                     self._on_figure(self.outcome)
         self._settled.set()

@@ -10,7 +10,8 @@ from pathlib import Path
 from .commands import Commands
 from .compare import Comparison, Line
 from .jobs import Outcome
-from .rows import STEPS, Row, rows
+from .rows import rows
+from .rows.row import INT8, MODELS, STEPS, Row
 
 
 @dataclass
@@ -79,5 +80,5 @@ def _unmeasured(row: Row, comparison: Comparison, runs: Sequence[Run]) -> list[E
 
 def closest_peers(entries: Sequence[Entry]) -> list[Entry]:
     """For each training step, the measured peer over which heddle's speed-up is least."""
-    steps = [e for e in entries if e.row.section == STEPS and e.line.measured]
+    steps = [e for e in entries if e.row.section in (STEPS, MODELS, INT8) and e.line.measured and e.line.comparison.is_step_of_a_peer]
     return [min(group, key=lambda e: e.line.score) for _, group in itertools.groupby(steps, lambda e: e.row.name)]

@@ -20,22 +20,24 @@ class Schedule:
         self._outcomes: dict[str, Outcome] = {}
         self._began = time.perf_counter()
 
-    def prepare(self, jobs: Iterable[Job]) -> None:
-        """Returns once the peers have imported and compiled, and the checkpoints are written."""
+    def prepare(self, jobs: Iterable[Job], timeout: float) -> None:
+        """Returns once the peers have imported and compiled, and the checkpoints are written. Each has `timeout` seconds."""
         jobs = list(jobs)
         peers, slow = [job for job in jobs if job.is_peer], [other for job in jobs for other in job.beside]
+        for job in [other for peer in peers for other in peer.after]:  # these are timed too, so they get an idle machine
+            self.run(job)
         for job in slow + peers:
             self._start(job)
         for job in slow:
-            self.run(job)
+            self.run(job, timeout)
         for job in peers:
-            self._started[job.key].await_ready(self._timeout)
+            self._started[job.key].await_ready(timeout)
         self._say("the peers are ready")
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job, timeout: float | None = None) -> Outcome:
         if job.key not in self._outcomes:
             process = self._start(job)
-            outcome = self._outcomes[job.key] = process.finish(self._timeout)
+            outcome = self._outcomes[job.key] = process.finish(timeout or self._timeout)
             del self._started[job.key]
             self.record(job.key, outcome)
             print(f"== {job.key}\n{process.messages()}", file=self._log, flush=True)

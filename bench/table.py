@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from .compare import MEMORY, SPEED, Line, Metric
 from .jobs import Figure
 from .results import Entry, Run, closest_peers
-from .rows import (
+from .rows.core import COMPILE_GOAL, CORE, GRAPH_NAMES, MEAN_GOAL
+from .rows.row import (
     CHECKS,
-    COMPILE_GOAL,
-    CORE,
-    GRAPH_NAMES,
+    ENGINE,
     GRAPHS,
+    INT8,
     KERNELS,
-    MEAN_GOAL,
+    METHODS,
+    MODELS,
     PEERS,
     RESNET,
+    SETTINGS,
     STEPS,
+    STREAMING,
 )
 
 UNMEASURED = "not measured"
@@ -41,6 +44,7 @@ def _bold(text: str, against_us: bool) -> str:
 
 
 def _value(figure: Figure, metric: Metric) -> str:
+    metric = metric.shown or metric
     return metric.show(figure[metric.field]) if figure.get(metric.field) else ""
 
 
@@ -99,6 +103,7 @@ GRAPH_COLUMNS = [
 OTHER_COLUMNS = [_peer("Compared with"), _ours("Heddle"), _theirs("The other"), Column("Result", _result), GOAL]
 COLUMNS = {
     STEPS: [_title("Training step"), _peer("Peer"), *STEP_COLUMNS, Column("Speed-up goal", _goal)],
+    **{section: [_title("Measurement"), *OTHER_COLUMNS] for section in (MODELS, INT8, SETTINGS, ENGINE, METHODS, STREAMING)},
     GRAPHS: [*GRAPH_COLUMNS, Column("Heddle compiles in", _compile_time)],
     RESNET: GRAPH_COLUMNS,
     KERNELS: [_title("Kernel"), *OTHER_COLUMNS],

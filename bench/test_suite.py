@@ -10,9 +10,11 @@ from xml.etree import ElementTree
 from . import chart, report, results
 from .commands import Commands
 from .graphs import disagreement
-from .jobs import Figure, Job, Outcome
+from .jobs import LATER_STEPS, Figure, Job, Outcome
 from .results import Run
-from .rows import GRAPH_NAMES, GRAPHS, MEDIUM, STEPS, rows
+from .rows import choose, rows
+from .rows.core import GRAPH_NAMES
+from .rows.row import GRAPHS, MEDIUM, STEPS
 from .schedule import Schedule
 from .table import COLUMNS, Tables
 
@@ -28,7 +30,7 @@ class Scheduling(unittest.TestCase):
         schedule = Schedule(self.work, timeout, io.StringIO())
         self.addCleanup(schedule.close)
         jobs = [Job(key, [sys.executable, "-c", script], is_peer=True) for key, script in scripts.items()]
-        schedule.prepare(jobs)
+        schedule.prepare(jobs, timeout)
         return {job.key: schedule.run(job) for job in jobs}
 
     def test_a_failure_has_its_reason_and_stops_nothing(self) -> None:
@@ -52,6 +54,20 @@ class Scheduling(unittest.TestCase):
         schedule.record = lambda key, outcome: recorded.append((key, list(outcome.figures), outcome.error))
         schedule.run(Job("job", [sys.executable, "-c", FIGURE]))
         self.assertEqual(recorded, [("job", ["step"], "cut off"), ("job", ["step"], "")])
+
+    def test_a_fine_tunes_time_leaves_out_its_first_step(self) -> None:
+        script = """for ms in 900, 12, 30, 10: print('{"event": "step", "ms": %d, "tokens": 5}' % ms)"""
+        figures = Schedule(self.work, 60, io.StringIO()).run(Job("job", [sys.executable, "-c", script])).figures
+        self.assertEqual((figures["step"]["ms"], figures[LATER_STEPS]["ms"]), (900, 12))
+
+    def test_heddle_runs_when_its_peers_are_left_out(self) -> None:
+        def sides(row: str, *without: str) -> list[str]:
+            return [key.split()[0] for key in choose(Commands(), [row], set(without))]
+
+        self.assertEqual(sides("gemma4", "unsloth"), ["heddle", "compile"])
+        self.assertEqual(sides("1b-full", "graph"), ["heddle"])
+        self.assertEqual(sides("int8", "all"), ["heddle", "heddle"])
+        self.assertEqual(sides("int8", "gemma4:all", "int8:exact"), ["heddle", "fp8"])
 
     def test_jobs_with_one_key_are_one_command(self) -> None:
         seen: dict[str, Job] = {}
@@ -128,6 +144,32 @@ class Reporting(unittest.TestCase):
         for page in "README.md", "docs/performance.md":
             self.assertRegex((project / page).read_text("utf-8"), r"(?s)^before\n(?!.*stale).*1\.20×.*\nafter\n$")
         self.assertEqual(results.load(project / "docs/bench.json"), runs[1:])
+
+
+def measured_row(name: str, *figures: dict[str, Figure]) -> str:
+    """Returns the section of a row whose jobs gave these figures, in their order."""
+    section = next(row.section for row in rows(Commands()) if row.name == name)
+    return tables(Run("A", "", dict(zip(choose(Commands(), [name], set()), map(Outcome, figures), strict=False)))).section(section)
+
+
+class Goals(unittest.TestCase):
+    def test_a_limit_needs_no_peer(self) -> None:
+        self.assertIn("| **200.0 ms, misses the goal** | 195.0 ms |", measured_row("gemma4", step(200).figures))
+        decoded = {"decode 64 sequences": {"ms": 8, "share": 0.75}}
+        self.assertIn("| 8.000 ms |  | 75% of the floor's speed |", measured_row("decode-64", decoded))
+
+    def test_grpo_is_set_against_its_decoding_and_training(self) -> None:
+        text = measured_row("grpo", {LATER_STEPS: {"ms": 5016}}, {LATER_STEPS: {"ms": 2000}}, {"decode 64 sequences": {"ms": 5}})
+        self.assertIn("| 5,016 ms | 4,560 ms | 10% more time |", text)
+
+    def test_short_rows_are_compared_by_tokens(self) -> None:
+        text = measured_row("short", {"step of 900 tokens": {"tokens_per_s": 16000}}, {"step of 4096 tokens": {"tokens_per_s": 20000}})
+        self.assertIn("| **80%, misses the goal** | 87% |", text)
+
+    def test_memory_is_compared_only_if_it_is_counted_alike(self) -> None:
+        ours, live = step(1, gib=9).figures, step(1, gib=8).figures
+        self.assertIn("| Unsloth | 9.0 GiB |  | not measured |", measured_row("nf4-memory", ours, live))
+        self.assertIn("| 9.0 GiB | 10.0 GiB | 10% less |", measured_row("nf4-memory", ours, live | {"allocator": {"peak_bytes": 10 * 2**30}}))
 
 
 def graph(ms: float, norm: str = "100", projection: str = "7") -> Figure:

@@ -108,6 +108,20 @@ class Bench:
             for candidate in candidates:
                 dequant.check(candidate(*x), *x)
 
+    def int8(self) -> Iterator[Workload]:
+        from . import int8
+        hidden, keys, mlp, m = 4096, 1024, 14336, self.scaled(4096, 128)
+        kernels = []
+        if self.device == "cuda":
+            programs = torch.cuda.get_device_properties().multi_processor_count
+            kernels = [functools.partial(int8.matmul, tiling, programs, self.dtype) for tiling in int8.TILINGS]
+        for n, k in (hidden, hidden), (keys, hidden), (hidden, keys), (mlp, hidden), (hidden, mlp):
+            inputs = functools.partial(int8.inputs, m, n, k, self.device)
+            x = inputs()
+            for kernel in kernels:
+                int8.check(kernel(*x), *x)
+            yield Workload(f"int8 matmul {m}x{n}x{k}", (m + n) * k // self.dtype.itemsize + m * n, inputs, [int8.cublas, *kernels])
+
     def compile(self, w: Workload) -> None:
         for f in w.candidates:
             f(*w.inputs())
@@ -174,7 +188,7 @@ def main(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = turn.parser(__doc__)
-    parser.add_argument("suite", choices=["matmul", "attention", "fused", "dequant"])
+    parser.add_argument("suite", choices=["matmul", "int8", "attention", "fused", "dequant"])
     parser.add_argument("--dtype", choices=turn.DTYPES, default="bf16")
     parser.add_argument("--duration", type=float, default=0.5, help="in seconds, as for heddle bench")
     main(parser.parse_args())

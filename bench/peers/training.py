@@ -15,7 +15,6 @@ from torch.nn.utils.rnn import pad_sequence
 from . import turn
 
 RANK, IGNORED = 16, -100
-TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 Rows = list[torch.Tensor]
 Batch = dict[str, torch.Tensor]
@@ -31,7 +30,15 @@ def parser(doc: str | None) -> argparse.ArgumentParser:
     p.add_argument("--steps", type=int, default=8, help="the steps to time, after as many to warm up")
     p.add_argument("--dtype", choices=["bf16", "fp32"], default="bf16")
     p.add_argument("--quant", choices=["none", "nf4"], default="none")
+    p.add_argument("--dropout", type=float, default=0.0)
+    p.add_argument("--modules", default="", help="the layers to adapt, such as q_proj,v_proj; by default all of a block's linear layers")
     return p
+
+
+def lora(model: Any, modules: str = "", dropout: float = 0.0) -> dict[str, Any]:
+    """Returns the settings of heddle's default adapter, under PEFT's names."""
+    linear = {name.rpartition(".")[2] for name, module in model.model.layers.named_modules() if isinstance(module, torch.nn.Linear)}
+    return dict(r=RANK, lora_alpha=RANK, lora_dropout=dropout, target_modules=modules.split(",") if modules else sorted(linear))
 
 
 def read_rows(path: str, count: int) -> Rows:
@@ -120,3 +127,5 @@ def measure(args: argparse.Namespace, make_step: Callable[[], Step]) -> None:
     tokens = sum(map(len, rows)) // args.steps
     turn.emit("bench", name=f"step of {tokens} tokens", ms=statistics.median_high(per_token[args.steps:]) * tokens * 1e3,
               loss=loss, peak_bytes=torch.cuda.max_memory_allocated() if on_gpu else 0)
+    if on_gpu:  # counted as heddle counts
+        turn.emit("bench", name="allocator", peak_bytes=torch.cuda.max_memory_reserved())

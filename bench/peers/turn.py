@@ -24,6 +24,11 @@ def emit(event: str, **fields: object) -> None:
     print("\n" + json.dumps(dict(event=event, **fields)), flush=True)  # a library may have left its line open
 
 
+def emit_decoding(sequences: int, seconds: float) -> None:
+    """Reports a step of generation under the name that `heddle bench decode` gives it."""
+    emit("bench", name=f"decode {sequences} sequences" if sequences > 1 else "decode one token", ms=seconds * 1e3)
+
+
 def reason(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"[:300]
 

@@ -2,13 +2,16 @@
 
 import argparse
 import functools
+import os
 import tempfile
 
 import torch
+from safetensors.torch import save_file
 from unsloth import FastLanguageModel
 
-from . import training, turn
-from .training import IGNORED, RANK, TARGETS, Batch, Rows, Trainer
+from ..shapes import TOKENIZER
+from . import shape, training, turn
+from .training import IGNORED, Batch, Rows, Step, Trainer
 
 
 def padding_free(rows: Rows) -> Batch:
@@ -30,18 +33,36 @@ def with_pad_token(model: str) -> str:
     return folder
 
 
-def measure(args: argparse.Namespace) -> None:
+def without_weights(model: str, **overrides: object) -> str:
+    """Returns a checkpoint that lacks its weights, so that transformers draws them on the device."""
+    folder = tempfile.mkdtemp(dir=".")
+    shape.config(model, **overrides).save_pretrained(folder)
+    save_file({}, f"{folder}/model.safetensors", {"format": "pt"})
+    return folder
+
+
+def build(args: argparse.Namespace, folder: str) -> Step:
     longest = max(map(len, training.read_rows(args.rows, args.batch * args.steps)))
     model, _ = FastLanguageModel.from_pretrained(
-        args.model, max_seq_length=2 * longest, dtype=turn.DTYPES[args.dtype], load_in_4bit=args.quant == "nf4",
-        use_gradient_checkpointing=False, tokenizer_name=with_pad_token(args.model), fix_tokenizer=False, local_files_only=True)
-    model = FastLanguageModel.get_peft_model(
-        model, r=RANK, lora_alpha=RANK, target_modules=TARGETS, use_gradient_checkpointing=False)
+        folder, max_seq_length=2 * longest, dtype=turn.DTYPES[args.dtype], load_in_4bit=args.quant == "nf4",
+        use_gradient_checkpointing=False, tokenizer_name=with_pad_token(str(TOKENIZER)), fix_tokenizer=False, local_files_only=True)
+    model = FastLanguageModel.get_peft_model(model, **training.lora(model, args.modules, args.dropout), use_gradient_checkpointing=False)
     FastLanguageModel.for_training(model, use_gradient_checkpointing=False)
     trainer = Trainer(args, model, lambda batch: model(**batch, use_cache=False).loss)
-    training.measure(args, lambda: functools.partial(trainer.step, collate=padding_free))
+    return functools.partial(trainer.step, collate=padding_free)
+
+
+def warm_up(args: argparse.Namespace) -> None:
+    if args.quant == "none":  # a checkpoint to quantise is still being written
+        build(args, without_weights(args.model, **shape.few_layers(args.model)))(training.read_rows(args.rows, args.batch))
+
+
+def measure(args: argparse.Namespace) -> None:
+    step = build(args, without_weights(args.model) if args.quant == "none" else args.model)
+    training.measure(args, lambda: step)
 
 
 if __name__ == "__main__":
+    os.environ["UNSLOTH_WARN_UNINITIALIZED"] = "0"
     arguments = training.parser(__doc__).parse_args()
-    turn.take(arguments.wait, functools.partial(measure, arguments))
+    turn.take(arguments.wait, functools.partial(measure, arguments), functools.partial(warm_up, arguments))

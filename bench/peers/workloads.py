@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from . import vision
+from . import vendored_fla, vision
 from .inputs import Inputs, Run, fan_in
 
 
@@ -51,7 +51,9 @@ def cum_sum(i: Inputs) -> Run:
 
 
 def delta_net(i: Inputs, backward: bool) -> Run:
-    """transformers' own function, which takes FLA's kernels if they are installed."""
+    """transformers' own function, which takes FLA's kernels on a card."""
+    if i.device == "cuda":
+        vendored_fla.install()
     from transformers.models.qwen3_5.modeling_qwen3_5 import (
         torch_chunk_gated_delta_rule,
     )
@@ -62,7 +64,8 @@ def delta_net(i: Inputs, backward: bool) -> Run:
     decay, beta = (i.random_f32(1, tokens, 2 * key_heads) for _ in range(2))
 
     def f() -> Tensor:
-        return torch_chunk_gated_delta_rule(q, k, v, g=-0.1 * decay.sigmoid(), beta=beta.sigmoid())[0]
+        heads = (x if i.device == "cuda" else x.repeat_interleave(2, 2) for x in (q, k))  # only FLA takes grouped heads
+        return torch_chunk_gated_delta_rule(*heads, v, g=-0.1 * decay.sigmoid(), beta=beta.sigmoid())[0]
 
     return i.with_gradients(f, v.shape, q, k, v, beta, decay) if backward else lambda: [f()]
 

@@ -1,43 +1,22 @@
-"""What the suite compares, and the goals."""
+"""Steps of Llamas, other graphs, kernels, start-up and accuracy."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from .commands import Commands, Step
-from .compare import BANDWIDTH, GRAD_NORM, LOSS, SPEED, TIME, WAIT, Comparison
-from .graphs import GraphComparison
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    section: str
-    comparisons: list[Comparison]
-    on_cpu: bool = False
-
-
-STEPS, GRAPHS, RESNET, KERNELS, CHECKS = "steps", "graphs", "resnet", "kernels", "checks"
-
-# The peers by the names that --without takes, and as readers see them.
-PEERS = {
-    "": "",
-    "eager": "transformers + PEFT",
-    "liger": "Liger-Kernel",
-    "compile": "torch.compile",
-    "recompute": "torch.compile + checkpointing",
-    "graph": "torch.compile + CUDA graph",
-    "bitsandbytes": "bitsandbytes",
-    "unsloth": "Unsloth",
-    "pytorch": "PyTorch",
-    "bf16": "heddle in bf16",
-    "cublas": "cuBLAS",
-    "cudnn": "cuDNN",
-    "copy": "a plain copy",
-    "triton": "Triton",
-    "peft": "PEFT in fp32",
-}
-
-# Each warms up for about half a second or more, which a card takes to settle at its power limit.
-LARGE, MEDIUM, SMALL = Step("llama3-8b", 6), Step("llama3-1b", 12), Step("smollm2-135m", 30)
+from ..commands import Commands, Step
+from ..compare import BANDWIDTH, GRAD_NORM, LOSS, SPEED, TIME, WAIT, Comparison
+from ..graphs import GraphComparison
+from .row import (
+    CHECKS,
+    GRAPHS,
+    KERNELS,
+    LARGE,
+    MEDIUM,
+    ON_CPU,
+    RESNET,
+    SMALL,
+    STEPS,
+    Row,
+)
 
 # The workloads of `heddle bench graphs`. The first sixteen are its core.
 GRAPH_NAMES = """
@@ -102,8 +81,7 @@ def _mixed(c: Commands) -> list[Comparison]:
 
 
 def _cpu(c: Commands) -> list[Comparison]:
-    step = Step("smollm2-135m", 5, lengths="512", batch=1, on_cpu=True)
-    return [Comparison("SmolLM2-135M on the CPU", SPEED, c.step(step), "eager", c.peer_step(step, "eager"), 1)]
+    return [Comparison("SmolLM2-135M on the CPU", SPEED, c.step(ON_CPU), "eager", c.peer_step(ON_CPU, "eager"), 1)]
 
 
 def _graphs(c: Commands) -> list[Comparison]:
