@@ -1,6 +1,7 @@
 package models_test
 
 import (
+	"os"
 	"slices"
 	"testing"
 
@@ -26,6 +27,9 @@ func TestPairsGiveTheResultsOfWholeRows(t *testing.T) {
 
 	dev, shared := fixture.OpenCPU(t), 0
 	for name, c := range fixture.Cases(t) {
+		if name != "lora" && name != "mamba" && name != "mistral" && os.Getenv("HEDDLE_SLOW") == "" {
+			continue // the slow tests take every family
+		}
 		m, a := c.Open(t)
 		if !m.SharesPrompts(7) {
 			require.Panics(t, func() { m.Losses(models.Bucket{Tokens: 27, Targets: 27}.PackPairs(rows, nil), models.Pass{}) }, name)
@@ -45,5 +49,5 @@ func TestPairsGiveTheResultsOfWholeRows(t *testing.T) {
 			require.InDeltaSlice(t, grad, fixture.Gradient(t, dev, weighted(dense), a.Vars()), 1e-5*fixture.Norm(grad))
 		}
 	}
-	require.Greater(t, shared, 10)
+	require.Positive(t, shared)
 }

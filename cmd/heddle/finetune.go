@@ -13,6 +13,7 @@ import (
 	"github.com/heddle-ml/heddle/cmd/heddle/internal/bench"
 	"github.com/heddle-ml/heddle/internal/bytesize"
 	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/finetune"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -139,7 +140,11 @@ func (f *finetuneFlags) announce(c *console, t *training) {
 	} else {
 		say("training %s on a base of %s", count(p.Trainable, "parameter"), grouped(config.Parameters))
 	}
-	say("%s, %d a step, for %s and %s", count(t.rows.Len(), "row"), min(f.options.Batch, t.rows.Len()), count(p.Steps, "step"), count(p.Tokens, "token"))
+	token := "token"
+	if f.data.options.Prompts == dataset.OnlyPrompts {
+		token = "prompt token"
+	}
+	say("%s, %d a step, for %s and %s", count(t.rows.Len(), "row"), min(f.options.Batch, t.rows.Len()), count(p.Steps, "step"), count(p.Tokens, token))
 	memory := bytesize.Format(p.Bytes)
 	if p.Budget > 0 {
 		memory += " of " + bytesize.Format(p.Budget)

@@ -138,13 +138,13 @@ func rewardProgram(t *testing.T, fault string) string {
 const smallGRPO = "finetune --batch 2 --accum 1 --generations 3 --max-tokens 3 --lr 1e-2 --beta 0.1 --rank 4" + onLlama
 
 func TestARewardProgramThatFailsLeavesACheckpoint(t *testing.T) {
+	if os.Getenv("HEDDLE_SLOW") == "" {
+		t.Skip("it waits for a program that hangs; set HEDDLE_SLOW=1")
+	}
 	data := promptRows(t)
 	for fault, want := range map[string]string{"exit 4": "exit status 4", "echo nonsense": "nonsense", "sleep 60": "--score-timeout"} {
 		args := []string{"--data", data, "--out", t.TempDir()}
 		if fault == "sleep 60" {
-			if os.Getenv("HEDDLE_SLOW") == "" {
-				continue // it waits for the timeout
-			}
 			args = append(args, "--score-timeout", "3s")
 		}
 		heddle(t, smallGRPO+" --steps 3", append(args, "--reward", rewardProgram(t, fault))...).requireFailure(t, exitFailed, want, "step-2.ckpt")
@@ -153,6 +153,9 @@ func TestARewardProgramThatFailsLeavesACheckpoint(t *testing.T) {
 }
 
 func TestAKilledGRPORunResumesToTheSameAdapter(t *testing.T) {
+	if os.Getenv("HEDDLE_SLOW") == "" {
+		t.Skip("it takes three runs of twelve steps; set HEDDLE_SLOW=1")
+	}
 	args := append(strings.Fields(smallGRPO+" --steps 12 --save-every 2 --resume"), "--data", promptRows(t), "--reward", rewardProgram(t, ":"))
 	want, out := alone(t, args), t.TempDir()
 	cmd := exec.CommandContext(t.Context(), os.Args[0], append(args, "--out", out)...)
@@ -169,6 +172,9 @@ func TestAKilledGRPORunResumesToTheSameAdapter(t *testing.T) {
 }
 
 func TestRanksGiveEachMethodsRunOfOneProcess(t *testing.T) {
+	if os.Getenv("HEDDLE_SLOW") == "" {
+		t.Skip("it starts nine ranks; set HEDDLE_SLOW=1")
+	}
 	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
 		const common = " --steps 3 --eval-split 0.2"
 		for _, args := range [][]string{

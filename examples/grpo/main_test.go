@@ -11,7 +11,7 @@ import (
 
 func TestRun(t *testing.T) {
 	if os.Getenv("HEDDLE_SLOW") == "" {
-		t.Skip("it trains for several seconds; set HEDDLE_SLOW")
+		t.Skip("it trains for several seconds; set HEDDLE_SLOW=1")
 	}
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	var printed strings.Builder

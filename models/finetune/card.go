@@ -53,6 +53,12 @@ func card(base models.Origin, class, data string, history *checkpoint.State) []b
 	}
 	if e := history.Evaluations; len(e) > 0 {
 		line("| Held out | %.4f | %.4f |", e[0].Loss, e[len(e)-1].Loss)
+		first, last := history.EvaluationMetrics.At(0), history.EvaluationMetrics.At(len(e)-1)
+		for _, name := range []string{scoreMetric, rewardMetric, "accuracy"} {
+			if _, ok := last[name]; ok {
+				line("| Held out: the %s, not a loss | %.4f | %.4f |", name, first[name], last[name])
+			}
+		}
 	}
 	line("\n![The loss at each step](%s)\n", plotFile)
 	line("## Use\n\nIn this folder:\n\n```sh\nheddle generate %s .\n```\n", flag)

@@ -74,8 +74,15 @@ func (d DPO) Loss(out *Outputs) (*tensor.Tensor, Metrics) {
 		margin: whole[0].Sub(whole[1]), marginPerToken: perToken[0].Sub(perToken[1]),
 	}
 	return dpoLosses[d.LossType](p), Metrics{
-		"reward_chosen": p.chosen, "reward_rejected": p.rejected, "margin": p.margin, "accuracy": p.chosen.Greater(p.rejected),
+		"reward_chosen": p.chosen, "reward_rejected": p.rejected, "margin": p.margin, "accuracy": isAhead(p.margin, d.Beta),
 	}
+}
+
+// isAhead reports whether a margin of rewards is above 0 by more than fp32's rounding. The reference comes from
+// another program than the model, so a model that has not changed would otherwise be right half the time.
+func isAhead(margin *tensor.Tensor, beta float64) *tensor.Tensor {
+	const tie = 1e-3 // as a log-ratio
+	return margin.Greater(tensor.Full(tensor.F32, beta*tie))
 }
 
 // pairRewards are beta times the log-ratios of the model to its reference, each [groups, 1].

@@ -78,8 +78,8 @@ func largestWorkspace(programs []*jit.Program) (bytes int) {
 // planGeneration returns what the job's engine needs.
 func (j *Job) planGeneration() (g generation) {
 	ranks := j.world.Size()
-	for _, s := range []*source{j.training, j.heldOut} {
-		if s != nil && s.Samples {
+	for _, s := range j.sources {
+		if s.Samples {
 			groups := s.stats()
 			sequences := min(j.batchRows*s.GroupsPerRow, groups.Rows) * s.GroupRows
 			g.include(j.boundModel, (sequences+ranks-1)/ranks, int(groups.Tokens)/groups.Rows, groups.Longest)

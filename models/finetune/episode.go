@@ -57,12 +57,10 @@ func (e *Episode) Generate(ctx context.Context) (score.Sample, error) {
 	}
 	request := models.Request{Prompt: slices.Clone(e.Row.IDs), GenerateOptions: e.options}
 	request.MaxTokens, request.Seed = e.room(), hash(e.options.Seed, uint64(len(e.Row.IDs)))
-	if err := ctx.Err(); err != nil { // an earlier request may not have been taken
-		return score.Sample{}, err
-	}
 	e.requests <- request
 	select {
 	case <-ctx.Done():
+		e.Truncated = true // so that no later turn takes this one's answer
 		return score.Sample{}, ctx.Err()
 	case completion := <-e.completions:
 		e.addTurn(request.Prompt, completion)

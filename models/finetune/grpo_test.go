@@ -49,6 +49,9 @@ func samplesOf(t *testing.T, dir string) (lines []sampleLine) {
 }
 
 func TestGRPORaisesTheHeldOutRewardAndScore(t *testing.T) {
+	if os.Getenv("HEDDLE_SLOW") == "" {
+		t.Skip("it trains until the reward has risen; set HEDDLE_SLOW=1")
+	}
 	tr := newGRPOTrial(func(g *GRPO) { g.Beta, g.Generations = 0, 8 })
 	tr.examples, tr.held = tr.examples[:6], tr.examples[6:]
 	tr.Steps, tr.Out, tr.Score, tr.ScoreGenerate = 12, t.TempDir(), byLength, DefaultGenerateOptions()
@@ -70,6 +73,9 @@ func TestGRPORaisesTheHeldOutRewardAndScore(t *testing.T) {
 }
 
 func TestAFailingRewardLeavesACheckpoint(t *testing.T) {
+	if os.Getenv("HEDDLE_SLOW") == "" {
+		t.Skip("it takes six runs; set HEDDLE_SLOW=1")
+	}
 	for want, fail := range map[string]func() (float64, error){
 		"out of paper":    func() (float64, error) { return 0, errors.New("out of paper") },
 		"a finite number": func() (float64, error) { return math.NaN(), nil },
@@ -145,6 +151,38 @@ func TestARolloutTrainsOnlyTheModelsTokens(t *testing.T) {
 	require.Equal(t, first.steps, tr.run(t).steps)
 }
 
+func TestAnEpisodeEndsAtTheContext(t *testing.T) {
+	if os.Getenv("HEDDLE_SLOW") == "" {
+		t.Skip("it fills the context; set HEDDLE_SLOW=1")
+	}
+	tr := newGRPOTrial(func(g *GRPO) {
+		g.Generations, g.Generate.MaxTokens, g.Generate.StopStrings = 2, 1000, []string{" "}
+		g.Rollout = func(ctx context.Context, e *Episode) error {
+			for !e.Truncated {
+				e.Append(make([]int32, 150)...)
+				if _, err := e.Generate(ctx); err != nil {
+					return err
+				}
+			}
+			assert.InDelta(t, 512-75, len(e.Row.IDs), 75, "the model's context is 512")
+			return nil
+		}
+	})
+	tr.Steps, tr.Batch = 1, 1
+	require.InDelta(t, 1, tr.run(t).steps[0].Metrics["truncated"], 0)
+}
+
+func TestARefusalNamesFlagsThatSuitTheMethod(t *testing.T) {
+	tr := newGRPOTrial()
+	r, err := tr.plan(t)
+	require.NoError(t, err)
+	prompt := r.data.Stats().Longest
+	require.Equal(t, "--max-tokens 100", r.training.flagsFor(prompt+100))
+	require.Equal(t, "--max-length 10 and --max-tokens 10", r.training.flagsFor(20))
+	r.training.Description = Description{GroupRows: 2}
+	require.Equal(t, "--max-length 10", r.training.flagsFor(20))
+}
+
 func TestAfterNext(t *testing.T) {
 	rest, ok := afterNext(0, []int32{1, 0, 2, 2, 0, 3}, []int32{1, 0, 2, 0, 3, 4, 0, 5, 0, 6})
 	require.True(t, ok)
@@ -154,6 +192,9 @@ func TestAfterNext(t *testing.T) {
 }
 
 func TestSamplingTakesTurnsAtTheMemory(t *testing.T) {
+	if os.Getenv("HEDDLE_SLOW") == "" {
+		t.Skip("it needs large batches; set HEDDLE_SLOW=1")
+	}
 	tr := newGRPOTrial(func(g *GRPO) { g.Generations, g.Generate.MaxTokens, g.Generate.MinTokens = 16, 20, 20 })
 	tr.Steps = 2
 	roomy, err := tr.plan(t)

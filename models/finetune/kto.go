@@ -129,6 +129,6 @@ func (k KTO) Loss(out *Outputs) (*tensor.Tensor, Metrics) {
 	gain := logRatio.Sub(out.Value("baseline")).Mul(sign).MulConst(k.Beta)
 	weight := tensor.Where(sign.Greater(zero), tensor.Full(tensor.F32, k.DesirableWeight), tensor.Full(tensor.F32, k.UndesirableWeight))
 	return gain.Neg().Sigmoid().Mul(weight), Metrics{
-		"margin": logRatio.MulConst(k.Beta).Mul(sign).Mul(out.Value("balance")), "accuracy": gain.Greater(zero),
+		"margin": logRatio.MulConst(k.Beta).Mul(sign).Mul(out.Value("balance")), "accuracy": isAhead(gain, k.Beta),
 	}
 }

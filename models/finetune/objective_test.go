@@ -3,6 +3,7 @@ package finetune
 import (
 	"context"
 	"math"
+	"os"
 	"slices"
 	"testing"
 
@@ -151,6 +152,7 @@ func TestEveryMethodResumesIdentically(t *testing.T) {
 			}
 			if whole.training.Reference {
 				require.InDelta(t, map[string]float64{"dpo": math.Ln2, "kto": 0.5}[name], whole.evals[0].Loss, 1e-5)
+				require.Zero(t, whole.evals[0].Metrics["accuracy"])
 				require.Less(t, whole.evals[3].Loss, whole.evals[0].Loss-0.01)
 			}
 
@@ -162,6 +164,9 @@ func TestEveryMethodResumesIdentically(t *testing.T) {
 }
 
 func TestEveryMethodTrainsAllWeightsAndDoRA(t *testing.T) {
+	if os.Getenv("HEDDLE_SLOW") == "" {
+		t.Skip("it takes eight runs; set HEDDLE_SLOW=1")
+	}
 	for _, full := range []bool{true, false} {
 		for name, tr := range methodTrials(t) {
 			tr.lora.Full, tr.lora.DoRA, tr.lora.Dropout, tr.Steps, tr.LR = full, !full, 0, 2, 1e-3

@@ -33,7 +33,7 @@ func (p *planner) refuse(ctx context.Context, smallest memoryPlan) error {
 		return err
 	}
 	if length > 0 {
-		ways = append(ways, fmt.Sprintf("--max-length %d", length))
+		ways = append(ways, p.backward.task.sources[0].flagsFor(length))
 	}
 	enough := p.needs[smallest] + p.needs[smallest]/64 // a margin, since the allocator's slabs grow with the budget
 	if total := p.dev.Info().TotalMemory; total == 0 || enough <= total {

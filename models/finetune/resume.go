@@ -29,7 +29,7 @@ func (j *Job) claimFolder(ctx context.Context) error {
 		return err
 	}
 	f.claim()
-	if j.training.Samples {
+	if slices.ContainsFunc(j.sources, func(s *source) bool { return s.Samples }) {
 		f.files[samplesFile], f.files[pageFile] = "", ""
 	}
 	if j.options.Resume {

@@ -144,6 +144,9 @@ func (b *Batch) newEpisodes(rows []int, s Sampling) (episodes []*Episode, err er
 		if err != nil {
 			return nil, fmt.Errorf("row %d: %w", number+1, err)
 		}
+		if context := b.task.model.Config().Context; context > 0 {
+			o.MaxTokens = max(min(s.Generate.MaxTokens, context-len(prompt.IDs)), 0)
+		}
 		for i := range max(s.Generations, 1) {
 			o.Seed = hash(hash(key, uint64(number)), uint64(len(b.episodes)+i))
 			episodes = append(episodes, newEpisode(number, prompt, b.Data.Tokenizer(), o))

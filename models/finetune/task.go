@@ -17,6 +17,7 @@ import (
 type task struct {
 	*boundModel
 	objective Objective
+	sources   []*source // that of training first
 	world     *dist.World
 	sharded   bool // whether the ranks must run the same programs
 	seed      uint64
@@ -39,16 +40,15 @@ type task struct {
 // newTask returns the task of an objective for some sources, which may be nil.
 func newTask(m *boundModel, objective Objective, o Options, sources ...*source) *task {
 	t := &task{boundModel: m, objective: objective, world: o.World, seed: o.Seed, batchRows: o.Batch, passTokens: evalTokens, routers: newRouterLoss(m, o)}
+	t.sources = slices.DeleteFunc(sources, func(s *source) bool { return s == nil })
 	longestScored, scoredRows := 0, 1
 	t.pairs = o.RouterLoss == 0 // which counts every token of every row
-	for _, s := range sources {
-		if s != nil {
-			t.pairs = t.pairs && s.SharedPrompt && m.model.SharesPrompts(max(s.Longest, s.LongestScored))
-		}
-		if s != nil && s.heldOut {
+	for _, s := range t.sources {
+		t.pairs = t.pairs && s.SharedPrompt && m.model.SharesPrompts(max(s.Longest, s.LongestScored))
+		if s.heldOut {
 			t.forward = t.newForward(m, objective, s.GroupRows, s.stats())
 		}
-		if s != nil && (s.LogProbs || s.Reference) {
+		if s.LogProbs || s.Reference {
 			longestScored, scoredRows = max(longestScored, s.LongestScored), s.scoredRows()
 		}
 	}
@@ -107,6 +107,18 @@ func (m *boundModel) newSource(o Objective, data *dataset.Dataset, heldOut bool)
 }
 
 func (s *source) stats() dataset.Stats { return s.groupStats(s.data) }
+
+// flagsFor returns the flags with which no group would have more than so many tokens.
+func (s *source) flagsFor(tokens int) string {
+	each, prompt := tokens/s.GroupRows, s.data.Stats().Longest
+	switch {
+	case !s.Samples:
+		return fmt.Sprintf("--max-length %d", each)
+	case prompt <= each/2:
+		return fmt.Sprintf("--max-tokens %d", each-prompt)
+	}
+	return fmt.Sprintf("--max-length %d and --max-tokens %[1]d", each/2)
+}
 
 // batches yields the numbers of s's rows in order, n at a time.
 func (s *source) batches(n int) iter.Seq[[]int] {
