@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
@@ -82,9 +83,21 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 			p.committed = len(p.steps)
 		}
 	}
+	if decodes(pl) && os.Getenv("HEDDLE_TRY_ONE_BY_ONE") == "" {
+		for i := 1; i < len(p.steps); i++ {
+			p.steps[i-1].Launch = p.steps[i-1].Before(p.steps[i].Launch)
+		}
+	}
 	p.layout.finish()
 	p.batches, p.replays = batcher.batches, !d.Profile && len(p.steps) >= minGraphLaunches && backend.GraphNodes(pl) > 0
 	return p, nil
+}
+
+// decodes reports whether a plan has matmuls, and all of them few rows. Its time then goes to launches
+// and to reading weights, and it pays to have several launches waiting on the card.
+func decodes(pl *plan.Plan) bool {
+	matmuls := slices.DeleteFunc(slices.Clone(pl.Kernels), func(k *plan.Kernel) bool { return k.Kind != plan.MatMul })
+	return len(matmuls) > 0 && !slices.ContainsFunc(matmuls, func(k *plan.Kernel) bool { return k.Rows > gen.FewRows })
 }
 
 func (p *program) Workspace() int {

@@ -26,7 +26,7 @@ type matmulKernel struct {
 }
 
 func matmul(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
-	m := &matmulKernel{kernel: newKernel("matmul", pk, t), down: plan.Row, across: plan.Col}
+	m := &matmulKernel{kernel: newEarlyKernel("matmul", pk, t), down: plan.Row, across: plan.Col}
 	m.elem = operandType(pk.MatMuls[0].A)
 	m.matmulShape = matmulShape{batch: pk.Batch, m: pk.Rows, n: pk.Cols, concurrent: max(pk.Sharers, 1)}
 	const few = 32
@@ -49,11 +49,11 @@ func matmul(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	m.Resident = m.BlocksPerSM
 	m.rows, m.cols = m.Int(m.m), m.Int(m.n)
 	if uses := m.usesOfOperand(); uses > 1 {
+		m.Enter()
 		return m.holdOperand(uses)
 	}
 
 	loop := m.NewMatMul(m.Tiling)
-	terms, finish := m.terms(), m.epilogue()
 	down, across := ceilDiv(m.m, m.M), ceilDiv(m.n, m.N)
 	items := m.batch * down * across * m.splits
 	if items >= 1<<31 {
@@ -64,6 +64,11 @@ func matmul(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		reducer = newSplitReducer(m.Kernel, 0, items/m.splits, m.splits, m.M*m.N)
 	}
 	find := func(item ptx.Reg) workItem { return locate(reducer.locate(item)) }
+	if pk.Rows <= FewRows && pk.Cols >= 4*pk.Rows && pk.Batch == 1 {
+		m.prefetchFirstTile(func() workItem { return find(m.Block(0)) })
+	}
+	m.Enter()
+	terms, finish := m.terms(), m.epilogue()
 	work := func(item ptx.Reg) {
 		at := find(item)
 		loop.Tile(at.row, at.col, terms(at), func(sum *tile.Frag) {
@@ -88,6 +93,24 @@ func matmul(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		m.Run(func() { m.For(m.Block(0), count, m.Blocks(0), work) })
 	}
 	return m.Finish(blocks)
+}
+
+// FewRows is the most rows for which a matmul takes about as long as reading its other operand does.
+const FewRows = 256
+
+// prefetchFirstTile is [kernel.prefetchColumns] for a block's first item.
+func (m *matmulKernel) prefetchFirstTile(first func() workItem) {
+	m.WhileWaiting(func() {
+		at, from := first(), m.Const(ptx.S32, 0)
+		if m.splits > 1 {
+			from = at.split.Mul(m.Int(ceilDiv(ceilDiv(m.plan.MatMuls[0].K, m.K), m.splits) * m.K))
+		}
+		if m.down == plan.Col {
+			m.prefetchColumns(at.row.To(m.index), m.M, from)
+		} else {
+			m.prefetchColumns(at.col.To(m.index), m.N, from)
+		}
+	})
 }
 
 // A workItem is one range of K of one tile.

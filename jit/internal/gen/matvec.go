@@ -79,34 +79,6 @@ func matVec(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	return k.Finish(pk.Cols / cols)
 }
 
-// prefetchColumns brings some columns of the first matrix, from a K on, into the L2 cache while the launch before
-// is still running. In decoding that one is often too small to keep the memory busy, and the matrix
-// does not depend on it.
-func (k *kernel) prefetchColumns(first ptx.Reg, cols int, fromK ptx.Reg) {
-	const lineBytes, mostRounds = 128, 4
-	b := k.plan.MatMuls[0].B
-	k.WhileWaiting(func() {
-		for _, e := range contiguousLoads(plan.Reachable(b.Value), plan.K) {
-			if !e.Uses.Has(plan.Col) || e.Uses.Has(plan.Batch) {
-				continue
-			}
-			step := lineBytes / e.DType.Bytes() * max(e.ConstantRun(plan.K), 1)
-			lines := ceilDiv(b.K, step)
-			for round := range min(ceilDiv(cols*lines, k.Threads), mostRounds) {
-				line := k.Thread().To(k.index).Add(round * k.Threads)
-				col := first.Add(remainder(line, cols)).Min(k.extent(b.Extent - 1))
-				at := k.point(plan.K, 1).at(plan.Col, col).at(plan.K, quotient(line, cols).MulAdd(step, fromK.To(k.index)).Min(k.extent(b.K-1)))
-				k.When(line.Lt(cols*lines), func() { at.prefetch(e) })
-			}
-		}
-	})
-}
-
-// prefetch brings the line that a load reads in lane 0 into the L2 cache.
-func (p *point) prefetch(load *plan.Expr) {
-	p.Do(ptx.Prefetch, p.slot(load.Slot).Index(p.position(load.Index, 0), load.DType.Bytes()).At(0))
-}
-
 var floatSum = &plan.Expr{Op: ir.OpReduceSum, DType: ir.F32}
 
 func (k *kernel) zeros(n int) (sums []ptx.Reg) {

@@ -18,24 +18,27 @@ const (
 	atEntry = iota
 	atExit
 	atAwaitLate
+	afterRelease // at its entry too, but only once it has let the next launch start
 )
 
 // WhileWaiting emits code that runs only if the launch is about to wait at its entry.
 func (k *Kernel) WhileWaiting(code func()) {
 	if k.launch.Early {
-		k.If(k.waits.Eq(atEntry), code)
+		k.If(k.waitsAtEntry(), code)
 	}
 }
+
+func (k *Kernel) waitsAtEntry() ptx.Reg { return k.waits.Eq(atEntry).Or(k.waits.Eq(afterRelease)) }
 
 // Enter waits for the launch before, if this one waits at its entry, and lets the next one start.
 func (k *Kernel) Enter() {
 	if !k.launch.Early {
 		return
 	}
-	beside := k.waits.Ne(atEntry)
-	k.If(beside.Not(), func() { k.Do(ptxops.AwaitGrids) })
+	k.If(k.waits.Eq(atEntry), func() { k.Do(ptxops.AwaitGrids) })
 	k.Do(ptxops.ReleaseGrids)
-	k.If(beside, func() { k.Do(ptx.Fence) }) // or L1 might serve what earlier launches have overwritten
+	k.If(k.waits.Eq(afterRelease), func() { k.Do(ptxops.AwaitGrids) })
+	k.If(k.waitsAtEntry().Not(), func() { k.Do(ptx.Fence) }) // or L1 might serve what earlier launches have overwritten
 }
 
 // AwaitLate marks the start of a matmul's epilogue; see [Launch.Late].
@@ -61,6 +64,16 @@ func (l *Launch) Beside() *Launch { return l.waiting(atExit, l.Early) }
 // Late is Beside for a matmul whose main loop is independent of those launches, but whose
 // epilogue is not.
 func (l *Launch) Late() *Launch { return l.waiting(atAwaitLate, l.canBeLate) }
+
+// Before returns l as it may be when next follows it. If both wait at their entry, l lets next start
+// before it waits itself. A chain of short launches is then set up several ahead, and not one by one.
+// A launch that does not wait there relies on l's having waited.
+func (l *Launch) Before(next *Launch) *Launch {
+	waitsAtEntry := func(l *Launch) bool {
+		return l.Early && (l.Args[0].Value == atEntry || l.Args[0].Value == afterRelease)
+	}
+	return l.waiting(afterRelease, waitsAtEntry(l) && waitsAtEntry(next))
+}
 
 func (l *Launch) waiting(when int64, can bool) *Launch {
 	if !can {
