@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/heddle-ml/heddle/internal/safetensors"
 )
 
 var contents = [][]byte{[]byte("four"), {}, []byte("eight by")}
@@ -136,6 +138,7 @@ func FuzzRead(f *testing.F) {
 			return
 		}
 		var again bytes.Buffer
+		_ = (&File{State: s, Data: tensors}).AddWeights(map[string]safetensors.Tensor{}) // which may refuse a shape
 		var data []io.ReaderAt
 		for _, tensor := range tensors {
 			data = append(data, tensor)
