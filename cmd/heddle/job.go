@@ -25,7 +25,8 @@ type jobFlags struct {
 	lora    models.AdapterOptions
 	options finetune.Options
 
-	batch, accum int
+	batch, accum  int
+	maxHostMemory size
 
 	evalData      []string
 	evalDataSplit string
@@ -71,6 +72,7 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	set.Float64Var(&o.RouterLoss, "router-loss", 0, "the `coefficient` of the loss that balances a mixture's experts (default none)")
 	choiceVar(set, &o.Optimizer, "optimizer", "the optimiser; adamw8bit keeps its moments in 8 bits", "adamw", "adamw8bit")
 	choiceVar(set, &o.Recompute, "recompute", "recompute blocks in the backward pass to save memory; auto recomputes as few as possible", "auto", "on", "off")
+	set.Var(&f.maxHostMemory, "max-host-memory", "a budget for what is offloaded or streamed from the host's memory; weights beyond it come from files (default 7/8 of what is free)")
 	choiceVar(set, &o.Shard, "shard", "under mpirun, divide the weights among the ranks; auto does if the job does not fit otherwise", "auto", "on", "off")
 	set.Var((*date)(&o.Date), "template-date", "the day that the chat template takes for today (default the day on which the run began)")
 	heading(set, "Training")
@@ -87,6 +89,7 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 func (f *jobFlags) check() error {
 	f.takeSampleDefaults()
 	o, l := &f.options, f.lora
+	o.MaxHostMemory = int(f.maxHostMemory)
 	o.Batch, o.Seed, o.DataName, o.AdapterName = f.batch*f.accum, f.model.seed, f.data.name(), f.model.adapter
 	return cmp.Or(
 		f.checkMethod(),

@@ -3,15 +3,12 @@ package finetune
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"sort"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/jit/dist"
-	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 	"github.com/heddle-ml/heddle/models/internal/pretrained"
@@ -47,31 +44,10 @@ type planner struct {
 // fit chooses a memory plan, and records it in plan and state. It keeps that of a resumed state if it can.
 func (p *planner) fit(ctx context.Context, plan *Plan, state *checkpoint.State) error {
 	o, info, saved := p.options, p.dev.Info(), state.MemoryPlan
-	host, err := pretrained.HostBudget(info)
-	if err != nil {
-		return err
-	}
 	if err := p.checkShard(); err != nil {
 		return err
 	}
-	p.inputBytes = p.model.Config().Hidden * p.base.Architecture().ResidualType(p.model.DType()).Bytes()
-	localRanks, err := countLocalRanks(ctx, o.World)
-	if err != nil {
-		return err
-	}
-	p.hostBudget = host / localRanks
-	c, fits, err := p.choose(ctx, state)
-	for err == nil && fits && c.Offloaded > 0 && p.hostBytes(c) > p.hostBudget { // it has learned that blocks take more inputs
-		c, fits, err = p.choose(ctx, state)
-	}
-	if err == nil && fits && c.OffloadedEmbedding && isCard(p.dev) && !canOffload(ctx, p.dev, p.tables) {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		o.noticef("the host cannot pin memory for the embedding table, so it is not offloaded")
-		p.tables = nil
-		c, fits, err = p.choose(ctx, state)
-	}
+	c, fits, err := p.chooseWithinHost(ctx, state)
 	if err != nil {
 		return err
 	}
@@ -107,16 +83,49 @@ func rounding(c memoryPlan) memoryPlan {
 	return c
 }
 
-// choose returns the first fit under the first storage that has one on every rank, or else the smallest plan.
-func (p *planner) choose(ctx context.Context, state *checkpoint.State) (c memoryPlan, found bool, err error) {
-	storages := p.storages(state)
-	budgets, err := p.budgets(ctx)
+// chooseWithinHost is [planner.choose], repeated while the ranks find that their hosts cannot take
+// the plan. They decide that together, since choosing involves them all.
+func (p *planner) chooseWithinHost(ctx context.Context, state *checkpoint.State) (memoryPlan, bool, error) {
+	limits, err := p.budgets(ctx)
 	if err != nil {
-		return c, false, err
+		return memoryPlan{}, false, err
 	}
+	p.inputBytes = p.model.Config().Hidden * p.base.Architecture().ResidualType(p.model.DType()).Bytes()
+	type finding struct{ MoreInputs, NoPinning bool }
+	for {
+		c, fits, err := p.choose(ctx, state, limits)
+		if err != nil {
+			return c, false, err
+		}
+		all, err := dist.Gather(ctx, p.options.World, finding{
+			MoreInputs: fits && c.Offloaded > 0 && p.hostBytes(c) > p.hostBudget, // see [planner.noteMemory]
+			NoPinning:  fits && c.OffloadedEmbedding && isCard(p.dev) && !canOffload(ctx, p.dev, p.tables),
+		})
+		switch {
+		case slices.ContainsFunc(all, func(f finding) bool { return f.NoPinning }):
+			p.options.noticef("the host cannot pin memory for the embedding table, so it is not offloaded")
+			p.tables = nil
+		case !slices.Contains(all, finding{MoreInputs: true}):
+			return c, fits, err
+		}
+	}
+}
+
+// choose returns the first fit under the first storage that has one on every rank, or else the smallest plan.
+func (p *planner) choose(ctx context.Context, state *checkpoint.State, limits budgets) (c memoryPlan, found bool, err error) {
+	use := func(s storage) {
+		b := limits.own
+		if s.Sharded {
+			b = limits.least
+		}
+		p.storage, p.budget, p.hostBudget = s, b.Device, b.Host
+	}
+	p.hostBudget = limits.least.Host // so that all ranks list the same storages
+	storages := p.storages(state)
 	last := len(storages) - 1
-	for _, p.storage = range storages[:last] {
-		found, p.budget = false, budgets[p.storage.Sharded]
+	for _, s := range storages[:last] {
+		use(s)
+		found = false
 		if p.mayFit() {
 			c, found, err = p.firstFit(ctx, state.MemoryPlan)
 		}
@@ -128,7 +137,7 @@ func (p *planner) choose(ctx context.Context, state *checkpoint.State) (c memory
 			return c, found, err
 		}
 	}
-	p.storage, p.budget = storages[last], budgets[storages[last].Sharded]
+	use(storages[last])
 	if p.hostBytes(memoryPlan{Storage: p.storage}) > p.hostBudget {
 		p.storage.OffloadedOptimizer = false
 	}
@@ -146,16 +155,31 @@ func (p *planner) choose(ctx context.Context, state *checkpoint.State) (c memory
 	return streamed, found, err
 }
 
-// budgets returns the device's budget without and with sharding. Sharded ranks must run the same
-// programs, so they all plan for the one with the least memory.
-func (p *planner) budgets(ctx context.Context) (map[bool]int, error) {
-	capacity, limit := p.dev.Info().Capacity, p.options.MaxMemory
-	own := min(cmp.Or(capacity, limit), cmp.Or(limit, capacity))
-	all, err := dist.Gather(ctx, p.options.World, own)
+// A budget bounds a rank's bytes on its device, unless that is 0, and in the host's pinned memory.
+type budget struct{ Device, Host int }
+
+// budgets holds this rank's, and the least of all ranks. Sharded ranks must run the same programs,
+// so they all plan for the latter.
+type budgets struct{ own, least budget }
+
+func (p *planner) budgets(ctx context.Context) (budgets, error) {
+	o, info := p.options, p.dev.Info()
+	host, err := pretrained.HostBudget(info)
 	if err != nil {
-		return nil, err
+		return budgets{}, err
 	}
-	return map[bool]int{false: own, true: slices.Min(all)}, nil
+	localRanks, err := countLocalRanks(ctx, o.World)
+	if err != nil {
+		return budgets{}, err
+	}
+	host /= localRanks
+	own := budget{min(cmp.Or(info.Capacity, o.MaxMemory), cmp.Or(o.MaxMemory, info.Capacity)), min(host, cmp.Or(o.MaxHostMemory, host))}
+	all, err := dist.Gather(ctx, o.World, own)
+	least := own
+	for _, b := range all {
+		least = budget{min(least.Device, b.Device), min(least.Host, b.Host)}
+	}
+	return budgets{own, least}, err
 }
 
 // adopt makes the job's programs follow c.
@@ -199,120 +223,4 @@ func bisect(candidates []memoryPlan, try func(memoryPlan) (bool, error)) (c memo
 		return candidates[last], false, err
 	}
 	return candidates[1+sort.Search(last-1, func(i int) bool { return fits(candidates[i+1]) })], true, err
-}
-
-func (p *planner) withinBudget(bytes int) bool { return p.budget == 0 || bytes <= p.budget }
-
-// need returns the bytes that the job takes under c, on a device of its own.
-func (p *planner) need(ctx context.Context, c memoryPlan) (need int, err error) {
-	if _, known := p.needs[c]; !known {
-		_, err = p.measure(ctx, c, false)
-	}
-	return p.needs[c], err
-}
-
-// measure records the need of c. With reserve, it then reserves that memory if it is
-// within the budget and the device has it free, and reports whether it has.
-func (p *planner) measure(ctx context.Context, c memoryPlan, reserve bool) (reserved bool, err error) {
-	if err := ctx.Err(); err != nil {
-		return false, err
-	}
-	// Two steps may be pending, and each of their micro-batches leaves a loss.
-	const lossBytes = 256 // with its alignment
-	w := jit.Workload{Extra: 2 * min(p.stepGroups, p.rows.Rows) * lossBytes}
-	w.Programs, err = p.compile(c)
-	if err != nil {
-		return false, err
-	}
-	if b, ok := sparseBucket(p.rows, c.PassTokens); ok {
-		var sparse *jit.Program
-		sparse, err = p.compileOnce(b, c.Interleaved)
-		if err != nil {
-			return false, err
-		}
-		defer func() { err = errors.Join(err, sparse.Close()) }()
-		w.Programs = append(w.Programs, sparse)
-	}
-	p.noteMemory(c, w.Programs)
-	w.Extra += p.generation.beyond(w.Programs)
-	w.Offloaded = p.params.offloaded()
-	if c.OffloadedEmbedding {
-		w.Offloaded = append(w.Offloaded, p.tables...)
-	}
-	p.needs[c], err = p.dev.Need(ctx, w)
-	if err != nil || !reserve || !p.withinBudget(p.needs[c]) {
-		return false, err
-	}
-	err = p.reservation.Set(ctx, w)
-	if errors.Is(err, jit.ErrOutOfMemory) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// compileOnce returns a step's program for so many interleaved micro-batches, and does not cache it.
-func (p *planner) compileOnce(b models.Bucket, interleaved int) (*jit.Program, error) {
-	one, err := p.backward.compile(b, p.backward.pass)
-	if err != nil || interleaved <= 1 {
-		return one, err
-	}
-	defer one.Close()
-	return p.dev.Interleave(slices.Repeat([]*jit.Program{one}, interleaved)...)
-}
-
-// noteMemory records the most that programs take under c. Some blocks have more inputs than the
-// residual stream, which only a compiled program shows.
-func (p *planner) noteMemory(c memoryPlan, programs []*jit.Program) {
-	var most jit.Memory
-	for _, program := range programs {
-		m := program.Memory()
-		most.Workspace, most.Host, most.Streamed = max(most.Workspace, m.Workspace), max(most.Host, m.Host), max(most.Streamed, m.Streamed)
-	}
-	p.memory[c] = most
-	if most.Host > p.offloadedInputs(c) && c.Offloaded > 0 {
-		p.inputBytes = ceilDiv(most.Host, c.Offloaded*c.PassTokens*max(c.Interleaved, 1))
-	}
-}
-
-// compile replaces the job's programs if they do not follow c. It returns the largest
-// program of each kind, in the order of their first runs.
-func (p *planner) compile(c memoryPlan) (programs []*jit.Program, err error) {
-	pass, bucket := p.passOptions(c), largestBucket(p.rows, c.PassTokens)
-	placed := memoryPlan{Streamed: c.Streamed, OffloadedEmbedding: c.OffloadedEmbedding && (c.Streamed > 0 || c.Sharded), Storage: storage{Sharded: c.Sharded}}
-	if err := p.place(c); err != nil {
-		return nil, err
-	}
-	if p.params.follow(c.Storage) || placed != p.placed || !reflect.DeepEqual(pass, p.backward.pass) || p.backward.byBucket[bucket] == nil {
-		p.backward.pass, p.placed = pass, placed
-		err = p.backward.close()
-		for _, ps := range p.forward {
-			ps.pass.MLPTokens, ps.pass.LossRows = min(cmp.Or(c.MLPTokens, evalMLPTokens), evalMLPTokens), pass.LossRows
-			err = errors.Join(err, ps.close())
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	for _, ps := range p.forward {
-		forward, err := ps.get(ps.largestForward(c.PassTokens))
-		if err != nil {
-			return nil, err
-		}
-		programs = append(programs, forward)
-	}
-	backward, err := p.backward.together(slices.Repeat([]models.Bucket{bucket}, max(c.Interleaved, 1)))
-	err = cmp.Or(err, p.params.compiling.Wait())
-	return append(programs, backward, p.params.update), err
-}
-
-// largestBucket returns the bucket that holds any micro-batch of rows with at most so many tokens.
-func largestBucket(rows dataset.Stats, tokens int) models.Bucket {
-	return models.BucketFor(int(min(int64(tokens), rows.Tokens)), int(min(int64(tokens), rows.Targets)))
-}
-
-// sparseBucket returns the largest bucket in which not every token is a target, and whether
-// rows can need it. Gathering its targets may take more memory than their smaller number saves.
-func sparseBucket(rows dataset.Stats, tokens int) (models.Bucket, bool) {
-	b := largestBucket(rows, tokens)
-	return models.BucketFor(b.Tokens, b.Tokens*3/4), b.Targets == b.Tokens && rows.Targets+int64(rows.Rows) < rows.Tokens
 }

@@ -61,6 +61,9 @@ type Options struct {
 	// MaxMemory bounds [Plan.Bytes], to leave room for other work on the device.
 	// With 0 the job may take all that is left.
 	MaxMemory int
+	// MaxHostMemory bounds [Plan.HostBytes] on each rank. Streamed weights beyond it are read
+	// from files. With 0 the ranks on a machine may pin 7/8 of what it has free.
+	MaxHostMemory int
 
 	// Eval, if not nil, is evaluated before the first step, after the last, and
 	// after every EvalEvery steps unless that is 0.
@@ -142,6 +145,7 @@ func (o Options) Validate() error {
 		{o.Recompute == "auto" || o.Recompute == "on" || o.Recompute == "off", "--recompute", o.Recompute, "auto, on or off"},
 		{o.Shard == "" || o.Shard == "auto" || o.Shard == "on" || o.Shard == "off", "--shard", o.Shard, "auto, on or off"},
 		{o.MaxMemory >= 0, "--max-memory", o.MaxMemory, "0 or more"},
+		{o.MaxHostMemory >= 0, "--max-host-memory", o.MaxHostMemory, "0 or more"},
 		{o.EvalEvery >= 0, "--eval-every", o.EvalEvery, "0 or more"},
 		{o.Patience >= 0, "--patience", o.Patience, "0 or more"},
 		{o.Patience == 0 || o.EvalEvery > 0, "--patience", o.Patience, "given with --eval-every"},

@@ -170,3 +170,24 @@ func TestTeacherThatDoesNotFitIsStreamed(t *testing.T) {
 	require.Positive(t, r.plan.Streamed)
 	require.Nil(t, (*ir.Var)(r.model.Vars()[0]).Stream(), "the student stays")
 }
+
+// DoRA's magnitudes are computed from the base, which must not load it before the plan has placed it.
+func TestStreamedRunResumes(t *testing.T) {
+	if os.Getenv("HEDDLE_SLOW") == "" {
+		t.Skip("it plans a deep model five times; set HEDDLE_SLOW=1")
+	}
+	tr := deepTrial(t, "")
+	tr.lora.DoRA, tr.lora.Modules, tr.Steps = true, []string{"q_proj"}, 3
+	roomy, err := tr.plan(t)
+	require.NoError(t, err)
+	tr.Recompute, tr.device.MaxMemory = "auto", roomy.plan.Bytes-1<<20
+	want, _ := tr.unbroken(t)
+	tr.interrupt(t, 1)
+	tr.Resume = true
+	require.Positive(t, tr.interrupt(t, 2).plan.Streamed)
+	tr.device.MaxMemory = 0
+	last := tr.run(t)
+	require.Zero(t, last.plan.Streamed)
+	require.Empty(t, last.notices, "it keeps its rounding")
+	requireSameResult(t, want, tr.Out)
+}

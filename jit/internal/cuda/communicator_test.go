@@ -68,3 +68,35 @@ func TestSumKeepsItsPlaceAmongGraphs(t *testing.T) {
 	calls = fake.Calls()
 	require.Equal(t, calls["PrimaryCtxRetain"], calls["PrimaryCtxRelease"])
 }
+
+// agreeing stands for ranks that all run the same program.
+type agreeing struct{ backend.Ranks }
+
+func (agreeing) Agree(backend.Collectives) error { return nil }
+
+func TestGathersOverlapKernelsAndTheHostDoesNotWait(t *testing.T) {
+	const n, blocks = 128, 6
+	fake := cuda.NewFake(t)
+	d := open(t, jit.Options{Unfused: true})
+	inside := backend.AccessTo(d).Device
+	inside.Connect(agreeing{})
+	c, err := fake.NCCL().Connect(inside, cuda.NCCLID{}, 1, 2, func(err error) error { return err })
+	require.NoError(t, err)
+	y := filled(1, n)
+	for i := range blocks {
+		w := tensor.NewVar("w", filled(float32(i+1), n))
+		(*ir.Var)(w).SetStream(&ir.Stream{Rank: 1, Ranks: 2})
+		y = y.Mul(w.Value())
+	}
+	p, err := d.Compile(nil, y)
+	require.NoError(t, err)
+	run(t, p)
+	run(t, p)
+	var product *tensor.Tensor
+	calls := during(fake, func() { product = run(t, p)[0] })
+	require.NotContains(t, calls, "StreamSynchronize")
+	require.Positive(t, fake.Queued())
+	require.Equal(t, slices.Repeat([]float32{720}, n), read(t, product))
+	require.Equal(t, 3*blocks*n*4, fake.Sent)
+	require.NoError(t, errors.Join(d.Close(), c.Close()))
+}

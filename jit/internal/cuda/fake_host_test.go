@@ -22,10 +22,10 @@ type fakeCopy struct {
 }
 
 func (f *Fake) transfer(dst, src address, n uintptr, stream handle) result {
-	return f.copyAside(stream, &slowCopy{memory: f, dst: dst, src: src, size: int(n)})
-}
-
-func (f *Fake) copyAside(stream handle, c *slowCopy) result {
+	c := &slowCopy{memory: f, dst: dst, src: src, size: int(n)}
+	if f.objects[stream] == "main" {
+		return f.enqueue(c.end)
+	}
 	side := f.sides[stream]
 	if assert.NotNil(f.t, side, "a copy may overtake the kernels before it") && !f.Idle {
 		side.copies = append(slices.DeleteFunc(side.copies, func(c fakeCopy) bool { return c.ended }), fakeCopy{c, side.after})

@@ -27,6 +27,13 @@ func (f *Fake) NCCL() *NCCL {
 		},
 		commDestroy: destroy, commAbort: destroy,
 		groupStart: nothing, groupEnd: nothing,
+		allGather: func(src, dst address, count uintptr, _ int32, _, stream handle) ncclResult {
+			return call(func() {
+				for rank := range address(ranks) {
+					f.transfer(dst+rank*address(count), src, count, stream)
+				}
+			})
+		},
 		allReduce: func(src, dst address, count uintptr, _, _ int32, _, stream handle) ncclResult {
 			return call(func() {
 				assert.Equal(f.t, "main", f.objects[stream])

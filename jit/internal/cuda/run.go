@@ -131,7 +131,14 @@ func (p *program) fetchResults(outputs []backend.Arg) (backend.Await, error) {
 	d, l := p.device, &p.layout
 	base := d.workspace.Addr
 	for _, r := range l.returned {
-		if err := d.driver.copy(outputs[r.output].Block.Addr, base+address(r.offset), r.size); err != nil {
+		dst, src := outputs[r.output].Block.Addr, base+address(r.offset)
+		var err error
+		if _, onHost := d.pinned[dst]; onHost { // the first value of an offloaded Var
+			err = d.driver.transfer(mainStream, dst, src, r.size)
+		} else {
+			err = d.driver.copy(dst, src, r.size)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
