@@ -116,3 +116,31 @@ func ExampleModel_Export() {
 	// Modelfile
 	// model.gguf
 }
+
+// An engine answers many prompts at once, each with its own adapter and settings.
+func ExampleEngine() {
+	ctx, dev := context.Background(), must(jit.Open("cpu"))
+	defer dev.Close()
+	model := must(models.Load(ctx, "tiny", models.DefaultOptions()))
+	defer model.Close()
+	engine := must(model.NewEngine(ctx, dev, models.EngineOptions{}))
+	defer engine.Close()
+
+	var requests []models.Request
+	for i, text := range []string{"func main() {", "// Close closes", "if err != nil"} {
+		r := models.Request{Prompt: must(model.Tokenizer().Encode(text)), GenerateOptions: model.DefaultGenerateOptions()}
+		r.Temperature, r.MaxTokens = 0, 6-2*i
+		requests = append(requests, r)
+	}
+	for answer, err := range engine.Complete(ctx, requests...) {
+		if err != nil {
+			log.Print(err)
+			return
+		}
+		fmt.Printf("%d %q\n", answer.Request, answer.Text)
+	}
+	// Output:
+	// 2 " {\n\t"
+	// 1 " the close-"
+	// 0 "}\n\nfunc main() {"
+}
