@@ -65,6 +65,18 @@ func TestAdaptersOfExpertsShareSteps(t *testing.T) {
 	requireAsAlone(t, dev, m, requests, together(t, newEngine(t, dev, m, oneBatch), requests...))
 }
 
+// With a cache, latent attention applies kv_b_proj and its pair to the queries and the outputs.
+func TestLatentAttentionAbsorbsEachAdapter(t *testing.T) {
+	dev := fixture.OpenCPU(t)
+	m, a := fixture.Cases(t)["lora-glm4-moe-lite"].Open(t)
+	dora := fixture.LoadAdapter(t, m, fixture.AdapterFolder(t, m, `{"r": 3, "use_dora": true, "target_modules": ["kv_b_proj"]}`))
+	adapters := []*models.Adapter{a, dora, nil}
+	requests := mixed(adapters...)
+	for i, got := range together(t, newEngine(t, dev, m, oneBatch), requests...) {
+		assert.InDeltaSlice(t, uncachedLogProbs(t, dev, m, adapters[i], slices.Concat(requests[i].Prompt, got.ids))[8:], got.logProbs, 1e-4, i)
+	}
+}
+
 func TestMoreAdaptersThanSlots(t *testing.T) {
 	dev, m := fixture.OpenCPU(t), fixture.Load(t, fixture.ModelFolder(t, fixture.Object{"num_hidden_layers": 1}))
 	var kinds [3]*models.Adapter

@@ -43,6 +43,7 @@ func Generate(ctx context.Context, dev *jit.Device, m *pretrained.Model, r Reque
 	if err != nil {
 		return err
 	}
+	l.runner.shortLived = true
 	defer l.free()
 	c, err := l.newCall([]Request{r})
 	if err != nil {

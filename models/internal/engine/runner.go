@@ -27,6 +27,9 @@ type runner struct {
 	// there, so a step can be queued before the one before it has been read.
 	newest *tensor.Var
 
+	// shortLived makes prefills run as graphs, whose plans the device keeps for later runners.
+	shortLived bool
+
 	programs       map[programKey]*program
 	last           *program
 	runs, compiled int
@@ -59,6 +62,17 @@ func (r *runner) run(ctx context.Context, st *step, m mix) (*result, error) {
 	}
 	f := newFeed(st, r.storage.pools)
 	defer freeAll(f.inputs) // a large table gets a buffer
+	if r.shortLived && st.length > 1 {
+		queued := &result{step: st}
+		err := m.readLocked(ctx, func() error {
+			queued.outputs = r.graph(f, m)
+			return r.dev.Run(ctx, queued.outputs...)
+		})
+		if err != nil {
+			return nil, err
+		}
+		return queued, nil
+	}
 	p, err := r.program(ctx, f, m)
 	if err != nil {
 		return nil, err

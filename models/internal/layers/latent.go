@@ -20,7 +20,8 @@ type LatentAttention struct {
 // latentEpsilon is that of the latents' norms, whatever the config says.
 const latentEpsilon = 1e-6
 
-// New declares such a layer at s. Its state is the keys and values of each token.
+// New declares such a layer at s. Its state is the latent of each token. With a cache, kv_b_proj is
+// absorbed into the queries and the outputs, so that all heads attend to the latents themselves.
 func (a LatentAttention) New(s Scope) Layer {
 	keySize := a.PlainSize + a.RotatedSize
 	queries := a.newQueries(s)
@@ -28,18 +29,29 @@ func (a LatentAttention) New(s Scope) Layer {
 	kvNorm := RMSNorm{Size: a.KVRank, Epsilon: latentEpsilon}.New(s.In("kv_a_layernorm"))
 	kvBProj := NewLinear(s.In("kv_b_proj"), a.KVRank, a.Heads*(a.PlainSize+a.ValueSize), false)
 	oProj := NewLinear(s.In("o_proj"), a.Heads*a.ValueSize, a.Hidden, a.Bias)
-	kCache := s.state(State{Shape: []int{a.Heads, keySize}, PerToken: true})
-	vCache := s.state(State{Shape: []int{a.Heads, a.ValueSize}, PerToken: true})
+	// The attention kernels read keys and values from arrays of their own, so the latent is kept twice.
+	kCache := s.state(State{Shape: []int{1, a.KVRank + a.RotatedSize}, PerToken: true})
+	vCache := s.state(State{Shape: []int{1, a.KVRank}, PerToken: true})
 	s.decoder.attention = append(s.decoder.attention, Attention{RoPE: a.RoPE})
 
 	return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 		tokens := x.Dim(0)
 		qParts := queries(p, x).Reshape(tokens, a.Heads, keySize).Split(2, a.PlainSize, a.RotatedSize)
-		latent := kvAProj.Forward(p, x).Split(1, a.KVRank, a.RotatedSize)
-		kv := kvBProj.Forward(p, kvNorm(p, latent[0])).Reshape(tokens, a.Heads, -1).Split(2, a.PlainSize, a.ValueSize)
-		shared := a.rotate(p, latent[1].Unsqueeze(1)).Expand(tokens, a.Heads, a.RotatedSize)
-		q, k, v := tensor.Concat(2, qParts[0], a.rotate(p, qParts[1])), tensor.Concat(2, kv[0], shared), kv[1]
-		o := p.attend(q, p.remember(kCache, k), p.remember(vCache, v), 0, tensor.AttentionOptions{Scale: a.Scale})
+		parts := kvAProj.Forward(p, x).Split(1, a.KVRank, a.RotatedSize)
+		latent, qEnd, kEnd := kvNorm(p, parts[0]), a.rotate(p, qParts[1]), a.rotate(p, parts[1].Unsqueeze(1))
+		attend := func(q, k, v *tensor.Tensor) *tensor.Tensor {
+			q, k = tensor.Concat(2, q, qEnd), tensor.Concat(2, k, kEnd.Expand(tokens, k.Dim(1), a.RotatedSize))
+			return p.attend(q, p.remember(kCache, k), p.remember(vCache, v), 0, tensor.AttentionOptions{Scale: a.Scale})
+		}
+		var o *tensor.Tensor
+		if p.Cache == nil {
+			kv := kvBProj.Forward(p, latent).Reshape(tokens, a.Heads, -1).Split(2, a.PlainSize, a.ValueSize)
+			o = attend(qParts[0], kv[0], kv[1])
+		} else {
+			up, shared := kvBProj.byHeads(p, a.Heads), latent.Unsqueeze(1)
+			toKeys, toValues := up.outputs(0, a.PlainSize), up.outputs(a.PlainSize, a.PlainSize+a.ValueSize)
+			o = toValues.apply(attend(toKeys.applyTransposed(qParts[0]), shared, shared))
+		}
 		return oProj.Forward(p, o.Reshape(tokens, -1))
 	}
 }

@@ -41,5 +41,9 @@ func (l Linear) withStackedPairs(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 	}
 	a, b := pair.Matrices()
 	lowRank := pair.Select(l.project(p, x, a), p.Slots) // first, as in [Linear.Forward]
-	return l.addBias(p, pair.Scale(l.base(p, &input{x: x}).Add(lowRank.MatMul(b.T())), p.Slots))
+	y := l.base(p, &input{x: x}).Add(lowRank.MatMul(b.T()))
+	if gains := pair.Gains(p.Slots); gains != nil {
+		y = y.Cast(tensor.F32).Mul(gains).Cast(p.DType)
+	}
+	return l.addBias(p, y)
 }

@@ -158,18 +158,18 @@ func (p *StackedPair) Matrices() (a, b *tensor.Tensor) {
 	return a.Reshape(slices.Concat(experts, []int{-1, a.Dim(-1)})...), b.Reshape(slices.Concat(experts, []int{b.Dim(-3), -1})...)
 }
 
-// Select zeroes the columns of x·Aᵀ that are not those of each token's slot. slots has one axis less.
+// Select zeroes the columns of x·Aᵀ that are not those of each token's slot. slots broadcasts to the other axes.
 func (p *StackedPair) Select(lowRank, slots *tensor.Tensor) *tensor.Tensor {
 	slotOfColumn := tensor.Arange(lowRank.Dim(-1)).Div(tensor.Full(tensor.I32, float64(p.b.Value().Dim(-1)))).AddConst(1)
 	return tensor.Where(slots.Unsqueeze(-1).Equal(slotOfColumn), lowRank, tensor.Zeros(lowRank.DType()))
 }
 
-// Scale applies to the outputs y the DoRA gains of each token's slot, if there are any.
-func (p *StackedPair) Scale(y, slots *tensor.Tensor) *tensor.Tensor {
+// Gains returns the DoRA gains of each token's slot, F32 [tokens, out], or nil if no slot has any.
+func (p *StackedPair) Gains(slots *tensor.Tensor) *tensor.Tensor {
 	if p.gains == nil {
-		return y
+		return nil
 	}
-	return y.Cast(tensor.F32).Mul(p.gains.Value().Take(0, slots)).Cast(y.DType())
+	return p.gains.Value().Take(0, slots)
 }
 
 // Replacing returns, for each slot from 0 on, the adapter that replaces m, or nil.
