@@ -250,11 +250,15 @@ func (st *step) accepts(s *sequence) bool {
 }
 
 // prefillShape returns the length and the most rows of a prefill that starts with s.
-// Attention reads earlier rows from the cache, so a row is one page and a prompt takes as
+// Attention reads earlier rows from the cache, so rows are short and a prompt takes as
 // many as it needs. A recurrence cannot, so there a prompt takes one row.
 func (sc *scheduler) prefillShape(s *sequence) (length, rows int) {
 	length, rows = sc.pageSize, max(sc.stepTokens/sc.pageSize, 1)
-	if !sc.recurrent() {
+	switch {
+	case sc.recurrent():
+	case s.length-s.cached >= sc.stepTokens && rows%2 == 0: // a GPU's attention takes two pages of queries at a time
+		return 2 * length, rows / 2
+	default:
 		return length, rows
 	}
 	for length < s.chunkEnd()-s.cached && rows > 1 {
