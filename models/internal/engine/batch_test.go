@@ -85,7 +85,8 @@ func TestABatchAnswersAsEachDoesAlone(t *testing.T) {
 			m, a := cases[name].Open(t)
 			requests := branching(a, a, nil)
 			// The budget holds the longest text alone, and four short ones, but not four that have grown.
-			o.MaxMemory = 2*m.CacheBytes(36) + 3*m.CacheBytes(1)
+			// Where all layers slide, a text is so small that it takes a floor to leave room for a shared prefix.
+			o.MaxMemory = max(2*m.CacheBytes(36)+3*m.CacheBytes(1), 48*(m.CacheBytes(2)-m.CacheBytes(1)))
 			e := newEngine(t, dev, m, o)
 			got := together(t, e, requests...)
 			requireAsAlone(t, dev, m, requests, got)

@@ -20,7 +20,7 @@ func sampling(t *testing.T, dev *jit.Device, configs []pretrained.GenerationConf
 	s, st := newSampler(len(configs)+1), &step{length: len(prompt) + 1}
 	for i, o := range configs {
 		r := &request{Request: Request{GenerationConfig: o}, key: int32(o.Seed)}
-		seq := &sequence{request: r, tenant: &tenant{vocabulary: vocabulary}, ids: prompt, prompt: len(prompt), lane: int32(i + 1)}
+		seq := &sequence{request: r, tenant: &tenant{vocabulary: vocabulary}, ids: append(prompt, make([]int32, made)...), prompt: len(prompt), lane: int32(i + 1)}
 		s.features.add(r)
 		st.rows = append(st.rows, row{sequence: seq, start: len(prompt) + made, samples: true})
 	}
