@@ -109,3 +109,54 @@ func (g *graph) alignedConv(x *twin.Value) {
 	o := convOptions{Stride: ints{1 + g.upTo(1), 1}, Dilation: ints{1, 1 + g.upTo(1)}, Padding: ints{g.upTo(1), g.upTo(1)}, Groups: 1}
 	g.add(image.Conv(w, o), "Conv", image, w, fmt.Sprintf("%+v", o))
 }
+
+// hadamard transforms x, cut or padded to whole blocks along its last axis.
+func (g *graph) hadamard(x *twin.Value) {
+	const block = 32
+	if !hasRoom(x, 1, 1) || !x.DType().IsFloat() {
+		return
+	}
+	last := len(x.Shape()) - 1
+	switch n := x.Shape()[last]; {
+	case n%block == 0:
+	case n > block:
+		x = g.add(x.Slice(last, 0, n-n%block), "Slice to whole blocks", x)
+	case hasRoom(x, 1, block/n):
+		x = g.add(x.Pad(last, 0, block-n), "Pad to a block", x)
+	default:
+		return
+	}
+	g.add(x.Hadamard(), "Hadamard", x)
+}
+
+// int8MatMul is a quantised layer: integer sums, some factors, and perhaps a matmul of floats on top.
+func (g *graph) int8MatMul(x *twin.Value) {
+	if !hasRoom(x, 2, 1) {
+		return
+	}
+	g.matmul(g.add(x.Cast(tensor.I8), "Cast", x))
+	sums := g.values[len(g.values)-1]
+	y := g.add(sums.Cast(tensor.F32), "Cast", sums)
+	for range g.upTo(3) {
+		shape := y.Shape()
+		shape[len(shape)-1-g.upTo(1)] = 1
+		factor := g.shaped(tensor.F32, shape...)
+		factor = g.add(factor.Expand(y.Shape()...), "Expand", factor)
+		y = g.add(y.Mul(factor), "Mul", y, factor)
+	}
+	if last := len(y.Shape()) - 1; g.oneIn(2) {
+		a, b := g.shaped(tensor.F32, append(y.Shape()[:last], 8)...), g.shaped(tensor.F32, 8, y.Shape()[last])
+		g.add(y.Add(a.MatMul(b)), "Add of a MatMul", y, a, b)
+	}
+}
+
+// guardedMatMul discards whole matrices of a batch of results, which a kernel may skip.
+func (g *graph) guardedMatMul(x *twin.Value) {
+	if !hasRoom(x, 3, 1) || x.DType() == tensor.Bool {
+		return
+	}
+	g.matmul(x)
+	y := g.values[len(g.values)-1]
+	needed, otherwise := g.shaped(tensor.Bool, append(y.Shape()[:len(y.Shape())-2], 1, 1)...), g.partner(y.DType(), y)
+	g.add(twin.Where(needed, y, otherwise), "Where", needed, y, otherwise)
+}

@@ -19,6 +19,7 @@ var steps = []func(g *graph, x *twin.Value){
 	(*graph).unfold, (*graph).rearrange, (*graph).split, (*graph).sort, (*graph).cumSum, (*graph).conv, (*graph).pool,
 	(*graph).einsum, (*graph).helper, (*graph).loss, (*graph).biasedAttention,
 	(*graph).im2col, (*graph).paddedSum, (*graph).taps, (*graph).fusedAttention, (*graph).alignedConv,
+	(*graph).hadamard, (*graph).int8MatMul, (*graph).guardedMatMul,
 }
 
 // positive keeps logarithms, roots and quotients finite.

@@ -11,7 +11,7 @@ import (
 func (p *planner) borrowCopies() {
 	copies, position := map[*node][]*node{}, map[*node]int{}
 	for _, n := range p.nodes {
-		if n.op == ir.OpCast && n.unfusable && !n.in[0].stored && n.dtype == n.in[0].dtype {
+		if n.operand && !n.in[0].stored {
 			copies[n.in[0]], position[n] = append(copies[n.in[0]], n), n.id
 		}
 	}
@@ -26,7 +26,7 @@ func (p *planner) borrowCopies() {
 				made[near] = p.push(*c)
 				position[made[near]] = n.id
 				c.replaceWith(made[near])
-				c.stored, c.unfusable = false, false
+				c.stored, c.unfusable, c.operand = false, false, false
 			}
 			n.in[i] = p.viewsOf(n.in[i], made[near])
 		}

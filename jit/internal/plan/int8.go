@@ -8,7 +8,11 @@ import (
 
 // A quantised layer scales its integer sums by row and by column, and then adds LoRA's matmul.
 // So a matmul node may have factors after its operands, and is then a matmul of floats like any
-// other: its I8 pairs are summed and scaled, and its other pairs are added to the result.
+// other: its I8 pairs are summed and scaled, and its other pairs are added to the result. A factor is
+// broadcast by the matmul itself, since an Expand might be stored, and then vary along both axes.
+
+// maxFactors bounds the registers that factors take.
+const maxFactors = 4
 
 // operands returns a matmul's inputs without its factors.
 func (n *node) operands() []*node { return n.in[:len(n.in)-n.factors] }
@@ -40,25 +44,31 @@ func (p *planner) takeFactor(n *node) {
 	switch {
 	case n.op == ir.OpCast && scaled:
 		n.op, n.in, n.factors = ir.OpMatMul, x.in, x.factors
-	case n.op == ir.OpMul && (scaled || unscaled) && alongOneAxis(n.in[1]):
+	case n.op == ir.OpMul && (scaled || unscaled) && x.factors < maxFactors:
 		if unscaled {
 			x = x.in[0]
 		}
-		n.op, n.in, n.factors = ir.OpMatMul, append(slices.Clone(x.in), n.in[1]), x.factors+1
+		if factor := asFactor(n.in[1]); factor != nil {
+			n.op, n.in, n.factors = ir.OpMatMul, append(slices.Clone(x.in), factor), x.factors+1
+		}
 	}
 }
 
-// alongOneAxis reports whether a batch of matrices repeats along its rows or its columns.
-func alongOneAxis(x *node) bool {
+// asFactor returns what a batch of matrices repeats along its rows or its columns, or nil.
+func asFactor(x *node) *node {
 	if x.op == ir.OpExpand {
 		x = x.in[0]
 	}
-	return x.op == ir.OpConst || slices.Contains(x.shape[len(x.shape)-2:], 1)
+	if x.op != ir.OpConst && !slices.Contains(x.shape[len(x.shape)-2:], 1) {
+		return nil
+	}
+	return x
 }
 
 func (l *lowering) factors(matmul *node) (factors []*Expr) {
 	for _, x := range matmul.in[len(matmul.operands()):] {
-		factors = append(factors, l.value(x, l.matrixPosition(x, Row, Col)))
+		coords := l.split(l.matrixPosition(matmul, Row, Col), matmul.shape...)
+		factors = append(factors, l.value(x, l.join(coords, x.shape...)))
 	}
 	return factors
 }
@@ -92,7 +102,7 @@ func (s simplifier) viewOfTranspose(x *node) *node {
 		view.in = append([]*node{s.viewOfTranspose(x.in[0])}, x.in[1:]...)
 		return s.push(view)
 	}
-	if last < 1 || x.shape[last]%vectorBytes != 0 || x.shape[last-1]%vectorBytes != 0 {
+	if x.shape[last]%vectorBytes != 0 || x.shape[last-1]%vectorBytes != 0 {
 		return x
 	}
 	transposed := s.push(permuted(x, swapLastTwo(last+1)))

@@ -32,6 +32,7 @@ type node struct {
 	unfusable bool // gets a kernel of its own
 	root      bool // an output or an update
 	pushed    bool // a transpose that is computed in its input's order, by a Transpose kernel
+	operand   bool // a copy that is made for a matmul to read
 	hadamard  bool // an OpHadamard is inlined into it
 
 	reads  []access // for a stored node: the stored nodes that it reads

@@ -178,7 +178,7 @@ func (p *planner) viewOfCopy(x *node, matrix int) *node {
 	}
 	if !x.isView() && !x.picks(matrix) {
 		x = p.copyOf(x)
-		x.unfusable = true
+		x.unfusable, x.operand = true, true
 		return x
 	}
 	view := *x

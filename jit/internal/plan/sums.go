@@ -9,6 +9,9 @@ import (
 // joinTerms flattens each tree of additions, and merges the terms that are cheaper to compute
 // together.
 func (p *planner) joinTerms() {
+	if p.Unfused { // it would round the partial sums in another order
+		return
+	}
 	partial := map[*node]bool{} // the sums that are only part of a larger one
 	for _, n := range p.nodes {
 		for _, in := range n.in {
