@@ -19,7 +19,7 @@ const Magic = "GGUF"
 const (
 	maxHeaderBytes = 1 << 28
 	maxEntries     = 1 << 20 // keys, or tensors
-	maxArray       = 1 << 24
+	maxElements    = 1 << 24 // of all arrays together
 	maxRank        = 4
 )
 
@@ -75,10 +75,14 @@ func Read(r io.ReaderAt, size int64) (Keys, []Tensor, error) {
 	if d.err != nil {
 		return nil, nil, d.err
 	}
-	start := (d.offset + align - 1) / align * align
+	start, total := (d.offset+align-1)/align*align, int64(0)
 	for i := range tensors {
 		if err := tensors[i].locate(io.NewSectionReader(r, start, max(size-start, 0)), offsets[i]); err != nil {
 			return nil, nil, fmt.Errorf("tensor %.100q %w", tensors[i].Name, err)
+		}
+		total += tensors[i].Data.Size()
+		if total > size { // a small file could otherwise ask for any amount of memory
+			return nil, nil, errors.New("its tensors overlap, so it is damaged")
 		}
 	}
 	return keys, tensors, nil
@@ -109,6 +113,7 @@ func (t *Tensor) locate(data *io.SectionReader, offset uint64) error {
 type decoder struct {
 	r             io.Reader
 	offset, limit int64
+	elements      int // of the arrays so far
 	buffer        []byte
 	err           error
 }
@@ -208,7 +213,9 @@ func (d *decoder) array(kind uint64) any {
 
 // repeat reads a count and as many elements. It allocates only for those that are there.
 func repeat[T any](d *decoder, element func() T) (list []T) {
-	for n := d.count(maxArray); len(list) < n && d.err == nil; {
+	n := d.count(maxElements - d.elements)
+	d.elements += n
+	for len(list) < n && d.err == nil {
 		list = append(list, element())
 	}
 	return list

@@ -55,6 +55,32 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 	}
 }
 
+func TestSmallFilesCannotAskForMuchMemory(t *testing.T) {
+	word := func(raw []byte, values ...uint64) []byte {
+		for _, v := range values {
+			raw = le.AppendUint64(raw, v)
+		}
+		return raw
+	}
+	header := func(tensors, keys uint64) []byte { return word(le.AppendUint32([]byte(Magic), version), tensors, keys) }
+
+	raw := header(3, 0)
+	for _, name := range "abc" { // vectors of F32, all at the offset 0
+		raw = le.AppendUint32(append(word(raw, 1), byte(name)), 1)
+		raw = word(le.AppendUint32(word(raw, 256), uint32(F32)), 0)
+	}
+	_, _, err := readBytes(append(raw, make([]byte, 1100)...))
+	require.ErrorContains(t, err, "overlap")
+
+	raw = header(0, 2)
+	for i, count := range []uint64{1, maxElements} { // arrays of bytes, each of which becomes an int
+		raw = le.AppendUint32(le.AppendUint32(append(word(raw, 1), byte(i)), valueArray), 0)
+		raw = append(word(raw, count), 0)
+	}
+	_, _, err = readBytes(raw)
+	require.ErrorContains(t, err, "the count before")
+}
+
 func FuzzRead(f *testing.F) {
 	f.Add(sampleFile(f))
 	f.Fuzz(func(t *testing.T, raw []byte) {

@@ -71,3 +71,22 @@ func TestTemplatesThatRunOnceForEachQuestion(t *testing.T) {
 	_, err = Jinja(`{{ .Prompt }}{{ .Prompt }}`, special)
 	require.ErrorContains(t, err, "each message once")
 }
+
+func TestTemplatesCannotTakeMuchTimeOrMemory(t *testing.T) {
+	noSpecial := func(string) (int, bool) { return 0, false }
+	for source, want := range map[string]string{
+		`{{ if true }}{{ range 1000000000000 }}{{ end }}{{ end }}`:                             "far more",
+		`{{ $x := "x" }}{{ range 50 }}{{ $x = print $x $x }}{{ end }}`:                         "far more",
+		`{{ $x := "x" }}{{ range 50 }}{{ $x = printf "%s%s" $x $x }}{{ end }}`:                 "far more",
+		`{{ $x := "\\" }}{{ range 50 }}{{ $x = js $x }}{{ end }}`:                              "far more",
+		`{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}`:                        "far more",
+		`{{ printf "` + strings.Repeat("%999999[1]d", 5000) + `" 1 }}`:                         "a width",
+		strings.Repeat("{{ if true }}", maxTemplateBytes) + strings.Repeat("{{ end }}", 1<<16): "the limit",
+	} {
+		_, err := Jinja(source, noSpecial)
+		require.ErrorContains(t, err, want)
+	}
+	jinja, err := Jinja(`{{ range .Messages }}{{ printf "%s: %s" .Role .Content | println }}{{ end }}`, noSpecial)
+	require.NoError(t, err)
+	require.Contains(t, jinja, `"\nassistant: " + m.content`)
+}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/template"
-	"time"
 )
 
 // TemplateKey is the key that a GGUF gains for the template in its manifest.
@@ -37,7 +35,8 @@ func Jinja(source string, special func(text string) (length int, stops bool)) (s
 	}
 	// An answer ends with the first special token after it, if that ends a question or generation too.
 	end, closing := 0, "{% if loop.last %}{{ eos_token }}{% endif %}"
-	for i := range between {
+	const nearby = 256 // bytes; each takes a search of the vocabulary
+	for i := range between[:min(len(between), nearby)] {
 		length, stops := special(between[i:])
 		if length > 0 && (stops || strings.Contains(afterQuestion, between[i:i+length])) {
 			end, closing = i+length, "{{ "+strconv.Quote(between[:i+length])+" }}"
@@ -69,15 +68,9 @@ func around(text string, markers ...string) (words []string) {
 
 // render writes the sample chat as Ollama does. A template that does not read .Messages is run once for each question.
 func render(source, instructions string) (string, error) {
-	date := func(...string) string { return time.Now().Format(time.DateOnly) }
-	functions := template.FuncMap{"json": fmt.Sprint, "toTypeScriptType": fmt.Sprint, "currentDate": date, "yesterdayDate": date}
 	whole := strings.Contains(source, ".Messages")
 	if !whole && !strings.Contains(source, ".Response") {
 		source += "{{ .Response }}"
-	}
-	t, err := template.New("").Funcs(functions).Parse(source)
-	if err != nil {
-		return "", err
 	}
 	type message struct {
 		Role, Content, Thinking string
@@ -92,12 +85,7 @@ func render(source, instructions string) (string, error) {
 	if whole {
 		runs = []map[string]any{{"System": instructions, "Messages": messages, "Response": "", "ThinkLevel": ""}}
 	}
-	var out strings.Builder
-	for _, values := range runs {
-		if err := t.Execute(&out, values); err != nil {
-			return "", err
-		}
-	}
-	text, _, _ := strings.Cut(out.String(), cut)
-	return text, nil
+	text, err := execute(source, runs)
+	text, _, _ = strings.Cut(text, cut)
+	return text, err
 }

@@ -69,9 +69,10 @@ func (g GGUF) Stops() (ids []int) {
 	for _, text := range []string{"<|endoftext|>", "<|end_of_text|>", "<|eom_id|>", "<|call|>"} {
 		all = append(all, slices.Index(g.tokens, text))
 	}
+	listed := make([]bool, len(g.tokens))
 	for _, id := range all {
-		if id >= 0 && id < len(g.tokens) && !slices.Contains(ids, id) {
-			ids = append(ids, id)
+		if id >= 0 && id < len(g.tokens) && !listed[id] {
+			ids, listed[id] = append(ids, id), true
 		}
 	}
 	return ids
