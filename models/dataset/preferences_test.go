@@ -157,15 +157,19 @@ func FuzzPreferences(f *testing.F) {
 		f.Add(row, true)
 		f.Add(row, false)
 	}
-	base := preferenceFixture(f)
+	encoders := map[bool]*encoder{}
+	for labelled, mode := range map[bool]PreferenceMode{false: PairedPreferences, true: LabelledPreferences} {
+		fix := preferenceFixture(f)
+		fix.Preferences, fix.MaxLength = mode, 12
+		var err error
+		encoders[labelled], err = newEncoder(fix.tok, &fix.Options)
+		require.NoError(f, err)
+	}
 	f.Fuzz(func(t *testing.T, row string, labelled bool) {
-		fix := *base
-		fix.TB, fix.Notice, fix.Preferences = t, nil, PairedPreferences
-		if labelled {
-			fix.Preferences = LabelledPreferences
-		}
-		if d, err := fix.read("d.jsonl", row); err == nil {
-			require.NotEmpty(t, fix.showPreferences(d, nil))
+		out, _ := encoders[labelled].encode(record{json: row}) // most rows are refused
+		for _, packed := range out.rows {
+			require.Positive(t, packed.targets)
+			require.False(t, unpackRow(packed.words).Targets[0])
 		}
 	})
 }

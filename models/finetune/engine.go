@@ -25,11 +25,11 @@ func (t *task) withEngine(ctx context.Context, f func(*models.Engine) error) (er
 	return errors.Join(f(t.engine), t.engine.Release(lasting))
 }
 
-func (t *task) closeEngine() (err error) {
+func (t *task) closeEngine() {
 	if t.engine != nil {
-		err, t.engine = t.engine.Close(), nil
+		_ = t.engine.Close() // it only frees memory
+		t.engine = nil
 	}
-	return err
 }
 
 // A generation is the memory that a job's engine takes in its turn. The zero value is none.

@@ -116,22 +116,6 @@ func (g GRPO) Groups(ctx context.Context, b *Batch) ([]Group, error) {
 	return g.groupsOf(b, episodes), nil
 }
 
-const noSignalMetric = "frac_reward_zero_std"
-
-// watchRewards warns when the rewards have stopped telling samples apart, or never have.
-func (j *Job) watchRewards(metrics map[string]float64) {
-	const patience = 10
-	if metrics[noSignalMetric] < 1 {
-		j.stepsWithoutSignal = 0
-		return
-	}
-	j.stepsWithoutSignal++
-	if j.stepsWithoutSignal == min(patience, j.plan.Steps) {
-		j.options.noticef("warning: for %d steps all samples of each prompt have had the same reward, which teaches nothing; "+
-			"read them in %s, and make the task easier or harder, or raise --max-tokens if they are truncated", j.stepsWithoutSignal, pageFile)
-	}
-}
-
 func (g GRPO) groupsOf(b *Batch, episodes []*Episode) []Group {
 	advantages, constant := g.advantages(rewardsOf(episodes))
 	b.Report(noSignalMetric, float64(constant)/float64(len(b.Rows)))
@@ -157,7 +141,13 @@ func (g GRPO) advantages(rewards []float64) (advantages []float64, constant int)
 		if slices.Min(group) == slices.Max(group) {
 			mean, constant = group[0], constant+1 // exactly, so that rounding is not scaled up
 		}
-		scale := map[string]float64{"group": deviation + deviationFloor, "batch": ofBatch + deviationFloor, "none": 1}[g.ScaleRewards]
+		scale := 1.0
+		switch g.ScaleRewards {
+		case "group":
+			scale = deviation + deviationFloor
+		case "batch":
+			scale = ofBatch + deviationFloor
+		}
 		for _, reward := range group {
 			advantages = append(advantages, (reward-mean)/scale)
 		}
@@ -215,4 +205,20 @@ func (c *correction) weights(out *Outputs, gap *tensor.Tensor) *tensor.Tensor {
 		return tensor.Where(ratio.Greater(limit), tensor.Zeros(tensor.F32), ratio)
 	}
 	return ratio.Minimum(limit)
+}
+
+const noSignalMetric = "frac_reward_zero_std"
+
+// watchRewards warns when the rewards have stopped telling samples apart, or never have.
+func (j *Job) watchRewards(metrics map[string]float64) {
+	const patience = 10
+	if metrics[noSignalMetric] < 1 {
+		j.stepsWithoutSignal = 0
+		return
+	}
+	j.stepsWithoutSignal++
+	if j.stepsWithoutSignal == min(patience, j.plan.Steps) {
+		j.options.noticef("warning: for %d steps all samples of each prompt have had the same reward, which teaches nothing; "+
+			"read them in %s, and make the task easier or harder, or raise --max-tokens if they are truncated", j.stepsWithoutSignal, pageFile)
+	}
 }

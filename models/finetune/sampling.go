@@ -259,7 +259,12 @@ func (b *Batch) reportEpisodes(episodes []*Episode, s Sampling) {
 		b.Report(name, sum/float64(len(episodes)))
 	}
 	report("completion_tokens", func(e *Episode) float64 { return float64(len(e.LogProbs)) })
-	report("truncated", func(e *Episode) float64 { return map[bool]float64{true: 1}[e.Truncated] })
+	report("truncated", func(e *Episode) float64 {
+		if e.Truncated {
+			return 1
+		}
+		return 0
+	})
 	if len(s.Rewards) == 0 && s.Rollout == nil {
 		return
 	}

@@ -64,7 +64,8 @@ func (t *task) forwardPrograms() []*programs {
 }
 
 func (t *task) close() error {
-	err := errors.Join(t.closeEngine(), t.routers.close())
+	t.closeEngine()
+	err := t.routers.close()
 	for _, ps := range t.forwardPrograms() {
 		err = errors.Join(err, ps.close())
 	}
@@ -124,7 +125,10 @@ func (s *source) flagsFor(tokens int) string {
 func (s *source) batches(n int) iter.Seq[[]int] {
 	return func(yield func([]int) bool) {
 		inOrder := order{rows: s.data.Len(), batch: n}
-		for step := 1; step <= inOrder.perEpoch() && yield(inOrder.rowsOf(step)); step++ {
+		for i := range inOrder.perEpoch() {
+			if !yield(inOrder.rowsOf(i + 1)) {
+				return
+			}
 		}
 	}
 }
