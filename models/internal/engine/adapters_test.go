@@ -50,6 +50,11 @@ func TestAdaptersOfAllKindsShareSteps(t *testing.T) {
 	assert.Equal(t, got, together(t, e, requests...), "after Release")
 	assert.Equal(t, 2, e.Stats().Programs)
 
+	// With two at a time, a prompt is prefilled under one vocabulary and goes on under another.
+	requests = []engine.Request{requests[0], requests[1], requests[len(adapters)]}
+	requests[0].MaxTokens, requests[1].MaxTokens, requests[0].RepetitionPenalty = 20, 2, 100
+	requireAsAlone(t, dev, m, requests, together(t, newEngine(t, dev, m, engine.Options{MaxSequences: 2, PageSize: 16, StepTokens: 16}), requests...))
+
 	norms := fixture.LoadAdapter(t, m, fixture.AdapterFolder(t, m, `{"target_modules": ["q_proj"], "modules_to_save": ["input_layernorm"]}`))
 	adapters[5].Free() // which the stack reads
 	requests = mixed(adapters[1], norms, nil)

@@ -17,14 +17,14 @@ const ShortStep = shortStep
 // sampling returns a step with a row for each config, which samples at a position after a
 // prompt, and a sampler that is ready for it.
 func sampling(t *testing.T, dev *jit.Device, configs []pretrained.GenerationConfig, prompt []int32, made, vocabulary int) (*sampler, *feed) {
-	s, st := newSampler(len(configs)+1), &step{length: len(prompt) + 1}
+	s, st := newSampler(len(configs)+1, vocabulary), &step{length: len(prompt) + 1}
 	for i, o := range configs {
 		r := &request{Request: Request{GenerationConfig: o}, key: int32(o.Seed)}
 		seq := &sequence{request: r, tenant: &tenant{vocabulary: vocabulary}, ids: append(prompt, make([]int32, made)...), prompt: len(prompt), lane: int32(i + 1)}
 		s.features.add(r)
 		st.rows = append(st.rows, row{sequence: seq, start: len(prompt) + made, samples: true})
 	}
-	require.NoError(t, s.prepare(t.Context(), dev, st, vocabulary))
+	require.NoError(t, s.prepare(t.Context(), dev, st))
 	st.length = 1
 	return s, newFeed(st, nil)
 }

@@ -68,9 +68,15 @@ func (l *loop) rest() {
 }
 
 func (l *loop) start(c *call) {
+	sampler := l.runner.sampler
 	for _, s := range c.sequences {
 		s.tenant = l.tenants.of(s.Adapter)
-		l.runner.sampler.features.add(s.request)
+		if s.tenant.vocabulary > sampler.vocabulary { // the running sequences lose their marks, and so start again
+			l.release()
+			l.runner.closePrograms(everyProgram)
+			sampler.widen(s.tenant.vocabulary)
+		}
+		sampler.features.add(s.request)
 		l.scheduler.add(s)
 	}
 }
@@ -88,10 +94,11 @@ func hasEnded(s *sequence) bool { return s.ended }
 
 // turn queues a step and then reads the one before, so that the device never waits for the host.
 func (l *loop) turn(ctx context.Context) {
-	l.refresh()
+	l.endFreed()
 	if !l.scheduler.empty() && l.scheduler.short() {
 		l.resize(ctx)
 	}
+	l.tenants.refresh(l.scheduler.candidates())
 	var queued *result
 	var err error
 	st := l.scheduler.next()
@@ -108,12 +115,9 @@ func (l *loop) turn(ctx context.Context) {
 	}
 }
 
-// refresh looks at what has become of the adapters that may be in the next step.
-func (l *loop) refresh() {
-	sc := l.scheduler
-	next := slices.Concat(sc.running, sc.waiting[:min(len(sc.waiting), sc.maxSequences)])
-	l.tenants.refresh(next)
-	for _, s := range next {
+// endFreed ends the calls whose adapters have been freed.
+func (l *loop) endFreed() {
+	for _, s := range l.scheduler.candidates() {
 		if !s.ended && s.Adapter.Freed() {
 			l.end(s.call, errAdapterFreed)
 		}

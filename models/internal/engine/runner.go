@@ -50,14 +50,14 @@ type program struct {
 func newRunner(dev *jit.Device, m *pretrained.Model, st *storage, sequences int) *runner {
 	lanes := sequences + 1 // with the spare one
 	return &runner{
-		dev: dev, model: m, storage: st, sampler: newSampler(lanes), programs: map[programKey]*program{},
+		dev: dev, model: m, storage: st, sampler: newSampler(lanes, m.Vocabulary(nil)), programs: map[programKey]*program{},
 		newest: tensor.NewVar("newest tokens", tensor.Zeros(tensor.I32, lanes)),
 	}
 }
 
 // run queues a step.
 func (r *runner) run(ctx context.Context, st *step, m mix) (*result, error) {
-	if err := r.sampler.prepare(ctx, r.dev, st, m.vocabulary(r.model)); err != nil {
+	if err := r.sampler.prepare(ctx, r.dev, st); err != nil {
 		return nil, err
 	}
 	f := newFeed(st, r.storage.pools)

@@ -76,45 +76,45 @@ func newSettings(f *feed) settings {
 
 // A sampler picks tokens on the device.
 type sampler struct {
-	features features
-	lanes    int
-	marks    map[int]marks // by the size of the vocabulary
+	features          features
+	lanes, vocabulary int // the largest of any adapter so far
+
+	// The marks are U8 [lanes, vocabulary]: whether a lane's text has a token, and the reasons to
+	// ban it. Each takes memory only once a program has its feature.
+	seen, banned *tensor.Var
 }
 
-// marks are U8 [lanes, vocabulary]: whether a lane's text has a token, and the reasons to
-// ban it. Each takes memory only once a program has its feature.
-type marks struct{ seen, banned *tensor.Var }
+func newSampler(lanes, vocabulary int) *sampler {
+	s := &sampler{lanes: lanes}
+	s.widen(vocabulary)
+	return s
+}
 
-func newSampler(lanes int) *sampler { return &sampler{lanes: lanes, marks: map[int]marks{}} }
+func (s *sampler) noMarks() *tensor.Tensor { return tensor.Zeros(tensor.U8, s.lanes, s.vocabulary) }
 
-func (s *sampler) marksFor(vocabulary int) marks {
-	if _, ok := s.marks[vocabulary]; !ok {
-		zeros := tensor.Zeros(tensor.U8, s.lanes, vocabulary)
-		s.marks[vocabulary] = marks{tensor.NewVar("seen tokens", zeros), tensor.NewVar("banned tokens", zeros)}
-	}
-	return s.marks[vocabulary]
+// widen replaces the marks, which must have been cleared.
+func (s *sampler) widen(vocabulary int) {
+	s.vocabulary = vocabulary
+	s.seen, s.banned = tensor.NewVar("seen tokens", s.noMarks()), tensor.NewVar("banned tokens", s.noMarks())
 }
 
 func (s *sampler) clear() {
-	for vocabulary, m := range s.marks {
-		zeros := tensor.Zeros(tensor.U8, s.lanes, vocabulary)
-		m.seen.Reset(zeros)
-		m.banned.Reset(zeros)
-	}
+	s.seen.Reset(s.noMarks())
+	s.banned.Reset(s.noMarks())
 }
 
 // prepare writes the marks of the sequences whose prefill ends in a step, if they need any.
-func (s *sampler) prepare(ctx context.Context, dev *jit.Device, st *step, vocabulary int) error {
+func (s *sampler) prepare(ctx context.Context, dev *jit.Device, st *step) error {
 	write := func(v *tensor.Var, lane int32, tokens map[uint8][]int32) error {
-		bits := make([]uint8, vocabulary)
+		bits := make([]uint8, s.vocabulary)
 		for bit, ids := range tokens {
 			for _, id := range ids {
-				if 0 <= id && int(id) < vocabulary { // transformers ignores the others too
+				if 0 <= id && int(id) < s.vocabulary { // transformers ignores the others too
 					bits[id] |= bit
 				}
 			}
 		}
-		values := tensor.FromSlice(bits, 1, vocabulary)
+		values := tensor.FromSlice(bits, 1, s.vocabulary)
 		defer values.Free()
 		return dev.Run(ctx, v.Set(v.Value().Scatter(0, tensor.FromSlice([]int32{lane}, 1, 1), values)))
 	}
@@ -123,13 +123,13 @@ func (s *sampler) prepare(ctx context.Context, dev *jit.Device, st *step, vocabu
 			continue
 		}
 		if r.RepetitionPenalty != 1 {
-			if err := write(s.marksFor(vocabulary).seen, r.lane, map[uint8][]int32{1: r.ids}); err != nil {
+			if err := write(s.seen, r.lane, map[uint8][]int32{1: r.ids}); err != nil {
 				return err
 			}
 		}
 		if r.bans(0) != 0 {
 			reasons := map[uint8][]int32{banAlways: r.Suppress, banFirst: r.SuppressFirst, banEarlyStop: r.Stop}
-			if err := write(s.marksFor(vocabulary).banned, r.lane, reasons); err != nil {
+			if err := write(s.banned, r.lane, reasons); err != nil {
 				return err
 			}
 		}
@@ -159,23 +159,25 @@ func (s *sampler) sample(raw, lanes, positions *tensor.Tensor, o settings) (outp
 		outputs = append(outputs, logProbs(raw, probs, chosen.Unsqueeze(1), o, s.features.top)...)
 	}
 	if s.features.penalty {
-		seen, places := s.marksFor(vocabulary).seen, lanes.MulConst(float64(vocabulary)).Add(chosen)
-		marked := seen.Value().Reshape(-1).Scatter(0, places, tensor.Full(tensor.U8, 1))
-		updates = append(updates, seen.Set(marked.Reshape(s.lanes, vocabulary)))
+		places := lanes.MulConst(float64(s.vocabulary)).Add(chosen)
+		marked := s.seen.Value().Reshape(-1).Scatter(0, places, tensor.Full(tensor.U8, 1))
+		updates = append(updates, s.seen.Set(marked.Reshape(s.lanes, s.vocabulary)))
 	}
 	return outputs, updates
 }
 
 // adjust applies the repetition penalty and the bans.
 func (s *sampler) adjust(logits, lanes *tensor.Tensor, o settings) *tensor.Tensor {
-	m, zero := s.marksFor(logits.Dim(1)), tensor.Zeros(tensor.I32)
-	ofLanes := func(v *tensor.Var) *tensor.Tensor { return v.Value().Take(0, lanes).Cast(tensor.I32) }
+	vocabulary, zero := logits.Dim(1), tensor.Zeros(tensor.I32)
+	ofLanes := func(v *tensor.Var) *tensor.Tensor {
+		return v.Value().Slice(1, 0, vocabulary).Take(0, lanes).Cast(tensor.I32)
+	}
 	if s.features.penalty {
 		penalised := tensor.Where(logits.Less(f32(0)), logits.Mul(o.penalty), logits.Div(o.penalty))
-		logits = tensor.Where(ofLanes(m.seen).Equal(zero), logits, penalised)
+		logits = tensor.Where(ofLanes(s.seen).Equal(zero), logits, penalised)
 	}
 	if s.features.bans {
-		logits = tensor.Where(ofLanes(m.banned).And(o.bans).Equal(zero), logits, f32(math.Inf(-1)))
+		logits = tensor.Where(ofLanes(s.banned).And(o.bans).Equal(zero), logits, f32(math.Inf(-1)))
 	}
 	return logits
 }

@@ -91,6 +91,11 @@ func (sc *scheduler) recurrent() bool { return sc.pools[len(sc.pools)-1].recurre
 
 func (sc *scheduler) empty() bool { return len(sc.running)+len(sc.waiting) == 0 }
 
+// candidates returns the sequences that may be in the next step.
+func (sc *scheduler) candidates() []*sequence {
+	return slices.Concat(sc.running, sc.waiting[:min(len(sc.waiting), sc.maxSequences)])
+}
+
 func (sc *scheduler) add(s *sequence) {
 	s.length, s.ropeLength, s.held = s.prompt, s.prompt, make([]span, len(sc.pools))
 	if n := len(sc.waiting); n > 0 {

@@ -72,13 +72,6 @@ func (m mix) readLocked(ctx context.Context, f func() error) error {
 	return m.adapter.ReadLocked(ctx, f)
 }
 
-func (m mix) vocabulary(model *pretrained.Model) int {
-	if m.stack != nil {
-		return m.stack.Vocabulary()
-	}
-	return model.Vocabulary(m.adapter)
-}
-
 // tenants are those of one engine, with the stack in which they share steps.
 type tenants struct {
 	model    *pretrained.Model

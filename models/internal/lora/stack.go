@@ -183,14 +183,6 @@ func (s *Stack) Replacing(m *weights.Module) []*Adapter {
 	return adapters
 }
 
-// Vocabulary returns the largest of the model's and the pinned adapters'.
-func (s *Stack) Vocabulary() (size int) {
-	for _, a := range s.pinned {
-		size = max(size, a.Vocabulary(s.base.Modules))
-	}
-	return size
-}
-
 // ReadLocked is [Adapter.ReadLocked] for all adapters that s's graphs read.
 func (s *Stack) ReadLocked(ctx context.Context, f func() error) error {
 	for _, a := range s.pinned {
