@@ -83,7 +83,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 	case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = 0; return 0;
 	case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: *value = 233472; return 0;
 	case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 232448; return 0;
-	case CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO: *value = 2; return 0;
+	case CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO: *value = 64; return 0;
 	case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: *value = 1; return 0;
 	case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: *value = device; return 0;
 	case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID: *value = 2; return 0;
