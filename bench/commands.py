@@ -130,7 +130,8 @@ class Commands:
         argv = ["--model", str(self._config(r.model)), "--batch", str(r.prompts), "--generations", str(r.samples),
                 "--context", self._tokens(r.prompt_tokens), "--max-tokens", self._tokens(r.tokens), "--reward", REWARDED,
                 *self._device_flags(False), *["--batching"] * (peer == "trl-batching")]
-        return Job(f"{peer} {r}", self._peer("grpo", *argv), self._peer_env(), is_peer=True)
+        env = self._peer_env() | ({"TRITON_INTERPRET": "1"} if self.device == "cpu" else {})  # TRL's head is a Triton kernel
+        return Job(f"{peer} {r}", self._peer("grpo", *argv), env, is_peer=True)
 
     def kernels(self, suite: str, seconds: float, dtype: str = "bf16", only: str = "") -> tuple[Job, Job]:
         """Returns heddle's job and the peer's."""

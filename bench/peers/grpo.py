@@ -37,7 +37,7 @@ def prompts(tokenizer: Any, count: int, length: int) -> Dataset:
 
 def take_step(args: argparse.Namespace, batch: int, tokens: int, **overrides: object) -> tuple[float, float]:
     """Returns the step's seconds, and the mean length of its samples."""
-    def reward(completions: list[str], **_: object) -> list[float]:
+    def reward(completions: list[str], **_: object) -> list[float | None]:
         return [float(bool(re.search(args.reward, text))) for text in completions]
 
     model = shape.draw(shape.config(args.model, **overrides), args.device, turn.DTYPES[args.dtype])

@@ -14,7 +14,8 @@ def rows(c: Commands) -> list[Row]:
 
 def choose(c: Commands, names: Sequence[str], without: set[str]) -> dict[str, Job]:
     """Returns the jobs of the named rows, or of all, by key. Heddle's side stays when `without` takes the other away."""
-    by_name, chosen = {row.name: row for row in rows(c)}, {}
+    by_name = {row.name: row for row in rows(c)}
+    chosen: dict[str, Job] = {}
     for name in names or by_name:
         for comparison in by_name[name].comparisons:
             labels = [comparison.peer] + ["all"] * any(job.is_peer for job in comparison.jobs)

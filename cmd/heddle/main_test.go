@@ -46,6 +46,7 @@ type line struct {
 	GradNorm                                 float64 `json:"grad_norm"`
 	FloorMS                                  float64 `json:"floor_ms"`
 	OfStep                                   float64 `json:"of_step"`
+	TokensPerS                               float64 `json:"tokens_per_s"`
 	PeakBytes                                int     `json:"peak_bytes"`
 	PassTokens                               int     `json:"pass_tokens"`
 	IDs, Mask                                []int
