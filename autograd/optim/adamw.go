@@ -18,6 +18,10 @@ type AdamW struct {
 	WeightDecay  float64
 	// MasterWeights keeps an fp32 copy of each 16-bit weight. It starts as true.
 	MasterWeights bool
+	// Remainders halves the memory and the traffic of a BF16 weight's master, and loses no bit: it
+	// keeps only the 16 bits that the weight lacks, as "w.high" and "w.low". Nothing but the
+	// optimiser may then change the weight, unless it sets those too.
+	Remainders bool
 	// StochasticRounding rounds the update of a 16-bit weight up or down at random, so that
 	// it is right on average. It takes no memory, and applies where MasterWeights is false.
 	StochasticRounding bool
@@ -67,7 +71,14 @@ func (o *AdamW) State() []*tensor.Var {
 	for _, m := range slices.Concat(o.means, o.squares) {
 		state = append(state, m.elements, m.scales)
 	}
-	return o.weights.withMasters(state, o.MasterWeights)
+	return o.weightSet().withMasters(state, o.MasterWeights)
+}
+
+// weightSet returns o's weights with the kind of master that it uses.
+func (o *AdamW) weightSet() weightSet {
+	s := o.weights
+	s.split = o.Remainders
+	return s
 }
 
 // Weights implements [Optimizer].
@@ -99,7 +110,7 @@ func (o *AdamW) StepWith(grads []*tensor.Tensor, lr, apply *tensor.Tensor) *tens
 	if o.coded {
 		signed, unsigned = newBook(codebook.Signed()), newBook(codebook.Unsigned())
 	}
-	s := step{op: "AdamW.Step", weights: o.weights, masters: o.MasterWeights, sparse: o.Sparse, apply: apply}
+	s := step{op: "AdamW.Step", weights: o.weightSet(), masters: o.MasterWeights, sparse: o.Sparse, apply: apply}
 	if o.StochasticRounding {
 		s.roundingKey = steps
 	}

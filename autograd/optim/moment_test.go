@@ -102,3 +102,31 @@ func TestStochasticRoundingKeepsSmallUpdates(t *testing.T) {
 		require.Equal(t, slices.Repeat([]float32{float32(c.start)}, size), got[size:], "a weight without a gradient stays")
 	}
 }
+
+func TestRemaindersAreTheMastersBits(t *testing.T) {
+	dev, err := jit.Open("cpu")
+	require.NoError(t, err)
+	defer dev.Close()
+	const size = 4099
+	draw := func(key int32) *tensor.Tensor { return tensor.Normal(tensor.Scalar(key), size) }
+	half, whole := tensor.NewVar("w", draw(0).Cast(tensor.BF16)), tensor.NewVar("w", draw(0).Cast(tensor.BF16).Cast(tensor.F32))
+	split, plain := optim.NewAdamW(1e-3, half), optim.NewAdamW(1e-3, whole)
+	split.Remainders = true
+	for step := range int32(12) {
+		grads := []*tensor.Tensor{draw(step + 1)}
+		require.NoError(t, dev.Run(t.Context(), split.Step(grads), plain.Step(grads)))
+	}
+	state := split.State()
+	require.Len(t, state, 5)
+	want, err := tensor.ToSlice[float32](whole.Value())
+	require.NoError(t, err)
+	weights, err := tensor.ToSlice[float32](half.Value())
+	require.NoError(t, err)
+	high, err := tensor.ToSlice[int8](state[3].Value())
+	require.NoError(t, err)
+	low, err := tensor.ToSlice[uint8](state[4].Value())
+	require.NoError(t, err)
+	for i, w := range weights {
+		require.Equal(t, int64(math.Float32bits(want[i])), int64(math.Float32bits(w))+int64(high[i])*256+int64(low[i]), i)
+	}
+}

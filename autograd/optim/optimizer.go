@@ -10,8 +10,8 @@
 // A 16-bit weight cannot hold a small update: in BF16, 1 - 0.001 rounds to 1. So an
 // optimiser keeps an fp32 copy of such a weight in its state, updates that, and rounds
 // it into the weight. An element that something else has overwritten, as loading a
-// checkpoint does, starts again from the weight. Where there is no memory for the copies,
-// [AdamW] can round stochastically instead.
+// checkpoint does, starts again from the weight. To save memory, [AdamW] can keep
+// only half of each copy, or round stochastically instead.
 //
 // # Sparse updates
 //

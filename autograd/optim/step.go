@@ -10,11 +10,14 @@ import (
 type weightSet struct {
 	vars    []*tensor.Var
 	masters []*tensor.Var // nil for an F32 weight; a Var takes no memory until it is used
-	names   varNames
+	// remainders has those of the BF16 weights. If split is set, they stand in for their masters.
+	remainders map[int]*remainder
+	split      bool
+	names      varNames
 }
 
 func newWeightSet(weights []*tensor.Var) weightSet {
-	s := weightSet{vars: slices.Clone(weights), masters: make([]*tensor.Var, len(weights)), names: varNames{}}
+	s := weightSet{vars: slices.Clone(weights), masters: make([]*tensor.Var, len(weights)), remainders: map[int]*remainder{}, names: varNames{}}
 	for _, w := range weights {
 		s.names[w.Name()] = 1
 	}
@@ -22,8 +25,19 @@ func newWeightSet(weights []*tensor.Var) weightSet {
 		if w.Value().DType().Bytes() == 2 {
 			s.masters[i] = s.names.zeros(w.Name()+".master", tensor.F32, w.Value().Shape()...)
 		}
+		if shape := w.Value().Shape(); w.Value().DType() == tensor.BF16 {
+			s.remainders[i] = &remainder{s.names.zeros(w.Name()+".high", tensor.I8, shape...), s.names.zeros(w.Name()+".low", tensor.U8, shape...)}
+		}
 	}
 	return s
+}
+
+// masterOf returns the master of a weight or its remainder, or neither.
+func (s weightSet) masterOf(i int) (*tensor.Var, *remainder) {
+	if s.split && s.remainders[i] != nil {
+		return nil, s.remainders[i]
+	}
+	return s.masters[i], nil
 }
 
 // newState returns F32 zeros for each weight.
@@ -37,8 +51,12 @@ func (s weightSet) newState(suffix string) (state []*tensor.Var) {
 // withMasters returns state, followed by the master weights if they are in use. It leaves out nil Vars.
 func (s weightSet) withMasters(state []*tensor.Var, inUse bool) []*tensor.Var {
 	all := slices.Clone(state)
-	if inUse {
-		all = append(all, s.masters...)
+	for i := 0; inUse && i < len(s.vars); i++ {
+		master, r := s.masterOf(i)
+		all = append(all, master)
+		if r != nil {
+			all = append(all, r.high, r.low)
+		}
 	}
 	return slices.DeleteFunc(all, func(v *tensor.Var) bool { return v == nil })
 }
@@ -66,7 +84,7 @@ func (s *step) each(grads []*tensor.Tensor, update func(i int, p part)) {
 	for i, w := range s.weights.vars {
 		p := part{step: s, weight: w, grad: grads[i].Cast(tensor.F32)}
 		if s.masters {
-			p.master = s.weights.masters[i]
+			p.master, p.remainder = s.weights.masterOf(i)
 		}
 		if slices.Contains(s.sparse, w) {
 			// A Group does not compute the dense gradient, but keeps the updates that come with it.
@@ -83,6 +101,7 @@ func (s *step) each(grads []*tensor.Tensor, update func(i int, p part)) {
 type part struct {
 	*step
 	weight, master *tensor.Var
+	remainder      *remainder
 	rows           *tensor.Tensor // I32 [n], or nil for all
 	grad           *tensor.Tensor // F32, of those rows
 }
@@ -112,6 +131,9 @@ func (p part) set(v *tensor.Var, x *tensor.Tensor) {
 // rounds to the weight, so the master can start as zeros and is never stale.
 func (p part) getWeight() *tensor.Tensor {
 	w := p.get(p.weight)
+	if p.remainder != nil {
+		return p.remainder.join(p, w)
+	}
 	if p.master == nil {
 		return w.Cast(tensor.F32)
 	}
@@ -124,6 +146,8 @@ func (p part) setWeight(x *tensor.Tensor) {
 	switch {
 	case p.master != nil:
 		p.set(p.master, x)
+	case p.remainder != nil:
+		x = p.remainder.split(p, x)
 	case p.roundingKey != nil && dtype != tensor.F32 && p.rows != nil: // the copies of a row must round alike
 		x = roundStochastically(x, dtype, p.roundingKey.Mix(p.rows))
 	case p.roundingKey != nil && dtype != tensor.F32:

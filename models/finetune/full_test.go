@@ -89,7 +89,7 @@ func TestFullGivesUpPrecisionOnlyToFit(t *testing.T) {
 	lean := storage{StochasticRounding: true, Moments8Bit: true, OneMicroBatch: true}
 	offloaded := lean
 	offloaded.HalfGradients, offloaded.OffloadedOptimizer = true, true
-	for budget, want := range map[float64]storage{17: {OneMicroBatch: true}, 15.9: lean, 5: offloaded} {
+	for budget, want := range map[float64]storage{15: {OneMicroBatch: true}, 13.9: lean, 5: offloaded} {
 		r, err := within(budget)
 		require.NoError(t, err)
 		require.Equal(t, want, r.params.storage)

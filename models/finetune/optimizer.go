@@ -67,6 +67,7 @@ func (p *parameters) newGroups(l *layout) (groups []paramGroup) {
 				optimizer = "adamw"
 			}
 			g := optimizers[optimizer](p.options.LR, weights...)
+			g.Remainders = true
 			if decays {
 				g.WeightDecay = p.options.WeightDecay
 			}
