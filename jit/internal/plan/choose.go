@@ -49,6 +49,7 @@ func (p *planner) chooseStored() {
 		in := inline(n, costs)
 		if !n.stored && !n.isView() && n.op != ir.OpConst {
 			n.stored = p.Unfused || !n.picks(usages[n].matrix) && worthStoring(n, usages[n], in)
+			n.byChoice = n.stored && n.op.IsElementwise() && !usages[n].operand && !usages[n].repeated
 			if d := usages[n]; p.Tiled && (d.shared || d.sliced > 1.5) && len(in.reads) > 0 && n.size() > 1 {
 				// The pieces of a column sum cut across a shuffle's axes, so its tiles would be tiny.
 				n.unfusable = d.shared && d.summed && in.shuffled
@@ -76,7 +77,7 @@ func worthStoring(n *node, d usage, in inlined) bool {
 	case n.size() == 1:
 		return d.shared && len(in.reads) > 4 // recomputing a scalar is cheap unless it reads many arrays
 	}
-	return d.repeated && in.cost > maxRepeatedCost || d.shared && 4*in.bytes() > 5*n.bytes()
+	return d.repeated && in.cost > maxRepeatedCost || d.shared && in.readsMoreThan(n)
 }
 
 // worthReordering reports whether a broadcast reads a small transposed array so many times that a

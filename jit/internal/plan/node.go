@@ -29,6 +29,7 @@ type node struct {
 	// inlined into its users. A stored node is written to memory only if it is a root or another
 	// kernel reads it.
 	stored    bool
+	byChoice  bool // it is stored only because that seemed cheaper than computing it for each use
 	unfusable bool // gets a kernel of its own
 	root      bool // an output or an update
 	pushed    bool // a transpose that is computed in its input's order, by a Transpose kernel

@@ -53,6 +53,7 @@ var passes = []struct {
 	{"align", (*planner).alignMatMuls},
 	{"isolate", (*planner).isolate},
 	{"choose", (*planner).chooseStored},
+	{"halves", (*planner).inlineHalves},
 	{"recompute", (*planner).recomputeOperands},
 	{"borrow", (*planner).borrowCopies},
 	{"hadamard", (*planner).anchorHadamards},
