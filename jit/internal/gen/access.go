@@ -58,10 +58,37 @@ func (p *point) locate(slot int, x *plan.Index, lane int) ptx.Addr {
 func (p *point) load(e *plan.Expr, lane int) {
 	shared := p.sharedBy(e)
 	n := p.accessWidth(e.Index, shared)
+	if n == 1 && p.loadInterleaved(e, shared) {
+		return
+	}
 	first := lane &^ (n*shared - 1)
 	for i, v := range p.read(e.DType, n, p.locate(e.Slot, e.Index, first)) {
 		p.bind(e, first+i*shared, v)
 	}
+}
+
+// loadInterleaved reads e in all lanes together with its neighbour, if a map reads both the even
+// and the odd elements of an array. It reports whether it did.
+func (p *point) loadInterleaved(e *plan.Expr, shared int) bool {
+	n := p.lanes / shared
+	if n == 1 || p.skew != nil || p.plan.Kind != plan.Map || e.Index.Every(shared, p.along).Stride != 2 {
+		return false
+	}
+	i := slices.IndexFunc(p.plan.Exprs, func(x *plan.Expr) bool {
+		return x.Op == plan.OpLoad && x.Slot == e.Slot && x.Index.Const == e.Index.Const^1 && slices.Equal(x.Index.Terms, e.Index.Terms)
+	})
+	if i < 0 {
+		return false
+	}
+	var both [2]*plan.Expr
+	both[e.Index.Const&1], both[e.Index.Const&1^1] = e, p.plan.Exprs[i]
+	if walk := both[0].Index.Every(shared, p.along); walk.Run%n != 0 || walk.Align%(2*n) != 0 {
+		return false
+	}
+	for i, v := range p.read(e.DType, 2*n, p.locate(e.Slot, both[0].Index, 0)) {
+		p.bind(both[i%2], i/2*shared, v)
+	}
+	return true
 }
 
 // contiguousLoads returns the loads among exprs that are contiguous along v, and whose addresses
