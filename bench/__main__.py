@@ -16,6 +16,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from importlib import metadata
 from pathlib import Path
 
@@ -48,6 +49,8 @@ def measure(args: argparse.Namespace) -> int:
 
         schedule.record = record
         schedule.prepare(chosen.values(), args.ready)
+        while args.start_after and not args.start_after.exists():
+            time.sleep(0.2)
         for job in chosen.values():
             schedule.run(job)
     print(report.show([run], args.out))
@@ -98,6 +101,7 @@ def parse() -> argparse.Namespace:
                      help="the workloads to time in the rows graphs and resnet; heddle bench graphs --help lists them")
     run.add_argument("--timeout", type=float, default=120, help="seconds for each measurement")
     run.add_argument("--ready", type=float, default=180, help="seconds for the peers to import and compile")
+    run.add_argument("--start-after", type=Path, metavar="FILE", help="let the peers get ready beside other work, and measure once this file exists")
     run.add_argument("--threads", type=int, default=os.cpu_count(), help="for both sides of the rows on the CPU")
     run.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="for the other rows")
     run.add_argument("--trial", action="store_true", help="test the suite itself, on tiny workloads")

@@ -37,4 +37,5 @@ def _experts(c: Commands, title: str, step: Step) -> list[Comparison]:
 
 def _delta_net(c: Commands) -> list[Comparison]:
     ours = replace(c.graphs(["deltanet"]), key="heddle deltanet")
-    return [GraphComparison("One DeltaNet layer, with backward", SPEED, ours, "fla", c.peer_graph("deltanet", ours), 1, "deltanet")]
+    theirs = replace(c.peer_graph("deltanet", ours), after=())  # this row gives no time to compile
+    return [GraphComparison("One DeltaNet layer, with backward", SPEED, ours, "fla", theirs, 1, "deltanet")]
