@@ -190,7 +190,7 @@ func TestRefusalsNameTheParameter(t *testing.T) {
 		assert.Equal(t, []string{c.param, "invalid_request_error"}, []string{r.Error.Param, r.Error.Type}, c.more)
 		assert.Contains(t, r.Error.Message, c.param)
 	}
-	const harmless = `"max_tokens": 1, "presence_penalty": 0, "logit_bias": {}, "response_format": {"type": "text"}, "user": "u", "audio": null, "tools": []`
+	const harmless = `"max_tokens": 1, "presence_penalty": 0, "frequency_penalty": 0.0, "logit_bias": {}, "response_format": {"type": "text"}, "user": "u", "audio": null, "tools": []`
 	assert.Nil(t, s.ask(chats, harmless).Error)
 	assert.Equal(t, "context_length_exceeded", s.ask(texts, `"prompt": [`+strings.Repeat("5,", 4095)+`5]`).Error.Code)
 	assert.Equal(t, "model_not_found", s.ask(chats, `"model": "../tuned"`).Error.Code)
@@ -251,4 +251,18 @@ func FuzzRequest(f *testing.F) {
 			require.Contains(t, []string{"stop", "length", "tool_calls"}, c.FinishReason)
 		}
 	})
+}
+
+// Settings at the edge of their range underflow or overflow in the sampler's 32 bits.
+func TestExtremeSettings(t *testing.T) {
+	s := start(t, Options{}, models.EngineOptions{})
+	const request = `"max_tokens": 4, "seed": 1, `
+	greedy := s.ask(texts, request+`"temperature": 0`).Choices
+	require.NotEmpty(t, greedy)
+	for _, more := range []string{`"temperature": 1e-300`, `"temperature": 1e-44`, `"temperature": 1e-38`, `"temperature": 1, "top_p": 1e-300`, `"temperature": 1, "min_p": 1`} {
+		assert.Equal(t, greedy, s.ask(texts, request+more).Choices, more)
+	}
+	for _, more := range []string{`"temperature": 3e38`, `"temperature": 1, "top_k": 9000000000000000000`, `"min_tokens": 9223372036854775807`} {
+		assert.Nil(t, s.ask(texts, request+more).Error, more)
+	}
 }

@@ -30,6 +30,7 @@ func (r slowReader) Read(p []byte) (int, error) {
 
 // TestLoad has 256 clients share a cache that holds a few of their prompts. Of ten requests
 // one is cancelled and one is read slowly, and one in fifty has a prompt that the cache cannot hold.
+// Each round has a run of long answers, which outgrow the cache together, so that some are preempted.
 func TestLoad(t *testing.T) {
 	if os.Getenv("HEDDLE_SLOW") == "" {
 		t.Skip("it makes 10,000 requests; set HEDDLE_SLOW=1")
@@ -44,14 +45,19 @@ func TestLoad(t *testing.T) {
 		path, more string
 		want       []responseChoice
 	}
-	kinds := make([]kind, 64)
+	const shortKinds, longKinds, longTokens, longRun = 64, 16, 130, 60
+	kinds := make([]kind, shortKinds+longKinds)
 	for i := range kinds {
 		k, text := &kinds[i], fmt.Sprint(strings.Repeat("all share this. ", i%3*8), i, strings.Repeat(" and more", i%7*i%13))
 		k.path, k.more = texts, fmt.Sprintf(`"prompt": %q`, text)
 		if i%2 == 0 {
 			k.path, k.more = chats, fmt.Sprintf(`"messages": [{"role": "user", "content": %q}]`, text)
 		}
-		k.more += fmt.Sprintf(`, "model": %q, "max_tokens": %d, "n": %d, "seed": %d, "temperature": %d`, s.models[i/2%2].Name, 1+i%12, 1+i/60, i, i/4%2)
+		length := fmt.Sprintf(`"max_tokens": %d, "n": %d`, 1+i%12, 1+i/60)
+		if i >= shortKinds {
+			length = fmt.Sprintf(`"max_tokens": %d, "min_tokens": %[1]d`, longTokens)
+		}
+		k.more += fmt.Sprintf(`, "model": %q, %s, "seed": %d, "temperature": %d`, s.models[i/2%2].Name, length, i, i/4%2)
 		k.want = probe.ask(k.path, k.more).Choices
 		require.NotEmpty(t, k.want)
 	}
@@ -61,7 +67,10 @@ func TestLoad(t *testing.T) {
 	one := func(n int) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		k := kinds[rand.N(len(kinds))]
+		k := kinds[rand.N(shortKinds)]
+		if n <= longRun {
+			k = kinds[shortKinds+rand.N(longKinds)]
+		}
 		if n%3 == 0 {
 			k.more += streamed
 		}
@@ -118,6 +127,7 @@ func TestLoad(t *testing.T) {
 	t.Logf("%d answered, %d refused and %d cancelled in %v; heap %v, device %v, goroutines %v; engine %+v",
 		answered.Load(), refused.Load(), cancelled.Load(), time.Since(began).Round(time.Second), heap, device, goroutines, s.engine.Stats())
 	assert.Equal(t, []int64{8800, 200, 1000}, []int64{answered.Load(), refused.Load(), cancelled.Load()})
+	assert.Positive(t, s.engine.Stats().Preemptions)
 	// Programs for new shapes are still compiled now and then. A leak of 200 bytes a request would show.
 	assert.Less(t, heap[rounds-1]-heap[1], 1<<20)
 	assert.LessOrEqual(t, device[rounds-1], device[1])
