@@ -1,6 +1,11 @@
 package layers_test
 
 import (
+	"bytes"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -8,7 +13,9 @@ import (
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/internal/fixture"
+	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -66,4 +73,64 @@ func TestKeptDropoutMasksAreTheDrawnOnes(t *testing.T) {
 	kept, drawn := gradient(models.Pass{DropoutKey: key}), gradient(models.Pass{DropoutKey: key, Recompute: 2})
 	assert.Less(t, fixture.Distance(kept, drawn), 1e-5*fixture.Norm(drawn))
 	assert.Greater(t, fixture.Distance(kept, gradient(models.Pass{})), 0.1*fixture.Norm(drawn))
+}
+
+// Every family runs in int8 with DoRA, in training and in generation, and exports the exact base.
+// Some of these random models amplify any rounding many times, so other roundings are the yardsticks.
+func TestInt8InEveryFamily(t *testing.T) {
+	t.Parallel()
+	const dora = `{"r": 2, "lora_alpha": 1, "use_dora": true, "lora_dropout": 0.1, "target_modules": "all-linear"}`
+	cases, configs := fixture.Cases(t), map[string]fixture.Object{}
+	for _, name := range slices.Sorted(maps.Keys(cases)) {
+		config := fixture.Config(cases[name].Config)
+		configs[config["model_type"].(string)] = config
+	}
+	for family, config := range configs {
+		t.Run(family, func(t *testing.T) {
+			if os.Getenv("HEDDLE_SLOW") == "" && family != "llama" {
+				t.Skip("it compiles several programs for each family; set HEDDLE_SLOW=1")
+			}
+			t.Parallel()
+			dev, dir := fixture.OpenCPU(t), fixture.ModelFolder(t, config)
+			type tuned struct {
+				*models.Model
+				adapter *models.Adapter
+			}
+			open := func(edits ...func(*models.Options)) tuned {
+				m := fixture.Load(t, dir, edits...)
+				return tuned{m, fixture.LoadAdapter(t, m, fixture.AdapterFolder(t, m, dora))}
+			}
+			forward := func(m tuned) *tensor.Tensor {
+				return m.Losses(fixture.Pack(fixture.Rows), models.Pass{Adapter: m.adapter, DropoutKey: tensor.Full(tensor.I32, 7)})
+			}
+			losses := func(m tuned) []float32 { return fixture.Values(t, dev, forward(m)) }
+			gradient := func(m tuned) []float32 { return fixture.Gradient(t, dev, forward(m), m.adapter.Vars()) }
+			merged := func(m tuned) []byte {
+				out, _ := fixture.Export(t, dev, m.Model, models.ExportOptions{Adapter: m.adapter, Format: "merged"})
+				raw, err := os.ReadFile(filepath.Join(out, weights.SafetensorsName))
+				require.NoError(t, err)
+				return raw
+			}
+			exact, rounded := open(), open(inInt8)
+
+			want := losses(exact)
+			miss := fixture.Distance(losses(rounded), want)
+			assert.Positive(t, miss)
+			assert.Less(t, miss, fixture.Distance(losses(open(fixture.Quant("nf4"))), want)/2)
+			want = gradient(exact)
+			inBF16 := open(func(o *models.Options) { o.DType = tensor.BF16 })
+			assert.Less(t, fixture.Distance(gradient(rounded), want), max(0.1*fixture.Norm(want), 4*fixture.Distance(gradient(inBF16), want)))
+			assert.True(t, bytes.Equal(merged(exact), merged(rounded)), "the merged weights differ")
+
+			o, prompt, logProb := rounded.DefaultGenerateOptions(), fixture.Rows[0].IDs, 0.0
+			o.Adapter, o.Temperature, o.MaxTokens, o.MinTokens, o.LogProbs = rounded.adapter, 0, 2, 2, true
+			row := dataset.Row{IDs: slices.Clone(prompt), Targets: make([]bool, len(prompt))}
+			for token, err := range rounded.Generate(t.Context(), dev, prompt, o) {
+				require.NoError(t, err)
+				row.IDs, row.Targets, logProb = append(row.IDs, token.ID), append(row.Targets, true), logProb+float64(token.LogProb)
+			}
+			loss := fixture.RowLosses(t, dev, rounded.Model, models.Pass{Adapter: rounded.adapter}, fixture.Pack([]dataset.Row{row}))
+			assert.InEpsilon(t, loss[0], -logProb, 0.01)
+		})
+	}
 }
