@@ -33,7 +33,7 @@ func (d *Device) Need(ctx context.Context, w Workload) (int, error) {
 	err := d.withLock(ctx, func() error {
 		t, err := d.demand(w)
 		if err == nil {
-			need = max(d.backend.Footprint(sizes(t.kept, t.workspace), t.launches), d.backend.Footprint(t.initPeak(nil), t.launches))
+			need = max(d.backend.Footprint(sizes(t.kept, t.workspace), t.overhead), d.backend.Footprint(t.initPeak(nil), t.overhead))
 		}
 		return err
 	})
@@ -42,8 +42,9 @@ func (d *Device) Need(ctx context.Context, w Workload) (int, error) {
 
 // A demand lists the blocks that a workload needs.
 type demand struct {
-	kept                []neededBlock // in the order of their allocation
-	workspace, launches int
+	kept      []neededBlock // in the order of their allocation
+	workspace int
+	overhead  backend.Overhead
 }
 
 // A neededBlock holds a Var or, if that is nil, tensors that are inputs or outputs of a run.
@@ -104,6 +105,7 @@ type demandBuilder struct {
 	device    *Device
 	offloaded []*tensor.Var
 	seen      map[*ir.Var]bool
+	hostArena int
 }
 
 func (d *Device) demand(w Workload) (*demand, error) {
@@ -117,6 +119,7 @@ func (d *Device) demand(w Workload) (*demand, error) {
 		}
 	}
 	c.kept = append(c.kept, neededBlock{bytes: w.Extra})
+	c.overhead.Pinned += c.hostArena
 	return &c.demand, nil
 }
 
@@ -132,7 +135,8 @@ func (c *demandBuilder) addProgram(p *Program) error {
 			return err
 		}
 	}
-	c.workspace, c.launches = max(c.workspace, p.memory.Workspace), c.launches+backend.GraphNodes(plan)
+	c.workspace, c.hostArena = max(c.workspace, p.memory.Workspace), max(c.hostArena, p.memory.Host)
+	c.overhead = c.overhead.Plus(backend.GraphsOf(plan))
 	return nil
 }
 
@@ -148,6 +152,9 @@ func (c *demandBuilder) addVar(v *ir.Var) error {
 	w := neededBlock{deviceBytes(v), v, initBlocks}
 	if onHost {
 		w.bytes = 0
+	}
+	if s := v.Stream(); onHost || s != nil && s.Pin {
+		c.overhead.Pinned += v.Value().Bytes()
 	}
 	c.kept = append(c.kept, w)
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/heddle-ml/heddle/internal/bytesize"
 	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
 
 // A Reservation sets a device's memory aside for a [Workload], without allocating it. Any
@@ -107,17 +108,17 @@ func (d *Device) checkReservations() error {
 // forecast returns d's peak memory if the reserved workloads run, in any order.
 func (d *Device) forecast() int {
 	var all []neededBlock
-	workspace, launches := 0, 0
+	workspace, overhead := 0, backend.Overhead{}
 	for _, c := range d.claims {
 		c.forgetAllocated()
 		all = append(all, c.kept...)
-		workspace, launches = max(workspace, c.workspace), launches+c.launches
+		workspace, overhead = max(workspace, c.workspace), overhead.Plus(c.overhead)
 	}
-	most := d.backend.Forecast(sizes(distinct(all), workspace), launches)
+	most := d.backend.Forecast(sizes(distinct(all), workspace), overhead)
 	first := 0
 	for _, c := range d.claims {
 		end := first + len(c.kept)
-		most = max(most, d.backend.Forecast(c.initPeak(slices.Concat(all[:first], all[end:])), launches))
+		most = max(most, d.backend.Forecast(c.initPeak(slices.Concat(all[:first], all[end:])), overhead))
 		first = end
 	}
 	return most

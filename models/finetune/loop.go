@@ -120,6 +120,7 @@ func (j *Job) train(ctx context.Context) error {
 		}
 		pausing := saving || j.evaluationDue(step) || step == j.plan.Steps
 		if j.overlap && !pausing && !j.training.runsPolicy() {
+			current.timeEnd()
 			next, _ = j.begin(ctx, step+1) // a failure recurs once this step is recorded
 		}
 
@@ -169,7 +170,7 @@ func (j *Job) record(ctx context.Context, s *pendingStep) (bool, error) {
 		// The next step's first micro-batch may have added to the gradient.
 		return false, j.lora.WriteLocked(ctx, func() error { return j.params.zeroGrad(ctx) })
 	}
-	now := time.Now()
+	now := s.endTime()
 	done := checkpoint.Step{
 		Ended: now.UnixNano(), Took: int64(now.Sub(j.stepStart)),
 		Tokens: s.tokens, Epoch: j.order.epochs(s.step), Loss: loss, GradNorm: norm, LR: s.lr,

@@ -2,6 +2,7 @@ package finetune
 
 import (
 	"context"
+	"time"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
@@ -23,6 +24,7 @@ type pendingStep struct {
 	microBatches []microBatch     // of this rank
 	results      []*tensor.Tensor // of the micro-batches that have been queued
 	norm         *tensor.Tensor
+	ended        chan time.Time // or nil; see [pendingStep.timeEnd]
 }
 
 // compileBackward returns the forward and backward pass of a micro-batch. After the inputs
@@ -127,6 +129,24 @@ func (j *Job) queueRest(ctx context.Context, s *pendingStep) error {
 		s.norm, err = j.params.apply(context.WithoutCancel(ctx), s.lr, s.scale)
 		return err
 	})
+}
+
+// timeEnd notes when the device finishes s, which must be queued in full. Queueing a long step
+// after it blocks once the driver's queue is full, so the loop may learn of that much later.
+func (s *pendingStep) timeEnd() {
+	s.ended = make(chan time.Time, 1)
+	go func() {
+		_, _ = s.norm.Bytes() // wait reports the error
+		s.ended <- time.Now()
+	}()
+}
+
+// endTime returns when s ended. It may be called once, after wait.
+func (s *pendingStep) endTime() time.Time {
+	if s.ended == nil {
+		return time.Now()
+	}
+	return <-s.ended
 }
 
 // discard frees the results of a step that nobody will wait for. s may be nil.

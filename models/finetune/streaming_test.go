@@ -1,11 +1,13 @@
 package finetune
 
 import (
+	"context"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -137,7 +139,7 @@ func TestEvaluationAndGenerationStream(t *testing.T) {
 	wantLoss, wantIDs, notices := results(0)
 	require.Empty(t, notices)
 	loss, ids, notices := results(6 << 20) // the weights take 8 MiB
-	require.Equal(t, wantLoss, loss)       //nolint:testifylint // no bit may change
+	require.Equal(t, wantLoss, loss)
 	require.Equal(t, wantIDs, ids)
 	require.Len(t, notices, 2)
 	require.Contains(t, notices[1], "blocks are streamed")
@@ -190,4 +192,32 @@ func TestStreamedRunResumes(t *testing.T) {
 	require.Zero(t, last.plan.Streamed)
 	require.Empty(t, last.notices, "it keeps its rounding")
 	requireSameResult(t, want, tr.Out)
+}
+
+// A card's queue holds only so many launches, so queueing a step may last until it has nearly run.
+func TestStepIsTimedByItsEndAndNotByWhenTheNextIsQueued(t *testing.T) {
+	const delay = 300 * time.Millisecond
+	tr := newTrial()
+	tr.Steps, tr.Out = 2, t.TempDir()
+	var queued time.Time
+	tr.adjust = func(j *Job) {
+		j.overlap = true
+		j.objective = slowToDraw{j.objective, func() { time.Sleep(delay); queued = time.Now() }}
+	}
+	steps := tr.run(t).state.Steps
+	require.Less(t, steps[0].Ended, queued.UnixNano())
+	require.Greater(t, time.Duration(steps[1].Took), delay/2)
+}
+
+// slowToDraw calls wait before it draws the second step.
+type slowToDraw struct {
+	Objective
+	wait func()
+}
+
+func (s slowToDraw) Groups(ctx context.Context, b *Batch) ([]Group, error) {
+	if b.Step == 2 {
+		s.wait()
+	}
+	return s.Objective.Groups(ctx, b)
 }

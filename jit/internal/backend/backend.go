@@ -67,11 +67,10 @@ type Device interface {
 	// Compile allocates nothing.
 	Compile(*plan.Plan) (Program, error)
 	// Footprint returns the memory that the device takes from the system for blocks of the
-	// given sizes, allocated in that order, and for programs with the given total of launches.
-	// It may be called at any time.
-	Footprint(blocks []int, launches int) int
+	// given sizes, allocated in that order, and for an overhead. It may be called at any time.
+	Footprint(blocks []int, o Overhead) int
 	// Forecast is Footprint on top of the blocks that are in use now.
-	Forecast(blocks []int, launches int) int
+	Forecast(blocks []int, o Overhead) int
 	// Close waits for queued work and releases all that the device holds.
 	Close() error
 }
@@ -145,21 +144,6 @@ func Committed(p *plan.Plan) int {
 		}
 	}
 	return len(p.Kernels)
-}
-
-// GraphNodes returns how many of p's kernels a card keeps in CUDA graphs, which take memory for
-// each. A long interleaved plan has none. Its kernels are large, so it loses little.
-func GraphNodes(p *plan.Plan) (n int) {
-	const maxInterleaved = 1 << 14
-	for _, k := range p.Kernels {
-		if k.Kind != plan.Transfer && k.Kind != plan.Join {
-			n++
-		}
-	}
-	if p.Interleaved && n > maxInterleaved {
-		return 0
-	}
-	return n
 }
 
 // Temporaries returns the buffers of p that lie in the arena.

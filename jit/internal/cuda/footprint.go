@@ -7,19 +7,22 @@ import (
 )
 
 // The memory that a card's driver uses besides heddle's allocations. These are generous
-// estimates, since NVIDIA documents neither.
+// estimates, since NVIDIA documents none.
 const (
 	codeBytes   = 64 << 20 // for the modules, and the pages that they and the graphs leave part used
 	launchBytes = 12 << 10 // for a node of a graph
+	// Streamed jobs on an H200 took about 140 KiB for each graph, and 8 bytes for each 4 KiB that they pinned.
+	graphBytes     = 160 << 10
+	pageTableRatio = 512
 )
 
 // Footprint simulates the allocations in an empty pool with the rules of the device's own.
-func (d *device) Footprint(blocks []int, launches int) int {
-	return d.simulate(d.pool.emptyCopy(), blocks, launches)
+func (d *device) Footprint(blocks []int, o backend.Overhead) int {
+	return d.simulate(d.pool.emptyCopy(), blocks, o)
 }
 
 // Forecast simulates them in a trimmed copy of the device's pool.
-func (d *device) Forecast(blocks []int, launches int) int {
+func (d *device) Forecast(blocks []int, o backend.Overhead) int {
 	p := d.pool.emptyCopy()
 	held, _ := d.Budget.Held()
 	_ = p.budget.Take(held, func() error { return nil }) // it has no limit
@@ -33,7 +36,7 @@ func (d *device) Forecast(blocks []int, launches int) int {
 		_ = p.free(w.Addr, w.Size) // its driver cannot fail
 	}
 	_ = p.trim()
-	return d.simulate(p, blocks, launches)
+	return d.simulate(p, blocks, o)
 }
 
 // emptyCopy returns an empty pool with p's rules and no memory behind it.
@@ -41,7 +44,7 @@ func (p *pool) emptyCopy() *pool {
 	return &pool{driver: new(addressSpace), budget: new(backend.Budget), slab: p.slab, exact: p.exact, idle: map[int][]address{}}
 }
 
-func (d *device) simulate(p *pool, blocks []int, launches int) int {
+func (d *device) simulate(p *pool, blocks []int, o backend.Overhead) int {
 	for _, n := range blocks {
 		_, _ = p.alloc(n) // neither its driver nor its budget refuses
 	}
@@ -49,7 +52,7 @@ func (d *device) simulate(p *pool, blocks []int, launches int) int {
 	if d.simulated {
 		return held
 	}
-	return held + codeBytes + launches*launchBytes
+	return held + codeBytes + o.Graphs*graphBytes + o.Nodes*launchBytes + o.Pinned/pageTableRatio
 }
 
 // An addressSpace allocates addresses, with no memory behind them.

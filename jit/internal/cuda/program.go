@@ -89,7 +89,7 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 		}
 	}
 	p.layout.finish()
-	p.batches, p.replays = batcher.batches, !d.Profile && len(p.steps) >= minGraphLaunches && backend.GraphNodes(pl) > 0
+	p.batches, p.replays = batcher.batches, !d.Profile && len(p.steps) >= minGraphLaunches && backend.GraphsOf(pl).Graphs > 0
 	return p, nil
 }
 

@@ -36,16 +36,16 @@ func (d *device) Info() backend.Info {
 	}
 }
 
-func (d *device) Footprint(blocks []int, _ int) (bytes int) {
+func (d *device) Footprint(blocks []int, _ backend.Overhead) (bytes int) {
 	for _, n := range blocks {
 		bytes += n
 	}
 	return bytes
 }
 
-func (d *device) Forecast(blocks []int, _ int) int {
+func (d *device) Forecast(blocks []int, _ backend.Overhead) int {
 	held, _ := d.Budget.Held()
-	return held - d.arena.Size + d.Footprint(blocks, 0)
+	return held - d.arena.Size + d.Footprint(blocks, backend.Overhead{})
 }
 
 func (d *device) Alloc(n int) (backend.Block, error) {
