@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
@@ -83,7 +82,7 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 			p.committed = len(p.steps)
 		}
 	}
-	if decodes(pl) && os.Getenv("HEDDLE_TRY_ONE_BY_ONE") == "" {
+	if decodes(pl) {
 		for i := 1; i < len(p.steps); i++ {
 			p.steps[i-1].Launch = p.steps[i-1].Before(p.steps[i].Launch)
 		}
@@ -93,11 +92,11 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 	return p, nil
 }
 
-// decodes reports whether a plan has matmuls, and all of them few rows. Its time then goes to launches
-// and to reading weights, and it pays to have several launches waiting on the card.
+// decodes reports whether a plan has matmuls, and all are bound by reading their weights. The
+// rest of its time goes to launches, so it pays to have several launches waiting on the card.
 func decodes(pl *plan.Plan) bool {
 	matmuls := slices.DeleteFunc(slices.Clone(pl.Kernels), func(k *plan.Kernel) bool { return k.Kind != plan.MatMul })
-	return len(matmuls) > 0 && !slices.ContainsFunc(matmuls, func(k *plan.Kernel) bool { return k.Rows > gen.FewRows })
+	return len(matmuls) > 0 && !slices.ContainsFunc(matmuls, func(k *plan.Kernel) bool { return !gen.BoundByReading(k) })
 }
 
 func (p *program) Workspace() int {

@@ -7,8 +7,15 @@ import (
 	"github.com/heddle-ml/heddle/ptx"
 )
 
-// carriedLoads are the loads of an expression whose addresses depend on K but on no other such
-// load. Their values are carried from one iteration of a loop into the next, in registers.
+// loadsAlongK returns the loads of e whose addresses depend on K, but on no other such load.
+func loadsAlongK(e *plan.Expr) []*plan.Expr {
+	usesK := func(e *plan.Expr) bool { return e.Uses.Has(plan.K) }
+	return slices.DeleteFunc(plan.Reachable(e), func(e *plan.Expr) bool {
+		return e.Op != plan.OpLoad || !usesK(e) || slices.ContainsFunc(e.Inputs(), usesK)
+	})
+}
+
+// carriedLoads are such loads, whose values are carried from one iteration of a loop into the next, in registers.
 type carriedLoads struct {
 	loads  []*plan.Expr
 	values []ptx.Reg
@@ -16,10 +23,7 @@ type carriedLoads struct {
 
 // carryLoads starts with the values at some points.
 func (k *kernel) carryLoads(e *plan.Expr, first []*point) *carriedLoads {
-	usesK := func(e *plan.Expr) bool { return e.Uses.Has(plan.K) }
-	c := &carriedLoads{loads: slices.DeleteFunc(plan.Reachable(e), func(e *plan.Expr) bool {
-		return e.Op != plan.OpLoad || !usesK(e) || slices.ContainsFunc(e.Inputs(), usesK)
-	})}
+	c := &carriedLoads{loads: loadsAlongK(e)}
 	c.each(first, func(p *point, e *plan.Expr, lane, _ int) {
 		v := p.value(e, lane)
 		c.values = append(c.values, k.Var(v.Type(), v))
@@ -53,17 +57,6 @@ func (c *carriedLoads) load(points []*point) (keep func()) {
 	return func() {
 		for n, v := range next {
 			c.values[n].Set(v)
-		}
-	}
-}
-
-// prefetch brings into the L2 cache what the loads read at some points, unless all lanes share it.
-func (c *carriedLoads) prefetch(points []*point) {
-	for _, p := range points {
-		for _, e := range c.loads {
-			if p.sharedBy(e) < p.lanes {
-				p.prefetch(e)
-			}
 		}
 	}
 }

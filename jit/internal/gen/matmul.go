@@ -64,7 +64,7 @@ func matmul(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		reducer = newSplitReducer(m.Kernel, 0, items/m.splits, m.splits, m.M*m.N)
 	}
 	find := func(item ptx.Reg) workItem { return locate(reducer.locate(item)) }
-	if pk.Rows <= FewRows && pk.Cols >= 4*pk.Rows && pk.Batch == 1 {
+	if BoundByReading(pk) && pk.Cols >= 4*pk.Rows && pk.Batch == 1 {
 		m.prefetchFirstTile(func() workItem { return find(m.Block(0)) })
 	}
 	m.Enter()
@@ -93,24 +93,6 @@ func matmul(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		m.Run(func() { m.For(m.Block(0), count, m.Blocks(0), work) })
 	}
 	return m.Finish(blocks)
-}
-
-// FewRows is the most rows for which a matmul takes about as long as reading its other operand does.
-const FewRows = 256
-
-// prefetchFirstTile is [kernel.prefetchColumns] for a block's first item.
-func (m *matmulKernel) prefetchFirstTile(first func() workItem) {
-	m.WhileWaiting(func() {
-		at, from := first(), m.Const(ptx.S32, 0)
-		if m.splits > 1 {
-			from = at.split.Mul(m.Int(ceilDiv(ceilDiv(m.plan.MatMuls[0].K, m.K), m.splits) * m.K))
-		}
-		if m.down == plan.Col {
-			m.prefetchColumns(at.row.To(m.index), m.M, from)
-		} else {
-			m.prefetchColumns(at.col.To(m.index), m.N, from)
-		}
-	})
 }
 
 // A workItem is one range of K of one tile.

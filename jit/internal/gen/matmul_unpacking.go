@@ -18,7 +18,7 @@ const (
 	unpackingCols     = blockThreads / warpSize * atomCols
 	unpackingMostRows = 128
 	unpackingLanes    = 32 // the most consecutive elements of K that a thread takes in a step
-	prefetchSteps     = 3  // ptxas moves the next step's loads to the end of this one, where only L2's latency is hidden
+	prefetchSteps     = 8  // between prefetches; ptxas moves a step's loads so late that they hide only the L2 cache's latency
 	vectorElements    = 8  // of 16 bits, in the widest access
 )
 
@@ -26,7 +26,8 @@ const (
 func unpacksBesideRows(pk *plan.Kernel, t ptx.Target) bool {
 	first := pk.MatMuls[0]
 	unit := tile.WarpMainloop(t, operandType(first.B)).Unit
-	if !packed(first.B) || unit != ptx.M16N8K8 && unit != ptx.M16N8K16 || len(pk.Reductions) > 0 || pk.Rows > unpackingMostRows {
+	inWords := slices.ContainsFunc(loadsAlongK(first.B.Value), func(e *plan.Expr) bool { return e.RunsAlong(plan.K) && e.ConstantRun(plan.K) > 1 })
+	if !inWords || unit != ptx.M16N8K8 && unit != ptx.M16N8K16 || len(pk.Reductions) > 0 || pk.Rows > unpackingMostRows {
 		return false
 	}
 	if pk.Batch == 1 && pk.Rows <= 2*atomRows || pk.Batch > 1 && !first.B.Value.Uses.Has(plan.Batch) || pk.Cols < unpackingCols/2 {
@@ -49,12 +50,15 @@ type unpackingKernel struct {
 }
 
 func matmulUnpacking(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
-	const mostSplits = 8 // one warp adds them up, one after the other
+	const (
+		mostSplits      = 8  // one warp adds them up, one after the other
+		fewUnpackingOps = 10 // which leave room for two blocks' registers, as those of NF4 and of integers do
+	)
 	first := pk.MatMuls[0]
-	u := &unpackingKernel{kernel: newEarlyKernel("unpacking", pk, t), height: max(powerOfTwo(pk.Rows), 16)}
+	u := &unpackingKernel{kernel: newKernel("unpacking", pk, t), height: max(powerOfTwo(pk.Rows), 16)}
 	loop := tile.Mainloop{Unit: t.UnitFor(operandType(first.B)), Elem: operandType(first.B)}
 	u.Resident = 1
-	if loop.Async() && u.height <= 64 && len(pk.Exprs) <= smallCode && elementLoads(first.A.Value, map[*plan.Expr]bool{}) <= 1 {
+	if loop.Async() && u.height <= 64 && opsPerElement(first.B) <= fewUnpackingOps && elementLoads(first.A.Value, map[*plan.Expr]bool{}) <= 1 {
 		u.Resident = 2
 	}
 	u.mma = u.NewMMA(loop, unpackingCols, u.height, blockThreads/warpSize, 1)
@@ -71,9 +75,6 @@ func matmulUnpacking(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	which, split := reducer.locate(u.Block(0))
 	batch, column := divMod(which.As(ptx.S32), u.Int(across))
 	u.batch, u.firstCol, u.split, u.splits = batch, column.Mul(unpackingCols), split, reducer.splits.As(ptx.S32)
-	from, _ := u.stepsOf(first)
-	u.prefetchColumns(u.firstCol.To(u.index), unpackingCols, from.Mul(quad*quarterOf(first)))
-	u.Enter()
 
 	u.sums = u.mma.Zeros(unpackingCols, u.height)
 	for _, p := range pk.MatMuls {
@@ -82,6 +83,11 @@ func matmulUnpacking(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	u.AwaitLate()
 	reducer.reduce(which, split, slices.Concat(u.sums.V...), u.storeSums)
 	return u.Finish(tiles * splits)
+}
+
+// opsPerElement counts the expressions of o that differ from one K to the next.
+func opsPerElement(o plan.Operand) int {
+	return len(slices.DeleteFunc(plan.Reachable(o.Value), func(e *plan.Expr) bool { return e.ConstantRun(plan.K) != 1 }))
 }
 
 // quarterOf returns the elements of K that a thread takes in each step of a matmul.
@@ -132,10 +138,12 @@ func (u *unpackingKernel) add(p plan.MatMulSpec) {
 		codes := u.carryLoads(p.B.Value, weightsAt(from))
 		u.loadRows(p, from)(tileAt(from))
 		u.For(from, to, 1, func(step ptx.Reg) {
+			u.If(step.Sub(from).And(prefetchSteps-1).Eq(0), func() {
+				u.pointAt(plan.K, 1).prefetchColumns(p.B, u.firstCol, unpackingCols, step.Add(1).Mul(quad*lanes))
+			})
 			u.mma.Publish()
 			next := step.Add(1).Min(to.Sub(1))
 			storeRows, keepCodes := u.loadRows(p, next), codes.load(weightsAt(next))
-			codes.prefetch(weightsAt(step.Add(prefetchSteps)))
 			var words [][]ptx.Reg
 			for i, at := range codes.bind(weightsAt(step)) {
 				words = append(words, unpack[i](at))

@@ -33,7 +33,7 @@ func packed(o plan.Operand) bool {
 // dequantise the matrix in registers.
 func matVec(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	const maxCols = 4 // each element of the row is loaded once for that many
-	k := &team{kernel: newEarlyKernel("matvec", pk, t), teams: 1}
+	k := &team{kernel: newKernel("matvec", pk, t), teams: 1}
 	first := pk.MatMuls[0]
 	cols := min(maxCols, pk.Cols&-pk.Cols)
 	for cols > 1 && pk.Cols/cols < 4*t.SMs {
@@ -53,8 +53,6 @@ func matVec(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	for i := range col {
 		col[i] = k.Block(0).To(k.index).MulAdd(cols, i)
 	}
-	k.prefetchColumns(col[0], cols, k.Const(ptx.S32, 0))
-	k.Enter()
 	for _, p := range pk.MatMuls {
 		k.loopK(p, kLanes(p), k.member.To(k.index), k.size, func(at *point, inside ptx.Reg) {
 			k.When(inside, func() {

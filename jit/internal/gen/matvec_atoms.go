@@ -37,7 +37,7 @@ type atomKernel struct {
 
 func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	first, blocks := pk.MatMuls[0], ceilDiv(pk.Cols, atomCols)
-	m := &atomKernel{team: team{kernel: newEarlyKernel("matvec", pk, t), teams: warpSize}}
+	m := &atomKernel{team: team{kernel: newKernel("matvec", pk, t), teams: warpSize}}
 	m.atom.Elem = memoryTypes[first.B.DType]
 	m.atom.Unit = tile.WarpMainloop(t, m.atom.Elem).Unit
 	for range powerOfTwo(ceilDiv(pk.Rows, atomRows)) {
@@ -47,8 +47,6 @@ func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	m.assignThreads(true)
 	m.Why = fmt.Sprintf("few rows: %d warps divide K for %d columns, and dequantise them into the operands of %s", m.size, atomCols, m.atom.Unit)
 
-	m.prefetchColumns(m.Block(0).To(m.index).Mul(atomCols), atomCols, m.Const(ptx.S32, 0))
-	m.Enter()
 	m.rows, m.cols = m.extent(pk.Rows), m.extent(pk.Cols)
 	top := m.Block(0).MulAdd(atomCols, m.Lane().Shr(2)).To(m.index)
 	m.col = [2]ptx.Reg{top, top.Add(atomCols / 2)}

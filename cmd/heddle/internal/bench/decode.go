@@ -64,6 +64,7 @@ func (b *Bench) Decode(ctx context.Context, model *models.Model, d Decoding) ([]
 
 func (d Decoding) requests(model *models.Model, steps int) []models.Request {
 	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // no secret
+	vocabulary := model.Config().Vocabulary
 	requests := make([]models.Request, d.Sequences)
 	for i := range requests {
 		o := models.GenerateOptions{MaxTokens: steps, RepetitionPenalty: 1, TopP: 1, Seed: random.Uint64()}
@@ -75,7 +76,7 @@ func (d Decoding) requests(model *models.Model, steps int) []models.Request {
 		}
 		requests[i].GenerateOptions = o
 		for range d.Context {
-			requests[i].Prompt = append(requests[i].Prompt, int32(random.IntN(model.Config().Vocabulary))) //nolint:gosec // a token
+			requests[i].Prompt = append(requests[i].Prompt, int32(random.IntN(vocabulary))) //nolint:gosec // a token
 		}
 	}
 	return requests
