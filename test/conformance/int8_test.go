@@ -100,6 +100,13 @@ func TestHadamard(t *testing.T) {
 			})
 		}
 	}
+	each(t, "of values that repeat", func(r *rig) {
+		r.check(is("constant", twin.Full(tensor.F32, 2, 3, 64).Hadamard()), is("along rows", r.gaussian(tensor.F32, 3, 1).Expand(3, 96).Hadamard()),
+			is("row sums", r.gaussian(tensor.F32, 5, 1).Expand(5, 32).Hadamard().Sum(1)), is("pairs", r.gaussian(tensor.F32, 80, 1).Expand(80, 2).Reshape(160).Hadamard()))
+	})
+	each(t, "in place", func(r *rig) {
+		r.check(updated("x", r.gaussian(tensor.F32, 5, 96), func(x *twin.Value) (_, _ *twin.Value) { return x.Hadamard(), x.Sum(1) })...)
+	})
 	each(t, "into a transposed int8 operand", func(r *rig) {
 		w := twin.Whole(r.rand, tensor.F32, -3, 4, 48, 160).Hadamard().Map(twin.Nearest).Cast(tensor.I8)
 		r.check(is("matmul", r.int8s(7, 48).MatMul(w)))

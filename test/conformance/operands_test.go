@@ -58,3 +58,21 @@ func TestInt8OperandsThatAreNoMatrices(t *testing.T) {
 		})
 	}
 }
+
+// A skinny matmul long after its operand computes that again, here from a Var that is updated in between.
+func TestLateSkinnyMatMulOfAnUpdatedVar(t *testing.T) {
+	t.Parallel()
+	each(t, "bf16", func(r *rig) {
+		const d, n = tensor.BF16, 64
+		x := r.gaussian(d, n, n)
+		v := tensor.NewVar("x", x.Tensor)
+		x = x.Stored(v.Value())
+		operand, next := x.Map(twin.Sin), x.AddConst(1)
+		early, update := operand.MatMul(r.gaussian(d, n, 2*n+8)), next.As(v.Set(next.Tensor))
+		between := r.gaussian(tensor.I32, 4)
+		for i := range 200 {
+			between = between.AddConst(float64(i + 1))
+		}
+		r.check(is("early", early), is("update", update), is("between", between), is("late", r.gaussian(d, 8, n).MatMul(operand)))
+	})
+}

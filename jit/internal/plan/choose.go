@@ -92,7 +92,7 @@ func worthReordering(expand *node, in inlined) bool {
 // that once than to compute it for each of several that run together.
 func (d *usage) addMatMul(n *node) {
 	if n != nil {
-		d.operand = d.operand || d.matmul != nil && d.matmul != n && max(d.matmul.id-n.id, n.id-d.matmul.id) < far
+		d.operand = d.operand || d.matmul != nil && d.matmul != n && max(d.matmul.id-n.id, n.id-d.matmul.id) < layerDistance
 		d.matmul = n
 	}
 }

@@ -147,10 +147,7 @@ func (p *planner) scatters(matmul *node, i int) bool {
 
 // reorders reports whether an operand needs a copy even if what it is a view of is stored.
 func (p *planner) reorders(matmul *node, i int) bool {
-	base := matmul.in[i]
-	for base.isView() && !base.stored {
-		base = base.in[0]
-	}
+	base := underViews(matmul.in[i])
 	if !p.Tiled || base.stored || base == matmul.in[i].flat() {
 		return false
 	}

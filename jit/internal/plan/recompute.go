@@ -6,9 +6,9 @@ import (
 	"github.com/heddle-ml/heddle/internal/ir"
 )
 
-// far is a distance between nodes that is more than a layer has, and less than most have to
-// their gradients.
-const far = 256
+// layerDistance is a distance between nodes, in their order, that is more than within a layer, and
+// less than from most layers to their gradients.
+const layerDistance = 256
 
 // recomputeOperands lets a skinny matmul compute its operand again, where that frees the stored
 // operand much earlier and keeps nothing else alive. LoRA's weight gradients are the case: they
@@ -35,7 +35,7 @@ func (p *planner) recomputeOperands() {
 	for _, n := range p.nodes {
 		for i := 0; n.op == ir.OpMatMul && len(n.in) == 2 && i < 2; i++ {
 			x := underViews(n.in[i])
-			if reuse(n, i) > maxOperandReuse || !x.stored || x.root || !x.op.IsElementwise() || x.dtype.Bytes() != 2 || n.id-x.id < far {
+			if reuse(n, i) > maxOperandReuse || !x.stored || x.root || !x.op.IsElementwise() || x.dtype.Bytes() != 2 || n.id-x.id < layerDistance {
 				continue
 			}
 			cost, reads := inlinedCost(x), storedInputs(x)
