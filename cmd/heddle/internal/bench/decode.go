@@ -18,38 +18,37 @@ type Decoding struct {
 	Sample    bool              // with the settings of Qwen3's generation_config.json, and not greedily
 }
 
-// Decode times a step of an engine, in which each sequence gets a token, and returns that step's
-// kernels. Each sequence has pages of its own, but they are not prefilled: the keys of its prompt are zeros.
+// Decode gives the mean time of an engine's step, in which each sequence gets a token, and returns that
+// step's kernels. Each sequence has pages of its own, but they are not prefilled: its prompt's keys are zeros.
 //
 // The floor is reading the base's weights and the sequences' keys, values and recurrent states once.
 func (b *Bench) Decode(ctx context.Context, model *models.Model, d Decoding) ([]jit.Kernel, error) {
-	const warmUp = 4
-	steps := b.scaled(int(max(min(b.Duration/(4*time.Millisecond), 128), 8)), 16)
-	o := models.EngineOptions{MaxSequences: d.Sequences, MaxLength: d.Context + warmUp + steps, SkipPrefill: true}
-	engine, err := model.NewEngine(ctx, b.Device, o)
+	const warmUp = 3
+	steps := b.scaled(int(max(min(b.Duration/(4*time.Millisecond), 128), 16)), 16)
+	engine, err := model.NewEngine(ctx, b.Device, models.EngineOptions{MaxSequences: d.Sequences, MaxLength: d.Context + steps, SkipPrefill: true})
 	if err != nil {
 		return nil, err
 	}
 	defer engine.Close()
-
-	var times []time.Duration
-	last := time.Now()
-	for token, err := range engine.Generate(ctx, d.requests(model, warmUp+steps)...) {
-		if err != nil {
-			return nil, err
+	if engine.Context() < d.Context+steps {
+		return nil, fmt.Errorf("decode: the model's context has no room for %d tokens and %d steps; lower --context", d.Context, steps)
+	}
+	// Longer texts may take another program, so both ends are warmed up before the last call is timed.
+	var took time.Duration
+	for _, run := range []struct{ prompt, steps int }{{d.Context + steps - warmUp, warmUp}, {d.Context, warmUp}, {d.Context, steps}} {
+		requests, start := d.requests(model, run.prompt, run.steps), time.Now()
+		for _, err := range engine.Generate(ctx, requests...) {
+			if err != nil {
+				return nil, err
+			}
 		}
-		if token.Request == d.Sequences-1 {
-			now := time.Now()
-			times, last = append(times, now.Sub(last)), now
-		}
+		took = time.Since(start)
 	}
 	kernels, err := engine.Kernels(ctx)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case len(times) < warmUp+steps:
-		return nil, fmt.Errorf("decode: the model's context has no room for %d tokens and %d steps; lower --context", d.Context, warmUp+steps)
-	case engine.Stats().Steps > warmUp+steps:
+	}
+	if engine.Stats().Steps > 2*warmUp+steps {
 		return nil, fmt.Errorf("decode: the device cannot run %d sequences of %d tokens in one step; lower --batch, --context or --adapters", d.Sequences, d.Context)
 	}
 	name := "decode one token"
@@ -57,12 +56,12 @@ func (b *Bench) Decode(ctx context.Context, model *models.Model, d Decoding) ([]
 		name = fmt.Sprintf("decode %d sequences", d.Sequences)
 	}
 	elements, bytes := matmulWeights(model, d.Sequences)
-	cache := d.Sequences * model.CacheBytes(d.Context+warmUp+steps/2) // halfway through the timing
-	b.report(Result{Name: name, Time: median(times[warmUp:]), Flops: 2 * size(d.Sequences, elements), Bytes: float64(bytes + cache)})
+	cache := d.Sequences * model.CacheBytes(d.Context+steps/2) // halfway through the timing
+	b.report(Result{Name: name, Time: took / time.Duration(steps), Flops: 2 * size(d.Sequences, elements), Bytes: float64(bytes + cache)})
 	return kernels, nil
 }
 
-func (d Decoding) requests(model *models.Model, steps int) []models.Request {
+func (d Decoding) requests(model *models.Model, prompt, steps int) []models.Request {
 	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // no secret
 	vocabulary := model.Config().Vocabulary
 	requests := make([]models.Request, d.Sequences)
@@ -75,7 +74,7 @@ func (d Decoding) requests(model *models.Model, steps int) []models.Request {
 			o.Adapter = d.Adapters[i%len(d.Adapters)]
 		}
 		requests[i].GenerateOptions = o
-		for range d.Context {
+		for range prompt {
 			requests[i].Prompt = append(requests[i].Prompt, int32(random.IntN(vocabulary))) //nolint:gosec // a token
 		}
 	}
