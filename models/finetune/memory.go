@@ -194,8 +194,8 @@ func (p *planner) adopt(c memoryPlan) error {
 }
 
 // firstFit reserves the memory of saved if that is a candidate and fits, or else of the
-// first candidate that does. If none fits, it returns the last. The last try that
-// succeeds is the answer, so its reservation stands.
+// first candidate that does. If none fits, it returns the last. It bisects, since each
+// try compiles a program. The last try that succeeds is the answer, so its reservation stands.
 func (p *planner) firstFit(ctx context.Context, saved memoryPlan) (c memoryPlan, found bool, err error) {
 	candidates := p.candidates()
 	if slices.Contains(candidates, saved) { // a new run has none
@@ -203,15 +203,9 @@ func (p *planner) firstFit(ctx context.Context, saved memoryPlan) (c memoryPlan,
 	} else if saved.Streamed > 0 && saved.Storage == p.storage && saved.PassTokens <= candidates[0].PassTokens && p.options.Recompute != "off" {
 		candidates = slices.Insert(candidates, 0, rounding(saved))
 	}
-	return bisect(candidates, func(c memoryPlan) (bool, error) { return p.measure(ctx, c, true) })
-}
-
-// bisect returns the first candidate that fits, or else the last. It tries few, since each try
-// compiles a program.
-func bisect(candidates []memoryPlan, try func(memoryPlan) (bool, error)) (c memoryPlan, found bool, err error) {
 	fits := func(c memoryPlan) (ok bool) {
 		if err == nil {
-			ok, err = try(c)
+			ok, err = p.measure(ctx, c, true)
 		}
 		return ok
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/internal/pretrained"
 )
 
@@ -95,12 +96,16 @@ func (p *planner) allStreamed(tokens, interleaved int, recompute string) memoryP
 }
 
 // streamedCandidates lists the plans that stream every block, from the fastest to the smallest.
+// Each size of micro-batch has half the rows of the one before, so that a step divides evenly.
 func (p *planner) streamedCandidates() (list []memoryPlan) {
-	sizes := p.microBatchSizes()
-	for _, size := range sizes[:len(sizes)-1] {
-		list = append(list, p.streamedSavings(size, p.options.Recompute)[0])
+	size := p.microBatchSizes()[0]
+	for rows := max(size/p.rows.Longest, 2); rows > 1; {
+		rows = ceilDiv(rows, 2)
+		if half := models.BucketFor(rows*p.rows.Longest, 1).Tokens; half < size {
+			list, size = append(list, p.streamedSavings(size, p.options.Recompute)[0]), half
+		}
 	}
-	return append(list, p.streamedSavings(sizes[len(sizes)-1], p.options.Recompute)...)
+	return append(list, p.streamedSavings(size, p.options.Recompute)...)
 }
 
 // streamedSavings is [planner.savings] for a streamed model. All of a step's micro-batches are
@@ -136,11 +141,13 @@ func (p *planner) stream(ctx context.Context, saved memoryPlan) (c memoryPlan, f
 	if slices.Contains(candidates, saved) {
 		candidates = slices.Insert(candidates, 0, saved)
 	}
-	c, found, err = bisect(candidates, func(c memoryPlan) (bool, error) {
-		need, err := p.need(ctx, c)
-		return p.withinBudget(need), err
+	// In order, since one of the first usually fits, and the later ones take longest to compile.
+	first := slices.IndexFunc(candidates, func(next memoryPlan) bool {
+		c = next
+		_, err = p.need(ctx, c)
+		return err != nil || p.withinBudget(p.needs[c])
 	})
-	if err != nil || !found {
+	if err != nil || first < 0 {
 		return c, false, err
 	}
 	if p.placer.Movable() {
