@@ -104,6 +104,23 @@ func TestMoreAdaptersThanSlots(t *testing.T) {
 	}
 }
 
+func TestABusyEngineForgetsAdapters(t *testing.T) {
+	m := fixture.Load(t, fixture.ModelFolder(t, fixture.Object{"num_hidden_layers": 1}))
+	o := models.DefaultAdapterOptions()
+	o.Rank, o.Modules = 1, []string{"v_proj"}
+	requests := make([]engine.Request, 300)
+	for i := range requests {
+		a, err := m.NewAdapter(o)
+		require.NoError(t, err)
+		requests[i] = greedy(a, []int32{1}, 1)
+	}
+	e := newEngine(t, fixture.OpenCPU(t), m, oneBatch)
+	require.NoError(t, e.Generate(t.Context(), requests, func(engine.Token) bool {
+		assert.LessOrEqual(t, engine.RememberedAdapters(t, e), 256)
+		return false
+	}))
+}
+
 // An update must reach the stack, and no later prompt may find the pages of the old weights.
 func TestAnUpdatedAdapterIsSeen(t *testing.T) {
 	dev := fixture.OpenCPU(t)

@@ -44,3 +44,10 @@ func Probabilities(t *testing.T, dev *jit.Device, logits []float32, configs ...p
 	s, f := sampling(t, dev, configs, []int32{0}, 0, len(logits))
 	return probabilities(tensor.FromSlice(logits).Expand(f.rows, len(logits)), s.features.cutoff, f.settings).Slice(0, 0, 1)
 }
+
+// RememberedAdapters returns the number of an engine's tenants.
+func RememberedAdapters(t *testing.T, e *Engine) (n int) {
+	t.Helper()
+	require.NoError(t, e.await(t.Context(), func() { n = len(e.loop.tenants.all) }))
+	return n
+}

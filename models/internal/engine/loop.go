@@ -37,6 +37,7 @@ type loop struct {
 
 	fit     pretrained.Fit // of the weights, from the first step on
 	ceiling int            // on the cache's bytes, after the device has run out of memory
+	retryAt int            // the step at which that is lifted
 	loaded  bool           // whether a step has run, so that the weights have their memory
 	empty   bool           // whether the cache has no contents
 }
@@ -61,10 +62,13 @@ func newLoop(dev *jit.Device, m *pretrained.Model, o Options) (*loop, error) {
 
 func (l *loop) busy() bool { return l.pending != nil || !l.scheduler.empty() }
 
-// rest is called when nothing is under way. Memory that was short may have come back by the next request.
+// retrySteps is how long an engine that is never idle keeps to less memory after running out.
+// Trying again costs a recomputation of the running sequences if memory is still short.
+const retrySteps = 1 << 14
+
+// rest lifts the limits that running out of memory has set, since it may have come back.
 func (l *loop) rest() {
 	l.ceiling, l.scheduler.stepTokens, l.scheduler.maxSequences = math.MaxInt, l.options.StepTokens, l.options.MaxSequences
-	l.tenants.forget()
 }
 
 func (l *loop) start(c *call) {
@@ -94,6 +98,9 @@ func hasEnded(s *sequence) bool { return s.ended }
 
 // turn queues a step and then reads the one before, so that the device never waits for the host.
 func (l *loop) turn(ctx context.Context) {
+	if l.scheduler.steps == l.retryAt {
+		l.rest()
+	}
 	l.endFreed()
 	if !l.scheduler.empty() && l.scheduler.short() {
 		l.resize(ctx)
@@ -209,7 +216,7 @@ func (l *loop) clear() {
 
 // shrink drops the cache, of which the device could not hold so many bytes.
 func (l *loop) shrink(bytes int) {
-	l.ceiling = bytes / 2
+	l.ceiling, l.retryAt = bytes/2, l.scheduler.steps+retrySteps
 	l.replace(make([]int, len(l.scheduler.pools)))
 }
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/heddle-ml/heddle/jit"
@@ -14,8 +15,8 @@ import (
 const (
 	// maxSlots is the most adapters in one step. Each token is multiplied by the pairs of all.
 	maxSlots = 32
-	// maxIdleTenants bounds what an engine remembers of adapters that no sequence uses.
-	maxIdleTenants = 256
+	// maxTenants bounds what an engine remembers of adapters that no sequence uses.
+	maxTenants = 256
 )
 
 var errAdapterFreed = errors.New("the adapter has been freed")
@@ -85,6 +86,9 @@ type tenants struct {
 
 func (ts *tenants) of(a *lora.Adapter) *tenant {
 	if ts.all[a] == nil {
+		if len(ts.all) >= maxTenants {
+			ts.forget()
+		}
 		ts.versions++
 		t := &tenant{adapter: a, vocabulary: ts.model.Vocabulary(a), stackable: ts.model.Base().Stackable(a), version: ts.versions}
 		if a != nil {
@@ -117,13 +121,10 @@ func (ts *tenants) refresh(sequences []*sequence) {
 	}
 }
 
-// forget drops all tenants if there are too many. No sequence may be under way.
+// forget drops the tenants that are neither active nor in the stack. A sequence that waits
+// far back in the queue keeps its tenant, and only shares no prefix with later requests.
 func (ts *tenants) forget() {
-	ts.active = nil
-	if len(ts.all) > maxIdleTenants {
-		clear(ts.all)
-		ts.dropStack()
-	}
+	maps.DeleteFunc(ts.all, func(_ *lora.Adapter, t *tenant) bool { return t.slot == 0 && !slices.Contains(ts.active, t) })
 }
 
 // prepare returns the mix for a step, and brings the slots that it reads up to date.
