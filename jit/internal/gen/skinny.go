@@ -56,7 +56,7 @@ func skinny(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	s.small, s.large = skinnyOperands(pk)
 	s.Threads, s.Resident = blockThreads, 2
 	usesRandom := slices.ContainsFunc(pk.Exprs, func(e *plan.Expr) bool { return e.Op == ir.OpRandom })
-	if usesRandom || elementLoads(s.large.Value, map[*plan.Expr]bool{}) > 1 || len(pk.Exprs) > smallCode/2 || t.ISA < 80 {
+	if usesRandom || elementLoads(s.large.Value, map[*plan.Expr]bool{}) > 1 || len(pk.Exprs) > smallCode/2 || t.ISA < 90 { // these would spill
 		s.Resident = 1
 	}
 	atom := ptx.Product{Unit: tile.WarpMainloop(t, operandType(s.large)).Unit, Elem: operandType(s.large)}
