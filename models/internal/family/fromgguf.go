@@ -126,6 +126,9 @@ func (c *ggufConfig) headSize() int {
 // number returns a float, or 0.
 func (c *ggufConfig) number(name string) float64 {
 	x, _ := c.key(name).(float64)
+	if math.IsNaN(x) || math.IsInf(x, 0) {
+		c.refuse("%s.%s is %v", c.architecture, name, x)
+	}
 	return cmp.Or(x, float64(c.size(name)))
 }
 
