@@ -146,6 +146,9 @@ func writeStore(ctx context.Context, name string, file scratch.File, e *encoder,
 		}
 		defer records.Close()
 		w.records, w.onlyPrompts = newRecordWriter(records), e.options.Prompts == OnlyPrompts
+		if w.onlyPrompts {
+			w.content.Write([]byte(e.options.AnswerField)) // which decides the rewards
+		}
 	}
 	var ofReader summary // the reader runs on another goroutine, so its findings are kept apart until it has finished
 	notice := func(format string, args ...any) {

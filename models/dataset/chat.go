@@ -41,7 +41,11 @@ func (e *encoder) encodeChat(lists []any, thought string, fields *pyjson.Object,
 		out.addedReasoning = c.Messages[len(c.Messages)-1].AddReasoning(thought)
 	}
 	if e.options.Preferences.judges() {
+		err := t.Check(c, &log)
 		out.note(log.Notes...)
+		if err != nil {
+			return err
+		}
 		return e.addChatAnswer(t, c, out)
 	}
 	keep := min(e.options.limit(false), math.MaxInt/maxBytesPerToken) * maxBytesPerToken

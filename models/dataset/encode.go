@@ -112,7 +112,7 @@ func (e *encoder) encodeFields(fields *pyjson.Object, out *encoded) error {
 		return e.encodePreference(fields, out)
 	}
 	if !e.layouts.named() || !e.layouts.fit(fields.Keys()) {
-		if err := refusePreferences(fields); err != nil {
+		if err := e.refusePreferences(fields); err != nil {
 			return err
 		}
 	}

@@ -53,18 +53,21 @@ func (o *Options) pairColumns(fields *pyjson.Object) (chosen, rejected string) {
 	if o.ChosenField+o.RejectedField != "" {
 		return cmp.Or(o.ChosenField, "chosen"), cmp.Or(o.RejectedField, "rejected")
 	}
-	if chosen, rejected = findPair(fields, isAnswer); chosen != "" {
-		return chosen, rejected
-	}
-	if (layout{columns: []string{"chosen", "rejected"}}).fits(fields.Keys()) { // with a blank or a number
+	chosen, rejected = findPair(fields, isAnswer)
+	if chosen == "" && (layout{columns: []string{"chosen", "rejected"}}).fits(fields.Keys()) { // with a blank, a number or a boolean
 		return "chosen", "rejected"
 	}
 	return chosen, rejected
 }
 
-// refusePreferences returns an error for a row with a rejected answer.
-func refusePreferences(fields *pyjson.Object) error {
-	switch chosen, rejected := findPair(fields, isAnswer); {
+// refusePreferences returns an error for a row with a rejected answer. In a row that is of no other
+// kind, the names of the columns are enough, since "True", a number or nothing may be an answer too.
+func (e *encoder) refusePreferences(fields *pyjson.Object) error {
+	chosen, rejected := findPair(fields, isAnswer)
+	if rejected == "" && !e.layouts.fit(fields.Keys()) {
+		chosen, rejected = new(Options).pairColumns(fields)
+	}
+	switch {
 	case rejected == "":
 		return nil
 	case chosen == "":
@@ -190,7 +193,32 @@ func (e *encoder) readPair(fields *pyjson.Object, chosen, rejected string) (c co
 		c.prompt = input.Get("messages")
 		fields.Set("tools", input.Get("tools"))
 	}
-	return c.withoutRepeatedPrompt(), nil
+	return c.withoutRepeatedPrompt().withoutRepeatedAnswer(), nil
+}
+
+// withoutRepeatedAnswer takes an answer off the end of the prompt. Many data sets keep the whole
+// chosen chat in "messages", for supervised training.
+func (c comparison) withoutRepeatedAnswer() comparison {
+	prompt := asMessages(c.prompt)
+	for _, answer := range c.answers {
+		messages := asMessages(answer)
+		if text, isText := answer.(string); isText && messages == nil {
+			messages = []any{newMessage("assistant", text)}
+		}
+		if n := len(prompt) - len(messages); messages != nil && n > 0 && sameMessages(prompt[n:], messages) {
+			c.prompt = prompt[:n]
+			break
+		}
+	}
+	return c
+}
+
+// sameMessages compares messages whatever their keys are named.
+func sameMessages(a, b []any) bool {
+	reader := chat.Reader{Log: new(chat.Log)}
+	x, errX := reader.Read(a)
+	y, errY := reader.Read(b)
+	return errX == nil && errY == nil && slices.EqualFunc(x, y, func(m, n chat.Message) bool { return reflect.DeepEqual(m.Plain(), n.Plain()) })
 }
 
 // isWholeChat reports whether an answer's messages start with the prompt.

@@ -108,7 +108,7 @@ func (e *encoder) encodeAnswers(c comparison, thought string, fields *pyjson.Obj
 		used = append(used, chatColumns...)
 	}
 	out.ignored = c.ignored(fields, used)
-	if len(out.answers) < len(c.answers) { // an empty chat, which has been counted as dropped
+	if len(out.answers) < len(c.answers) { // a chat without an answer, which has been counted as dropped
 		out.dropped = 1
 		return nil, nil
 	}
@@ -163,6 +163,10 @@ func (e *encoder) addChatAnswer(t *chatTemplate, c chat.Chat, out *encoded) erro
 	}
 	if len(question.Messages) == 0 {
 		return errors.New("the answer has no prompt")
+	}
+	if !slices.ContainsFunc(c.Messages[len(question.Messages):], func(m chat.Message) bool { return m.Role() == "assistant" }) {
+		out.drop("having no answer of the assistant's")
+		return nil
 	}
 	var ids [2][]int32
 	for i, part := range []chat.Chat{question, c} {

@@ -57,6 +57,11 @@ var preferenceForms = func() map[string]string {
 		`{"system": "0", "question": "1", "chosen": "2", "rejected": "3"}`:                                                                         "s:0$\nu:1$\na:«2$\n» > s:0$\nu:1$\na:«3$\n»",
 		`{"prompt": "1", "chosen": "b", "rejected": "c"}`:                                                                                          plain,
 		`{"prompt": "1", "completion": "b", "rejected": "c"}`:                                                                                      plain,
+		`{"messages": [` + oneAsked + `,` + better + `], "chosen": ` + better + `, "rejected": ` + worse + `}`:                                     chats,
+		`{"conversations": [{"from": "human", "value": "1"}, {"from": "gpt", "value": "2"}], "chosen": "2", "rejected": "3"}`:                      chats,
+		`{"prompt": "1", "chosen": "b", "rejected": ""}`:                                                                                           "^1«b$» > ^1«$»",
+		`{"prompt": "1", "chosen": "True", "rejected": "False"}`:                                                                                   "^1«True$» > ^1«False$»",
+		`{"prompt": "a", "chosen": 4, "rejected": 5}`:                                                                                              "^a«4$» > ^a«5$»",
 		`{"chosen": "1b", "rejected": "1c"}`:                                                                                                       plain,
 		`{"chosen": "1 b", "rejected": "1 c"}`:                                                                                                     "^1« b$» > ^1« c$»",
 
@@ -130,6 +135,53 @@ func TestBadPreferences(t *testing.T) {
 		_, err := f.read("d.jsonl", c.row)
 		assert.ErrorContains(t, err, c.want, c.row)
 	}
+}
+
+func TestALabelledChatNeedsAnAnswer(t *testing.T) {
+	f := preferenceFixture(t)
+	d, err := f.read("d.jsonl", `{"messages": [`+oneAsked+`,`+worse+`,`+oneAsked+`], "label": false}
+{"messages": [`+oneAsked+`,`+better+`], "label": true}`)
+	require.Equal(t, []string{"u:1$\na:«2$\n» > "}, f.showPreferences(d, err))
+	require.Equal(t, 1, d.Stats().Dropped)
+}
+
+// The fixture's template writes neither tools nor calls.
+func TestNoMethodLosesToolsSilently(t *testing.T) {
+	const (
+		call  = `{"role": "assistant", "tool_calls": [{"name": "f", "arguments": {}}]}`
+		tools = `"tools": [{"name": "f"}]`
+	)
+	for _, c := range []struct {
+		prompts   PromptMode
+		row, want string
+		refused   bool
+	}{
+		{NoPrompts, `{"prompt": [` + oneAsked + `], "chosen": [` + call + `], "rejected": [` + worse + `]}`, "cannot write its tool calls", true},
+		{NoPrompts, `{"messages": [` + oneAsked + `,` + call + `], "label": false}`, "cannot write its tool calls", true},
+		{OnlyPrompts, `{"prompt": [` + oneAsked + `,` + call + `, {"role": "tool", "content": "5"}]}`, "cannot write its tool calls", true},
+		{NoPrompts, `{"prompt": [` + oneAsked + `], "chosen": "2", "rejected": "3", ` + tools + `}`, "with tools that the chat template leaves out", false},
+		{OnlyPrompts, `{"prompt": [` + oneAsked + `], ` + tools + `}`, "with tools that the chat template leaves out", false},
+		{AllPrompts, `{"messages": [` + oneAsked + `,` + call + `]}`, "whose answer gives no targets (message 2: the chat template cannot write", false},
+	} {
+		f, notices := preferenceFixture(t), ""
+		f.Prompts, f.Notice = c.prompts, func(text string) { notices += text }
+		d, err := f.read("d.jsonl", c.row)
+		if c.refused {
+			assert.ErrorContains(t, err, c.want, c.row)
+			continue
+		}
+		f.must(d, err)
+		assert.Contains(t, notices, c.want, c.row)
+	}
+}
+
+func TestTheAnswersColumnIsPartOfThePromptsFingerprint(t *testing.T) {
+	const row = `{"prompt": "1", "answer": "2", "other": "3"}`
+	f := preferenceFixture(t)
+	f.Prompts = OnlyPrompts
+	usual := f.must(f.read("d.jsonl", row)).Fingerprint()
+	f.AnswerField = "other"
+	require.NotEqual(t, usual, f.must(f.read("d.jsonl", row)).Fingerprint())
 }
 
 func TestCollectAndRandomPreferences(t *testing.T) {

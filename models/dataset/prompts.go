@@ -130,6 +130,9 @@ func (e *encoder) encodeRecord(fields *pyjson.Object, out *encoded) (err error) 
 		return promptErr
 	case !learned:
 		*out = asked
+		if err != nil && p.HasAnswer && e.layouts.fit(fields.Keys()) {
+			out.note(fmt.Sprintf("whose answer gives no targets (%v)", err))
+		}
 	}
 
 	switch o := e.options; {
@@ -317,6 +320,10 @@ func (e *encoder) askChat(p *Prompt, messages any, fields *pyjson.Object, out *e
 	if err != nil {
 		return err
 	}
+	if err := t.Check(c, &log); err != nil {
+		return err
+	}
+	out.note(log.Notes...)
 	tokens, err := e.tok.Tokenize(text)
 	p.IDs = idsOf(tokens)
 	return err

@@ -24,7 +24,7 @@ import (
 //	summary  JSON
 //	trailer  the u32 size of the summary, and the u32 CRC-32C of all before it
 const (
-	storeVersion = 6 // raise it when the same input would give different bytes
+	storeVersion = 7 // raise it when the same input would give different bytes
 	targetBit    = 1 << 31
 	rejectedBit  = 1 << 30
 	sameChatBit  = 1 << 31

@@ -59,6 +59,24 @@ func (t *Template) Rows(c Chat, o RowOptions, log *Log) ([]Row, error) {
 	}
 }
 
+// Check is for a chat that is rendered whole, by [Template.Text]. As [Template.Rows] does, it refuses
+// tool calls that the template cannot write, and notes whatever else it leaves out.
+func (t *Template) Check(c Chat, log *Log) error {
+	s := splitter{Template: t, format: t.reasoningFormatFor(c), log: log}
+	omitted, err := s.omitted(c)
+	if err != nil {
+		return err
+	}
+	if err := s.checkCalls(c, omitted, nil, true); err != nil {
+		return err
+	}
+	fitted, out, err := s.render(c, log)
+	if err == nil {
+		s.noteDropped(fitted, out.Text, nil)
+	}
+	return err
+}
+
 // splitter makes the rows of one chat.
 type splitter struct {
 	*Template
@@ -99,9 +117,7 @@ func (s splitter) row(c Chat, pending []int, whole bool) (row Row, later []int, 
 		return row, nil, err
 	}
 	if whole {
-		for _, part := range s.dropped(fitted, out.Text, later) {
-			s.log.note("with " + part + " that the chat template leaves out; --chat-template sets another")
-		}
+		s.noteDropped(fitted, out.Text, later)
 		if s.format.turnedOff {
 			s.log.note(`with reasoning, which the chat template asks for only under --template-kwargs '{"enable_thinking": true}'`)
 		}
@@ -139,6 +155,12 @@ func (s splitter) row(c Chat, pending []int, whole bool) (row Row, later []int, 
 		}
 	}
 	return row, later, nil
+}
+
+func (s splitter) noteDropped(c Conversation, text string, skip []int) {
+	for _, part := range s.dropped(c, text, skip) {
+		s.log.note("with " + part + " that the chat template leaves out; --chat-template sets another")
+	}
 }
 
 func (s splitter) slotFor(m Message) reasoningSlot {
