@@ -58,7 +58,7 @@ func TestMisusePanics(t *testing.T) {
 		"Attention f32[5 2 8] and f32[5 2 4]: the leading axes or the head sizes differ": func() { attend(f32(5, 2, 8), f32(5, 2, 4)) },
 		"Dropout f32[2 3]: probability NaN is not in [0, 1)":                             func() { m.Dropout(math.NaN(), key) },
 		"Dropout f32[2 3] and i32[3]: the key's axes must be the tensor's leading axes":  func() { m.Dropout(0.5, i32(3)) },
-		"Unpack i32[4]: codes have 1, 2, 4 or 8 bits, not 3":                                func() { i32(4).Unpack(3) },
+		"Unpack i32[4]: codes have 1, 2, 4 or 8 bits, not 3":                             func() { i32(4).Unpack(3) },
 		"Pack i32[4]: the last axis does not divide into groups of 8":                    func() { i32(4).Pack(4) },
 		"Set f32[2 3] and f32[3 2]: variable w keeps its shape and dtype":                func() { NewVar("w", m).Set(m.T()) },
 	} {

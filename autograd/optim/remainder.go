@@ -1,6 +1,10 @@
 package optim
 
-import "github.com/heddle-ml/heddle/tensor"
+import (
+	"math"
+
+	"github.com/heddle-ml/heddle/tensor"
+)
 
 // A BF16 number is the upper half of an F32. So a master weight is its BF16 weight plus a
 // signed 16-bit remainder on the bits. Tensors have no 16-bit integers, so that takes two Vars.
@@ -24,5 +28,5 @@ func (r remainder) split(p part, x *tensor.Tensor) *tensor.Tensor {
 	p.set(r.high, bits.ShiftRight(i32(8)).Cast(tensor.I8))
 	p.set(r.low, bits.Cast(tensor.U8))
 	rounded := bits.AddConst(1 << 15).And(i32(-1 << 16)).Bitcast(tensor.F32)
-	return tensor.Where(x.Equal(x), rounded, x) // the carry out of a NaN's bits could give 0
+	return tensor.Where(x.LessEqual(tensor.Full(tensor.F32, math.Inf(1))), rounded, x) // the carry out of a NaN's bits could give 0
 }

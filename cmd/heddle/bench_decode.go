@@ -42,7 +42,7 @@ func (f *decodeFlags) run(ctx context.Context, c *console, s *setup, b *bench.Be
 		if err != nil {
 			return err
 		}
-		defer a.Free() //nolint:gocritic // all are in use until the end
+		defer a.Free() // all are in use until the end
 		d.Adapters = append(d.Adapters, a)
 	}
 	kernels, err := b.Decode(ctx, s.model, d)

@@ -61,7 +61,7 @@ func post(t *testing.T, url, key string, body fields) (status int, text io.ReadC
 	request, err := http.NewRequest(http.MethodPost, url, strings.NewReader(string(encoded)))
 	require.NoError(t, err)
 	request.Header.Set("Authorization", "Bearer "+key)
-	response, err := http.DefaultClient.Do(request) //nolint:bodyclose // the cleanup does
+	response, err := http.DefaultClient.Do(request)
 	require.NoError(t, err)
 	t.Cleanup(func() { response.Body.Close() })
 	return response.StatusCode, response.Body

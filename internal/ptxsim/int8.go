@@ -10,7 +10,7 @@ func dotBytes(a, b uint32) uint32 {
 
 func decodeDotBytes(d *decoder) action {
 	d.needs(61)
-	d.known(d.dtype() == s32 && d.dtype() == s32)
+	d.known([...]dtype{d.dtype(), d.dtype()} == [...]dtype{s32, s32})
 	return d.elementwise(func(a, b, c uint64) uint64 { return uint64(dotBytes(uint32(a), uint32(b)) + uint32(c)) }, s32, b32, b32, s32)
 }
 
@@ -29,7 +29,7 @@ func accumulateBytes(even, odd, a, b *vec) {
 // decodeMMABytes decodes m8n8k16, and m16n8k32, which is two such matmuls along M and two along K.
 func decodeMMABytes(d *decoder, large bool) action {
 	d.needs(choose(large, 80, 75))
-	d.known(d.dtype() == s32 && d.dtype() == s8 && d.dtype() == s8 && d.dtype() == s32)
+	d.known([...]dtype{d.dtype(), d.dtype(), d.dtype(), d.dtype()} == [...]dtype{s32, s8, s8, s32})
 	n := choose(large, 2, 1)
 	dst, a, b, c := d.results(2*n, s32), d.sources(n*n, b32), d.sources(n, b32), d.sources(2*n, s32)
 	return aligned(func(w *warp) {

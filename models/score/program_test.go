@@ -105,9 +105,10 @@ func TestProgramReadsPromptCompletionAndRow(t *testing.T) {
 		require.NoError(t, err)
 	}
 	require.NoError(t, s.Close())
-	assert.Equal(t, `{"prompt":"Hi","completion":"$(a)\n","row":{"n":1}}
-{"prompt":[{"role":"user","content":"Hi"}],"completion":"$(a)\n","row":{"n":1}}
-`, read.String())
+	assert.Equal(t, []string{
+		`{"prompt":"Hi","completion":"$(a)\n","row":{"n":1}}`,
+		`{"prompt":[{"role":"user","content":"Hi"}],"completion":"$(a)\n","row":{"n":1}}`, "",
+	}, strings.Split(read.String(), "\n"))
 }
 
 func TestFaultyProgramsFailAndEnd(t *testing.T) {

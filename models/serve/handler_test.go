@@ -52,7 +52,8 @@ func TestAnswersAreThoseOfGenerate(t *testing.T) {
 	assert.Len(t, seen, 8, "each adapter, prompt and seed should matter")
 
 	const sampled = `"temperature": 5, "max_tokens": 9`
-	assert.NotEqual(t, s.ask(texts, sampled).Choices, s.ask(texts, sampled).Choices, "without a seed")
+	once := s.ask(texts, sampled).Choices
+	assert.NotEqual(t, once, s.ask(texts, sampled).Choices, "without a seed")
 	assert.Equal(t, s.ask(texts, "").Choices, s.ask(texts, `"temperature": 5, "top_p": 0`).Choices)
 }
 
@@ -69,7 +70,8 @@ func TestPromptsStopsAndEcho(t *testing.T) {
 	text := hello.Choices[0].Text
 	stop := string([]rune(text)[3:5])
 	cut := s.ask(texts, fmt.Sprintf(`"stop": %q`, stop)+streamed).Choices[0]
-	assert.Equal(t, []string{text[:strings.Index(text, stop)], "stop"}, []string{cut.Text, cut.FinishReason})
+	before, _, _ := strings.Cut(text, stop)
+	assert.Equal(t, []string{before, "stop"}, []string{cut.Text, cut.FinishReason})
 }
 
 func TestLogProbs(t *testing.T) {

@@ -47,8 +47,11 @@ func (h *Handler) Serve(ctx context.Context, listener net.Listener) error {
 	case err := <-failed:
 		return errors.Join(err, server.Close())
 	case <-ctx.Done():
-		defer func() { <-failed }()
-		return server.Shutdown(context.WithoutCancel(ctx))
+		err := server.Shutdown(context.WithoutCancel(ctx))
+		if ended := <-failed; !errors.Is(ended, http.ErrServerClosed) {
+			return errors.Join(err, ended)
+		}
+		return err
 	}
 }
 

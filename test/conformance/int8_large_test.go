@@ -21,7 +21,9 @@ func TestLargeScaledInt8MatMuls(t *testing.T) {
 				seed++
 				return tensor.Uniform(tensor.Scalar(seed), shape...).MulConst(values).Floor()
 			}
-			terms := func(d tensor.DType, shape ...int) *tensor.Tensor { return r.stored(draw(3, shape...).AddConst(-1).Cast(d)) }
+			terms := func(d tensor.DType, shape ...int) *tensor.Tensor {
+				return r.stored(draw(3, shape...).AddConst(-1).Cast(d))
+			}
 			signs := func(shape ...int) *tensor.Tensor { return r.stored(draw(2, shape...).MulConst(2).AddConst(-1)) }
 			x, w, rows, cols := terms(tensor.I8, m, k), terms(tensor.I8, n, k), signs(m, 1), signs(n)
 			u, b := terms(d, m, 16), terms(d, n, 16)

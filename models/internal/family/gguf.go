@@ -175,11 +175,13 @@ func (g *GGUF) describeRoPE(full, sliding *layers.RoPE) {
 	case r.Type == "default", r.Type == "dynamic": // which scales only beyond the GGUF's context
 	case r.Type == "linear", r.Type == "yarn":
 		g.add(Key{"rope.scaling.type", r.Type}, Key{"rope.scaling.factor", r.Factor}, originalContext)
-		if r.Type == "yarn" && (cmp.Or(r.BetaFast, 32) != 32 || cmp.Or(r.BetaSlow, 1) != 1 || !r.Truncate && !g.untruncatedYaRN) {
+		switch {
+		case r.Type != "yarn":
+		case cmp.Or(r.BetaFast, 32) != 32 || cmp.Or(r.BetaSlow, 1) != 1 || !r.Truncate && !g.untruncatedYaRN:
 			g.differs("llama.cpp would use YaRN's default beta_fast, beta_slow and truncate")
-		} else if r.Type == "yarn" && !r.Truncate {
+		case !r.Truncate:
 			g.Notices = append(g.Notices, "llama.cpp rounds the ends of YaRN's ramp, as it does in every GGUF of this family, so its results differ slightly")
-		} else if r.Type == "yarn" && g.untruncatedYaRN {
+		case g.untruncatedYaRN:
 			g.add(Key{truncateKey, true})
 		}
 	case r.Type != g.ropeType:
