@@ -26,8 +26,12 @@ const (
 )
 
 var (
-	randomModels = []string{"random:smollm2-135m", "random:llama3-1b", "random:llama3-8b", "random:llama3-70b", "random:mamba-130m"}
-	templates    = []string{"chatml", "llama3", "mistral", "gemma", "phi3"}
+	randomModels = []string{
+		"random:llama3-8b", "random:smollm2-135m", "random:llama3-1b", "random:llama3-70b", "random:mamba-130m",
+		"random:qwen3-0.6b", "random:qwen3-8b", "random:qwen3-30b-a3b", "random:qwen3.5-0.8b", "random:qwen3.5-9b", "random:qwen3.5-35b-a3b",
+		"random:gemma4-e4b", "random:gpt-oss-20b", "random:gpt-oss-120b",
+	}
+	templates = []string{"chatml", "llama3", "mistral", "gemma", "phi3"}
 )
 
 var dtypes = map[string]tensor.DType{"fp32": tensor.F32, "bf16": tensor.BF16, "fp16": tensor.F16}
@@ -58,7 +62,7 @@ func (f *modelFlags) addNames(set *pflag.FlagSet) {
 	f.set = set
 	nameVar(set, &f.model, "model", builtinModel, "a folder, a Hub name (ORG/NAME[@REV]), a GGUF (a file, ORG/NAME:TYPE or ollama:NAME), "+
 		"the built-in tiny, or random weights: "+
-		strings.Join(randomModels, ", ")+" or random:FOLDER, for its config.json; an adapter here is taken as --adapter")
+		randomModels[0]+" and others that an unknown name lists, or random:FOLDER for its config.json; an adapter here is taken as --adapter")
 	nameVar(set, &f.adapter, "adapter", "", "a PEFT folder, a Hub name or a run's checkpoint file; it brings its own --model, --quant, tokenizer and template")
 	nameVar(set, &f.tokenizer, "tokenizer", "", "a folder or Hub name (default the adapter's or the model's)")
 	nameVar(set, &f.template, "chat-template", "", "a Jinja file, or one of "+strings.Join(templates, ", ")+" (default the adapter's or the model's)")

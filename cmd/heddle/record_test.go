@@ -62,7 +62,7 @@ func outputLines(t *testing.T) (lines []string) {
 	for _, args := range [][]string{
 		{"finetune --device cpu --steps 1 --batch 1 --accum 1 --eval-split 0.01 --profile --out", t.TempDir()},
 		{"eval --rows --device cpu --model " + llama + " --data", eightRows(t)},
-		{"eval --rows --score exact --max-tokens 1 --device cpu --model " + llama + " --data", eightRows(t)},
+		{"eval --rows --score regex:a --max-tokens 1 --device cpu --model " + llama + " --data", eightRows(t)},
 		{"data --data", eightRows(t)},
 		{"generate --device cpu --max-tokens 1 --model " + llama + " --data", eightRows(t)},
 		{"serve --device cpu --listen 127.0.0.1:0 --model " + llama},

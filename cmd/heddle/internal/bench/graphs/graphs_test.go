@@ -67,7 +67,7 @@ func TestResultsAgreeWithPyTorch(t *testing.T) {
 }
 
 func TestTheSuiteAsksForTheseWorkloads(t *testing.T) {
-	source, err := os.ReadFile("../../../../../bench/rows.py")
+	source, err := os.ReadFile("../../../../../bench/rows/core.py")
 	require.NoError(t, err)
 	var names []string
 	for _, w := range Workloads {
