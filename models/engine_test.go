@@ -85,13 +85,27 @@ func TestLogProbs(t *testing.T) {
 	for _, token := range complete(t, newEngine(t, fixture.OpenCPU(t), m, models.EngineOptions{}), sampled(m, 9, 8), r)[1].Tokens {
 		require.Len(t, token.Top, 3)
 		require.Contains(t, token.Top, models.Candidate{ID: token.ID, LogProb: token.LogProb})
-		total := 0.0
 		for i, c := range token.Top {
 			require.LessOrEqual(t, c.LogProb, token.Top[max(i-1, 0)].LogProb)
-			total += math.Exp(float64(c.LogProb) / r.Temperature)
 		}
-		require.InDelta(t, float64(token.LogProb)/r.Temperature-math.Log(total), token.SampledLogProb, 1e-4)
 	}
+}
+
+// At so low a temperature, the likeliest tokens hold all the probability.
+func TestScaledLogProbsComeBeforeTruncation(t *testing.T) {
+	m := longLlama(t)
+	r := sampled(m, 5, 8)
+	r.Temperature, r.TopK, r.TopLogProbs = 0.02, 1, 20
+	lowest := float32(0)
+	for _, token := range complete(t, newEngine(t, fixture.OpenCPU(t), m, models.EngineOptions{}), r)[0].Tokens {
+		total := 0.0
+		for _, c := range token.Top {
+			total += math.Exp(float64(c.LogProb-token.LogProb) / r.Temperature)
+		}
+		require.InDelta(t, -math.Log(total), token.ScaledLogProb, 1e-4)
+		lowest = min(lowest, token.ScaledLogProb)
+	}
+	require.Less(t, lowest, float32(-0.01), "after top-k it would be 0")
 }
 
 // Some clients leave, one never reads on, and together they need several times the budget.

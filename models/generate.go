@@ -79,11 +79,11 @@ type Token struct {
 	// FinishReason is [FinishStop] or [FinishLength] on the last token, and "" before.
 	FinishReason string
 
-	// LogProb is the token's log-probability under the model. SampledLogProb is that under the
-	// distribution that it was drawn from, after all sampling settings, and 0 at a temperature of 0.
+	// LogProb is the token's log-probability under the model. ScaledLogProb is that with the logits
+	// divided by the temperature, unless that is 0. Neither counts a penalty, a ban or a truncation such as top-p.
 	// Top lists the model's likeliest tokens, in order. All are set only if the options ask.
-	LogProb, SampledLogProb float32
-	Top                     []Candidate
+	LogProb, ScaledLogProb float32
+	Top                    []Candidate
 
 	// Request is the index of the token's request in a call of an [Engine], and SharedTokens the
 	// number of its prompt's tokens that were found in the cache.
@@ -125,7 +125,7 @@ func tokens(generate func(yield func(engine.Token) bool) error) iter.Seq2[Token,
 	return func(yield func(Token, error) bool) {
 		err := generate(func(t engine.Token) bool {
 			token := Token{
-				ID: t.ID, Text: t.Text, FinishReason: t.FinishReason, LogProb: t.LogProb, SampledLogProb: t.SampledLogProb,
+				ID: t.ID, Text: t.Text, FinishReason: t.FinishReason, LogProb: t.LogProb, ScaledLogProb: t.ScaledLogProb,
 				Request: t.Request, SharedTokens: t.SharedTokens,
 			}
 			for i, id := range t.TopIDs {

@@ -22,6 +22,8 @@ type Prompt struct {
 	// Messages are the chat before the answer, and Tools the JSON list of the tools on offer, or nil.
 	Messages []tokenizer.Message
 	Tools    json.RawMessage
+	// TemplateKwargs is the JSON object of the row's own variables for the chat template, or nil.
+	TemplateKwargs json.RawMessage
 	// Text is the prompt if the row gives it as one text, and otherwise "".
 	Text string
 
@@ -309,6 +311,11 @@ func (e *encoder) askChat(p *Prompt, messages any, fields *pyjson.Object, out *e
 	}
 	if c.Tools != nil {
 		if err := convert(c.Tools, &p.Tools); err != nil {
+			return err
+		}
+	}
+	if c.Vars != nil {
+		if err := convert(c.Vars, &p.TemplateKwargs); err != nil {
 			return err
 		}
 	}

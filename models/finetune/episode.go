@@ -18,7 +18,7 @@ import (
 type Episode struct {
 	Prompt dataset.Prompt
 	// Row holds the prompt and all that followed. Its targets are the tokens that the model wrote, and
-	// LogProbs has the sampler's log-probability of each.
+	// LogProbs has the sampler's [models.Token.ScaledLogProb] of each.
 	Row      dataset.Row
 	LogProbs []float32
 	// Truncated is set once the episode has run out of tokens.
@@ -70,14 +70,12 @@ func (e *Episode) Generate(ctx context.Context) (score.Sample, error) {
 
 func (e *Episode) addTurn(before []int32, c models.Completion) {
 	for _, token := range c.Tokens {
-		logProb := token.SampledLogProb
-		if !isUntruncated(e.options) {
-			logProb = token.LogProb
-		}
-		e.Row.IDs, e.Row.Targets, e.LogProbs = append(e.Row.IDs, token.ID), append(e.Row.Targets, true), append(e.LogProbs, logProb)
+		e.Row.IDs, e.Row.Targets = append(e.Row.IDs, token.ID), append(e.Row.Targets, true)
+		e.LogProbs = append(e.LogProbs, token.ScaledLogProb)
 	}
 	e.Truncated = c.FinishReason == models.FinishLength
-	e.last = score.Sample{Prompt: e.Prompt, Completion: c.Text, Reply: e.tok.ParseReply(before, e.Prompt.Tools, c.Text)}
+	e.last = score.NewSample(e.tok, dataset.Prompt{IDs: before, Tools: e.Prompt.Tools}, c.Text)
+	e.last.Prompt = e.Prompt
 	// Its text might spell a special token, and is no part of what [Episode.Reply] takes from the template.
 	e.messages = append(e.messages, tokenizer.Message{Role: "assistant", Content: "...", ToolCalls: e.last.Reply.ToolCalls})
 }
@@ -94,6 +92,7 @@ func (e *Episode) Append(ids ...int32) {
 
 // Reply answers the model's last turn with the results of its tool calls or with a user's message.
 // It appends them as the chat template writes them, through the start of the model's next turn.
+// Their text cannot forge a turn; see [tokenizer.Chat.Literal].
 func (e *Episode) Reply(messages ...tokenizer.Message) error {
 	if e.Truncated {
 		return nil
@@ -103,7 +102,7 @@ func (e *Episode) Reply(messages ...tokenizer.Message) error {
 		return errors.New("a reply needs a message, and must follow a turn of the model's; give all its messages in one call")
 	}
 	encode := func(messages []tokenizer.Message) ([]int32, error) {
-		return e.tok.EncodeChat(tokenizer.Chat{Messages: messages, Tools: e.Prompt.Tools, Prompt: true})
+		return e.tok.EncodeChat(tokenizer.Chat{Messages: messages, Tools: e.Prompt.Tools, TemplateKwargs: e.Prompt.TemplateKwargs, Prompt: true, Literal: true})
 	}
 	before, err := encode(e.messages[:len(e.messages)-1])
 	if err != nil {

@@ -35,7 +35,7 @@ type GRPO struct {
 	// group, that of the batch, or none.
 	ScaleRewards string
 	// Correction is TRL's vllm_importance_sampling_mode: sequence_mask, sequence_truncate,
-	// token_mask, token_truncate, or none.
+	// token_mask, token_truncate, or none. Any but none turns the adapter's dropout off.
 	Correction string
 	// MaskTruncated leaves the samples that ran out of tokens out of the loss.
 	MaskTruncated bool
@@ -99,6 +99,8 @@ func (g GRPO) Describe(data *dataset.Dataset) (Description, error) {
 	}
 	d := describeSampling("grpo", data, g.Generate)
 	d.GroupsPerRow, d.Maximize = g.Generations, rewardMetric
+	// The sampler has no dropout, so a correction would take its noise for a gap and discard samples.
+	d.NoDropout = corrections[g.Correction] != nil
 	maps.Copy(d.Settings, map[string]any{
 		"--generations": g.Generations, "--reward": g.rewardNames(), "--reward-weights": g.weights(), "--loss": g.LossType, "--beta": g.Beta,
 		"--scale-rewards": g.ScaleRewards, "--correction": g.Correction, "--mask-truncated": g.MaskTruncated,
@@ -158,8 +160,9 @@ func (g GRPO) advantages(rewards []float64) (advantages []float64, constant int)
 // meanAndDeviation returns the mean of xs, and the standard deviation with Bessel's correction.
 func meanAndDeviation(xs []float64) (mean, deviation float64) {
 	for _, x := range xs {
-		mean += x / float64(len(xs))
+		mean += x
 	}
+	mean /= float64(len(xs))
 	for _, x := range xs {
 		deviation = math.Hypot(deviation, x-mean)
 	}
@@ -179,13 +182,11 @@ func (g GRPO) Loss(out *Outputs) (*tensor.Tensor, Metrics) {
 	if g.LossType == "cispo" {
 		losses = logProbs.Mul(advantage).Neg()
 	}
-	if knowsLogProbs(g.Generate) {
-		gap := old.Sub(out.TargetValue("sampled"))
-		metrics["logprob_gap"] = gap.Abs()
-		if c := corrections[g.Correction]; c != nil {
-			weight := c.weights(out, gap)
-			losses, metrics["importance_weight"] = losses.Mul(weight), weight
-		}
+	gap := old.Sub(out.TargetValue("sampled"))
+	metrics["logprob_gap"] = gap.Abs()
+	if c := corrections[g.Correction]; c != nil {
+		weight := c.weights(out, gap)
+		losses, metrics["importance_weight"] = losses.Mul(weight), weight
 	}
 	if g.Beta != 0 {
 		logRatio := autograd.StopGradient(out.Reference().WithTemperature(temperature).LogProbs()).Sub(logProbs)

@@ -106,6 +106,16 @@ func TestAFailingRewardLeavesACheckpoint(t *testing.T) {
 	}
 }
 
+func TestOnlyRoundingPartsTheSamplerFromTheTrainer(t *testing.T) {
+	tr := newGRPOTrial(func(g *GRPO) {
+		g.Beta, g.Generate.Temperature, g.Generate.TopP, g.Generate.RepetitionPenalty = 0, 0.7, 0.5, 1.3
+	})
+	tr.Steps, tr.lora.Dropout = 1, 0.3
+	r := tr.run(t)
+	require.InDelta(t, 1, r.steps[0].Metrics["importance_weight"], 1e-3)
+	require.Less(t, r.steps[0].Metrics["logprob_gap"], 1e-4)
+}
+
 func TestARolloutTrainsOnlyTheModelsTokens(t *testing.T) {
 	const reply = "<|start_header_id|>user<|end_header_id|>\n\nagain<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"
 	var replies atomic.Int64

@@ -32,8 +32,8 @@ func DefaultKTO() KTO {
 	return KTO{LossType: "kto", Beta: 0.1, DesirableWeight: 1, UndesirableWeight: 1}
 }
 
-// hasBaseline lists KTO's losses.
-var hasBaseline = map[string]bool{"kto": true, "apo_zero_unpaired": false}
+// ktoLosses says of each loss whether it has the KL divergence as its baseline.
+var ktoLosses = map[string]bool{"kto": true, "apo_zero_unpaired": false}
 
 // Describe implements [Objective].
 func (k KTO) Describe(data *dataset.Dataset) (Description, error) {
@@ -46,14 +46,14 @@ func (k KTO) Describe(data *dataset.Dataset) (Description, error) {
 			"--loss": k.LossType, "--beta": k.Beta, "--desirable-weight": k.DesirableWeight, "--undesirable-weight": k.UndesirableWeight,
 		},
 		// The baseline joins one row's prompt to another's answer, so the reference must see the same neighbours each epoch.
-		LogProbs: hasBaseline[k.LossType], SameOrder: hasBaseline[k.LossType],
+		LogProbs: ktoLosses[k.LossType], SameOrder: ktoLosses[k.LossType],
 		Reference: true, NoDropout: true, LongestScored: min(2*data.Stats().Longest, data.MaxLength()),
 	}, k.Validate()
 }
 
 // Validate reports a setting that is out of range.
 func (k KTO) Validate() error {
-	return firstInvalid(oneOf("--loss", k.LossType, hasBaseline), positive("--beta", k.Beta),
+	return firstInvalid(oneOf("--loss", k.LossType, ktoLosses), positive("--beta", k.Beta),
 		notNegative("--desirable-weight", k.DesirableWeight), notNegative("--undesirable-weight", k.UndesirableWeight))
 }
 
@@ -76,7 +76,7 @@ func (k KTO) Groups(ctx context.Context, b *Batch) ([]Group, error) {
 		return nil, err
 	}
 	var baseline float32
-	if hasBaseline[k.LossType] {
+	if ktoLosses[k.LossType] {
 		baseline, err = estimateKL(ctx, b, rows)
 		if err != nil {
 			return nil, err

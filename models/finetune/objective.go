@@ -130,8 +130,7 @@ func (d Description) runsPolicy() bool { return d.LogProbs || d.Samples }
 // for all weights. Preferences and rewards need far lower rates than imitation does.
 func DefaultLR(o Objective, full bool) float64 {
 	adapter, all := 2e-4, 2e-5
-	switch o.(type) {
-	case DPO, KTO, GRPO:
+	if _, ok := o.(interface{ needsLowLR() }); ok { // which holds for a pointer too, and for a type that embeds one
 		adapter, all = 1e-5, 1e-6
 	}
 	if full {
@@ -139,6 +138,10 @@ func DefaultLR(o Objective, full bool) float64 {
 	}
 	return adapter
 }
+
+func (DPO) needsLowLR()  {}
+func (KTO) needsLowLR()  {}
+func (GRPO) needsLowLR() {}
 
 // settings returns what a checkpoint records of the objective.
 func (d Description) settings() []checkpoint.Setting {

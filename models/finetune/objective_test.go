@@ -11,6 +11,7 @@ import (
 
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/internal/fixture"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -106,6 +107,30 @@ func TestAFaultyObjectiveIsRefused(t *testing.T) {
 		}
 		require.ErrorContains(t, err, want)
 	}
+}
+
+// onlineDPO runs the reference in each step, on the rows that share their prompts.
+type onlineDPO struct{ DPO }
+
+func (d onlineDPO) Loss(out *Outputs) (*tensor.Tensor, Metrics) {
+	return out.RowSums(out.Reference().LogProbs()).Sub(out.Value("reference")).Abs().Add(out.RowSums(out.LogProbs()).MulConst(0)), nil
+}
+
+// The window holds any pair, but not a micro-batch.
+func TestTheReferenceSharesPromptsUnderASlidingWindow(t *testing.T) {
+	tr := methodTrials(t)["dpo"]
+	tr.model = "random:" + fixture.ModelFolder(t, fixture.Config(fixture.Object{"model_type": "mistral", "sliding_window": 100}))
+	tr.Objective, tr.Batch, tr.Steps = onlineDPO{DefaultDPO()}, 8, 1
+	r := tr.run(t)
+	require.True(t, r.pairs)
+	require.Less(t, r.steps[0].Loss, 1e-4)
+}
+
+func TestDefaultLRKnowsAMethodInAnyForm(t *testing.T) {
+	for _, o := range []Objective{DPO{}, &KTO{}, &GRPO{}, onlineDPO{}} {
+		require.Equal(t, []float64{1e-5, 1e-6}, []float64{DefaultLR(o, false), DefaultLR(o, true)}, "%T", o)
+	}
+	require.Equal(t, []float64{2e-4, 2e-5}, []float64{DefaultLR(Distill{}, false), DefaultLR(nil, true)})
 }
 
 // methodTrials returns a trial for each method but SFT.

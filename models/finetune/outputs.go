@@ -51,7 +51,7 @@ func (o *Outputs) TargetValue(name string) *tensor.Tensor { return o.input(input
 // must be on the job's device or on none yet, and adapter may be nil. With [Description.SharedPrompt]
 // it must share prompts if the job's model does.
 func (o *Outputs) Of(model *models.Model, adapter *models.Adapter) *models.Outputs {
-	return model.Forward(o.batch, models.Pass{Adapter: adapter, MLPTokens: o.pass.MLPTokens, LossRows: o.pass.LossRows})
+	return model.Forward(o.batch, models.Pass{Adapter: adapter, MLPTokens: o.pass.MLPTokens, LossRows: o.pass.LossRows, MaxLength: o.pass.MaxLength})
 }
 
 // Reference is [Outputs.Of] for the model as it was before the first step. That takes a copy of what

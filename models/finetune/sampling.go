@@ -91,15 +91,6 @@ func describeSampling(name string, data *dataset.Dataset, o models.GenerateOptio
 	}
 }
 
-// isUntruncated reports whether o draws from the model's own distribution at some temperature.
-func isUntruncated(o models.GenerateOptions) bool {
-	return o.TopK == 0 && o.TopP == 1 && o.MinP == 0 && o.RepetitionPenalty == 1 && o.MinTokens == 0 && len(o.Suppress)+len(o.SuppressFirst) == 0
-}
-
-// knowsLogProbs reports whether the sampler gives log-probabilities that the trainer's can be compared
-// with. Those after a truncation such as top-p are higher by design, and not by rounding.
-func knowsLogProbs(o models.GenerateOptions) bool { return o.Temperature == 1 || isUntruncated(o) }
-
 // Sample has the model as it is now answer the prompts of some rows of b.Data. It returns
 // s.Generations episodes for each, in order. It needs [Description.Samples].
 //

@@ -33,12 +33,12 @@ type Request struct {
 
 // A Token is models.Token.
 type Token struct {
-	Request, SharedTokens   int
-	ID                      int32
-	Text, FinishReason      string
-	LogProb, SampledLogProb float32
-	TopIDs                  []int32
-	TopLogProbs             []float32
+	Request, SharedTokens  int
+	ID                     int32
+	Text, FinishReason     string
+	LogProb, ScaledLogProb float32
+	TopIDs                 []int32
+	TopLogProbs            []float32
 }
 
 func (r *Request) check(vocabulary, contextLength int) error {

@@ -145,18 +145,17 @@ func (s *sampler) sample(raw, lanes, positions *tensor.Tensor, o settings) (outp
 	vocabulary, zero := raw.Dim(1), tensor.Zeros(tensor.I32)
 	logits := s.adjust(raw, lanes, o)
 	peak, scores := rowMax(logits), logits
-	var probs *tensor.Tensor
 	if s.features.draws {
 		// This is the Gumbel-max trick in its exponential form: the argmax of p/e, where each e is an
 		// independent exponential variate, is a draw from p. e depends on the seed, the position and the token alone.
-		probs = probabilities(logits.Sub(peak.Unsqueeze(1)), s.features.cutoff, o)
+		probs := probabilities(logits.Sub(peak.Unsqueeze(1)), s.features.cutoff, o)
 		noise := tensor.Uniform(o.key.Reshape(-1).Mix(positions), vocabulary).Log().Neg()
 		scores = tensor.Where(o.temperature.Greater(f32(0)), tensor.Where(probs.Greater(f32(0)), probs.Div(noise), f32(-1)), logits)
 	}
 	chosen := rowArgMax(scores).Minimum(tensor.Full(tensor.I32, float64(vocabulary-1)))
 	outputs = []*tensor.Tensor{tensor.Where(peak.Abs().LessEqual(f32(math.MaxFloat32)), chosen, zero.AddConst(noToken))}
 	if s.features.logProbs {
-		outputs = append(outputs, logProbs(raw, probs, chosen.Unsqueeze(1), o, s.features.top)...)
+		outputs = append(outputs, logProbs(raw, chosen.Unsqueeze(1), o.temperature, s.features.top)...)
 	}
 	if s.features.penalty {
 		places := lanes.MulConst(float64(s.vocabulary)).Add(chosen)
@@ -182,16 +181,15 @@ func (s *sampler) adjust(logits, lanes *tensor.Tensor, o settings) *tensor.Tenso
 	return logits
 }
 
-// logProbs returns [rows, 2], the log-probabilities of the chosen tokens under the model and
-// under probs, which is nil if no row draws. With top, the likeliest tokens and theirs follow.
-func logProbs(logits, probs, chosen *tensor.Tensor, o settings, top bool) []*tensor.Tensor {
+// logProbs returns [rows, 2], the log-probabilities of the chosen tokens under the model and at
+// each row's temperature. With top, the likeliest tokens and theirs follow.
+func logProbs(logits, chosen, temperature *tensor.Tensor, top bool) []*tensor.Tensor {
 	peak := rowMax(logits).Unsqueeze(1)
-	total := rowSum(logits.Sub(peak).Exp()).Unsqueeze(1).Log()
-	sampled := tensor.Zeros(tensor.F32, chosen.Shape()...)
-	if probs != nil {
-		sampled = tensor.Where(o.temperature.Greater(f32(0)), probs.Gather(1, chosen).Div(rowSum(probs).Unsqueeze(1)).Log(), sampled)
-	}
-	outputs := []*tensor.Tensor{tensor.Concat(1, logits.Gather(1, chosen).Sub(peak).Sub(total), sampled)}
+	logSumExp := func(x *tensor.Tensor) *tensor.Tensor { return rowSum(x.Exp()).Unsqueeze(1).Log() }
+	temperature = tensor.Where(temperature.Greater(f32(0)), temperature.Maximum(f32(1e-30)), f32(1))
+	picked, total := logits.Gather(1, chosen).Sub(peak), logSumExp(logits.Sub(peak))
+	scaled := picked.Div(temperature).Sub(logSumExp(logits.Sub(peak).Div(temperature)))
+	outputs := []*tensor.Tensor{tensor.Concat(1, picked.Sub(total), scaled)}
 	if top {
 		values, ids := logits.TopK(1, min(MaxTopLogProbs, logits.Dim(1)))
 		outputs = append(outputs, values.Sub(peak).Sub(total), ids)
@@ -221,7 +219,7 @@ func readTokens(outputs []*tensor.Tensor, rows []row) ([]Token, error) {
 		}
 		tokens[i].ID = ids[i]
 		if r.LogProbs || r.TopLogProbs > 0 {
-			tokens[i].LogProb, tokens[i].SampledLogProb = both[2*i], both[2*i+1]
+			tokens[i].LogProb, tokens[i].ScaledLogProb = both[2*i], both[2*i+1]
 		}
 		if r.TopLogProbs > 0 {
 			width := outputs[3].Dim(1)
