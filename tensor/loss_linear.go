@@ -61,11 +61,11 @@ func (l linearLoss) losses(weigh func(g *Tensor) *Tensor) *Tensor {
 	var losses, dHidden []*Tensor
 	var last *Tensor
 	l.eachChunk(func(_, _ int, loss, dLogits *Tensor) {
-		losses, dHidden, last = append(losses, loss), append(dHidden, dLogits.MatMul(l.head)), dLogits
+		losses, dHidden, last = append(losses, loss), append(dHidden, l.rounded(dLogits).MatMul(l.head)), dLogits
 	})
 	rule := func(g *ir.Node, add func(x, grad *ir.Node)) {
-		weight := weigh((*Tensor)(g)).Unsqueeze(1).MulConst(1 / l.gradScale())
-		add(l.hidden.node(), Concat(0, dHidden...).Cast(F32).Mul(weight).Cast(l.hidden.DType()).node())
+		weight := weigh((*Tensor)(g)).Unsqueeze(1)
+		add(l.hidden.node(), Concat(0, dHidden...).Cast(F32).Mul(weight.MulConst(1/l.gradScale())).Cast(l.hidden.DType()).node())
 		add(l.head.node(), l.headGradient(weight, last).node())
 	}
 	return Concat(0, losses...).mark(ir.Def{Op: ir.OpCustom, Rule: rule})
@@ -80,7 +80,12 @@ func (l linearLoss) gradScale() float64 {
 	return 1
 }
 
-// eachChunk calls f with the losses of each chunk of rows, and gradScale times their gradients
+// rounded returns gradScale times the gradient of some logits, as a matmul's operand.
+func (l linearLoss) rounded(dLogits *Tensor) *Tensor {
+	return dLogits.MulConst(l.gradScale()).Cast(l.hidden.DType())
+}
+
+// eachChunk calls f with the losses of each chunk of rows, and their F32 gradients
 // with respect to the logits before any cap or temperature.
 func (l linearLoss) eachChunk(f func(start, end int, loss, dLogits *Tensor)) {
 	rows := l.hidden.Dim(0)
@@ -95,7 +100,7 @@ func (l linearLoss) eachChunk(f func(start, end int, loss, dLogits *Tensor)) {
 		if l.SoftCap != 0 {
 			dLogits = dLogits.Mul(capped.Mul(capped).MulConst(-1 / (l.SoftCap * l.SoftCap)).AddConst(1))
 		}
-		f(start, end, loss, l.cool(dLogits).MulConst(l.gradScale()).Cast(l.hidden.DType()))
+		f(start, end, loss, l.cool(dLogits))
 	}
 }
 
@@ -111,10 +116,17 @@ func (l linearLoss) cool(x *Tensor) *Tensor {
 // gradient of the logits. It computes the other chunks' logits a second time, because the
 // weights are not known yet when the forward pass has them.
 func (l linearLoss) headGradient(weight, last *Tensor) *Tensor {
-	weighted := l.hidden.Cast(F32).Mul(weight).Cast(l.hidden.DType())
-	rows := weighted.Dim(0)
+	rows, dtype := l.hidden.Dim(0), l.hidden.DType()
+	term := func(start, end int, dLogits *Tensor) *Tensor {
+		hidden, weight := l.hidden.Slice(0, start, end), weight.Slice(0, start, end)
+		if dtype == F16 { // in which small hidden values would underflow with the weight
+			return dLogits.Mul(weight).Cast(dtype).T().MatMul(hidden)
+		}
+		// With the weight on this side, the other operand is the one that the forward pass has stored.
+		return l.rounded(dLogits).T().MatMul(hidden.Cast(F32).Mul(weight).Cast(dtype))
+	}
 	before := rows - last.Dim(0)
-	sum := last.T().MatMul(weighted.Slice(0, before, rows))
+	sum := term(before, rows, last)
 	if before == 0 {
 		return sum
 	}
@@ -127,7 +139,7 @@ func (l linearLoss) headGradient(weight, last *Tensor) *Tensor {
 	}
 	sum = sum.Cast(F32)
 	again.eachChunk(func(start, end int, _, dLogits *Tensor) {
-		sum = sum.Add(dLogits.T().MatMul(weighted.Slice(0, start, end)).Cast(F32))
+		sum = sum.Add(term(start, end, dLogits).Cast(F32))
 	})
 	return sum.Cast(l.head.DType())
 }
