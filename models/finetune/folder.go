@@ -180,6 +180,9 @@ func (f *folder) claim() {
 	if f.options.Eval != nil {
 		dirs = append(dirs, bestDir)
 	}
+	if f.params.lora.IsFull() { // transformers would apply an adapter that lay beside the model
+		f.files[adapterConfig], f.files[adapterFile] = "", ""
+	}
 	for name, sum := range f.result.digests {
 		for _, dir := range dirs {
 			f.files[path.Join(dir, name)] = sum
@@ -221,7 +224,11 @@ func (f *folder) promote() error {
 	if f.out.has(cardFile) { // the user's README stays
 		own = slices.DeleteFunc(own, func(name string) bool { return name == cardFile && os.Remove(f.path(name)) == nil })
 	}
-	for _, name := range own {
+	inTheWay := own
+	if f.params.lora.IsFull() {
+		inTheWay = append([]string{adapterConfig, adapterFile}, own...)
+	}
+	for _, name := range inTheWay {
 		if f.out.has(name) && (f.files[name] == "" || f.files[name] != f.out.digest(name)) {
 			aside, err := f.out.setAside(name)
 			if err != nil {

@@ -199,6 +199,11 @@ func TestFullReplacesOnlyARunsModel(t *testing.T) {
 		require.ErrorContains(t, err, "which it starts from")
 	}
 
+	student := *tr
+	student.Objective = DefaultDistill(fixture.Load(t, tr.Out, func(o *models.Options) { o.Tokenizer = "" }))
+	_, err = student.plan(t)
+	require.ErrorContains(t, err, "which it starts from")
+
 	// An adapter's run removes all of the model.
 	tr.lora = newTrial().lora
 	tr.run(t)
@@ -206,7 +211,14 @@ func TestFullReplacesOnlyARunsModel(t *testing.T) {
 		require.NotContains(t, []string{modelFile, modelConfig}, filepath.Base(name))
 	}
 
+	// An adapter of the user's must not stay beside the model.
 	tr.Out, tr.lora = t.TempDir(), models.AdapterOptions{Full: true}
+	writeFile(t, tr.Out, adapterConfig, "mine")
+	tr.run(t)
+	require.NoFileExists(t, filepath.Join(tr.Out, adapterConfig))
+	require.Equal(t, "mine", readFile(t, tr.Out, adapterConfig+".bak"))
+
+	tr.Out = t.TempDir()
 	require.NoError(t, os.CopyFS(tr.Out, os.DirFS(llama)))
 	_, err = tr.plan(t)
 	require.ErrorContains(t, err, "is a model's folder")

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 )
 
@@ -20,8 +21,10 @@ func (j *Job) claimFolder(ctx context.Context) error {
 		return err
 	}
 	j.folder = f
-	if f.out.holdsModel(j.model.Origin().Model) {
-		return fmt.Errorf("a run in %s would replace %s, which it starts from; choose another --out", f.out, j.model.Origin().Model)
+	for _, model := range append([]*models.Model{j.model}, j.training.Models...) {
+		if name := model.Origin().Model; f.out.holdsModel(name) {
+			return fmt.Errorf("a run in %s would replace %s, which it starts from; choose another --out", f.out, name)
+		}
 	}
 	f.params, f.steps = j.params, j.plan.Steps
 	f.result, err = j.newResult(ctx)
@@ -109,7 +112,7 @@ func (j *Job) waysOn(saved *checkpoint.State) string {
 }
 
 // fits reports whether a checkpoint has the tensors that the job would have saved. The
-// first release also saved the optimiser's state after the last step.
+// first release saved the optimiser's state after the last step of any run.
 func (f *folder) fits(s *checkpoint.State) bool {
 	return maps.Equal(sizes(s.Tensors), sizes(f.tensors(s))) || maps.Equal(sizes(s.Tensors), sizes(f.params.tensors(s.Storage)))
 }

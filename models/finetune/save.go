@@ -88,10 +88,11 @@ func (f *folder) bestNeedsCheckpoint() bool {
 	return f != nil && f.options.SaveEvery == 0 && (f.keepsInterim() || f.stagedStep == 0)
 }
 
-// tensors lists those of a checkpoint. After the last step, nothing needs the optimiser's state.
+// tensors lists those of a checkpoint. After the last step nothing needs the optimiser's state,
+// so it is left out where it is large.
 func (f *folder) tensors(s *checkpoint.State) []checkpoint.Tensor {
 	list := f.params.tensors(s.Storage)
-	if s.Step == f.steps {
+	if s.Step == f.steps && f.params.lora.HasCopies() {
 		return list[:len(f.params.weights)]
 	}
 	return list
