@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -163,4 +164,40 @@ func TestStreamedVarsRefuseWhatWouldBeWrong(t *testing.T) {
 	require.ErrorContains(t, d.Run(t.Context(), shard.Value().Sum()), "dist.World.Open")
 	_, err = shard.Value().Bytes()
 	require.ErrorContains(t, err, "divided among the ranks")
+}
+
+// The second program reads the casts that the first has made, and the head has a segment to itself.
+func TestInterleavingWithSharedCastsAndALargeHeadChangesNoBit(t *testing.T) {
+	const width, rows, vocabulary = 64, 256, 1024
+	d := open(t, "cpu", jit.Options{})
+	gradient := func(stream bool, times int) ([]float32, jit.Memory) {
+		m, head := newTower(8, width), tensor.NewVar("head", gaussian(3, width, vocabulary))
+		trained := tensor.NewVar("trained", gaussian(4, 16, width, width).MulConst(0.01))
+		if stream {
+			m.stream(ir.Stream{})
+			(*ir.Var)(head).SetStream(&ir.Stream{})
+		}
+		key := tensor.Placeholder(tensor.I32)
+		x := tensor.Normal(key, rows, width).Mul(m.gain.Value())
+		for i, w := range m.frozen {
+			x = autograd.Recompute(func(x *tensor.Tensor) *tensor.Tensor {
+				low := x.Cast(tensor.BF16).MatMul(trained.Value().Slice(0, i, i+1).Reshape(width, width).Cast(tensor.BF16))
+				return x.MatMul(w[0].Value()).Tanh().Add(low.Cast(tensor.F32))
+			}, x)
+		}
+		loss := x.Slice(0, 0, 1).MatMul(head.Value()).Sum()
+		one, err := d.Compile([]*tensor.Tensor{key}, m.grad.Set(m.grad.Value().Add(autograd.Grad(loss, m.gain.Value())[0])))
+		require.NoError(t, err)
+		p, err := d.Interleave(slices.Repeat([]*jit.Program{one}, times)...)
+		require.NoError(t, err)
+		for range 2 / times {
+			run(t, p, slices.Repeat([]*tensor.Tensor{tensor.Scalar(int32(5))}, times)...)
+		}
+		return read(t, m.grad.Value()), p.Memory()
+	}
+	want, _ := gradient(false, 1)
+	_, alone := gradient(true, 1)
+	got, together := gradient(true, 2)
+	assert.Equal(t, want, got)
+	assert.Equal(t, alone.Streamed, together.Streamed)
 }

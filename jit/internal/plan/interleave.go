@@ -38,11 +38,12 @@ func Interleave(parts []*Plan, params [][]int) *Plan {
 		queues[i].findHazards(p.Params)
 	}
 
+	common := newCommon(p, queues)
 	// The first part with segments left is never held up, so each round makes progress.
 	for slices.ContainsFunc(queues, func(q segmentQueue) bool { return q.done < len(q.segments) }) {
 		for i := range queues {
 			if q := &queues[i]; q.done < len(q.segments) && !slices.ContainsFunc(queues[:i], q.waitsFor) {
-				p.Kernels = append(p.Kernels, q.segments[q.done]...)
+				p.Kernels = append(p.Kernels, common.without(q.segments[q.done], i)...)
 				q.done++
 			}
 		}
@@ -50,17 +51,31 @@ func Interleave(parts []*Plan, params [][]int) *Plan {
 	return p.finished(true)
 }
 
-// segments cuts p's kernels before each wave in which a visit begins.
-func (p *Plan) segments() [][]*Kernel {
-	segments := [][]*Kernel{nil}
+// segments cuts p's kernels before each wave in which a visit begins. It also cuts where the visit
+// of a very large group ends, so that all parts are done with a head before one starts its backward pass.
+func (p *Plan) segments() (segments [][]*Kernel) {
+	waves, bytes, lookahead := splitWaves(p.Kernels), p.groupBytes(), p.lookahead()
+	cuts, ends := make([]bool, len(waves)+1), map[int]int{} // ends has the wave after each group's last use
+	endVisit := func(group int) { cuts[ends[group]] = cuts[ends[group]] || bytes[group] > lookahead }
 	var vs visits
-	for _, wave := range splitWaves(p.Kernels) {
-		cut := false
+	for w, wave := range waves {
 		for _, k := range wave {
 			_, begins := vs.enter(p, k)
-			cut = cut || begins
+			group := vs.recent[0].group
+			if begins {
+				cuts[w] = true
+				endVisit(group) // the one before this
+			}
+			if slices.ContainsFunc(k.Buffers, func(b int) bool { return p.Buffers[b].Group == group }) {
+				ends[group] = w + 1
+			}
 		}
-		if cut {
+	}
+	for group := range ends {
+		endVisit(group)
+	}
+	for w, wave := range waves {
+		if w == 0 || cuts[w] {
 			segments = append(segments, nil)
 		}
 		segments[len(segments)-1] = append(segments[len(segments)-1], wave...)

@@ -38,7 +38,7 @@ func (p *Plan) lifetimes() []lifetime {
 // place lays the temporaries out in one arena for the device and one for the host:
 // the largest first, each at the lowest offset that is free for all of its life.
 func (p *Plan) place() {
-	lives := p.lifetimes()[p.Params+p.Outputs:]
+	lives := slices.DeleteFunc(p.lifetimes(), func(l lifetime) bool { return l.Buffer == nil })
 	slices.SortStableFunc(lives, func(a, b lifetime) int { return cmp.Compare(b.Bytes(), a.Bytes()) })
 	device, host := newArena(len(p.Kernels)), newArena(len(p.Kernels))
 	for _, l := range lives {

@@ -27,8 +27,8 @@ type Plan struct {
 	late     bool // whether its kernels may be Late
 }
 
-// A Buffer is a contiguous array. Only parameters and outputs may be empty or
-// unused.
+// A Buffer is a contiguous array. Only parameters and outputs may be empty or, unless the plan is
+// interleaved, unused.
 type Buffer struct {
 	DType  ir.DType
 	Size   int // elements

@@ -99,19 +99,24 @@ func splitWaves(kernels []*Kernel) (waves [][]*Kernel) {
 // first use. That is a large group and a half, which keeps the bus busy while a block that is
 // not streamed computes. The graph's own all-gathers have no groups, and get two large ones' worth.
 func (p *Plan) lookahead() int {
-	groups := map[int]int{}
-	for _, b := range p.Buffers[:p.Params] {
-		if b.Group > 0 {
-			groups[b.Group] += b.Bytes()
-		}
-	}
 	var gathers []int
 	for _, k := range p.Kernels {
 		if k.Kind == Transfer && k.Route == AllGather {
 			gathers = append(gathers, p.Buffers[k.Buffers[1]].Bytes())
 		}
 	}
-	return max(large(slices.Collect(maps.Values(groups)))*3/2, 2*large(gathers))
+	return max(large(slices.Collect(maps.Values(p.groupBytes())))*3/2, 2*large(gathers))
+}
+
+// groupBytes returns the size of each group of streamed parameters.
+func (p *Plan) groupBytes() map[int]int {
+	groups := map[int]int{}
+	for _, b := range p.Buffers[:p.Params] {
+		if b.Group > 0 {
+			groups[b.Group] += b.Bytes()
+		}
+	}
+	return groups
 }
 
 // large returns the upper quartile of sizes, which leaves out a model's embedding and head.
