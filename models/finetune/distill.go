@@ -71,7 +71,7 @@ func (d Distill) Describe(data *dataset.Dataset) (Description, error) {
 		about = describeSampling("distill", data, d.Generate)
 	}
 	about.Settings["--beta"], about.Settings["the teacher's weights"] = d.Beta, weights
-	about.Settings["--teacher-quant"] = d.Teacher.Origin().Quant
+	about.Settings["--teacher-quant"], about.Settings["the teacher's adapter"] = d.Teacher.Origin().Quant, teacher.lora.Fingerprint()
 	about.Models = []*models.Model{d.Teacher}
 	return about, d.Validate()
 }

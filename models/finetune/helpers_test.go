@@ -28,6 +28,7 @@ type trial struct {
 	dtype     tensor.DType
 	load      func(*models.Options) // may be nil
 	lora      models.AdapterOptions
+	adapter   string // a saved one to start from instead
 	examples  []dataset.Example
 	held      []dataset.Example
 	read      dataset.Options               // of which the modes count
@@ -68,6 +69,9 @@ func (tr *trial) plan(t *testing.T) (*outcome, error) {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, model.Close()) })
 	adapter, err := model.NewAdapter(tr.lora)
+	if tr.adapter != "" {
+		adapter, err = model.LoadAdapter(t.Context(), tr.adapter)
+	}
 	require.NoError(t, err)
 
 	r, o := new(outcome), tr.Options

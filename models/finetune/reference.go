@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/jit/dist"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
@@ -140,6 +141,11 @@ func (t *task) logProbs(ctx context.Context, ps *programs, rows []dataset.Row) (
 	all, err := t.check(groups, ps.groupRows, ps.groups.Longest)
 	if err != nil {
 		return nil, err
+	}
+	for _, row := range rows {
+		if id := slices.Max(row.IDs); int(id) >= ps.base.Vocabulary(ps.lora) {
+			return nil, fmt.Errorf("%w: the reference lacks token %d, which the adapter adds; name a --reference that has it", jit.ErrIndex, id)
+		}
 	}
 	logProbs := make([]float32, len(rows))
 	for _, m := range t.share(all, ps.largestForward(t.passTokens).Tokens) {

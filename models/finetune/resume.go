@@ -111,8 +111,8 @@ func (j *Job) waysOn(saved *checkpoint.State) string {
 	return strings.Join(ways, "; ")
 }
 
-// fits reports whether a checkpoint has the tensors that the job would have saved. The
-// first release saved the optimiser's state after the last step of any run.
+// fits reports whether a checkpoint has the tensors that the job would have saved. One
+// of format 1 has the optimiser's state after the last step too.
 func (f *folder) fits(s *checkpoint.State) bool {
 	return maps.Equal(sizes(s.Tensors), sizes(f.tensors(s))) || maps.Equal(sizes(s.Tensors), sizes(f.params.tensors(s.Storage)))
 }

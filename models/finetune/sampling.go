@@ -63,21 +63,29 @@ func (s Sampling) weights() []float64 {
 	return s.RewardWeights
 }
 
-// rewardNames names the rewards for messages and the model card. Of a program it gives only
-// the file's name, since its folder may change and its arguments may be secret.
 func (s Sampling) rewardNames() (names []string) {
 	for _, r := range s.Rewards {
-		name := "a Go function"
-		if named, ok := r.(fmt.Stringer); ok {
-			name = named.String()
-		}
-		if command, ok := strings.CutPrefix(name, "cmd:"); ok {
-			program, _, _ := strings.Cut(strings.TrimSpace(command), " ")
-			name = "cmd:" + filepath.Base(program)
-		}
-		names = append(names, name)
+		names = append(names, scorerName(r))
 	}
 	return names
+}
+
+// scorerName names a scorer for messages and the model card. Of a program it gives only
+// the file's name, since its folder may change and its arguments may be secret.
+func scorerName(s score.Scorer) string {
+	named, ok := s.(fmt.Stringer)
+	switch {
+	case s == nil:
+		return "none"
+	case !ok:
+		return "a Go function"
+	}
+	command, ok := strings.CutPrefix(named.String(), "cmd:")
+	if !ok {
+		return named.String()
+	}
+	program, _, _ := strings.Cut(strings.TrimSpace(command), " ")
+	return "cmd:" + filepath.Base(program)
 }
 
 // describeSampling returns the description of an objective that trains on one sample of each row.

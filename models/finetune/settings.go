@@ -48,6 +48,9 @@ func (j *Job) settings() ([]checkpoint.Setting, error) {
 	add(trainingRows, describe(j.data))
 	add(heldOutRows, describe(o.Eval))
 	add("--adapter", filepath.Base(cmp.Or(redact.URL(o.AdapterName), "none")))
+	if j.training.Name != sftName { // for which it may be the reference, which checkpoints do not hold
+		add("the weights of --adapter", j.lora.Fingerprint())
+	}
 	add(fullSetting, lora.Full)
 	if !lora.Full {
 		add("--rank", lora.Rank)
@@ -72,6 +75,7 @@ func (j *Job) settings() ([]checkpoint.Setting, error) {
 	add("--weight-decay", o.WeightDecay)
 	add("--clip", o.Clip)
 	add("--router-loss", o.RouterLoss)
+	add("--score", scorerName(o.Score))
 	return list, nil
 }
 

@@ -75,8 +75,21 @@ func TestOtherVersion(t *testing.T) {
 	body := unsealed(encoded(t))
 	body[len(magic)] = version + 1
 	_, _, err := read(sealed(body))
-	require.ErrorContains(t, err, "format version 2")
+	require.ErrorContains(t, err, "format version 3")
 	require.NotErrorIs(t, err, ErrDamaged)
+}
+
+func TestOnlyWeightsAloneNeedVersionTwo(t *testing.T) {
+	for tensors, want := range map[int]byte{0: 1, 1: 2, 3: 1} {
+		s := example(1)
+		s.Tensors = s.Tensors[:tensors]
+		var b bytes.Buffer
+		require.NoError(t, Write(&b, s, content...))
+		require.Equal(t, want, b.Bytes()[len(magic)])
+		got, _, err := read(b.Bytes())
+		require.NoError(t, err)
+		require.Len(t, got.Tensors, tensors)
+	}
 }
 
 func TestClaimedLengthAllocatesNothing(t *testing.T) {

@@ -11,6 +11,9 @@
 //
 // Every version of the format keeps the first two fields and the last, so that a reader
 // can tell a newer checkpoint from a damaged one. A reader must read all earlier versions.
+//
+// Version 1 has the optimiser's state with the weights, and version 2 need not. A file gets
+// the earliest version that describes it, so that earlier releases read what they can.
 package checkpoint
 
 import (
@@ -21,6 +24,7 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/tinylib/msgp/msgp"
@@ -31,7 +35,7 @@ import (
 
 const (
 	magic   = "HEDDLECK"
-	version = 1
+	version = 2 // the latest
 
 	headerBytes   = int64(len(magic) + 4 + 8)
 	checksumBytes = crc32.Size
@@ -44,6 +48,14 @@ var (
 	ErrDamaged = errors.New("the checkpoint is damaged")
 )
 
+func (s *State) formatVersion() uint32 {
+	isOptimizerState := func(t Tensor) bool { return t.DType == "" }
+	if len(s.Tensors) > 0 && !slices.ContainsFunc(s.Tensors, isOptimizerState) {
+		return 2
+	}
+	return 1
+}
+
 // chunkBytes is how much of the tensors is read at a time.
 const chunkBytes = 8 << 20
 
@@ -54,7 +66,7 @@ func Write(w io.Writer, s *State, tensors ...io.ReaderAt) error {
 	if err != nil {
 		return err
 	}
-	head := binary.LittleEndian.AppendUint32([]byte(magic), version)
+	head := binary.LittleEndian.AppendUint32([]byte(magic), s.formatVersion())
 	head = binary.LittleEndian.AppendUint64(head, uint64(len(state)))
 	sum := crc32.New(castagnoli)
 	head = append(head, state...)

@@ -59,6 +59,7 @@ type Adapter struct {
 	tokenizer     atomic.Pointer[tokenizer.Tokenizer]
 	baseTokenizer *tokenizer.Tokenizer
 	trainedQuant  string
+	fingerprint   string // of the files that it was loaded from, or ""
 
 	lock    *semaphore.Weighted
 	claimed atomic.Bool
@@ -125,6 +126,9 @@ func (a *Adapter) Fits(model *weights.Modules) bool {
 		return x.Path == y.Path && x.Biased == y.Biased && slices.Equal(x.Shape, y.Shape)
 	})
 }
+
+// Fingerprint tells the files that a was loaded from apart from others. It is "none" if a is nil or new.
+func (a *Adapter) Fingerprint() string { return cmp.Or(cmp.Or(a, noAdapter).fingerprint, "none") }
 
 // Vars returns the weights to train, in a fixed order, under their names in PEFT's file.
 func (a *Adapter) Vars() []*tensor.Var { return slices.Clone(a.vars) }

@@ -96,6 +96,10 @@ func (b *Base) Load(s *Saved, tok *tokenizer.Tokenizer, rename func(string) stri
 	if err := b.checkStacked(s); err != nil {
 		return nil, err
 	}
+	fingerprint, err := weights.Fingerprint(s.Samples())
+	if err != nil {
+		return nil, err
+	}
 	s.Config.vocabulary = b.storedVocabulary(s)
 	take := s.TakeIntoMemory
 	if s.Config.Type == fullType {
@@ -114,7 +118,7 @@ func (b *Base) Load(s *Saved, tok *tokenizer.Tokenizer, rename func(string) stri
 	origin := b.Origin
 	origin.PromptFormat = s.Origin.PromptFormat
 	a.setBase(b, origin, tok)
-	a.trainedQuant = s.Origin.Quant
+	a.trainedQuant, a.fingerprint = s.Origin.Quant, fingerprint
 	err = cmp.Or(b.takeFrozen(a, s.Checkpoint), s.CheckAllTaken(), b.checkVocabulary(a))
 	if err == nil && a.IsFull() {
 		a.source, s.Closers = s.Closers, nil

@@ -2,6 +2,7 @@ package weights
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -214,4 +215,16 @@ func (c *Checkpoint) Samples() (samples []*io.SectionReader) {
 		samples = append(samples, io.NewSectionReader(data, (data.Size()-n)/2, n))
 	}
 	return samples
+}
+
+// Fingerprint hashes the [Checkpoint.Samples] of a model or an adapter. Training checkpoints
+// record it, so it must never change.
+func Fingerprint(samples []*io.SectionReader) (string, error) {
+	sum := sha256.New()
+	for _, sample := range samples {
+		if _, err := io.Copy(sum, io.NewSectionReader(sample, 0, sample.Size())); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("fingerprint %.8x", sum.Sum(nil)), nil
 }
