@@ -116,7 +116,8 @@ func TestManyGoroutinesShareAnEngine(t *testing.T) {
 	var clients, stalled sync.WaitGroup
 	resume := make(chan bool)
 	stalled.Go(func() {
-		for range e.Generate(t.Context(), sampled(m, 3, 50)) {
+		for _, err := range e.Generate(t.Context(), sampled(m, 3, 50)) {
+			assert.NoError(t, err)
 			<-resume
 		}
 	})
