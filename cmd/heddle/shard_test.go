@@ -42,6 +42,17 @@ func TestRanksShardWeightsThatDoNotFit(t *testing.T) {
 	})
 }
 
+// LoftQ reads the sharded weights before the first step, and a teacher's are sharded too.
+func TestRanksShardForLoftQAndATeacher(t *testing.T) {
+	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
+		args, out := append(smallRun(t, 2), "--quant", "nf4", "--init", "loftq", "--modules", "q_proj", "--teacher", llama), t.TempDir()
+		r := finish(t, ranks(t, l, 2, "", append(args, "--shard", "on", "--out", out)...), nil)
+		require.Contains(t, r.out, `"sharded":true`)
+		require.Len(t, r.lines(t, "done"), 1)
+		requireSameRun(t, alone(t, args), out)
+	})
+}
+
 // The run goes from three sharded ranks, of which one is killed, to two, of which one is stopped, to one process.
 func TestRanksResumeAShardedRun(t *testing.T) {
 	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {

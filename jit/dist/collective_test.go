@@ -112,6 +112,39 @@ func TestRanksGiveUpOnOneThatIsSilent(t *testing.T) {
 	})
 }
 
+func TestRanksWaitForEachOthersDownloads(t *testing.T) {
+	onRanks(t, func(w *World) {
+		start := time.Now()
+		_, err := Gather(t.Context(), w, true)
+		require.NoError(t, err)
+		w.timeout = 100 * time.Millisecond
+		require.NoError(t, w.RankZeroFirst(t.Context(), func() error {
+			time.Sleep(300 * time.Millisecond)
+			return nil
+		}))
+		require.Equal(t, 100*time.Millisecond, w.timeout)
+		require.Greater(t, time.Since(start), 600*time.Millisecond, "rank 0 has waited too")
+		w.timeout = defaultTimeout
+		require.NoError(t, w.Close(nil))
+	})
+}
+
+// A graph's parameters are in the order of their last updates, which may differ between ranks.
+func TestRanksGatherWhateverTheyHaveUpdated(t *testing.T) {
+	onRanks(t, func(w *World) {
+		dev, gain := open(t, w, "cpu"), tensor.NewVar("gain", tensor.Scalar(float32(2)))
+		frozen := tensor.NewVar("frozen", tensor.FromSlice(ramp(5, 1)))
+		(*ir.Var)(frozen).SetStream(&ir.Stream{Rank: w.Rank(), Ranks: w.Size()})
+		if w.Rank() > 0 {
+			gain.Reset(tensor.Scalar(float32(2)))
+		}
+		doubled := frozen.Value().Mul(gain.Value())
+		require.NoError(t, dev.Run(t.Context(), doubled))
+		require.Equal(t, ramp(5, 2), read(t, doubled))
+		require.NoError(t, w.Close(nil))
+	})
+}
+
 func TestRanksAbortACollectiveThatNeverEnds(t *testing.T) {
 	if w := joinAsRank(t); w != nil {
 		dev := open(t, w, "auto")

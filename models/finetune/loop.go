@@ -46,13 +46,23 @@ func (j *Job) Run(ctx context.Context) error {
 		err = j.train(ctx)
 	}
 	if err == nil {
-		err = j.params.collect(ctx, func() error { return j.folder.finish(j.snapshot()) })
+		err = j.finish(ctx)
 	}
 	if err != nil {
 		return j.fail(ctx, err)
 	}
 	j.reportHeldOut()
 	return nil
+}
+
+// finish saves the result. Ranks that take no part in that wait for it without a time limit, since
+// giving up would end rank 0 too.
+func (j *Job) finish(ctx context.Context) error {
+	save := func() error { return j.folder.finish(j.snapshot()) }
+	if j.params.sharding != nil {
+		return j.params.collect(ctx, save)
+	}
+	return j.world.RankZeroFirst(context.WithoutCancel(ctx), save)
 }
 
 // fail saves a run that was interrupted or whose objective failed, rolls back one that has overflowed, and adds the way on to err.
@@ -80,6 +90,11 @@ func (j *Job) start(ctx context.Context) error {
 	}
 	if err := j.takeSnapshot(ctx); err != nil {
 		return err
+	}
+	if j.state.Step == 0 {
+		if err := j.params.initialiseWeights(ctx); err != nil {
+			return err
+		}
 	}
 	err := j.params.lead(ctx, func() error {
 		if err := j.folder.start(ctx, j.state); err != nil || j.state.Step > 0 {

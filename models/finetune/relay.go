@@ -146,14 +146,20 @@ func (r stateReader) ReadAt(data []byte, offset int64) (n int, err error) {
 	return n, nil
 }
 
+// initialiseWeights gives an adapter its first values, for [parameters.shareWeights]. Every rank
+// does so, since LoftQ computes them from weights that the ranks may have to gather.
+func (p *parameters) initialiseWeights(ctx context.Context) error {
+	if p.options.World == nil || p.lora.IsFull() {
+		return nil
+	}
+	return p.dev.Run(ctx, values(p.weights)...)
+}
+
 // shareWeights gives every rank the weights with which rank 0 begins a run, within [parameters.lead].
 // For a full adapter the settings have shown that they start from the same files.
 func (p *parameters) shareWeights(ctx context.Context) error {
 	if p.relay == nil || p.lora.IsFull() {
 		return nil
-	}
-	if err := p.dev.Run(ctx, values(p.weights)...); err != nil {
-		return err
 	}
 	for _, w := range p.weights {
 		if err := p.send(w.Name(), io.NewSectionReader(w.Value(), 0, int64(bytesOf(w)))); err != nil {

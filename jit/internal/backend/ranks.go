@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
@@ -24,7 +25,7 @@ type Collectives []Collective
 // A Collective is a Transfer over the ranks. Each sends SrcBytes and gets DstBytes.
 type Collective struct {
 	Route              plan.Route
-	Param              int // that is gathered, or -1
+	Param              int // that is gathered, or -1; see [CollectivesOf]
 	SrcBytes, DstBytes int
 }
 
@@ -41,12 +42,21 @@ func CollectiveOf(p *plan.Plan, k *plan.Kernel) Collective {
 	return c
 }
 
-// CollectivesOf returns those of p.
+// CollectivesOf returns those of p. It numbers the gathered parameters among themselves, since
+// the place of the others depends on when each rank has last updated them.
 func CollectivesOf(p *plan.Plan) (all Collectives) {
+	gathered := []int{-1}
 	for _, k := range p.Kernels {
 		if k.IsCollective() {
-			all = append(all, CollectiveOf(p, k))
+			c := CollectiveOf(p, k)
+			all, gathered = append(all, c), append(gathered, c.Param)
 		}
+	}
+	slices.Sort(gathered)
+	gathered = slices.Compact(gathered)
+	for i, c := range all {
+		place, _ := slices.BinarySearch(gathered, c.Param)
+		all[i].Param = place - 1
 	}
 	return all
 }
