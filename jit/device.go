@@ -43,7 +43,7 @@ type Device struct {
 	history history
 
 	open      map[*executable]bool // of the Programs that have run and are not closed
-	scratch   scratch              // the most that runs have needed since the last trim
+	scratch   scratchSizes         // the most that runs have needed since the last trim
 	needsTrim bool                 // whether a Var or a Program has been released since the last trim
 
 	claims   []*claim

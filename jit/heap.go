@@ -119,17 +119,17 @@ func (d *Device) freeAll() (err error) {
 	return err
 }
 
-// A scratch holds the sizes of the memory that a device's programs share.
-type scratch struct{ workspace, hostArena int }
+// scratchSizes are those of the memory that a device's programs share.
+type scratchSizes struct{ workspace, hostArena int }
 
-func (s *scratch) cover(e *executable) {
+func (s *scratchSizes) cover(e *executable) {
 	s.workspace, s.hostArena = max(s.workspace, e.Workspace()), max(s.hostArena, e.plan.HostArena)
 }
 
 // trimUnused returns the memory that d caches to the system. It keeps a workspace or a host arena
 // that an open Program would only allocate again.
 func (d *Device) trimUnused() error {
-	var needed scratch
+	var needed scratchSizes
 	for e := range d.open {
 		needed.cover(e)
 	}

@@ -7,14 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/exp/mmap"
 
-	"github.com/heddle-ml/heddle/internal/atomicfile"
 	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/internal/scratch"
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
 
@@ -134,40 +133,58 @@ func (d *Device) inFile(ctx context.Context, value *firstValue, dir, name string
 		// The section hides any Close method, since the data belongs to the caller.
 		return d.hostBuffer(backend.Block{File: io.NewSectionReader(value.init.Def().Data, 0, int64(size)), Size: size}), nil
 	}
-	if dir == "" {
-		var err error
-		dir, err = os.MkdirTemp("", "heddle-weights-")
+	if path := cachedFile(dir, name, size); path != "" {
+		mapping, err := mmap.Open(path)
 		if err != nil {
 			return nil, err
 		}
-		defer os.RemoveAll(dir) //nolint:errcheck // the mapping outlives the name, except on Windows
+		return d.hostBuffer(backend.Block{File: mapping, Size: size}), nil
 	}
-	path := filepath.Join(dir, name)
-	if cachedFile(dir, name, size) == "" {
-		data, err := value.open(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if err := writeFile(path, io.NewSectionReader(data, 0, int64(size))); err != nil {
-			return nil, fmt.Errorf("keeping it on disk, since it does not fit in memory: %w", err)
-		}
-	}
-	file, err := mmap.Open(path)
+	data, err := value.open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return d.hostBuffer(backend.Block{File: file, Size: size}), nil
+	mapping, err := writeAndMap(dir, name, io.NewSectionReader(data, 0, int64(size)))
+	if err != nil {
+		return nil, fmt.Errorf("keeping it on disk, since it does not fit in memory: %w", err)
+	}
+	return d.hostBuffer(backend.Block{File: mapping, Size: size}), nil
 }
 
-func writeFile(path string, data io.Reader) error {
-	if err := os.MkdirAll(filepath.Dir(path), fs.ModePerm); err != nil {
-		return err
+// A newMapping is that of a file which this process has written.
+type newMapping struct {
+	*mmap.ReaderAt
+	file scratch.File
+}
+
+// Close deletes the file if it is temporary. Windows allows that only once it is unmapped.
+func (m newMapping) Close() error {
+	defer m.file.Unlink()
+	return m.ReaderAt.Close()
+}
+
+// writeAndMap writes data to a file that only the user can read. The file gets its name in dir once
+// it is whole and on the disk. It stays temporary if dir is "" or cannot be written.
+func writeAndMap(dir, name string, data io.Reader) (newMapping, error) {
+	file, err := scratch.Named(dir)
+	if err != nil {
+		return newMapping{}, err
 	}
-	return atomicfile.Write(path, func(w io.Writer) error {
-		const chunk = 16 << 20 // each is a copy from the device
-		_, err := io.CopyBuffer(struct{ io.Writer }{w}, data, make([]byte, chunk))
-		return err
-	})
+	defer file.Unlink()
+	const chunk = 16 << 20 // each is a copy from the device
+	_, err = io.CopyBuffer(struct{ io.Writer }{file}, data, make([]byte, chunk))
+	if err == nil && dir != "" {
+		err = file.Sync()
+	}
+	if err := errors.Join(err, file.File.Close()); err != nil {
+		return newMapping{}, err
+	}
+	path := filepath.Join(dir, name)
+	if dir == "" || os.Rename(file.Name(), path) != nil {
+		path = file.Name()
+	}
+	mapping, err := mmap.Open(path)
+	return newMapping{mapping, file}, err
 }
 
 // fileName returns the name under which v's value is cached. It covers the graph that computes

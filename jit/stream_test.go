@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -145,9 +146,15 @@ func TestComputedWeightsAreCachedOnDisk(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, files, 2)
 	for _, file := range files {
+		info, err := os.Stat(file)
+		require.NoError(t, err)
+		assert.True(t, runtime.GOOS == "windows" || info.Mode().Perm() == 0o600, "the weights may be private")
 		require.NoError(t, os.Truncate(file, 5))
 	}
 	assert.Equal(t, []float32{4, 4, 4}, load(source.AddConst(1)), "a short file is written again")
+
+	dir = filepath.Join(files[0], "below a file")
+	assert.Equal(t, []float32{4, 4, 4}, load(source.AddConst(1)), "a folder that cannot be written is no error")
 }
 
 func TestStreamedVarsRefuseWhatWouldBeWrong(t *testing.T) {

@@ -51,7 +51,7 @@ type Options struct {
 	HubToken string
 	// WeightCacheDir is the folder that keeps weights which are quantised or converted on load,
 	// if they fit neither the device nor the host's memory. The default is heddle/weights in
-	// [os.UserCacheDir]. With "off" they go to temporary files.
+	// [os.UserCacheDir]. With "off", or if it cannot be written, they go to temporary files.
 	WeightCacheDir string
 
 	// Notice, if set, is told when downloads cannot be kept or files are ignored. It and

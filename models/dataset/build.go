@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/heddle-ml/heddle/internal/scratch"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
-	"github.com/heddle-ml/heddle/models/internal/scratch"
 )
 
 // maxRow is the limit on one row of a file, in bytes.

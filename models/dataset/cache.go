@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/heddle-ml/heddle/internal/cachedir"
-	"github.com/heddle-ml/heddle/models/internal/scratch"
+	"github.com/heddle-ml/heddle/internal/scratch"
 )
 
 // cache is a folder of stores, each named by a digest of its data, tokenizer and options.

@@ -9,7 +9,7 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/heddle-ml/heddle/models/internal/scratch"
+	"github.com/heddle-ml/heddle/internal/scratch"
 )
 
 // file is a data file on this machine's disk.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"io"
 
+	"github.com/heddle-ml/heddle/internal/scratch"
 	"github.com/heddle-ml/heddle/jit/dist"
-	"github.com/heddle-ml/heddle/models/internal/scratch"
 	"github.com/heddle-ml/heddle/models/tokenizer"
 )
 

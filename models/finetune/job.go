@@ -205,7 +205,11 @@ func (j *Job) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	j.planner.placer, j.planner.tables = pretrained.Place(j.frozenModels()...), j.base.OffloadableTables(j.lora)
+	j.planner.placer, err = pretrained.Place(ctx, j.frozenModels()...)
+	if err != nil {
+		return err
+	}
+	j.planner.tables = j.base.OffloadableTables(j.lora)
 	err = j.planner.fit(ctx, &j.plan, j.state)
 	j.unplace = j.planner.placer.Done()
 	// A sharded step cannot be queued ahead, since the ranks may not agree on whether it has failed.

@@ -99,7 +99,7 @@ func (p *planner) chooseWithinHost(ctx context.Context, state *checkpoint.State)
 		}
 		all, err := dist.Gather(ctx, p.options.World, finding{
 			MoreInputs: fits && c.Offloaded > 0 && p.hostBytes(c) > p.hostBudget, // see [planner.noteMemory]
-			NoPinning:  fits && c.OffloadedEmbedding && isCard(p.dev) && !canOffload(ctx, p.dev, p.tables),
+			NoPinning:  fits && c.OffloadedEmbedding && isCard(p.dev) && !pretrained.CanOffload(ctx, p.dev, p.tables),
 		})
 		switch {
 		case slices.ContainsFunc(all, func(f finding) bool { return f.NoPinning }):

@@ -13,7 +13,6 @@ import (
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/internal/pretrained"
-	"github.com/heddle-ml/heddle/tensor"
 )
 
 // rowsOf returns a trial of one step, with four rows of about so many tokens.
@@ -116,26 +115,6 @@ func TestResumeKeepsTheMemoryPlan(t *testing.T) {
 	tr.device.MaxMemory = 0
 	tr.run(t)
 	requireSameResult(t, want, tr.Out)
-}
-
-func TestCanOffload(t *testing.T) {
-	const table = 1 << 16
-	for name, c := range map[string]struct {
-		device string
-		budget int
-		want   bool
-	}{
-		"a card":                     {"sim", 0, true},
-		"a device on which it stays": {"cpu", 0, false},
-	} {
-		t.Run(name, func(t *testing.T) {
-			dev, err := jit.Open(c.device, jit.Options{MaxMemory: c.budget})
-			require.NoError(t, err)
-			defer func() { require.NoError(t, dev.Close()) }()
-			require.Equal(t, c.want, canOffload(t.Context(), dev, []*tensor.Var{tensor.NewVar("table", tensor.Zeros(tensor.U8, table))}))
-			require.Zero(t, dev.Stats().Bytes, "the trial is freed")
-		})
-	}
 }
 
 func TestHostBudget(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/heddle-ml/heddle/models/internal/scratch"
+	"github.com/heddle-ml/heddle/internal/scratch"
 )
 
 // blob is the content of a file, as the Hub describes it.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/heddle-ml/heddle/models/internal/scratch"
+	"github.com/heddle-ml/heddle/internal/scratch"
 )
 
 // Snapshot is a repository at one commit. It is safe for concurrent use, and

@@ -2,36 +2,47 @@ package pretrained
 
 import (
 	"context"
+	"math"
 
 	"github.com/heddle-ml/heddle/internal/bytesize"
 	"github.com/heddle-ml/heddle/jit"
+	"github.com/heddle-ml/heddle/models/internal/weights"
 )
 
 // A Fit is the placement of a model for forward passes.
 type Fit struct {
-	// Workspace is what a pass needs on the device if weights are streamed, and otherwise 0.
+	// Workspace is what a pass needs on the device if weights were taken off it, and otherwise 0.
 	Workspace int
 	// Release ends the caller's reliance on the placement.
 	Release func()
 }
 
-// Fit streams blocks if the program that compile returns does not fit dev beside the weights of m
-// and of any others that it uses, and says so. It then streams enough of them to leave a share of the device spare. A model
+// Fit takes weights off dev if the program that compile returns does not fit beside those of m and
+// of any others that it uses. It first offloads m's embedding tables, which costs no speed. If that is
+// not enough it streams blocks, enough of them to leave a share of the device spare, and says so. A model
 // that does not fit even so is left on the device, where its first run reports that.
 func (m *Model) Fit(ctx context.Context, dev *jit.Device, spare float64, compile func() (*jit.Program, error), others ...*Model) (fit Fit, err error) {
-	p := Place(append(others, m)...)
+	p, err := Place(ctx, append(others, m)...)
+	if err != nil {
+		return Fit{Release: func() {}}, err
+	}
 	defer func() { fit.Release = p.Done() }()
-	info := dev.Info()
-	if !p.Movable() || info.Capacity == 0 || p.Usage().Device <= info.Capacity/2 {
+	info, resident := dev.Info(), p.Usage().Device
+	if !p.Movable() || info.Capacity == 0 || resident <= info.Capacity/2 {
 		return Fit{}, nil
 	}
-	host, err := HostBudget(info)
+	var to Placement
+	to.HostBytes, err = HostBudget(info)
 	if err != nil {
 		return Fit{}, err
 	}
 	memory := map[int]jit.Memory{}
 	need := func(streamed int) (int, error) {
-		if err := p.Try(Placement{Streamed: streamed, HostBytes: host}); err != nil {
+		if streamed == 0 && resident >= info.Capacity { // which saves compiling
+			return math.MaxInt, nil
+		}
+		to.Streamed = streamed
+		if err := p.Try(to); err != nil {
 			return 0, err
 		}
 		program, err := compile()
@@ -40,12 +51,19 @@ func (m *Model) Fit(ctx context.Context, dev *jit.Device, spare float64, compile
 		}
 		defer program.Close()
 		memory[streamed] = program.Memory()
-		return dev.Need(ctx, jit.Workload{Programs: []*jit.Program{program}})
+		return dev.Need(ctx, jit.Workload{Programs: []*jit.Program{program}, Offloaded: to.Offloaded})
 	}
 
-	if p.Usage().Device < info.Capacity {
+	if bytes, err := need(0); err != nil || bytes <= info.Capacity {
+		return Fit{}, err
+	}
+	if tables := weights.Group(m.OffloadableTables(nil)); len(tables) > 0 && tables.Bytes() <= to.HostBytes && CanOffload(ctx, dev, tables) {
+		to.Offloaded, to.HostBytes, resident = tables, to.HostBytes-tables.Bytes(), resident-tables.Bytes()
+		for _, table := range tables {
+			table.Offload()
+		}
 		if bytes, err := need(0); err != nil || bytes <= info.Capacity {
-			return Fit{}, err
+			return Fit{Workspace: memory[0].Workspace}, err
 		}
 	}
 	least, err := need(p.Blocks())
@@ -59,5 +77,6 @@ func (m *Model) Fit(ctx context.Context, dev *jit.Device, spare float64, compile
 	}
 	m.loader.noticef("the model is larger than the device's %s, so %d of %d blocks are streamed to it; every forward pass sends %s, which is slow",
 		bytesize.Format(info.Capacity), streamed, p.Blocks(), bytesize.Format(memory[streamed].Streamed))
-	return Fit{Workspace: memory[streamed].Workspace}, p.Try(Placement{Streamed: streamed, HostBytes: host})
+	to.Streamed = streamed
+	return Fit{Workspace: memory[streamed].Workspace}, p.Try(to)
 }

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 	"github.com/heddle-ml/heddle/models/internal/family"
 	"github.com/heddle-ml/heddle/models/internal/hub"
@@ -167,7 +169,7 @@ func (l Loader) storage() weights.Options {
 // Open finds a model's source, and loads some of its parts.
 func (l Loader) Open(ctx context.Context, name string, parts ...Part) (m *Model, err error) {
 	m = &Model{loader: l, base: lora.Base{DType: l.DType, AddTokens: l.AddTokens}}
-	m.placing.number = opened.Add(1)
+	m.placing.number, m.placing.trying = opened.Add(1), semaphore.NewWeighted(1)
 	origin := lora.Origin{Quant: l.Quant, ChatTemplate: l.ChatTemplate}
 	name, m.random = strings.CutPrefix(name, RandomPrefix)
 	open := l.openModel

@@ -2,16 +2,14 @@ package pretrained
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"fmt"
-	"io/fs"
+	"context"
 	"math"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/heddle-ml/heddle/internal/cachedir"
+	"golang.org/x/sync/semaphore"
+
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/internal/weights"
@@ -34,15 +32,20 @@ type Placement struct {
 
 // placing is the state of a model's placement.
 type placing struct {
-	mu     sync.Mutex // is held by a Placer
-	users  int        // of the present placement, which is fixed while there are any
-	number int64      // of the model, among those that have been opened
+	number int64               // of the model, among those that have been opened
+	trying *semaphore.Weighted // is held by a Placer until it is done
+
+	mu    sync.Mutex
+	users int // the Placers that have not released the present placement, which is fixed for all but the first
 }
 
 var opened atomic.Int64
 
 // A Placer tries placements of some models, which nobody else can place meanwhile.
-type Placer struct{ models []placed }
+type Placer struct {
+	models []placed
+	locked []*Model
+}
 
 type placed struct {
 	*Model
@@ -50,27 +53,41 @@ type placed struct {
 	movable        bool
 }
 
-// Place waits until no other Placer of the models is at work. Their blocks are streamed in the
+// Place waits until no other Placer can move the models' weights. Their blocks are streamed in the
 // order given, all of one before any of the next. The caller must call [Placer.Done].
-func Place(models ...*Model) *Placer {
+func Place(ctx context.Context, models ...*Model) (*Placer, error) {
+	p := new(Placer)
 	// Locking in the order in which the models were loaded rules out a deadlock.
 	older := func(a, b *Model) int { return cmp.Compare(a.placing.number, b.placing.number) }
 	for _, m := range slices.Compact(slices.SortedFunc(slices.Values(models), older)) {
-		m.placing.mu.Lock()
-	}
-	p := new(Placer)
-	for i, m := range models {
-		if !slices.Contains(models[:i], m) {
-			p.models = append(p.models, m.placed())
+		if !m.placed().movable { // so a generation does not wait while a job is planned
+			continue
 		}
+		if err := m.placing.trying.Acquire(ctx, 1); err != nil {
+			p.unlock()
+			return nil, err
+		}
+		p.locked = append(p.locked, m)
 	}
-	return p
+	for i, m := range models {
+		if slices.Contains(models[:i], m) {
+			continue
+		}
+		m.placing.mu.Lock()
+		own := m.placed()
+		own.movable = own.movable && m.placing.users == 0
+		m.placing.users++
+		m.placing.mu.Unlock()
+		p.models = append(p.models, own)
+	}
+	return p, nil
 }
 
+// placed returns m's groups, which are movable unless they are trainable or loaded.
 func (m *Model) placed() placed {
 	p := placed{Model: m}
 	p.blocks, p.tables = m.arch.Groups()
-	p.movable = m.placing.users == 0 && !m.Trainable() && len(p.blocks) > 0 && !slices.ContainsFunc(slices.Concat(p.blocks...), isLoaded)
+	p.movable = !m.Trainable() && len(p.blocks) > 0 && !slices.ContainsFunc(slices.Concat(p.blocks...), isLoaded)
 	return p
 }
 
@@ -79,18 +96,23 @@ func isLoaded(v *tensor.Var) bool {
 	return init == nil
 }
 
+func (p *Placer) unlock() {
+	for _, m := range p.locked {
+		m.placing.trying.Release(1)
+	}
+}
+
 // Done ends p's work. The placement that it has tried last stays until release is called, or
 // for good once the weights are loaded.
 func (p *Placer) Done() (release func()) {
-	for _, m := range p.models {
-		m.placing.users++
-		m.placing.mu.Unlock()
-	}
+	p.unlock()
 	return sync.OnceFunc(func() {
 		for _, m := range p.models {
 			m.placing.mu.Lock()
 			m.placing.users--
-			_ = m.placed().try(new(Placement)) // which needs no cache, and so cannot fail
+			if m.placing.users == 0 {
+				_ = m.placed().try(new(Placement)) // which needs no cache, and so cannot fail
+			}
 			m.placing.mu.Unlock()
 		}
 	})
@@ -130,7 +152,7 @@ func (m placed) try(to *Placement) (err error) {
 		return nil
 	}
 	if streamed > 0 {
-		dir, err = m.cacheDir()
+		dir, err = m.weightCache()
 		if err != nil {
 			return err
 		}
@@ -236,30 +258,6 @@ func (u *Usage) add(vars []*tensor.Var) {
 			u.Files += bytes
 		}
 	}
-}
-
-// cacheDir returns the folder for those of m's streamed weights that are computed on load, or ""
-// for none. Its name changes with any file of the model. Random weights are not worth keeping.
-func (m *Model) cacheDir() (string, error) {
-	root := cachedir.Resolve(m.loader.WeightCacheDir, "weights")
-	if root == "" || m.random {
-		return "", nil
-	}
-	fingerprint, err := m.Fingerprint()
-	if err != nil {
-		return "", err
-	}
-	sum := sha256.New()
-	fmt.Fprintln(sum, m.source.PinnedName(), fingerprint)
-	if m.source.Revision == "" {
-		files, _ := fs.Glob(m.source, "*") // the pattern is valid
-		for _, name := range files {
-			if info, err := fs.Stat(m.source, name); err == nil && info.Mode().IsRegular() {
-				fmt.Fprintln(sum, name, info.Size(), info.ModTime().UnixNano())
-			}
-		}
-	}
-	return filepath.Join(root, fmt.Sprintf("%s-%.8x", filepath.Base(m.source.Name), sum.Sum(nil))), nil
 }
 
 // HostBudget returns the bytes that a device may pin in the host's memory.

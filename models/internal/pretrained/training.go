@@ -6,9 +6,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/models/internal/lora"
-	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -27,22 +25,6 @@ func (m *Model) Fingerprint() (string, error) {
 		}
 	}
 	return fmt.Sprintf("fingerprint %.8x", sum.Sum(nil)), nil
-}
-
-// OffloadableTables returns the embedding tables in which forward passes only look rows up, so
-// that they suit [tensor.Var.Offload]. It leaves out one that is also the head, that is packed,
-// that a replaces, or that is on a device already.
-func (m *Model) OffloadableTables(a *lora.Adapter) (tables []*tensor.Var) {
-	for _, module := range m.arch.All {
-		table := module.Weight
-		if module.Kind != weights.Embedding || table == m.arch.Head.Weight || table.Packed() || a.Weight(module) != table {
-			continue
-		}
-		if v := (*ir.Var)(table.Var); !isLoaded(table.Var) || v.OnHost() && v.Stream() == nil {
-			tables = append(tables, table.Var)
-		}
-	}
-	return tables
 }
 
 // Untrained returns the special tokens among ids whose row of the embedding or of the
