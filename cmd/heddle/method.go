@@ -110,7 +110,8 @@ func (f *methodFlags) check(data *dataFlags) error {
 	case "kto":
 		o.Preferences = dataset.LabelledPreferences
 	case "grpo":
-		o.Prompts = dataset.OnlyPrompts
+		compares := func(scorer string) bool { return !strings.Contains(scorer, ":") } // unlike regex: and cmd:
+		o.Prompts, o.NeedsAnswers = dataset.OnlyPrompts, slices.ContainsFunc(f.rewards, compares)
 	case "distill":
 		o.Prompts = dataset.AllPrompts
 		if f.onPolicy {

@@ -102,6 +102,7 @@ func TestDataThatDoesNotSuitTheMethod(t *testing.T) {
 	try("--method dpo", labelledRows(t)).requireFailure(t, exitFailed, "--method kto")
 	try("--beta 0.2", eightRows(t)).requireFailure(t, exitFailed, "the method is sft")
 	try("--teacher tiny", eightRows(t)).requireFailure(t, exitFailed, "another vocabulary")
+	try("--reward regex:a --reward exact", eightRows(t)).requireFailure(t, exitFailed, "--answer-field")
 }
 
 func TestDataShowsWhatIsPreferred(t *testing.T) {

@@ -87,7 +87,7 @@ func (e *encoder) key() string {
 	o := e.options
 	return digest(storeVersion, vocab.Of(e.tok).Digest, e.chatKey(), e.layouts, e.asChats, o.PromptFormat,
 		o.limit(true), o.limit(false), o.LongRows, o.TrainOnAll, o.TrainOnResponses, o.Reasoning, o.TextRows,
-		o.Prompts, o.PromptField, o.CompletionField, o.AnswerField, o.System, o.Context, o.preferences(), o.ChosenField, o.RejectedField, o.LabelField)
+		o.Prompts, o.PromptField, o.CompletionField, o.AnswerField, o.NeedsAnswers, o.System, o.Context, o.preferences(), o.ChosenField, o.RejectedField, o.LabelField)
 }
 
 func (e *encoder) encode(r record) (out encoded, err error) {

@@ -57,6 +57,8 @@ type Options struct {
 	// AnswerField names the column of the prompts' answers (--answer-field). By default an answer is
 	// the chat's last turn, or the first of completion, answer, solution, output, response and chosen.
 	AnswerField string
+	// NeedsAnswers drops the prompts that have no answer, on which a reward that compares would stop a run.
+	NeedsAnswers bool
 	// System is the system message of each prompt that has none of its own (--system).
 	System string
 

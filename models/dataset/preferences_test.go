@@ -175,6 +175,15 @@ func TestNoMethodLosesToolsSilently(t *testing.T) {
 	}
 }
 
+func TestPromptsThatNeedAnswers(t *testing.T) {
+	f := preferenceFixture(t)
+	f.Prompts = OnlyPrompts
+	for needs, rows := range map[bool]int{false: 2, true: 1} {
+		f.NeedsAnswers = needs
+		require.Equal(t, rows, f.must(f.read("d.jsonl", `{"prompt": "1", "answer": null}`+"\n"+`{"prompt": "2", "answer": 0}`)).Len())
+	}
+}
+
 func TestTheAnswersColumnIsPartOfThePromptsFingerprint(t *testing.T) {
 	const row = `{"prompt": "1", "answer": "2", "other": "3"}`
 	f := preferenceFixture(t)

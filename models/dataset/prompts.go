@@ -138,6 +138,9 @@ func (e *encoder) encodeRecord(fields *pyjson.Object, out *encoded) (err error) 
 	}
 
 	switch o := e.options; {
+	case !learned && o.NeedsAnswers && !p.HasAnswer:
+		out.drop("having no answer to compare with; --answer-field names its column")
+		return nil
 	case !learned && o.MaxLength > 0 && len(p.IDs) > o.MaxLength:
 		out.drop(fmt.Sprintf("having a prompt that passes --max-length %d", o.MaxLength))
 		return nil

@@ -64,3 +64,15 @@ func TestAReferenceThatLacksATokenSaysSo(t *testing.T) {
 	require.ErrorIs(t, err, jit.ErrIndex)
 	require.ErrorContains(t, err, "the reference lacks token 2048")
 }
+
+// The model has a spare row for the token, so the vocabulary does not grow.
+func TestTheReferenceOfAFullRunHasItsAddedTokens(t *testing.T) {
+	tr := newGRPOTrial()
+	tr.model = "random:" + fixture.ModelFolder(t, fixture.Config(fixture.Object{"vocab_size": 2056}))
+	tr.load = func(o *models.Options) { o.AddTokens = []string{"weaver"} }
+	tr.lora, tr.Steps = models.AdapterOptions{Full: true}, 1
+	r := tr.run(t)
+	require.False(t, r.lora.ChangesVocabulary())
+	require.NotNil(t, r.reference.snapshot)
+	require.Less(t, r.steps[0].Metrics["kl"], 1e-8)
+}

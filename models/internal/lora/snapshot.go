@@ -51,5 +51,6 @@ func (a *Adapter) isBase() bool {
 		_, init := (*ir.Var)(v).Storage()
 		return init == nil
 	}
-	return a.IsFull() && a.source == nil && !a.ChangesVocabulary() && !slices.ContainsFunc(a.vars, loaded)
+	addsTokens := a.config.vocabulary != 0 // whose rows start anew, even where the model has spare ones
+	return a.IsFull() && a.source == nil && !addsTokens && !slices.ContainsFunc(a.vars, loaded)
 }
