@@ -165,7 +165,7 @@ func (m newMapping) Close() error {
 
 // writeAndMap writes data to a file that only the user can read. The file gets its name in dir once
 // it is whole and on the disk. It stays temporary if dir is "" or cannot be written.
-func writeAndMap(dir, name string, data io.Reader) (newMapping, error) {
+func writeAndMap(dir, name string, data *io.SectionReader) (newMapping, error) {
 	file, err := scratch.Named(dir)
 	if err != nil {
 		return newMapping{}, err
@@ -179,8 +179,9 @@ func writeAndMap(dir, name string, data io.Reader) (newMapping, error) {
 	if err := errors.Join(err, file.File.Close()); err != nil {
 		return newMapping{}, err
 	}
+	// Another rank may have written the file meanwhile. Sharing that spares the disk and the system's cache a copy.
 	path := filepath.Join(dir, name)
-	if dir == "" || os.Rename(file.Name(), path) != nil {
+	if dir == "" || cachedFile(dir, name, int(data.Size())) == "" && os.Rename(file.Name(), path) != nil {
 		path = file.Name()
 	}
 	mapping, err := mmap.Open(path)
