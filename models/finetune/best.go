@@ -17,8 +17,8 @@ func (j *Job) Best() (Evaluation, bool) {
 	return evaluationOf(j.state, i), true
 }
 
-// figure returns the name and the value of what e is judged by, and 1 if more is better or else -1.
-func (j *Job) figure(e Evaluation) (name string, value, sign float64) {
+// criterion returns the name and the value of what e is judged by, and 1 if more is better or else -1.
+func (j *Job) criterion(e Evaluation) (name string, value, sign float64) {
 	if j.options.Score != nil {
 		return scoreMetric, e.Metrics[scoreMetric], 1
 	}
@@ -29,8 +29,8 @@ func (j *Job) figure(e Evaluation) (name string, value, sign float64) {
 }
 
 func (j *Job) isBetter(a, b Evaluation) bool {
-	_, x, sign := j.figure(a)
-	_, y, _ := j.figure(b)
+	_, x, sign := j.criterion(a)
+	_, y, _ := j.criterion(b)
 	return sign*x > sign*y
 }
 
@@ -68,8 +68,8 @@ func (j *Job) reportHeldOut() {
 	if best := j.state.Best; j.folder != nil && best != nil && best.Step > 0 && best.Step < last.Step {
 		advice = fmt.Sprintf("the %s of step %d is in %s", j.resultNoun(), best.Step, j.folder.path(bestDir))
 	}
-	name, from, sign := j.figure(top)
-	_, to, _ := j.figure(last)
+	name, from, sign := j.criterion(top)
+	_, to, _ := j.criterion(last)
 	verb := "rose"
 	if sign > 0 {
 		verb = "fell"

@@ -63,8 +63,8 @@ func (j *Job) checkWeights(ctx context.Context) error {
 // checkLastUpdate runs one more micro-batch of the last step's rows, with no update. It
 // takes the step's own program, so it compiles nothing and needs no more memory.
 func (j *Job) checkLastUpdate(ctx context.Context) error {
-	j.kernels = j.Kernels()                        // a profile counts the steps alone
-	if j.training.runsPolicy() && j.drawn == nil { // a resumed run that had finished would have to sample again
+	j.kernels = j.Kernels()                          // a profile counts the steps alone
+	if j.training.runsPolicy() && j.grouped == nil { // a resumed run that had finished would have to sample again
 		return j.checkWeights(ctx)
 	}
 	s, err := j.begin(ctx, j.state.Step)

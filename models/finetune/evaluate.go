@@ -124,7 +124,7 @@ func (t *task) evaluate(ctx context.Context, s *source, step int, onGroup func(E
 	}
 
 	for rows := range s.batches(t.batchRows) {
-		d, err := t.draw(ctx, s, step, rows)
+		d, err := t.makeGroups(ctx, s, step, rows)
 		if err != nil {
 			return Evaluation{}, nil, err
 		}

@@ -210,16 +210,16 @@ func (c *correction) weights(out *Outputs, gap *tensor.Tensor) *tensor.Tensor {
 
 const noSignalMetric = "frac_reward_zero_std"
 
-// watchRewards warns when the rewards have stopped telling samples apart, or never have.
-func (j *Job) watchRewards(metrics map[string]float64) {
+// watchRewards warns when steps teach nothing, since the rewards do not tell samples apart or every sample is masked.
+func (j *Job) watchRewards(metrics map[string]float64, targets int) {
 	const patience = 10
-	if metrics[noSignalMetric] < 1 {
+	if share, rewarded := metrics[noSignalMetric]; !rewarded || share < 1 && targets > 0 {
 		j.stepsWithoutSignal = 0
 		return
 	}
 	j.stepsWithoutSignal++
 	if j.stepsWithoutSignal == min(patience, j.plan.Steps) {
-		j.options.noticef("warning: for %d steps all samples of each prompt have had the same reward, which teaches nothing; "+
+		j.options.noticef("warning: for %d steps all samples of each prompt have had the same reward or been masked, which teaches nothing; "+
 			"read them in %s, and make the task easier or harder, or raise --max-tokens if they are truncated", j.stepsWithoutSignal, pageFile)
 	}
 }

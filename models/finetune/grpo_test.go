@@ -114,6 +114,16 @@ func TestOnlyRoundingPartsTheSamplerFromTheTrainer(t *testing.T) {
 	r := tr.run(t)
 	require.InDelta(t, 1, r.steps[0].Metrics["importance_weight"], 1e-3)
 	require.Less(t, r.steps[0].Metrics["logprob_gap"], 1e-4)
+	require.Contains(t, strings.Join(r.notices, ""), "dropout of 0.3 has no effect")
+}
+
+func TestARunWarnsIfEverySampleIsMasked(t *testing.T) {
+	tr := newGRPOTrial(func(g *GRPO) { g.Beta, g.MaskTruncated, g.Generate.Stop = 0, true, []int32{} }) // no token ends a sample
+	tr.Steps = 1
+	r := tr.run(t)
+	require.Less(t, r.steps[0].Metrics[noSignalMetric], 1.0)
+	require.Zero(t, r.steps[0].GradNorm)
+	require.Contains(t, strings.Join(r.notices, ""), "teaches nothing")
 }
 
 func TestARolloutTrainsOnlyTheModelsTokens(t *testing.T) {

@@ -187,6 +187,9 @@ func (j *Job) prepare(ctx context.Context) (err error) {
 	for _, w := range j.params.weights {
 		j.plan.Trainable += w.Value().Size()
 	}
+	if dropout := j.adapter.Options().Dropout; dropout > 0 && j.training.NoDropout {
+		o.noticef("the adapter's dropout of %g has no effect: %s trains without it", dropout, j.training.Name)
+	}
 	if j.lora.AdaptsExperts() {
 		o.noticef("the adapter has a LoRA pair for each expert; --modules q_proj,k_proj,v_proj,o_proj adapts attention alone, with less memory")
 	}

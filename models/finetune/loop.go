@@ -17,8 +17,8 @@ type loop struct {
 	order              order
 	state              *checkpoint.State // what has been done so far
 	scale              lossScale
-	stepsWithoutSignal int   // in a row
-	drawn              *draw // for the newest step that has begun
+	stepsWithoutSignal int           // in a row
+	grouped            *groupedBatch // for the newest step that has begun
 	// overlap queues the next step before this one is read, for a device that runs beside the host.
 	overlap     bool
 	interrupted func() error // the error of Run's context
@@ -60,7 +60,7 @@ func (j *Job) Run(ctx context.Context) error {
 func (j *Job) finish(ctx context.Context) error {
 	save := func() error { return j.folder.finish(j.snapshot()) }
 	if j.params.sharding != nil {
-		return j.params.collect(ctx, save)
+		return j.params.readOnRankZero(ctx, save)
 	}
 	return j.world.RankZeroFirst(context.WithoutCancel(ctx), save)
 }
@@ -72,7 +72,7 @@ func (j *Job) fail(ctx context.Context, err error) error {
 	if errors.Is(err, stop) {
 		err = fmt.Errorf("stopped after step %d of %d: %w", j.state.Step, j.plan.Steps, stop)
 		failed = j.save(ctx)
-	} else if errors.As(err, new(drawError)) {
+	} else if errors.As(err, new(objectiveError)) {
 		failed = j.save(ctx)
 	} else if errors.Is(err, errNotFinite) {
 		failed = j.folder.rollBack(context.WithoutCancel(ctx), j.state.Step)
@@ -96,7 +96,7 @@ func (j *Job) start(ctx context.Context) error {
 			return err
 		}
 	}
-	err := j.params.lead(ctx, func() error {
+	err := j.params.onRankZero(ctx, func() error {
 		if err := j.folder.start(ctx, j.state); err != nil || j.state.Step > 0 {
 			return err
 		}
@@ -157,14 +157,14 @@ func (j *Job) train(ctx context.Context) error {
 // beforeStep reports whether a checkpoint is to follow a step. Ranks with shards must all save and
 // stop together, so this is where they take note of an interrupt.
 func (j *Job) beforeStep(ctx context.Context, step int) (saving bool, err error) {
-	stop, err := j.params.agree(ctx, j.interrupted() != nil)
+	stop, err := j.params.anyRank(ctx, j.interrupted() != nil)
 	if err == nil && stop && j.params.sharding != nil {
 		err = cmp.Or(j.interrupted(), context.Canceled)
 	}
 	if err != nil {
 		return false, err
 	}
-	return j.params.agree(ctx, j.folder.saveDue(step))
+	return j.params.anyRank(ctx, j.folder.saveDue(step))
 }
 
 // record waits for a step and records it. It reports false if the gradient has
@@ -194,7 +194,7 @@ func (j *Job) record(ctx context.Context, s *pendingStep) (bool, error) {
 	if j.folder != nil || s.step == 1 { // only the folder's files need the whole history
 		j.state.AddStep(done, sum.metrics())
 	}
-	j.watchRewards(sum.metrics())
+	j.watchRewards(sum.metrics(), join(s.groups).targets)
 	if j.options.OnStep != nil {
 		j.options.OnStep(stepOf(s.step, done, sum.metrics()))
 	}
@@ -208,7 +208,7 @@ func (j *Job) pause(ctx context.Context, saving bool) error {
 	if err := j.evaluateIfDue(ctx); err != nil {
 		return err
 	}
-	saving, err := j.params.agree(ctx, saving || j.state.Best != best && !j.isFinished() && j.folder.bestNeedsCheckpoint())
+	saving, err := j.params.anyRank(ctx, saving || j.state.Best != best && !j.isFinished() && j.folder.bestNeedsCheckpoint())
 	if err != nil || !saving {
 		return err
 	}
@@ -225,14 +225,14 @@ func (j *Job) snapshot() checkpoint.State {
 // save writes a checkpoint of the steps done, if there is none yet and the weights are finite.
 func (j *Job) save(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx)
-	needed, err := j.params.agree(ctx, j.folder != nil && j.folder.stagedStep != j.state.Step)
+	needed, err := j.params.anyRank(ctx, j.folder != nil && j.folder.stagedStep != j.state.Step)
 	if err != nil || !needed {
 		return err
 	}
 	if err := j.checkWeights(ctx); err != nil {
 		return err
 	}
-	return j.params.collect(ctx, func() error { return j.folder.save(j.snapshot()) })
+	return j.params.readOnRankZero(ctx, func() error { return j.folder.save(j.snapshot()) })
 }
 
 func (j *Job) evaluationDue(step int) bool {
@@ -256,7 +256,7 @@ func (j *Job) evaluateIfDue(ctx context.Context) error {
 	e.Step = step
 	done := checkpoint.Evaluation{Ended: time.Now().UnixNano(), Step: step, Targets: e.Targets, Loss: e.Loss}
 	if best, ok := j.Best(); !ok || j.isBetter(e, best) {
-		if err := j.params.collect(ctx, j.folder.saveBest); err != nil {
+		if err := j.params.readOnRankZero(ctx, j.folder.saveBest); err != nil {
 			return err
 		}
 		j.state.Best = &done

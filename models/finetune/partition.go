@@ -63,16 +63,16 @@ func (p *parameters) otherNorms(grads []*tensor.Tensor) *tensor.Tensor {
 	return tensor.Where(isOwn, tensor.Zeros(tensor.F32), w.AllGather(own.Reshape(1)))
 }
 
-// collect calls f, which may read the state on rank 0, and does nothing on other ranks.
-func (p *parameters) collect(ctx context.Context, f func() error) error {
+// readOnRankZero calls f, which may read the state on rank 0, and does nothing on other ranks.
+func (p *parameters) readOnRankZero(ctx context.Context, f func() error) error {
 	if p.sharding == nil {
 		return f()
 	}
-	return p.lead(ctx, f)
+	return p.onRankZero(ctx, f)
 }
 
-// agree reports whether any rank says yes, if the ranks must save together. Otherwise each has its own way.
-func (p *parameters) agree(ctx context.Context, yes bool) (bool, error) {
+// anyRank reports whether any rank says yes, if the ranks must save together. Otherwise each has its own way.
+func (p *parameters) anyRank(ctx context.Context, yes bool) (bool, error) {
 	if p.sharding == nil {
 		return yes, nil
 	}

@@ -186,7 +186,7 @@ func (j *Job) prepareReference(ctx context.Context) (err error) {
 	steps := min(j.plan.Steps, j.order.perEpoch())
 	noticed, saved := time.Now(), time.Now()
 	for step := 1; step <= steps; step++ {
-		if _, err := j.draw(ctx, j.training, step, j.order.rowsOf(step)); err != nil {
+		if _, err := j.makeGroups(ctx, j.training, step, j.order.rowsOf(step)); err != nil {
 			return fmt.Errorf("computing the reference for step %d: %w", step, err)
 		}
 		if time.Since(noticed) >= referenceNoticeInterval {
@@ -204,7 +204,7 @@ func (j *Job) prepareReference(ctx context.Context) (err error) {
 		return nil
 	}
 	for rows := range j.heldOut.batches(j.batchRows) {
-		if _, err := j.draw(ctx, j.heldOut, 0, rows); err != nil {
+		if _, err := j.makeGroups(ctx, j.heldOut, 0, rows); err != nil {
 			return fmt.Errorf("computing the reference for the held-out data: %w", err)
 		}
 	}

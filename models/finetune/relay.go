@@ -31,9 +31,9 @@ type relay struct {
 	exchange   func(message) ([]message, error)
 }
 
-// lead calls f on rank 0. Until it returns, the other ranks take part in its loads and reads.
+// onRankZero calls f on rank 0. Until it returns, the other ranks take part in its loads and reads.
 // If f fails, they wait for this rank to leave the world.
-func (p *parameters) lead(ctx context.Context, f func() error) error {
+func (p *parameters) onRankZero(ctx context.Context, f func() error) error {
 	w := p.options.World
 	exchange := func(m message) ([]message, error) { return dist.Gather(ctx, w, m) }
 	switch {
@@ -101,7 +101,7 @@ func (p *parameters) answer(m message, exchange func(message) ([]message, error)
 	return exchange(message{Data: data})
 }
 
-// send loads a whole tensor into the other ranks' Vars of that name, within [parameters.lead].
+// send loads a whole tensor into the other ranks' Vars of that name, within [parameters.onRankZero].
 // Outside it, it does nothing.
 func (p *parameters) send(name string, data *io.SectionReader) error {
 	for start := int64(0); p.relay != nil && start < data.Size(); start += relayBytes {
@@ -118,7 +118,7 @@ func (p *parameters) send(name string, data *io.SectionReader) error {
 }
 
 // A stateReader reads the present bytes of the tensor that has a name in a checkpoint. If
-// that is sharded, it must be read within [parameters.lead].
+// that is sharded, it must be read within [parameters.onRankZero].
 type stateReader struct {
 	*parameters
 	name string
@@ -155,7 +155,7 @@ func (p *parameters) initialiseWeights(ctx context.Context) error {
 	return p.dev.Run(ctx, values(p.weights)...)
 }
 
-// shareWeights gives every rank the weights with which rank 0 begins a run, within [parameters.lead].
+// shareWeights gives every rank the weights with which rank 0 begins a run, within [parameters.onRankZero].
 // For a full adapter the settings have shown that they start from the same files.
 func (p *parameters) shareWeights(ctx context.Context) error {
 	if p.relay == nil || p.lora.IsFull() {

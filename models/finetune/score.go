@@ -29,7 +29,7 @@ func (j *Job) addScore(ctx context.Context, e *Evaluation) error {
 	return j.withEngine(ctx, func(engine *models.Engine) error {
 		summary, err := score.Evaluate(ctx, engine, j.heldOut.data, j.options.Score, score.EvaluateOptions{Generate: j.scoreOptions(), World: j.world})
 		if err != nil {
-			return drawError{fmt.Errorf("the score: %w", err)}
+			return objectiveError{fmt.Errorf("the score: %w", err)}
 		}
 		if e.Metrics == nil {
 			e.Metrics = map[string]float64{}

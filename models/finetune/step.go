@@ -12,7 +12,7 @@ import (
 // A pendingStep is a step that has been queued on the device, in part or in full. begin
 // queues its first micro-batch, queueRest the others and the update, and wait reads the results.
 type pendingStep struct {
-	*draw
+	*groupedBatch
 	tokens    int // of all ranks
 	elements  int // of the loss, on all ranks
 	lr, scale float64
@@ -63,27 +63,27 @@ func (j *Job) dropoutKey(step int) *tensor.Tensor {
 	return tensor.Scalar(int32(hash(^j.options.Seed, uint64(step)))) // the complement sets it apart from the shuffle's keys
 }
 
-// drawStep returns the groups of a step. It keeps the last, so that a step that is taken
+// groupsOfStep returns the groups of a step. It keeps the last, so that a step that is taken
 // again does not sample again.
-func (j *Job) drawStep(ctx context.Context, step int) (d *draw, err error) {
-	if j.drawn == nil || j.drawn.step != step {
-		d, err = j.draw(ctx, j.training, step, j.order.rowsOf(step))
+func (j *Job) groupsOfStep(ctx context.Context, step int) (d *groupedBatch, err error) {
+	if j.grouped == nil || j.grouped.step != step {
+		d, err = j.makeGroups(ctx, j.training, step, j.order.rowsOf(step))
 		if err != nil {
 			return nil, err
 		}
-		j.drawn = d
+		j.grouped = d
 	}
-	return j.drawn, nil
+	return j.grouped, nil
 }
 
 func (j *Job) begin(ctx context.Context, step int) (*pendingStep, error) {
-	d, err := j.drawStep(ctx, step)
+	d, err := j.groupsOfStep(ctx, step)
 	if err != nil {
 		return nil, err
 	}
 	o, all := j.options, join(d.groups)
 	s := &pendingStep{
-		draw: d, graph: j.backward.lossGraph, tokens: all.tokens + all.shared, elements: max(j.backward.loss.count(all), 1),
+		groupedBatch: d, graph: j.backward.lossGraph, tokens: all.tokens + all.shared, elements: max(j.backward.loss.count(all), 1),
 		lr: o.LR * schedules[o.Schedule](o.warmupSteps(j.plan.Steps), j.plan.Steps)(step-1), scale: j.scale.at(step),
 		microBatches: j.share(d.groups, j.plan.PassTokens), routers: j.routers,
 	}

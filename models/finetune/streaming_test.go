@@ -202,20 +202,20 @@ func TestStepIsTimedByItsEndAndNotByWhenTheNextIsQueued(t *testing.T) {
 	var queued time.Time
 	tr.adjust = func(j *Job) {
 		j.overlap = true
-		j.objective = slowToDraw{j.objective, func() { time.Sleep(delay); queued = time.Now() }}
+		j.objective = slowGroups{j.objective, func() { time.Sleep(delay); queued = time.Now() }}
 	}
 	steps := tr.run(t).state.Steps
 	require.Less(t, steps[0].Ended, queued.UnixNano())
 	require.Greater(t, time.Duration(steps[1].Took), delay/2)
 }
 
-// slowToDraw calls wait before it draws the second step.
-type slowToDraw struct {
+// slowGroups calls wait before it makes the groups of the second step.
+type slowGroups struct {
 	Objective
 	wait func()
 }
 
-func (s slowToDraw) Groups(ctx context.Context, b *Batch) ([]Group, error) {
+func (s slowGroups) Groups(ctx context.Context, b *Batch) ([]Group, error) {
 	if b.Step == 2 {
 		s.wait()
 	}

@@ -151,31 +151,31 @@ type Batch struct {
 // batches, weighted by their rows.
 func (b *Batch) Report(name string, value float64) { b.reports[name] = value }
 
-// A draw is what the objective has made of a batch.
-type draw struct {
+// A groupedBatch is what the objective has made of a batch.
+type groupedBatch struct {
 	step    int
 	groups  []microBatch // each with one group
 	tally   tally        // of the figures that it has reported
 	samples []sampleLine
 }
 
-// A drawError is a failure of the objective's Groups or of a scorer. It comes between
+// An objectiveError is a failure of the objective's Groups or of a scorer. It comes between
 // two steps, so the run can be saved.
-type drawError struct{ error }
+type objectiveError struct{ error }
 
-func (e drawError) Unwrap() error { return e.error }
+func (e objectiveError) Unwrap() error { return e.error }
 
-// draw asks the objective for the groups of some rows, and checks them.
-func (t *task) draw(ctx context.Context, s *source, step int, rows []int) (*draw, error) {
+// makeGroups asks the objective for the groups of some rows, and checks them.
+func (t *task) makeGroups(ctx context.Context, s *source, step int, rows []int) (*groupedBatch, error) {
 	b := &Batch{Data: s.data, Rows: rows, Step: step, HeldOut: s.heldOut, task: t, source: s, reports: map[string]float64{}}
 	groups, err := t.objective.Groups(ctx, b)
 	if err != nil {
-		return nil, drawError{err}
+		return nil, objectiveError{err}
 	}
 	if most := len(rows) * s.GroupsPerRow; len(groups) == 0 || len(groups) > most {
 		return nil, fmt.Errorf("the objective made %d groups of %d rows, and its description allows from 1 to %d", len(groups), len(rows), most)
 	}
-	d := &draw{step: step}
+	d := &groupedBatch{step: step}
 	d.groups, err = t.check(groups, s.GroupRows, s.Longest)
 	for name, value := range b.reports {
 		d.tally.addMetric(name, mean{value * float64(len(rows)), len(rows)})

@@ -1,12 +1,11 @@
 package pretrained
 
 import (
-	"crypto/sha256"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/heddle-ml/heddle/models/internal/lora"
+	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -18,13 +17,11 @@ func (m *Model) Fingerprint() (string, error) {
 	if m.random {
 		return fmt.Sprint("random, of seed ", m.loader.Seed), nil
 	}
-	sum := sha256.New()
-	for _, sample := range m.samples {
-		if _, err := io.Copy(sum, io.NewSectionReader(sample, 0, sample.Size())); err != nil {
-			return "", fmt.Errorf("reading the weights of %s: %w", m.base.Origin.Model, err)
-		}
+	fingerprint, err := weights.Fingerprint(m.samples)
+	if err != nil {
+		return "", fmt.Errorf("reading the weights of %s: %w", m.base.Origin.Model, err)
 	}
-	return fmt.Sprintf("fingerprint %.8x", sum.Sum(nil)), nil
+	return fingerprint, nil
 }
 
 // Untrained returns the special tokens among ids whose row of the embedding or of the
