@@ -133,3 +133,11 @@ func TestOnlyLargeMapsKeepPerChannelValues(t *testing.T) {
 		assert.Equal(t, threads, launches[0].Threads, "%d rows", rows)
 	}
 }
+
+func TestPairsOfAGatheredRowAreLoadedTogether(t *testing.T) {
+	rows := tensor.Placeholder(tensor.BF16, 32, 512).Take(0, tensor.Placeholder(tensor.I32, 1024))
+	halves := rows.Reshape(1024, 256, 2).Split(2, 1)
+	for _, l := range launchesOf(t, "sm_80", tensor.Concat(2, halves[0].Mul(halves[1]), halves[0].Add(halves[1]))) {
+		assert.NotRegexp(t, `ld\.global(\.nc)?\.b16`, l.PTX)
+	}
+}

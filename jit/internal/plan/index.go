@@ -135,18 +135,23 @@ func (x *Index) Along(v Var) Walk { return x.along(v, map[*Expr]int{}) }
 // Every is Along for steps of n. Its Stride is 0 unless x changes only every n steps, as the index of
 // a word of n packed codes does.
 func (x *Index) Every(n int, v Var) Walk {
-	coarse := Index{Const: x.Const}
+	coarse, run, align := Index{Const: x.Const}, 0, 0
 	for _, t := range x.Terms {
-		if d := *t.Digit; n > 1 && d.Uses().Has(v) {
-			if !d.Plain() || d.Div%n != 0 {
-				return Walk{Run: 1}
-			}
+		switch d := *t.Digit; {
+		case n == 1 || !d.Uses().Has(v):
+		case d.Value != nil && d.Value.ConstantRun(v)%n == 0: // such as the number of a gathered row
+			run, align = GCD(run, d.Value.ConstantRun(v)/n), GCD(align, t.Coef)
+			continue
+		case !d.Plain() || d.Div%n != 0:
+			return Walk{Run: 1}
+		default:
 			d.Div /= n
 			t.Digit = &d
 		}
 		coarse.Terms = append(coarse.Terms, t)
 	}
-	return coarse.Along(v)
+	w := coarse.Along(v)
+	return Walk{Stride: w.Stride, Run: GCD(w.Run, run), Align: GCD(w.Align, align)}
 }
 
 func (x *Index) along(v Var, known map[*Expr]int) Walk {
