@@ -106,8 +106,12 @@ func (k *kernel) unroll(lanes int) int {
 	const most = 4
 	bytes := 0
 	for _, e := range k.plan.Exprs {
-		if e.Op == plan.OpLoad && e.Uses.Has(plan.Col) {
+		switch {
+		case e.Op != plan.OpLoad || !e.Uses.Has(plan.Col):
+		case k.plan.Kind != plan.Map || len(k.plan.Reductions) > 0:
 			bytes += lanes * e.DType.Bytes()
+		case e.Index.Max >= warpSize: // a smaller array is a table
+			bytes += ceilDiv(lanes, e.ConstantRun(plan.Col)) * e.DType.Bytes()
 		}
 	}
 	if bytes == 0 || len(k.plan.Exprs) > smallCode {
