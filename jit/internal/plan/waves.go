@@ -76,7 +76,8 @@ func (p *planner) formWaves() {
 		if delayed[k] {
 			earliest = max(earliest, at-1)
 		}
-		for k.joinsWaves() && at > earliest && waves[at-1].bytes+allocated <= limit {
+		joins := k.joinsWaves() || k.Kind == Map && order.after(k) == 0
+		for joins && at > earliest && waves[at-1].bytes+allocated <= limit {
 			at--
 		}
 		if at == len(waves) {
