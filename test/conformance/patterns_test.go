@@ -190,7 +190,7 @@ func TestGatesOnHalves(t *testing.T) {
 				gated := func(gate, up *twin.Value) *twin.Value { return gate.Map(twin.SiLU).Mul(up).Mul(weight) }
 				r.check(r.withGradients("halves", gated(y.Slice(1, 0, width), y.Slice(1, width, 2*width)), x, weight)...)
 				r.check(r.withGradients("pairs", gated(pairs.Slice(2, 0, 1).Squeeze(2), pairs.Slice(2, 1, 2).Squeeze(2)), x, weight)...)
-				pairs = x.Add(r.gaussian(d, 3, 2*width).Take(0, r.indices(3, 5))).Reshape(5, width, 2)
+				pairs = x.Add(r.gaussian(d, 3, 2*width).Take(0, twin.Whole(r.rand, tensor.I32, 0, 3, 5))).Reshape(5, width, 2)
 				r.check(r.withGradients("a bias for each row", gated(pairs.Slice(2, 0, 1).Squeeze(2), pairs.Slice(2, 1, 2).Squeeze(2)), x)...)
 			})
 		}

@@ -108,7 +108,7 @@ func (k *kernel) unroll(lanes int) int {
 	for _, e := range k.plan.Exprs {
 		switch {
 		case e.Op != plan.OpLoad || !e.Uses.Has(plan.Col):
-		case k.plan.Kind != plan.Map || len(k.plan.Reductions) > 0:
+		case len(k.plan.Reductions) > 0: // whose threads loop, and need their registers
 			bytes += lanes * e.DType.Bytes()
 		case e.Index.Max >= warpSize: // a smaller array is a table
 			bytes += ceilDiv(lanes, e.ConstantRun(plan.Col)) * e.DType.Bytes()
