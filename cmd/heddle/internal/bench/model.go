@@ -53,17 +53,19 @@ func (b *Bench) Step(ctx context.Context, model *models.Model, adapter *models.A
 // embedding table that is not also the head.
 func matmulWeights(model *models.Model, tokens int) (elements, bytes int) {
 	c := model.Config()
-	tables, blockBytes := 0, 0
+	head, tables, blockBytes := 0, 0, 0
 	for _, v := range model.Vars() {
 		w := v.Value()
-		if w.Rank() == 2 && w.Dim(0) == c.Vocabulary && w.Dim(1) == c.Hidden {
-			tables, bytes = tables+1, w.Size()*w.DType().Bytes()
-		} else {
+		if w.Rank() != 2 || w.Dim(0) != c.Vocabulary {
 			blockBytes += w.Size() * w.DType().Bytes()
+			continue
+		}
+		tables += w.Size()
+		if w.Dim(1) == c.Hidden { // and not a table of embeddings for each layer
+			head, bytes = w.Size(), w.Size()*w.DType().Bytes()
 		}
 	}
-	table := c.Vocabulary * c.Hidden
-	all, active := int(c.Parameters)-tables*table, int(c.ActiveParameters)-tables*table
+	all, active := int(c.Parameters)-tables, int(c.ActiveParameters)-tables
 	share := min(size(tokens, active)/float64(all), 1)
-	return active + min(tables, 1)*table, bytes + int(share*float64(blockBytes))
+	return active + head, bytes + int(share*float64(blockBytes))
 }
