@@ -45,10 +45,9 @@ type library struct {
 	commRank, commSize func(comm handle, result *int32)
 	iallgather         func(send *byte, n int32, sendType handle, receive *byte, m int32, receiveType, comm handle, request *handle)
 	test               func(request *handle, done *int32, status uintptr)
-	bcast              func(data *byte, n int32, dtype handle, root int32, comm handle)
-	allreduce          func(send uintptr, receive *float32, n int32, dtype, op, comm handle)
-	allgather          func(send *byte, n int32, sendType handle, receive *byte, m int32, receiveType, comm handle)
-	reduce             func(send, receive *float32, n int32, dtype, op handle, root int32, comm handle)
+	ibcast             func(data *byte, n int32, dtype handle, root int32, comm handle, request *handle)
+	iallreduce         func(send uintptr, receive *float32, n int32, dtype, op, comm handle, request *handle)
+	ireduce            func(send, receive *float32, n int32, dtype, op handle, root int32, comm handle, request *handle)
 	finalize           func()
 }
 
@@ -65,8 +64,8 @@ func bind(path string, find symbols) (*library, error) {
 	}
 	for name, function := range map[string]any{
 		"MPI_Init_thread": &l.initThread, "MPI_Comm_rank": &l.commRank, "MPI_Comm_size": &l.commSize,
-		"MPI_Iallgather": &l.iallgather, "MPI_Test": &l.test, "MPI_Bcast": &l.bcast, "MPI_Allreduce": &l.allreduce,
-		"MPI_Allgather": &l.allgather, "MPI_Reduce": &l.reduce, "MPI_Finalize": &l.finalize,
+		"MPI_Iallgather": &l.iallgather, "MPI_Test": &l.test, "MPI_Ibcast": &l.ibcast, "MPI_Iallreduce": &l.iallreduce,
+		"MPI_Ireduce": &l.ireduce, "MPI_Finalize": &l.finalize,
 	} {
 		address := find(name)
 		if address == 0 {

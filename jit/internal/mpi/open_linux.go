@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"time"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -28,6 +29,12 @@ func open(path string) (*library, error) {
 		_, err = purego.Dlopen(path, purego.RTLD_LAZY|purego.RTLD_GLOBAL)
 	}
 	return l, err
+}
+
+// sleep blocks the thread. [time.Sleep] would round a short time up to a millisecond.
+func sleep(d time.Duration) {
+	length := unix.NsecToTimespec(int64(d))
+	_ = unix.Nanosleep(&length, nil) // a signal only makes it shorter
 }
 
 // keepSignals returns a function that puts Go's signal handlers back. UCX and PSM
