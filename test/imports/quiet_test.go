@@ -17,12 +17,18 @@ import (
 // sideEffects lists, by package, the names that print, end the process or handle its signals. An
 // empty list stands for the whole package.
 var sideEffects = map[string][]string{
-	"log": nil, "log/slog": nil, "os/signal": nil, "flag": nil,
+	"log/slog": nil, "os/signal": nil, "flag": nil,
 	"fmt":                   {"Print", "Printf", "Println"},
+	"log":                   {"Default", "Fatal", "Fatalf", "Fatalln", "Output", "Panic", "Panicf", "Panicln", "Print", "Printf", "Println", "SetFlags", "SetOutput", "SetPrefix", "Writer"},
 	"os":                    {"Exit", "Stdout", "Stderr"},
 	"runtime/debug":         {"PrintStack"},
 	"syscall":               {"Exit", "Kill", "Stdout", "Stderr"},
 	"golang.org/x/sys/unix": {"Exit", "Kill", "Stdout", "Stderr"},
+}
+
+// excused lists, by file, all the uses of sideEffects that leave this process alone.
+var excused = map[string][]string{
+	"models/score/isolate_unix.go": {"syscall.Kill"}, // of the process group of a child that it has started
 }
 
 func parse(t *testing.T, name string, source []byte) *ast.File {
@@ -65,10 +71,11 @@ func findSideEffects(t *testing.T, file *ast.File) (found []string) {
 // The library is the packages that a program can import, and all that those import, on any
 // system and under any build tag.
 func TestLibraryNeverPrintsExitsOrHandlesSignals(t *testing.T) {
-	require.Equal(t, []string{"os/signal", "system.Exit", "println"},
-		findSideEffects(t, parse(t, "loud.go", []byte(`package p; import (system "os"; "os/signal"); func f() { system.Exit(1); println() }`))))
+	require.Equal(t, []string{"os/signal", "system.Exit", "println", "log.Print"},
+		findSideEffects(t, parse(t, "loud.go", []byte(`package p; import ("log"; system "os"; "os/signal")
+			func f() { system.Exit(1); println(); log.Print(log.New(nil, "", 0)) }`))))
 
-	files := map[string][]*ast.File{}
+	files, names := map[string][]*ast.File{}, map[*ast.File]string{}
 	var library []string
 	add := func(pkg string) {
 		if !slices.Contains(library, pkg) {
@@ -77,14 +84,14 @@ func TestLibraryNeverPrintsExitsOrHandlesSignals(t *testing.T) {
 	}
 	eachSource(t, func(name string, file *ast.File) {
 		pkg := path.Dir(name)
-		files[pkg] = append(files[pkg], file)
+		files[pkg], names[file] = append(files[pkg], file), name
 		if file.Name.Name != "main" && !strings.Contains(name, "internal/") && !within(pkg, "test") {
 			add(pkg)
 		}
 	})
 	for i := 0; i < len(library); i++ { //nolint:intrange // it grows meanwhile
 		for _, file := range files[library[i]] {
-			assert.Empty(t, findSideEffects(t, file), library[i])
+			assert.Equal(t, excused[names[file]], findSideEffects(t, file), names[file])
 			for _, spec := range file.Imports {
 				if own, ok := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module); ok {
 					add(own)
