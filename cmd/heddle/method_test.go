@@ -173,10 +173,7 @@ func TestAKilledGRPORunResumesToTheSameAdapter(t *testing.T) {
 }
 
 func TestRanksGiveEachMethodsRunOfOneProcess(t *testing.T) {
-	if os.Getenv("HEDDLE_SLOW") == "" {
-		t.Skip("it starts nine ranks; set HEDDLE_SLOW=1")
-	}
-	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
+	mpitest.One(t, func(t *testing.T, l mpitest.Launcher) {
 		const common = " --steps 3 --eval-split 0.2"
 		for _, args := range [][]string{
 			append(strings.Fields("finetune --batch 2 --accum 1 --lr 1e-3"+onLlama+common), "--data", pairRows(t)),

@@ -199,13 +199,21 @@ func TestRanksEndWithOneStuck(t *testing.T) {
 
 func TestRanksFailInAStep(t *testing.T) {
 	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
-		// The model lacks this tokenizer's EOS. Rank 0 takes the long row, which is cut before it.
-		data, out := dataFile(t, fields{"text": "!!!! !!!! !!!! !!!! !!!!"}, fields{"text": "returns"}), t.TempDir()
-		args := strings.Fields("finetune --json --device cpu --steps 1 --max-length 8 --long-rows cut --tokenizer tiny --model " + llama)
-		r := finish(t, ranks(t, l, 2, "", append(args, "--data", data, "--out", out)...), nil)
-		r.requireFailure(t, exitFailed, "rank 1 on ", "step 1", "--tokenizer")
-		require.Zero(t, lastStep(r))
-		require.NoFileExists(t, filepath.Join(out, "adapter_model.safetensors"))
+		fail := func(shell string, args []string, words ...string) {
+			out := t.TempDir()
+			r := finish(t, ranks(t, l, 2, shell, append(args, "--steps", "1", "--out", out)...), nil)
+			r.requireFailure(t, exitFailed, append(words, "step 1")...)
+			require.Zero(t, lastStep(r))
+			require.NoFileExists(t, filepath.Join(out, "adapter_model.safetensors"))
+		}
+
+		// The model lacks this tokenizer's EOS, which only rank 1's row has. Every rank checks all rows.
+		data := dataFile(t, fields{"text": "!!!! !!!! !!!! !!!! !!!!"}, fields{"text": "returns"})
+		fail("", append(strings.Fields("finetune --max-length 8 --long-rows cut --tokenizer tiny"+onLlama), "--data", data), "--tokenizer")
+
+		// Each rank has a reward program of its own, so here rank 1 fails alone.
+		const reward = `cmd:sh -c 'while read -r l; do [ $BROKEN = 1 ] && exit 4; echo "{\"reward\": 1}"; done'`
+		fail("export BROKEN=$rank", append(strings.Fields(smallGRPO), "--data", promptRows(t), "--reward", reward), "rank 1: ", "exit status 4")
 	})
 }
 

@@ -21,6 +21,24 @@ type Launcher string
 // folders in PATH, or else for the one on PATH. Without any it skips the test.
 func Each(t *testing.T, test func(*testing.T, Launcher)) {
 	t.Helper()
+	for _, l := range launchers(t) {
+		l.run(t, test)
+	}
+}
+
+// One is [Each] for the first mpirun alone. It suits a long test that asks nothing of MPI that
+// other tests do not.
+func One(t *testing.T, test func(*testing.T, Launcher)) {
+	t.Helper()
+	launchers(t)[0].run(t, test)
+}
+
+func (l Launcher) run(t *testing.T, test func(*testing.T, Launcher)) {
+	t.Run(filepath.Base(filepath.Dir(filepath.Dir(string(l)))), func(t *testing.T) { test(t, l) })
+}
+
+func launchers(t *testing.T) (found []Launcher) {
+	t.Helper()
 	paths := filepath.SplitList(os.Getenv("HEDDLE_TEST_MPIRUN"))
 	if path, err := exec.LookPath("mpirun"); err == nil && len(paths) == 0 {
 		paths = []string{path}
@@ -29,8 +47,9 @@ func Each(t *testing.T, test func(*testing.T, Launcher)) {
 		t.Skip("needs Linux and an mpirun, on PATH or in HEDDLE_TEST_MPIRUN; .ci/run ranks installs them")
 	}
 	for _, path := range paths {
-		t.Run(filepath.Base(filepath.Dir(filepath.Dir(path))), func(t *testing.T) { test(t, Launcher(path)) })
+		found = append(found, Launcher(path))
 	}
+	return found
 }
 
 // environment lets ranks run as root, outnumber the cores, and talk through
