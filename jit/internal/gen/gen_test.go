@@ -141,11 +141,3 @@ func TestPairsOfAGatheredRowAreLoadedTogether(t *testing.T) {
 		assert.NotRegexp(t, `ld\.global(\.nc)?\.b16`, l.PTX)
 	}
 }
-
-func TestUnpackingKeepsSeveralLoadsInFlight(t *testing.T) {
-	q := tensor.Quantized{
-		Bits: 4, Codes: tensor.Placeholder(tensor.I32, 4096, 512),
-		Scale: tensor.Placeholder(tensor.F32, 4096, 64), Table: tensor.Placeholder(tensor.F32, 16),
-	}
-	assert.Contains(t, launchesOf(t, "sm_80", q.Dequantize(tensor.BF16))[0].Why, "4×8")
-}

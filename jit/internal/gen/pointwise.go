@@ -106,12 +106,8 @@ func (k *kernel) unroll(lanes int) int {
 	const most = 4
 	bytes := 0
 	for _, e := range k.plan.Exprs {
-		switch {
-		case e.Op != plan.OpLoad || !e.Uses.Has(plan.Col):
-		case len(k.plan.Reductions) > 0: // whose threads loop, and need their registers
+		if e.Op == plan.OpLoad && e.Uses.Has(plan.Col) {
 			bytes += lanes * e.DType.Bytes()
-		case e.Index.Max >= warpSize: // a smaller array is a table
-			bytes += ceilDiv(lanes, e.ConstantRun(plan.Col)) * e.DType.Bytes()
 		}
 	}
 	if bytes == 0 || len(k.plan.Exprs) > smallCode {

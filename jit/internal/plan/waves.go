@@ -76,8 +76,7 @@ func (p *planner) formWaves() {
 		if delayed[k] {
 			earliest = max(earliest, at-1)
 		}
-		joins := k.joinsWaves() || k.Kind == Map && order.after(k) == 0
-		for joins && at > earliest && waves[at-1].bytes+allocated <= limit {
+		for k.joinsWaves() && at > earliest && waves[at-1].bytes+allocated <= limit {
 			at--
 		}
 		if at == len(waves) {

@@ -99,8 +99,3 @@ func TestAMatMulMayStartBeforeWhatItsEpilogueReads(t *testing.T) {
 	}
 	assert.Equal(t, []bool{false, true, false, false}, late, "never two in a row, nor one whose operand is still being written")
 }
-
-func TestAMapThatWaitsForNothingJoinsAWave(t *testing.T) {
-	p := planOf(t, bf16(1024, 256).MatMul(bf16(256, 512)), bf16(1<<23).Exp())
-	assert.Equal(t, [][]int{{512, 1 << 23}}, columns(p))
-}
