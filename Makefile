@@ -53,9 +53,9 @@ test-assembly: ## the conformance suite's kernels through ptxas and nvdisasm 12.
 	@command -v ptxas nvdisasm
 	go test -timeout 40m ./test/conformance -on ptxas
 
-test-ranks: ## under the mpirun on PATH, or each that HEDDLE_TEST_MPIRUN lists
+test-ranks: ## under the mpirun on PATH, or each that HEDDLE_TEST_MPIRUN lists; HEDDLE_TEST_DEVICE=cuda trains on the cards
 	@test -n "$$HEDDLE_TEST_MPIRUN" || command -v mpirun
-	go test -count 1 -p 1 -parallel 8 -v -run '^TestRanks' ./jit/dist ./cmd/heddle
+	go test -count 1 -parallel 8 -v -run '^TestRanks' ./jit/dist ./cmd/heddle
 
 test-gpu: ## the conformance suite on the first card; TARGET=sm_61 runs an older card's code on it
 	go test -count 1 ./test/conformance -on cuda$(TARGET:%=:%)

@@ -34,7 +34,7 @@ func TestFullGivesAModel(t *testing.T) {
 
 // smallFullRun is [smallRun] for all weights.
 func smallFullRun(t *testing.T, steps int, more ...string) []string {
-	args := strings.Fields("finetune --json --device cpu --full --batch 5 --accum 1 --clip 0.5 --weight-decay 0.1 --eval-split 0.125 --eval-every 4")
+	args := strings.Fields("finetune --json --full --batch 5 --accum 1 --clip 0.5 --weight-decay 0.1 --eval-split 0.125 --eval-every 4" + onRanksDevice)
 	return append(append(args, "--lr", fmt.Sprint(0.002/float64(steps)), "--steps", strconv.Itoa(steps), "--model", llama, "--data", eightRows(t)), more...)
 }
 
@@ -61,7 +61,7 @@ func TestRanksHoldTheirShareOfAFullRun(t *testing.T) {
 		model := t.TempDir()
 		config := `{"model_type": "llama", "vocab_size": 8, "hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 12, "num_attention_heads": 4}`
 		require.NoError(t, os.WriteFile(filepath.Join(model, "config.json"), []byte(config), 0o600))
-		args := append(strings.Fields("finetune --json --device cpu --full --master-weights on --steps 2 --batch 3 --accum 1 --data random:8 --model"), "random:"+model)
+		args := append(strings.Fields("finetune --json --full --master-weights on --steps 2 --batch 3 --accum 1 --data random:8"+onRanksDevice), "--model", "random:"+model)
 		whole := typed(t, "", false, append(args, "--out", t.TempDir()))
 		for n := 2; n <= 3; n++ {
 			budget := whole.lines(t, "done")[0].PeakBytes / n * 6 / 5

@@ -174,7 +174,7 @@ func TestAKilledGRPORunResumesToTheSameAdapter(t *testing.T) {
 
 func TestRanksGiveEachMethodsRunOfOneProcess(t *testing.T) {
 	mpitest.One(t, func(t *testing.T, l mpitest.Launcher) {
-		const common = " --steps 3 --eval-split 0.2"
+		common := " --steps 3 --eval-split 0.2" + onRanksDevice
 		for _, args := range [][]string{
 			append(strings.Fields("finetune --batch 2 --accum 1 --lr 1e-3"+onLlama+common), "--data", pairRows(t)),
 			append(strings.Fields("finetune --batch 2 --accum 1 --lr 1e-3"+onLlama+common), "--data", labelledRows(t)),

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
@@ -26,6 +27,10 @@ import (
 
 	"github.com/heddle-ml/heddle/test/mpitest"
 )
+
+// onRanksDevice holds the flags of the device on which ranks, and the runs that they are compared
+// with, compute. HEDDLE_TEST_DEVICE=cuda makes that a card.
+var onRanksDevice = " --dtype fp32 --device " + cmp.Or(os.Getenv("HEDDLE_TEST_DEVICE"), "cpu")
 
 // ranks returns the command line args as so many ranks. Each first runs a line of
 // shell, with its number in $rank and its arguments in $@.
@@ -59,7 +64,7 @@ func finish(t *testing.T, cmd *exec.Cmd, atStep func()) result {
 // smallRun has dropout, clipping and evaluation. An epoch is a step of five rows
 // and one of two, which leaves a third rank without any, as does the held-out row.
 func smallRun(t *testing.T, steps int) []string {
-	return append(strings.Fields("finetune --json --device cpu --batch 5 --accum 1 --rank 4 --alpha 6 --dropout 0.1 --clip 0.5 --eval-split 0.125 --eval-every 4"),
+	return append(strings.Fields("finetune --json --batch 5 --accum 1 --rank 4 --alpha 6 --dropout 0.1 --clip 0.5 --eval-split 0.125 --eval-every 4"+onRanksDevice),
 		"--lr", fmt.Sprint(0.05/float64(steps)), "--steps", strconv.Itoa(steps), "--model", llama, "--data", eightRows(t))
 }
 
@@ -209,11 +214,11 @@ func TestRanksFailInAStep(t *testing.T) {
 
 		// The model lacks this tokenizer's EOS, which only rank 1's row has. Every rank checks all rows.
 		data := dataFile(t, fields{"text": "!!!! !!!! !!!! !!!! !!!!"}, fields{"text": "returns"})
-		fail("", append(strings.Fields("finetune --max-length 8 --long-rows cut --tokenizer tiny"+onLlama), "--data", data), "--tokenizer")
+		fail("", append(strings.Fields("finetune --max-length 8 --long-rows cut --tokenizer tiny"+onLlama+onRanksDevice), "--data", data), "--tokenizer")
 
 		// Each rank has a reward program of its own, so here rank 1 fails alone.
 		const reward = `cmd:sh -c 'while read -r l; do [ $BROKEN = 1 ] && exit 4; echo "{\"reward\": 1}"; done'`
-		fail("export BROKEN=$rank", append(strings.Fields(smallGRPO), "--data", promptRows(t), "--reward", reward), "rank 1: ", "exit status 4")
+		fail("export BROKEN=$rank", append(strings.Fields(smallGRPO+onRanksDevice), "--data", promptRows(t), "--reward", reward), "rank 1: ", "exit status 4")
 	})
 }
 
