@@ -119,6 +119,9 @@ func (b *Batch) Sample(ctx context.Context, rows []int, s Sampling) ([]*Episode,
 	w := b.task.world
 	mine := episodes[len(episodes)*w.Rank()/w.Size() : len(episodes)*(w.Rank()+1)/w.Size()] // so that a prompt's samples share its pages
 	err = b.task.withEngine(ctx, func(engine *models.Engine) error { return s.play(ctx, engine, mine) })
+	if err == nil {
+		err = s.verifyRewards(ctx)
+	}
 	if err := shareEpisodes(ctx, w, episodes, mine, err); err != nil {
 		return nil, err
 	}
@@ -187,6 +190,18 @@ func (s Sampling) play(ctx context.Context, engine *models.Engine, episodes []*E
 		return nil
 	})
 	return group.Wait()
+}
+
+// verifyRewards fails if a reward program may have given its rewards to the wrong samples.
+func (s Sampling) verifyRewards(ctx context.Context) error {
+	var group errgroup.Group
+	for _, scorer := range s.Rewards {
+		group.Go(func() error { return score.Verify(ctx, scorer) })
+	}
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("the reward: %w", err)
+	}
+	return nil
 }
 
 func (s Sampling) playOne(ctx context.Context, e *Episode) (err error) {

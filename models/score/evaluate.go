@@ -59,6 +59,9 @@ func Evaluate(ctx context.Context, engine *models.Engine, data *dataset.Dataset,
 			return Summary{}, err
 		}
 	}
+	if err := Verify(ctx, scorer); err != nil {
+		return Summary{}, err
+	}
 	parts, err := dist.Gather(ctx, o.World, e.sums)
 	if err != nil {
 		return Summary{}, err

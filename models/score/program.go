@@ -24,9 +24,15 @@ const (
 	exitGrace = time.Second
 	// maxRewardLine bounds the memory that a program's output can take.
 	maxRewardLine = 1 << 20
+	// verify waits as long as quietRewards rewards take on average, and at least minQuiet.
+	quietRewards = 4
+	minQuiet     = 50 * time.Millisecond
 )
 
-var errClosed = errors.New("it has been closed")
+var (
+	errClosed  = errors.New("it has been closed")
+	errSurplus = errors.New("the program printed more rewards than it was given completions")
+)
 
 // A program is a user's process that reads a line for each sample, and prints a line with its
 // reward. Lines are written without waiting for the rewards of earlier ones. Its first
@@ -45,6 +51,9 @@ type program struct {
 	mu       sync.Mutex
 	waiting  []chan<- float64 // one for each line written and not yet answered, oldest first
 	deadline *time.Timer      // for the oldest
+	since    time.Time        // when it became the oldest
+	answered int              // the rewards since the last verify
+	spent    time.Duration    // on those
 }
 
 type request struct {
@@ -113,7 +122,7 @@ func (p *program) write() {
 			p.mu.Lock()
 			p.waiting = append(p.waiting, r.reward)
 			if len(p.waiting) == 1 {
-				p.deadline.Reset(p.timeout)
+				p.startClock()
 			}
 			p.mu.Unlock()
 			_, _ = p.input.Write(r.line) // if it fails, the program's exit or the deadline says why
@@ -157,13 +166,41 @@ func (p *program) deliver(line []byte) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.waiting) == 0 {
-		return errors.New("the program printed more rewards than it was given completions")
+		return errSurplus
 	}
 	p.waiting[0] <- reward
 	p.waiting = p.waiting[1:]
+	p.answered, p.spent = p.answered+1, p.spent+time.Since(p.since)
 	p.deadline.Stop()
 	if len(p.waiting) > 0 {
-		p.deadline.Reset(p.timeout)
+		p.startClock()
+	}
+	return nil
+}
+
+// startClock begins to time the oldest request. The caller holds p.mu.
+func (p *program) startClock() {
+	p.since = time.Now()
+	p.deadline.Reset(p.timeout)
+}
+
+// verify listens for a reward too many. Lines carry no ids, so after an extra one each reward goes to
+// the wrong sample, and that shows only when the program prints the last sample's, which nobody awaits.
+func (p *program) verify(ctx context.Context) error {
+	p.mu.Lock()
+	answered, spent := p.answered, p.spent
+	p.answered, p.spent = 0, 0
+	p.mu.Unlock()
+	if answered > 0 {
+		select {
+		case <-time.After(max(min(quietRewards*spent/time.Duration(answered), p.timeout), minQuiet)):
+		case <-p.alive.Done():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	if errors.Is(context.Cause(p.alive), errSurplus) { // other faults shift nothing, and fail the next call
+		return errSurplus
 	}
 	return nil
 }

@@ -46,6 +46,13 @@ func rewardProgram(behaviour string, args []string) {
 			fmt.Fprintln(os.Stderr, in.Text())
 			fmt.Println(`{"reward": 0}`)
 		}
+	case "banner": // which looks like a reward, and comes once the first line has been sent
+		in.Scan()
+		fmt.Println(`{"reward": 0}`)
+		for more := true; more; more = in.Scan() {
+			time.Sleep(10 * time.Millisecond)
+			fmt.Println(`{"reward": 1}`)
+		}
 	case "print":
 		in.Scan()
 		fmt.Println(args[0])
@@ -134,6 +141,19 @@ func TestFaultyProgramsFailAndEnd(t *testing.T) {
 		case <-s.program.exited:
 		default:
 			t.Errorf("%s is still running", args)
+		}
+	}
+}
+
+func TestVerifyFindsShiftedRewards(t *testing.T) {
+	for _, behaviour := range []string{"length", "banner"} {
+		s := open(t, rewardCommand(behaviour), Options{})
+		_, err := s.Score(t.Context(), Sample{})
+		require.NoError(t, err)
+		if behaviour == "banner" {
+			require.ErrorIs(t, Verify(t.Context(), s), errSurplus)
+		} else {
+			require.NoError(t, Verify(t.Context(), s))
 		}
 	}
 }

@@ -103,6 +103,20 @@ func (n *Named) Score(ctx context.Context, s Sample) (float64, error) {
 	return score, nil
 }
 
+// Verify returns an error if the scores that s has given may belong to other samples, because s
+// is a program that has printed a reward too many. Call it when a batch of samples is scored, and
+// before the scores are used. For a program it waits as long as four of them took, or 50 ms if that is longer.
+func Verify(ctx context.Context, s Scorer) error {
+	n, ok := s.(*Named)
+	if !ok || n.program == nil {
+		return nil
+	}
+	if err := n.program.verify(ctx); err != nil {
+		return n.blame(err)
+	}
+	return nil
+}
+
 // blame names the scorer in an error. A program's arguments are left out, since they may hold a key.
 func (n *Named) blame(err error) error {
 	name := n.name
