@@ -8,7 +8,7 @@ import (
 )
 
 func init() {
-	register("gemma", `{"num_key_value_heads": 16, "head_dim": 256, "tie_word_embeddings": true,
+	register("gemma", `{"num_key_value_heads": 16, "pad_token_id": 0, "head_dim": 256, "tie_word_embeddings": true,
 		"hidden_act": "gelu_pytorch_tanh", "max_position_embeddings": 8192}`, gemma)
 }
 

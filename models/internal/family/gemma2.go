@@ -9,7 +9,7 @@ import (
 )
 
 func init() {
-	register("gemma2", `{"num_key_value_heads": 4, "head_dim": 256, "tie_word_embeddings": true,
+	register("gemma2", `{"num_key_value_heads": 4, "pad_token_id": 0, "head_dim": 256, "tie_word_embeddings": true,
 		"hidden_activation": "gelu_pytorch_tanh", "max_position_embeddings": 8192, "query_pre_attn_scalar": 256,
 		"sliding_window": 4096, "attn_logit_softcapping": 50, "final_logit_softcapping": 30}`, gemma2)
 }

@@ -14,7 +14,7 @@ func init() {
 	const defaults = `{"vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
 		"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "global_head_dim": 512, "tie_word_embeddings": true,
 		"hidden_activation": "gelu_pytorch_tanh", "max_position_embeddings": 131072, "sliding_window": 512,
-		"vocab_size_per_layer_input": 262144, "hidden_size_per_layer_input": 256}`
+		"vocab_size_per_layer_input": 262144, "hidden_size_per_layer_input": 256, "pad_token_id": 0}`
 	register("gemma4_text", defaults, gemma4Text)
 	register("gemma4", defaults, gemma4Multimodal)
 }

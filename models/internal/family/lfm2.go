@@ -10,7 +10,7 @@ import (
 
 func init() {
 	register("lfm2", `{"intermediate_size": 12288, "num_key_value_heads": 8, "max_position_embeddings": 128000, "rope_theta": 1000000,
-		"norm_eps": 1e-5, "tie_word_embeddings": true, "conv_L_cache": 3,
+		"norm_eps": 1e-5, "tie_word_embeddings": true, "conv_L_cache": 3, "pad_token_id": 0,
 		"block_auto_adjust_ff_dim": true, "block_ffn_dim_multiplier": 1, "block_multiple_of": 256}`, lfm2)
 }
 

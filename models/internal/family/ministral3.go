@@ -8,7 +8,7 @@ import (
 )
 
 func init() {
-	register("ministral3", `{"vocab_size": 131072, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 34,
+	register("ministral3", `{"vocab_size": 131072, "pad_token_id": 11, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 34,
 		"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 262144, "rms_norm_eps": 1e-5}`, ministral3)
 }
 

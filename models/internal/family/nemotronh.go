@@ -67,6 +67,7 @@ func nemotronH(a *Architecture) {
 		return layers.NewBlock(layers.Chunked(layers.Residual(norm, mlp.New(at))))
 	})
 	a.Embedding.Path, a.All[a.Head.Index-1].Path = "model.embeddings", "model.norm_f"
+	a.Embedding.Padding = nil // unlike other transformers, it gives the embedding no padding_idx
 	describeNemotronH(t, pattern, mixer, experts)
 	if a.GGUF != nil && c.MLPActivation != "relu2" {
 		a.GGUF.differs("llama.cpp would use the activation relu2 in place of %s", c.MLPActivation)

@@ -7,7 +7,7 @@ import (
 )
 
 func init() {
-	register("phi3", `{"rms_norm_eps": 1e-5, "max_position_embeddings": 4096, "original_max_position_embeddings": 4096}`, phi3)
+	register("phi3", `{"rms_norm_eps": 1e-5, "pad_token_id": 32000, "max_position_embeddings": 4096, "original_max_position_embeddings": 4096}`, phi3)
 }
 
 func phi3(a *Architecture) {

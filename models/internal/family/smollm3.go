@@ -2,7 +2,7 @@ package family
 
 func init() {
 	register("smollm3", `{"num_key_value_heads": 4, "max_position_embeddings": 32768, "rope_theta": 2e6,
-		"tie_word_embeddings": true, "use_sliding_window": false, "no_rope_layer_interval": 4}`, smolLM3)
+		"tie_word_embeddings": true, "pad_token_id": 128004, "use_sliding_window": false, "no_rope_layer_interval": 4}`, smolLM3)
 }
 
 func smolLM3(a *Architecture) {

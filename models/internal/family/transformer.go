@@ -22,6 +22,8 @@ type transformerConfig struct {
 	MLPBias       bool `json:"mlp_bias"`
 	Bidirectional any  `json:"use_bidirectional_attention"` // a bool, or in Gemma 4 the tokens that it applies to
 
+	Padding *pyjson.OneOrMany[int] `json:"pad_token_id"`
+
 	Window          *int     `json:"sliding_window"`
 	UseWindow       *bool    `json:"use_sliding_window"`
 	MaxWindowLayers int      `json:"max_window_layers"`
@@ -149,6 +151,20 @@ func (t *transformer) build(block func(s layers.Scope) layers.Block) {
 	}
 	l := layers.Layout{Root: t.Root(), Embedding: "embed_tokens", Norm: t.finalName, Vocabulary: t.VocabSize, Hidden: t.Hidden, Blocks: t.Layers}
 	t.Build(l, t.newFinal, block)
+	t.Embedding.Padding = t.paddingRow()
+}
+
+// paddingRow returns the row of the embedding that pad_token_id names, or nil if it names none.
+// As in torch.nn.Embedding, a negative id counts from the end.
+func (t *transformer) paddingRow() *int {
+	if t.Padding == nil || len(*t.Padding) != 1 {
+		return nil
+	}
+	id := (*t.Padding)[0]
+	if id < -t.VocabSize || id >= t.VocabSize {
+		return nil
+	}
+	return new((id + t.VocabSize) % t.VocabSize)
 }
 
 // attentionOf returns the settings of a block's attention, with its window and its RoPE.

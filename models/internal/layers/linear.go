@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"github.com/heddle-ml/heddle/autograd"
 	"github.com/heddle-ml/heddle/models/internal/lora"
 	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/tensor"
@@ -42,10 +43,24 @@ func (l Linear) forward(p *Pass, in *input) *tensor.Tensor {
 // base returns x·Wᵀ, with whatever the adapter has in place of W or of its rows.
 func (l Linear) base(p *Pass, in *input) *tensor.Tensor {
 	x, rows := in.x, p.Adapter.TokenRows(l.Module)
-	if l.Kind == weights.Embedding {
-		return rows.Embed(p.Adapter.Weight(l.Module).Floats(), x, p.DType)
+	if l.Kind != weights.Embedding {
+		return rows.Logits(x, in.times(p, l.Module))
 	}
-	return rows.Logits(x, in.times(p, l.Module))
+	table := p.Adapter.Weight(l.Module)
+	y := rows.Embed(table.Floats(), x, p.DType)
+	if table == l.Weight && rows == nil { // nothing of it is trained
+		return y
+	}
+	return l.detachPadding(x, y)
+}
+
+// detachPadding returns the rows that were looked up for ids, with no gradient through those of the
+// padding token. PEFT passes padding_idx on to its own lookups, of LoRA's A and of trained rows.
+func (l Linear) detachPadding(ids, rows *tensor.Tensor) *tensor.Tensor {
+	if l.Padding == nil {
+		return rows
+	}
+	return tensor.Where(ids.Equal(i32(*l.Padding)).Unsqueeze(1), autograd.StopGradient(rows), rows)
 }
 
 func (l Linear) addBias(p *Pass, y *tensor.Tensor) *tensor.Tensor {
@@ -68,7 +83,7 @@ func (l Linear) lora(p *Pass, x *tensor.Tensor) (*lora.Pair, *tensor.Tensor) {
 // project returns x·aᵀ for the A of a pair.
 func (l Linear) project(p *Pass, x, a *tensor.Tensor) *tensor.Tensor {
 	if l.Kind == weights.Embedding {
-		return a.T().Take(0, x).Cast(p.DType)
+		return l.detachPadding(x, a.T().Take(0, x).Cast(p.DType))
 	}
 	return x.MatMul(a.Cast(p.DType).T())
 }

@@ -22,6 +22,7 @@ type PerLayerEmbedding struct {
 func (e PerLayerEmbedding) Wrap(d *Decoder, root string) {
 	s, width, embed := Scope{Block: -1, decoder: d}.In(root), len(d.Blocks)*e.Size, d.Embed
 	table := Linear{s.In("embed_tokens_per_layer").module(weights.Embedding, false, e.Vocabulary, width)}
+	table.Padding = d.Embedding.Padding
 	projection := NewLinear(s.In("per_layer_model_projection"), e.Hidden, width, false)
 	e.Norm.Size = e.Size
 	norm := e.Norm.New(s.In("per_layer_projection_norm"))

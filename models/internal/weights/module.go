@@ -43,6 +43,8 @@ type Module struct {
 	// Frozen is set if training never changes the weight in transformers, not even by weight
 	// decay: it is a buffer, or no gradient reaches it.
 	Frozen bool
+	// Padding is an embedding's padding_idx, or nil. Lookups of that row pass it no gradient.
+	Padding *int
 	// Parts name the linear layers whose rows make up each matrix of Experts. [Modules.Load]
 	// sets Unstacked if the checkpoint has a tensor for each expert and part.
 	Parts     []string
