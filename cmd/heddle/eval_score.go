@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"strings"
 	"time"
 
@@ -85,7 +86,11 @@ func (f *evalFlags) scoreRows(ctx context.Context, c *console, s *setup, data *d
 			return
 		}
 		line := resultFields(r)
+		shown := fmt.Sprintf("score %g", r.Score)
 		line["score"] = r.Score
+		if math.IsNaN(r.Score) {
+			line["score"], shown = nil, "no score"
+		}
 		if len(losses) == data.Len() {
 			maps.Copy(line, lossFields(losses[r.Row]))
 		}
@@ -94,13 +99,17 @@ func (f *evalFlags) scoreRows(ctx context.Context, c *console, s *setup, data *d
 			line["answer"], expected = r.Prompt.Answer, fmt.Sprintf(", against %q", r.Prompt.Answer)
 		}
 		c.event("row", line)
-		c.printf("row %d: score %g for %q%s\n", r.Row+1, r.Score, r.Completion, expected)
+		c.printf("row %d: %s for %q%s\n", r.Row+1, shown, r.Completion, expected)
 	})
 	if err != nil {
 		return err
 	}
 	line := lossFields(whole)
 	line["score"], line["answers"], line["cut"] = summary.Score, summary.Prompts, summary.Cut
+	if summary.Unscored > 0 {
+		line["unscored"] = summary.Unscored
+		c.printf("the scorer does not apply to %d of the answers, which the mean leaves out\n", summary.Unscored)
+	}
 	c.event("eval", line)
 	if whole.Targets > 0 {
 		printLoss(c, whole, data)

@@ -2,6 +2,7 @@ package finetune
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
@@ -23,7 +24,11 @@ func (j *Job) criterion(e Evaluation) (name string, value, sign float64) {
 		return scoreMetric, e.Metrics[scoreMetric], 1
 	}
 	if name := j.training.Maximize; name != "" {
-		return name, e.Metrics[name], 1
+		value, ok := e.Metrics[name]
+		if !ok { // as when no reward has applied to any sample
+			value = math.Inf(-1)
+		}
+		return name, value, 1
 	}
 	return "loss", e.Loss, -1
 }

@@ -24,6 +24,7 @@ type Episode struct {
 	// Truncated is set once the episode has run out of tokens.
 	Truncated bool
 	// Reward is for a rollout to set. Scores has those of [Sampling.Rewards], which are then added to it.
+	// A score is NaN if its scorer does not apply. So is Reward, if none does and there is no rollout.
 	Reward float64
 	Scores []float64
 

@@ -136,12 +136,14 @@ func (g GRPO) groupsOf(b *Batch, episodes []*Episode) []Group {
 }
 
 // advantages returns how far each reward is above the mean of its prompt's, and the number of prompts whose rewards are all equal.
+// As in TRL, a sample without a reward has no advantage, and no part in a mean or a deviation.
 func (g GRPO) advantages(rewards []float64) (advantages []float64, constant int) {
 	_, ofBatch := meanAndDeviation(rewards)
 	for group := range slices.Chunk(rewards, g.Generations) {
 		mean, deviation := meanAndDeviation(group)
-		if slices.Min(group) == slices.Max(group) {
-			mean, constant = group[0], constant+1 // exactly, so that rounding is not scaled up
+		if rewarded := withoutNaN(group); len(rewarded) == 0 || slices.Min(rewarded) == slices.Max(rewarded) {
+			advantages, constant = append(advantages, make([]float64, len(group))...), constant+1 // exactly, so that rounding is not scaled up
+			continue
 		}
 		scale := 1.0
 		switch g.ScaleRewards {
@@ -151,14 +153,18 @@ func (g GRPO) advantages(rewards []float64) (advantages []float64, constant int)
 			scale = ofBatch + deviationFloor
 		}
 		for _, reward := range group {
+			if math.IsNaN(reward) {
+				reward = mean
+			}
 			advantages = append(advantages, (reward-mean)/scale)
 		}
 	}
 	return advantages, constant
 }
 
-// meanAndDeviation returns the mean of xs, and the standard deviation with Bessel's correction.
+// meanAndDeviation returns the mean of xs, and the standard deviation with Bessel's correction. It leaves NaNs out.
 func meanAndDeviation(xs []float64) (mean, deviation float64) {
+	xs = withoutNaN(xs)
 	for _, x := range xs {
 		mean += x
 	}

@@ -67,7 +67,7 @@ func TestGRPORaisesTheHeldOutRewardAndScore(t *testing.T) {
 	lines := samplesOf(t, tr.Out)
 	require.Len(t, lines, (12+2)*2*8)
 	for _, line := range lines {
-		require.InDelta(t, len(strings.TrimSuffix(line.Completion, "<|eot_id|>")), line.Reward, 2, "the log pairs a text with its reward")
+		require.InDelta(t, len(strings.TrimSuffix(line.Completion, "<|eot_id|>")), float64(line.Reward), 2, "the log pairs a text with its reward")
 	}
 	require.Contains(t, readFile(t, tr.Out, pageFile), "# The samples of step 12")
 }

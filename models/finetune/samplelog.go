@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 
@@ -25,21 +26,42 @@ const (
 
 // A sampleLine is an episode as the log has it.
 type sampleLine struct {
-	Event      string    `json:"event"`
-	Step       int       `json:"step"`
-	HeldOut    bool      `json:"held_out,omitempty"`
-	Row        int       `json:"row"`
-	Reward     float64   `json:"reward"`
-	Scores     []float64 `json:"scores,omitempty"`
-	Truncated  bool      `json:"truncated"`
-	Prompt     string    `json:"prompt"`
-	Completion string    `json:"completion"`
+	Event      string        `json:"event"`
+	Step       int           `json:"step"`
+	HeldOut    bool          `json:"held_out,omitempty"`
+	Row        int           `json:"row"`
+	Reward     loggedScore   `json:"reward"`
+	Scores     []loggedScore `json:"scores,omitempty"`
+	Truncated  bool          `json:"truncated"`
+	Prompt     string        `json:"prompt"`
+	Completion string        `json:"completion"`
+}
+
+// A loggedScore is a reward or a score. One that does not apply is NaN, and null in JSON.
+type loggedScore float64
+
+func (s loggedScore) MarshalJSON() ([]byte, error) {
+	if math.IsNaN(float64(s)) {
+		return []byte("null"), nil
+	}
+	return json.Marshal(float64(s))
+}
+
+func (s loggedScore) String() string {
+	if math.IsNaN(float64(s)) {
+		return "none"
+	}
+	return fmt.Sprintf("%.4g", float64(s))
 }
 
 func (b *Batch) sampleLine(e *Episode) sampleLine {
+	var scores []loggedScore
+	for _, s := range e.Scores {
+		scores = append(scores, loggedScore(s))
+	}
 	prompt := len(e.Prompt.IDs)
 	return sampleLine{
-		Event: "sample", Step: b.Step, HeldOut: b.HeldOut, Row: e.number + 1, Reward: e.Reward, Scores: e.Scores, Truncated: e.Truncated,
+		Event: "sample", Step: b.Step, HeldOut: b.HeldOut, Row: e.number + 1, Reward: loggedScore(e.Reward), Scores: scores, Truncated: e.Truncated,
 		Prompt: e.tok.Decode(e.Row.IDs[:prompt]), Completion: e.tok.Decode(e.Row.IDs[prompt:]),
 	}
 }
@@ -98,9 +120,9 @@ func samplesPage(lines []sampleLine) []byte {
 			page = fmt.Appendf(page, "\n## Row %d\n", line.Row)
 			block(line.Prompt)
 		}
-		page = fmt.Appendf(page, "\nReward %.4g", line.Reward)
+		page = fmt.Appendf(page, "\nReward %v", line.Reward)
 		if len(line.Scores) > 1 {
-			page = fmt.Appendf(page, ", from the scores %.4g", line.Scores)
+			page = fmt.Appendf(page, ", from the scores %v", line.Scores)
 		}
 		if line.Truncated {
 			page = append(page, ", truncated"...)

@@ -30,7 +30,8 @@ type Sampling struct {
 	// starts when all that are left have asked for it.
 	Rollout func(ctx context.Context, e *Episode) error
 	// Rewards score the model's last turn of each episode, while others are still generated. The
-	// scores are added to its reward, times RewardWeights unless that is nil.
+	// scores are added to its reward, times RewardWeights unless that is nil. A scorer that returns
+	// [score.ErrNotApplicable] adds nothing.
 	Rewards       []score.Scorer
 	RewardWeights []float64
 }
@@ -214,9 +215,17 @@ func (s Sampling) playOne(ctx context.Context, e *Episode) (err error) {
 	if err != nil {
 		return err
 	}
+	return s.reward(ctx, e)
+}
+
+// reward scores an episode that has ended.
+func (s Sampling) reward(ctx context.Context, e *Episode) error {
 	for i, scorer := range s.Rewards {
 		value, err := scorer.Score(ctx, e.last)
-		if err != nil {
+		if errors.Is(err, score.ErrNotApplicable) {
+			e.Scores = append(e.Scores, math.NaN())
+			continue
+		} else if err != nil {
 			return fmt.Errorf("the reward: %w", err)
 		}
 		e.Scores, e.Reward = append(e.Scores, value), e.Reward+s.weights()[i]*value
@@ -224,8 +233,14 @@ func (s Sampling) playOne(ctx context.Context, e *Episode) (err error) {
 	if !(math.Abs(e.Reward) <= math.MaxFloat32) {
 		return fmt.Errorf("the reward is %v, but must be a finite number", e.Reward)
 	}
+	if s.Rollout == nil && len(s.Rewards) > 0 && len(withoutNaN(e.Scores)) == 0 {
+		e.Reward = math.NaN()
+	}
 	return nil
 }
+
+// withoutNaN returns those of some rewards or scores that apply.
+func withoutNaN(xs []float64) []float64 { return slices.DeleteFunc(slices.Clone(xs), math.IsNaN) }
 
 // shareEpisodes fills in those of all that other ranks have played. If one rank has failed, all
 // do, and they can still meet to save a checkpoint.
@@ -266,11 +281,13 @@ func rewardsOf(episodes []*Episode) (rewards []float64) {
 
 func (b *Batch) reportEpisodes(episodes []*Episode, s Sampling) {
 	report := func(name string, of func(*Episode) float64) {
-		sum := 0.0
+		var values []float64
 		for _, e := range episodes {
-			sum += of(e)
+			values = append(values, of(e))
 		}
-		b.Report(name, sum/float64(len(episodes)))
+		if mean, _ := meanAndDeviation(values); !math.IsNaN(mean) {
+			b.Report(name, mean)
+		}
 	}
 	report("completion_tokens", func(e *Episode) float64 { return float64(len(e.LogProbs)) })
 	report("truncated", func(e *Episode) float64 {

@@ -40,14 +40,15 @@ type Result struct {
 	Row          int     // in the data set
 	IDs          []int32 // of the completion, with the token that stopped it
 	FinishReason string
-	Score        float64
+	Score        float64 // or NaN if the scorer does not apply to it
 }
 
 // A Summary is the outcome of an evaluation.
 type Summary struct {
-	Score   float64 // the mean
-	Prompts int
-	Cut     int // the answers that ended with [models.FinishLength]
+	Score    float64 // the mean over the prompts that are not unscored
+	Prompts  int
+	Cut      int // the answers that ended with [models.FinishLength]
+	Unscored int // the answers for which the scorer returned [ErrNotApplicable]
 }
 
 // Evaluate answers every prompt of data, which must have been read with [dataset.Options.Prompts],
@@ -68,12 +69,14 @@ func Evaluate(ctx context.Context, engine *models.Engine, data *dataset.Dataset,
 	}
 	var all Summary
 	for _, part := range parts {
-		all = Summary{all.Score + part.Score, all.Prompts + part.Prompts, all.Cut + part.Cut}
+		all = Summary{all.Score + part.Score, all.Prompts + part.Prompts, all.Cut + part.Cut, all.Unscored + part.Unscored}
 	}
 	if all.Prompts == 0 {
 		return Summary{}, errors.New("no row has a prompt to answer")
+	} else if all.Unscored == all.Prompts {
+		return Summary{}, errors.New("the scorer applies to none of the rows")
 	}
-	all.Score /= float64(all.Prompts)
+	all.Score /= float64(all.Prompts - all.Unscored)
 	return all, nil
 }
 
@@ -135,9 +138,12 @@ func (e *evaluation) score(ctx context.Context, r *pending, c models.Completion)
 	if e.scorer != nil {
 		r.Score, err = e.scorer.Score(ctx, r.Sample)
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, ErrNotApplicable):
+		r.Score = math.NaN()
+	case err != nil:
 		return fmt.Errorf("row %d: %w", r.Row+1, err)
-	} else if math.IsNaN(r.Score) || math.IsInf(r.Score, 0) {
+	case math.IsNaN(r.Score) || math.IsInf(r.Score, 0):
 		return fmt.Errorf("the scorer gave row %d a score of %v", r.Row+1, r.Score)
 	}
 	close(r.scored)
@@ -152,7 +158,11 @@ func (e *evaluation) report(ctx context.Context, results []*pending) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		e.sums.Score += r.Score
+		if math.IsNaN(r.Score) {
+			e.sums.Unscored++
+		} else {
+			e.sums.Score += r.Score
+		}
 		e.sums.Prompts++
 		if r.FinishReason == models.FinishLength {
 			e.sums.Cut++

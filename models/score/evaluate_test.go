@@ -67,3 +67,20 @@ func TestEvaluateEndsAtAScorersFault(t *testing.T) {
 	_, err = Evaluate(t.Context(), engine, data, Func(func(context.Context, Sample) (float64, error) { return math.NaN(), nil }), o)
 	assert.ErrorContains(t, err, "a score of NaN")
 }
+
+func TestEvaluateLeavesOutWhatIsNotScored(t *testing.T) {
+	engine, data, o := setUp(t, 3)
+	scores := map[string]float64{"0": 1, "2": 4}
+	scorer := Func(func(_ context.Context, s Sample) (float64, error) {
+		if score, ok := scores[s.Prompt.Answer]; ok {
+			return score, nil
+		}
+		return 0, ErrNotApplicable
+	})
+	summary, err := Evaluate(t.Context(), engine, data, scorer, o)
+	require.NoError(t, err)
+	assert.Equal(t, Summary{Score: 2.5, Prompts: 3, Cut: 3, Unscored: 1}, summary)
+	clear(scores)
+	_, err = Evaluate(t.Context(), engine, data, scorer, o)
+	assert.ErrorContains(t, err, "applies to none")
+}

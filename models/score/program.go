@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"runtime"
@@ -205,14 +206,24 @@ func (p *program) verify(ctx context.Context) error {
 	return nil
 }
 
+// parseReward returns a line's reward, or NaN if that is null.
 func parseReward(line []byte) (float64, error) {
 	var answer struct {
-		Reward *float64 `json:"reward"`
+		Reward json.RawMessage `json:"reward"`
 	}
-	if err := json.Unmarshal(line, &answer); err != nil || answer.Reward == nil {
+	reward := math.NaN() // which null leaves as it is
+	if json.Unmarshal(line, &answer) != nil || json.Unmarshal(answer.Reward, &reward) != nil {
 		return 0, fmt.Errorf(`the program printed %.100q, and not a line such as {"reward": 0.5}; anything else belongs on its standard error`, line)
 	}
-	return *answer.Reward, nil
+	return reward, nil
+}
+
+// scoreOf returns a parsed reward as a [Scorer] does.
+func scoreOf(reward float64) (float64, error) {
+	if math.IsNaN(reward) {
+		return 0, ErrNotApplicable
+	}
+	return reward, nil
 }
 
 func (p *program) Score(ctx context.Context, s Sample) (float64, error) {
@@ -234,12 +245,12 @@ func (p *program) Score(ctx context.Context, s Sample) (float64, error) {
 		case lines <- request{append(line, '\n'), reward}:
 			lines = nil
 		case r := <-reward:
-			return r, nil
+			return scoreOf(r)
 		case <-ctx.Done():
 			return 0, ctx.Err()
 		case <-p.alive.Done():
 			if len(reward) > 0 { // it came before the fault
-				return <-reward, nil
+				return scoreOf(<-reward)
 			}
 			<-p.exited
 			return 0, context.Cause(p.alive)

@@ -120,13 +120,13 @@ func TestProgramReadsPromptCompletionAndRow(t *testing.T) {
 
 func TestFaultyProgramsFailAndEnd(t *testing.T) {
 	for args, want := range map[string]string{
-		"die":                      `ended before it had given every reward (exit status 3), and its last message was "KeyError: 'label'"`,
-		"quit":                     "ended before",
-		"hang":                     "gave no reward in 100ms",
-		"flood":                    "more than 1 MiB",
-		"print 'loading model'":    `printed "loading model"`,
-		`print '{"reward": NaN}'`:  "and not a line such as",
-		`print '{"reward": null}'`: "and not a line such as",
+		"die":                     `ended before it had given every reward (exit status 3), and its last message was "KeyError: 'label'"`,
+		"quit":                    "ended before",
+		"hang":                    "gave no reward in 100ms",
+		"flood":                   "more than 1 MiB",
+		"print 'loading model'":   `printed "loading model"`,
+		`print '{"reward": NaN}'`: "and not a line such as",
+		`print '{"score": 1}'`:    "and not a line such as",
 	} {
 		var o Options
 		if args == "hang" {
@@ -143,6 +143,14 @@ func TestFaultyProgramsFailAndEnd(t *testing.T) {
 			t.Errorf("%s is still running", args)
 		}
 	}
+}
+
+func TestANullRewardDoesNotApply(t *testing.T) {
+	s := open(t, rewardCommand(`print '{"reward": null}'`), Options{})
+	_, err := s.Score(t.Context(), Sample{})
+	require.ErrorIs(t, err, ErrNotApplicable)
+	require.NoError(t, s.program.alive.Err())
+	s.program.fail(errClosed) // since it would sleep through the end of its input
 }
 
 func TestVerifyFindsShiftedRewards(t *testing.T) {
@@ -175,7 +183,7 @@ func TestCloseEndsAProgramsChildren(t *testing.T) {
 }
 
 func FuzzRewardLine(f *testing.F) {
-	for _, line := range []string{`{"reward": 0.5}`, `{"reward": 1e999}`, `{"reward": "1"}`, `null`, `0.5`, "\x1b[0m"} {
+	for _, line := range []string{`{"reward": 0.5}`, `{"reward": 1e999}`, `{"reward": "1"}`, `{"reward": null}`, `null`, `0.5`, "\x1b[0m"} {
 		f.Add([]byte(line))
 	}
 	f.Fuzz(func(t *testing.T, line []byte) {
@@ -185,6 +193,6 @@ func FuzzRewardLine(f *testing.F) {
 			return
 		}
 		assert.True(t, json.Valid(line))
-		assert.False(t, math.IsNaN(reward) || math.IsInf(reward, 0))
+		assert.False(t, math.IsNaN(reward) && !strings.Contains(string(line), "null") || math.IsInf(reward, 0))
 	})
 }

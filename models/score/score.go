@@ -43,6 +43,10 @@ type Scorer interface {
 	Score(ctx context.Context, s Sample) (float64, error)
 }
 
+// ErrNotApplicable is what a [Scorer] returns for a sample that it does not apply to, as a reward function
+// in TRL returns None. A program says so with a reward of null. The sample is then left out of that scorer's mean.
+var ErrNotApplicable = errors.New("it does not apply to this sample")
+
 // Func is a function that is a [Scorer].
 type Func func(ctx context.Context, s Sample) (float64, error)
 
