@@ -37,6 +37,7 @@ func (g *GGUF) describeExperts(e layers.Experts) {
 func (a *Architecture) sigmoidRouter() layers.SigmoidRouter {
 	var c struct {
 		Count          int     `json:"n_routed_experts"`
+		Alias          *int    `json:"num_local_experts"` // which wins, as in transformers' attribute_map
 		PerToken       int     `json:"num_experts_per_tok"`
 		Groups         int     `json:"n_group"`
 		GroupsPerToken int     `json:"topk_group"`
@@ -44,6 +45,7 @@ func (a *Architecture) sigmoidRouter() layers.SigmoidRouter {
 		Scale          float64 `json:"routed_scaling_factor"`
 	}
 	a.read(&c)
+	c.Count = pyjson.ValueOr(c.Alias, c.Count)
 	a.checkSize("n_routed_experts", c.Count, 1<<12)
 	a.checkSize("n_group", c.Groups, c.Count/2)
 	if c.Count%c.Groups != 0 {

@@ -20,11 +20,13 @@ func gptOSS(a *Architecture) {
 	t := newTransformer(a)
 	var c struct {
 		Count    int     `json:"num_local_experts"`
+		Alias    *int    `json:"num_experts"` // which wins, as in transformers' attribute_map
 		PerToken int     `json:"num_experts_per_tok"`
 		Alpha    float64 `json:"swiglu_alpha"`
 		Limit    float64 `json:"swiglu_limit"`
 	}
 	a.read(&c)
+	c.Count = pyjson.ValueOr(c.Alias, c.Count)
 	a.checkSize("num_local_experts", c.Count, 1<<12)
 	a.checkSize("num_experts_per_tok", c.PerToken, c.Count)
 	a.checkSize("intermediate_size", a.Intermediate, 1<<20)

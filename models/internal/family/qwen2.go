@@ -8,7 +8,9 @@ func init() {
 func qwen2(a *Architecture) {
 	t := newTransformer(a)
 	t.attention.QKVBias = true
-	t.useWindows(func(block int) bool { return block >= t.MaxWindowLayers })
+	if t.UseWindow {
+		t.useWindows(func(block int) bool { return block >= t.MaxWindowLayers })
+	}
 	t.build(t.preNormBlock)
 	t.describe(GGUF{Architecture: "qwen2", squareAttention: true})
 }

@@ -8,7 +8,9 @@ func init() {
 func qwen3(a *Architecture) {
 	t := newTransformer(a)
 	t.attention.QKVBias, t.attention.OutBias, t.attention.QKNorm = t.AttentionBias, t.AttentionBias, &t.norm
-	t.useWindows(func(block int) bool { return block >= t.MaxWindowLayers })
+	if t.UseWindow {
+		t.useWindows(func(block int) bool { return block >= t.MaxWindowLayers })
+	}
 	t.build(t.preNormBlock)
 	t.describe(GGUF{Architecture: "qwen3"})
 }

@@ -23,7 +23,9 @@ func qwen3MoE(a *Architecture) {
 	experts := t.experts(c.Normalize)
 	t.attention.QKVBias, t.attention.OutBias, t.attention.QKNorm = t.AttentionBias, t.AttentionBias, &t.norm
 	t.LayerTypes = nil // unlike in qwen3, all blocks slide or none does
-	t.useWindows(func(int) bool { return true })
+	if t.UseWindow {
+		t.useWindows(func(int) bool { return true })
+	}
 	dense := false
 	t.build(func(s layers.Scope) layers.Block {
 		if slices.Contains(c.Dense, s.Block) || (s.Block+1)%c.SparseStep != 0 {

@@ -28,7 +28,9 @@ func smolLM3(a *Architecture) {
 		everyFourth = everyFourth && t.noRoPE[block] == ((block+1)%4 == 0)
 	}
 	t.attention.QKVBias, t.attention.OutBias, t.mlp.Bias = t.AttentionBias, t.AttentionBias, t.MLPBias
-	t.useWindows(func(block int) bool { return t.noRoPE[block] })
+	if t.UseWindow || t.LayerTypes != nil { // transformers makes its masks by layer_types alone
+		t.useWindows(func(block int) bool { return t.noRoPE[block] })
+	}
 	t.build(t.preNormBlock)
 
 	if t.AttentionBias || t.MLPBias {

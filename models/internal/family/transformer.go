@@ -25,7 +25,7 @@ type transformerConfig struct {
 	Padding *pyjson.OneOrMany[int] `json:"pad_token_id"`
 
 	Window          *int     `json:"sliding_window"`
-	UseWindow       *bool    `json:"use_sliding_window"`
+	UseWindow       bool     `json:"use_sliding_window"` // which most families ignore
 	MaxWindowLayers int      `json:"max_window_layers"`
 	LayerTypes      []string `json:"layer_types"`
 
@@ -95,7 +95,7 @@ func newTransformer(a *Architecture, moreLayerTypes ...string) *transformer {
 // useWindows applies sliding_window to the blocks that layer_types names or, without
 // that key, to those for which slides is true.
 func (t *transformer) useWindows(slides func(block int) bool) {
-	if t.Window == nil || !pyjson.ValueOr(t.UseWindow, true) {
+	if t.Window == nil {
 		return
 	}
 	if *t.Window < 1 {
