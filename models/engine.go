@@ -12,6 +12,10 @@ import (
 	"github.com/heddle-ml/heddle/models/internal/engine"
 )
 
+// ErrUnknownToken is wrapped by the error for a prompt with a token that the model, with the request's
+// adapter, has no embedding for. A tokenizer may know more tokens than its model.
+var ErrUnknownToken = engine.ErrUnknownToken
+
 // EngineOptions bound an [Engine]. The zero value suits most uses.
 type EngineOptions struct {
 	_ [0]func() // not comparable, so that it can gain any field

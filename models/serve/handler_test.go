@@ -201,6 +201,22 @@ func TestRefusalsNameTheParameter(t *testing.T) {
 	assert.Equal(t, http.StatusMethodNotAllowed, s.do(newRequest("/v1/models", "{}")).status)
 }
 
+func TestATokenThatOnlyTheTokenizerHasIsRefused(t *testing.T) {
+	s := start(t, Options{}, models.EngineOptions{})
+	small := fixture.Load(t, fixture.ModelFolder(t, fixture.Object{"vocab_size": 97, "num_hidden_layers": 1}))
+	engine, err := small.NewEngine(t.Context(), s.dev, models.EngineOptions{})
+	require.NoError(t, err)
+	defer engine.Close()
+	s.Handler.engine = engine
+	for _, more := range []string{`"prompt": [5, 97]`, `"prompt": [[5], [97]], "stream": true`} {
+		r := s.ask(texts, more)
+		require.Equal(t, http.StatusBadRequest, r.status, more)
+		assert.Equal(t, "prompt", r.Error.Param)
+		assert.Contains(t, r.Error.Message, "vocabulary of 97")
+	}
+	assert.Equal(t, http.StatusOK, s.ask(texts, `"prompt": [5, 96], "max_tokens": 1`).status)
+}
+
 func TestModelsAreListed(t *testing.T) {
 	s := start(t, Options{}, models.EngineOptions{})
 	get := func(path string) string {

@@ -3,6 +3,7 @@ package serve
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"maps"
 	"math"
 	"net/http"
@@ -37,7 +38,7 @@ type choice interface {
 }
 
 func (j *job) run(ctx context.Context, engine generator, out *responder) error {
-	_, prefix, whole, chunk := j.kind.names()
+	promptName, prefix, whole, chunk := j.kind.names()
 	head := object{"id": prefix + rand.Text(), "object": whole, "created": time.Now().Unix(), "model": j.model.Name}
 	if j.stream {
 		head["object"] = chunk
@@ -50,7 +51,9 @@ func (j *job) run(ctx context.Context, engine generator, out *responder) error {
 
 	cached, ended := make([]int, len(j.choices)), make([]bool, len(j.choices))
 	for token, err := range engine.Generate(ctx, j.requests...) {
-		if err != nil {
+		if errors.Is(err, models.ErrUnknownToken) {
+			return badParameter("invalid_value", promptName, "cannot be used: %v", err)
+		} else if err != nil {
 			return err
 		}
 		i := token.Request

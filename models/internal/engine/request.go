@@ -41,12 +41,15 @@ type Token struct {
 	TopLogProbs            []float32
 }
 
+// ErrUnknownToken is models.ErrUnknownToken.
+var ErrUnknownToken = errors.New("the prompt has a token outside the model's vocabulary")
+
 func (r *Request) check(vocabulary, contextLength int) error {
 	switch {
 	case len(r.Prompt) == 0:
 		return errors.New("the prompt has no tokens")
 	case slices.Min(r.Prompt) < 0 || int(slices.Max(r.Prompt)) >= vocabulary:
-		return fmt.Errorf("the prompt has a token outside the model's vocabulary of %d; is the tokenizer the model's?", vocabulary)
+		return fmt.Errorf("%w of %d; is the tokenizer the model's?", ErrUnknownToken, vocabulary)
 	case len(r.Prompt) > contextLength:
 		return fmt.Errorf("the prompt has %d tokens, and the model's context is %d; shorten it", len(r.Prompt), contextLength)
 	case r.MaxTokens < 0:
