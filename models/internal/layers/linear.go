@@ -43,15 +43,10 @@ func (l Linear) forward(p *Pass, in *input) *tensor.Tensor {
 // base returns x·Wᵀ, with whatever the adapter has in place of W or of its rows.
 func (l Linear) base(p *Pass, in *input) *tensor.Tensor {
 	x, rows := in.x, p.Adapter.TokenRows(l.Module)
-	if l.Kind != weights.Embedding {
-		return rows.Logits(x, in.times(p, l.Module))
+	if l.Kind == weights.Embedding {
+		return l.detachPadding(x, rows.Embed(p.Adapter.Weight(l.Module).Floats(), x, p.DType))
 	}
-	table := p.Adapter.Weight(l.Module)
-	y := rows.Embed(table.Floats(), x, p.DType)
-	if table == l.Weight && rows == nil { // nothing of it is trained
-		return y
-	}
-	return l.detachPadding(x, y)
+	return rows.Logits(x, in.times(p, l.Module))
 }
 
 // detachPadding returns the rows that were looked up for ids, with no gradient through those of the
