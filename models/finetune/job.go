@@ -283,7 +283,7 @@ func (j *Job) Kernels() []jit.Kernel {
 func (j *Job) Close() error {
 	j.started = true
 	defer j.release()
-	if err := errors.Join(j.backward.close(), j.task.close(), j.params.close(), j.folder.close()); err != nil {
+	if err := errors.Join(j.backward.close(), j.close(), j.params.close(), j.folder.close()); err != nil {
 		return fmt.Errorf("closing the job: %w", err)
 	}
 	return nil

@@ -69,12 +69,13 @@ func (j *Job) finish(ctx context.Context) error {
 func (j *Job) fail(ctx context.Context, err error) error {
 	var failed error
 	stop := cmp.Or(j.interrupted(), context.Canceled) // which may be another rank's
-	if errors.Is(err, stop) {
+	switch {
+	case errors.Is(err, stop):
 		err = fmt.Errorf("stopped after step %d of %d: %w", j.state.Step, j.plan.Steps, stop)
 		failed = j.save(ctx)
-	} else if errors.As(err, new(objectiveError)) {
+	case errors.As(err, new(objectiveError)):
 		failed = j.save(ctx)
-	} else if errors.Is(err, errNotFinite) {
+	case errors.Is(err, errNotFinite):
 		failed = j.folder.rollBack(context.WithoutCancel(ctx), j.state.Step)
 	}
 	if failed != nil {
@@ -100,7 +101,7 @@ func (j *Job) start(ctx context.Context) error {
 		if err := j.folder.start(ctx, j.state); err != nil || j.state.Step > 0 {
 			return err
 		}
-		return j.params.shareWeights(ctx)
+		return j.params.shareWeights()
 	})
 	if err != nil {
 		return err

@@ -157,7 +157,7 @@ func (p *parameters) initialiseWeights(ctx context.Context) error {
 
 // shareWeights gives every rank the weights with which rank 0 begins a run, within [parameters.onRankZero].
 // For a full adapter the settings have shown that they start from the same files.
-func (p *parameters) shareWeights(ctx context.Context) error {
+func (p *parameters) shareWeights() error {
 	if p.relay == nil || p.lora.IsFull() {
 		return nil
 	}

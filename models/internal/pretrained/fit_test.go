@@ -22,9 +22,12 @@ func TestGenerationWaitsForAPlannerOnlyIfThatCanMoveTheWeights(t *testing.T) {
 		defer func() { p.Done()() }()
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()
-		for _, err = range m.Generate(ctx, dev, []int32{1}, models.GenerateOptions{MaxTokens: 1, RepetitionPenalty: 1}) {
+		for _, err := range m.Generate(ctx, dev, []int32{1}, models.GenerateOptions{MaxTokens: 1, RepetitionPenalty: 1}) {
+			if err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	}
 	require.ErrorIs(t, whilePlanning(20*time.Millisecond), context.DeadlineExceeded)
 	fixture.RowLosses(t, dev, m, models.Pass{}, fixture.Pack(fixture.Rows))

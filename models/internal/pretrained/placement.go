@@ -197,7 +197,7 @@ func stays(block, staying, blocks int) bool {
 // with all of them streamed, which is. Each call of need compiles, so it guesses from the blocks' size.
 func (p *Placer) Fewest(budget, least int, need func(streamed int) (int, error)) (int, error) {
 	tooFew, enough := 0, p.Blocks()
-	size := float64(weights.Group(slices.Concat(p.blocks()...)).Bytes()) / float64(enough)
+	size := float64(slices.Concat(p.blocks()...).Bytes()) / float64(enough)
 	for tried, bytes := enough, least; ; {
 		tried = max(tried-int(math.Floor(float64(budget-bytes)/size)), tooFew+1)
 		if tried >= enough {
