@@ -239,10 +239,11 @@ func (p *program) Score(ctx context.Context, s Sample) (float64, error) {
 	if err != nil {
 		return 0, err
 	}
+	line = append(line, '\n')
 	reward := make(chan float64, 1)
 	for lines := p.lines; ; {
 		select {
-		case lines <- request{append(line, '\n'), reward}:
+		case lines <- request{line, reward}:
 			lines = nil
 		case r := <-reward:
 			return scoreOf(r)
