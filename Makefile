@@ -42,7 +42,7 @@ test-slow: ## with ptxas and nvdisasm, this also assembles the 8B model's step f
 # and use one goroutine, those that do not are named.
 test-race: export CGO_ENABLED := 1
 test-race: ## under the race detector, which needs a C compiler
-	go test -race ./internal/ir ./internal/ptxsim ./jit ./jit/dist ./jit/internal/cpu ./jit/internal/cuda \
+	go test -timeout 30m -race ./internal/ir ./internal/ptxsim ./jit ./jit/dist ./jit/internal/cpu ./jit/internal/cuda \
 		./models/dataset ./models/tokenizer ./models/internal/gguf ./models/internal/hub ./models/score ./models/serve ./examples/service
 	go test -race ./models ./models/internal/engine ./models/finetune -run 'Service|Generat|Overlap|Close|ManyAdapters'
 
@@ -55,7 +55,7 @@ test-assembly: ## the conformance suite's kernels through ptxas and nvdisasm 12.
 
 test-ranks: ## under the mpirun on PATH, or each that HEDDLE_TEST_MPIRUN lists; HEDDLE_TEST_DEVICE=cuda trains on the cards
 	@test -n "$$HEDDLE_TEST_MPIRUN" || command -v mpirun
-	go test -count 1 -parallel 8 -v -run '^TestRanks' ./jit/dist ./cmd/heddle
+	go test -timeout 30m -count 1 -parallel 8 -v -run '^TestRanks' ./jit/dist ./cmd/heddle
 
 test-gpu: ## the conformance suite on the first card; TARGET=sm_61 runs an older card's code on it
 	go test -count 1 ./test/conformance -on cuda$(TARGET:%=:%)
