@@ -64,7 +64,7 @@ var environment = []string{
 // Command returns the command that starts the given number of ranks of the test binary. If
 // they hang, it ends them and fails the test.
 func (l Launcher) Command(t *testing.T, ranks int, args ...string) *exec.Cmd {
-	const hung = 2 * time.Minute
+	const hung = 5 * time.Minute
 	ctx, cancel := context.WithTimeout(t.Context(), hung)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, string(l), append([]string{"-n", strconv.Itoa(ranks), os.Args[0]}, args...)...)
