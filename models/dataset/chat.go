@@ -21,7 +21,7 @@ const maxBytesPerToken = 64
 func (e *encoder) encodeChat(lists []any, thought string, fields *pyjson.Object, out *encoded) error {
 	out.chat = true
 	var log chat.Log
-	c, err := readChat(lists, fields, &log)
+	c, err := e.readChat(lists, fields, &log)
 	if err != nil {
 		return err
 	}

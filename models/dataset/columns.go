@@ -101,10 +101,25 @@ func (ls layouts) choose(fields *pyjson.Object) (layout, error) {
 	if l := cmp.Or(partial, unfilled); l != nil {
 		return *l, nil
 	}
-	if ls.named() {
-		return layout{}, fmt.Errorf("the columns asked for, %s, are not all among %s", sample(ls[0].columns), sample(fields.Keys()))
+	return layout{}, ls.refuse(fields)
+}
+
+// plainName matches the name of a column that a shell takes as it is.
+var plainName = regexp.MustCompile(`^\w{1,60}$`)
+
+// refuse returns the error for a row that fits none of the layouts.
+func (ls layouts) refuse(fields *pyjson.Object) error {
+	columns := fields.Keys()
+	switch {
+	case ls.named() && ls[0].kind == pairRow:
+		return fmt.Errorf("%w; --prompt-field and --completion-field name one each", missingColumns(ls[0].columns, columns))
+	case ls.named():
+		return missingColumns(ls[0].columns, columns)
 	}
 	advice := "say which to use with --text-field, --prompt-field and --completion-field, or --messages-field"
+	if len(columns) == 2 && plainName.MatchString(columns[0]) && plainName.MatchString(columns[1]) {
+		advice += fmt.Sprintf(", as in --prompt-field %s --completion-field %s", columns[0], columns[1])
+	}
 	for column, v := range fields.All() {
 		if list, _ := v.([]any); len(list) > 0 {
 			if first, ok := list[0].(*pyjson.Object); ok && ls.fit(first.Keys()) {
@@ -112,7 +127,11 @@ func (ls layouts) choose(fields *pyjson.Object) (layout, error) {
 			}
 		}
 	}
-	return layout{}, fmt.Errorf("no known kind of row has the columns %s; %s", sample(fields.Keys()), advice)
+	return fmt.Errorf("no known kind of row has the columns %s; %s", sample(columns), advice)
+}
+
+func missingColumns(asked, present []string) error {
+	return fmt.Errorf("the columns asked for, %s, are not all among %s", sample(asked), sample(present))
 }
 
 // chatColumns are those that a chat may have beside its messages.

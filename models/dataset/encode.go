@@ -2,6 +2,7 @@ package dataset
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -59,6 +60,9 @@ func (e *encoded) drop(why string) {
 func newEncoder(tok *tokenizer.Tokenizer, o *Options) (*encoder, error) {
 	if err := o.Validate(); err != nil {
 		return nil, err
+	}
+	if o.System != "" && tok.Template() == "" {
+		return nil, errors.New("--system needs a chat template, and the model has none; name one with --chat-template")
 	}
 	vocabulary := vocab.Of(tok)
 	e := &encoder{tok: tok, options: o, layouts: newLayouts(o), prefix: vocabulary.Prefix, suffix: vocabulary.Suffix, eos: -1}
@@ -128,6 +132,9 @@ func (e *encoder) encodeFields(fields *pyjson.Object, out *encoded) error {
 		return err
 	}
 	out.note(l.note)
+	if l.kind == textRow && !e.layouts.named() && !pyjson.Blank(field(fields, "label")) {
+		out.note(`with a "label" that is not learned; for a classifier, give --prompt-field text --completion-field label`)
+	}
 	values := make([]any, len(l.columns))
 	for i, column := range l.columns {
 		values[i] = field(fields, column)
@@ -152,6 +159,8 @@ func (e *encoder) encodeFields(fields *pyjson.Object, out *encoded) error {
 	}
 	if out.chat {
 		used = append(used, chatColumns...)
+	} else if e.options.System != "" {
+		out.note("whose loss does not see --system, since plain text and token ids have no turns")
 	}
 	if out.addedReasoning {
 		used = append(used, column)

@@ -48,7 +48,7 @@ func TestOptionsChooseColumnsAndTargets(t *testing.T) {
 
 	f.CompletionField = "b"
 	_, err := f.read("d.jsonl", row)
-	assert.EqualError(t, err, `d.jsonl, line 1: the columns asked for, "Q", "b", are not all among "q", "a", "text"`)
+	assert.EqualError(t, err, `d.jsonl, line 1: the columns asked for, "Q", "b", are not all among "q", "a", "text"; --prompt-field and --completion-field name one each`)
 	f.TextField = "text"
 	_, err = f.read("d.jsonl", row)
 	assert.ErrorContains(t, err, "only one of")
@@ -89,6 +89,16 @@ func TestNoPartOfARowIsLeftUnannounced(t *testing.T) {
 		f.must(f.read("d.jsonl", contents))
 		assert.Contains(t, f.notices, want)
 	}
+}
+
+func TestTablesForAClassifierAreToldTheirFlags(t *testing.T) {
+	f := setUp(t, "qwen3")
+	f.must(f.read("d.csv", "text,label\nlate,shipping\n"))
+	assert.Contains(t, f.notices, "--prompt-field text --completion-field label")
+	_, err := f.read("d.csv", "review,stars\nlate,1\n")
+	assert.ErrorContains(t, err, "--prompt-field review --completion-field stars")
+	_, err = f.read("d.csv", "$(review),stars\nlate,1\n")
+	assert.NotContains(t, err.Error(), "--prompt-field $")
 }
 
 func TestARowIsReadAsAKindThatItFills(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 // readChat gathers a chat from lists of messages and from the row's other fields.
 // Only the answers in the last list are to be learned.
-func readChat(lists []any, fields *pyjson.Object, log *chat.Log) (c chat.Chat, err error) {
+func (e *encoder) readChat(lists []any, fields *pyjson.Object, log *chat.Log) (c chat.Chat, err error) {
 	reader := chat.Reader{Log: log}
 	for _, v := range lists {
 		v, err := pyjson.Unpack(v)
@@ -32,6 +32,9 @@ func readChat(lists []any, fields *pyjson.Object, log *chat.Log) (c chat.Chat, e
 		c.Messages = append(c.Messages, messages...)
 	}
 	c.Messages = withSystem(c.Messages, fields, log)
+	if system := e.options.System; system != "" && len(c.Messages) > 0 && c.Messages[0].Role() != "system" {
+		c.Messages = slices.Insert(c.Messages, 0, chat.NewMessage("system", system))
+	}
 	c.Tools, err = readTools(fields, log)
 	if err != nil {
 		return c, err

@@ -59,7 +59,8 @@ type Options struct {
 	AnswerField string
 	// NeedsAnswers drops the prompts that have no answer, on which a reward that compares would stop a run.
 	NeedsAnswers bool
-	// System is the system message of each prompt that has none of its own (--system).
+	// System is the system message of each chat, pair, Alpaca row and prompt that has none of its own (--system).
+	// It needs a chat template, through which pairs and Alpaca rows then go.
 	System string
 
 	// Preferences says whether the rows judge their answers (--method). Held-out data follows Training.

@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,10 +20,13 @@ var (
 
 const historyColumn = "history"
 
+var errPlainSystem = errors.New("--prompt-format plain has no place for --system")
+
 // pair is a prompt and its completion, or an Alpaca row with its instruction as the prompt.
 type pair struct {
 	prompt, input, completion string
 	earlier                   []any // the messages of its system prompt and history
+	hasEarlier                bool  // it has such messages, or gets one from [Options.System]
 }
 
 // encodePair adds the rows of a pair or an Alpaca row, and returns the optional columns that it read.
@@ -62,12 +66,15 @@ func (e *encoder) encodePair(l layout, values []any, thought string, fields *pyj
 			return nil, err
 		}
 		used = append(used, columns...)
+	} else if e.options.System != "" {
+		return nil, errPlainSystem
 	}
+	p.hasEarlier = len(p.earlier) > 0 || e.options.System != ""
 	out.kinds.countPair(l.kind, p)
 
 	// Where the chat template is this very wording, the plain path gives the ids and
 	// the targets that the adapter was trained on, and a second render would add nothing.
-	if !e.asChats || l.kind == e.wording && len(p.earlier) == 0 {
+	if !e.asChats || l.kind == e.wording && !p.hasEarlier {
 		return used, e.encodePlainPair(l.kind, p, out)
 	}
 	out.change("pairs and Alpaca rows are now trained as chats if the data mixes wordings or has system prompts or histories " +

@@ -134,7 +134,7 @@ func readLabel(column string, value any) (desirable bool, err error) {
 	case "false", "0", "0.0":
 		return false, nil
 	}
-	return false, fmt.Errorf("%.60q must be true or false, or 1 or 0", column)
+	return false, fmt.Errorf("%.60q must be true or false, or 1 or 0, for KTO; to learn a class, name its column with --completion-field", column)
 }
 
 // splitAnswer returns the prompt and the answer in a row's ordinary columns. A chat's answer is its last message.
@@ -184,7 +184,7 @@ func (e *encoder) readPair(fields *pyjson.Object, chosen, rejected string) (c co
 		c.prompt, c.columns = field(fields, column), []string{column, chosen, rejected}
 	}
 	if !c.fits(fields.Keys()) {
-		return c, fmt.Errorf("the columns asked for, %s, are not all among %s", sample(c.columns), sample(fields.Keys()))
+		return c, missingColumns(c.columns, fields.Keys())
 	}
 	if column == "instruction" && o.PromptField == "" {
 		c.kind = alpacaRow

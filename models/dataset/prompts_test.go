@@ -85,6 +85,9 @@ func TestPromptOptions(t *testing.T) {
 	assert.Equal(t, "good", p.Answer)
 
 	f.PromptFormat = "plain"
+	_, err := f.read("a.csv", "review,label\nQ,good\n")
+	require.ErrorIs(t, err, errPlainSystem)
+	f.System = ""
 	p = f.prompts(f.read("a.jsonl", `{"review": "Q", "label": NaN}`))[0]
 	raw, err := f.tok.Encode("Q")
 	require.NoError(t, err)
@@ -99,6 +102,25 @@ func TestPromptOptions(t *testing.T) {
 	f.Options.Context = 4
 	_, err = f.read("a.jsonl", `{"review": "a b c d e f g h", "label": 1}`)
 	assert.ErrorContains(t, err, "the model's context holds 4")
+}
+
+func TestSystemIsTrainedAsItIsAsked(t *testing.T) {
+	const q, a = `{"role": "user", "content": "Q"}`, `{"role": "assistant", "content": "A"}`
+	for row, system := range map[string]string{
+		`{"prompt": "Q", "completion": "A"}`:                   "S",
+		`{"instruction": "Q", "output": "A"}`:                  "S",
+		`{"messages": [` + q + `,` + a + `]}`:                  "S",
+		`{"prompt": "Q", "chosen": "A", "rejected": "B"}`:      "S",
+		`{"prompt": "Q", "completion": "A", "system": "Own"}`:  "Own",
+		`{"messages": [` + q + `,` + a + `], "system": "Own"}`: "Own",
+	} {
+		f := promptFixture(t, KeepPrompts)
+		f.System, f.Preferences = "S", DetectPreferences
+		d, err := f.read("a.jsonl", row)
+		want := f.asked("system", system, "user", "Q")
+		assert.Equal(t, want, f.prompts(d, err)[0].IDs, row)
+		assert.Equal(t, want, f.rows(d, err)[0].IDs[:len(want)], row)
+	}
 }
 
 func TestTablesOfPrompts(t *testing.T) {

@@ -33,7 +33,7 @@ func (c *kindCounts) countPair(k kind, p pair) {
 	} else {
 		c.Pairs++
 	}
-	if len(p.earlier) > 0 {
+	if p.hasEarlier {
 		c.WithEarlier++
 	}
 	if p.input != "" {
