@@ -51,9 +51,10 @@ which are measured first. With no suite named, it runs the last five of these:
   fused      norms, softmax and gating, forward and backward
   int8       the matmuls of Llama-3-8B in 8 bits
   matmul     the matmuls of Llama-3-8B and of its adapter`,
-		Example:   "  heddle bench step --model random:llama3-8b --data random:2048",
-		ValidArgs: append([]string{"step", "decode"}, suites...),
-		Args:      cobra.OnlyValidArgs,
+		Example:     "  heddle bench step --model random:llama3-8b --data random:2048",
+		ValidArgs:   append([]string{"step", "decode"}, suites...),
+		Annotations: map[string]string{commonSection: "model data batch steps modules dropout dora full profile"},
+		Args:        cobra.OnlyValidArgs,
 		PreRunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				suites = args
@@ -84,7 +85,6 @@ which are measured first. With no suite named, it runs the last five of these:
 	f.decode.add(cmd.Flags(), &f.model)
 	cmd.Flags().StringVar(&f.only, "only", "", "skip the kernels whose names do not contain this")
 	cmd.Flags().DurationVar(&f.duration, "duration", 500*time.Millisecond, "how long to time a compute-bound kernel; a memory-bound one takes a third of that")
-	heading(cmd.Flags(), "Timing")
 	cmd.AddCommand(benchGraphsCommand(c))
 	return cmd
 }

@@ -50,12 +50,10 @@ to do without the driver's cache too. On the CPU, GOMAXPROCS sets the number of 
 	set.Var(device{(*name)(&f.options.Device)}, "device", "cpu, cuda, cuda:N, sim for the PTX simulator, none to compile only, or auto for a card if there is one")
 	set.Var(target{(*name)(&f.options.Target)}, "target", "the architecture to generate code for, sm_50 to sm_121 (default the card's)")
 	choiceVar(set, &f.dtype, "dtype", "the type of the inputs; auto is fp32 on the CPU and bf16 elsewhere", "auto", "fp32", "bf16", "fp16")
-	heading(set, "The device")
 	set.DurationVar(&f.options.Duration, "duration", 120*time.Millisecond, "how long to time each workload, which runs at least three times")
 	set.IntVar(&f.options.Slowest, "kernels", 0, "list this many of each workload's slowest kernels")
 	set.BoolVar(&f.explain, "explain", false, "describe all of each workload's kernels")
 	set.BoolVar(&f.options.Small, "small", false, "use tiny sizes, to check results quickly")
-	heading(set, "Timing")
 	return cmd
 }
 

@@ -34,7 +34,13 @@ var offers = map[string]offer{
 	"out":           {nil, folders},
 	"data":          {nil, files},
 	"eval-data":     {nil, files},
+	"teacher":       {nil, folders},
+	"reference":     {nil, folders},
+	"score":         {scorers, nothing},
+	"reward":        {scorers, nothing},
 }
+
+var scorers = []string{"exact", "contains", "number", "json"}
 
 func targetNames() (names []string) {
 	for _, t := range ptx.Targets() {

@@ -42,8 +42,8 @@ func (c *console) applyConfig(cmd *cobra.Command, file string) error {
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		flag := set.Lookup(key)
 		if flag == nil || key == "config" || key == "help" {
-			if dashed := strings.ReplaceAll(strings.TrimLeft(key, "-"), "_", "-"); dashed != key && set.Lookup(dashed) != nil {
-				return fmt.Errorf("the key %q is unknown; write %s", key, dashed)
+			if likely := likelyFlags(set, key); flag == nil && likely != nil {
+				return fmt.Errorf("the key %.50q is unknown; try %s", key, strings.Join(likely, " or "))
 			}
 			return fmt.Errorf("the key %.50q is unknown; the keys are the flags of %s, without the leading dashes", key, cmd.CommandPath())
 		}

@@ -52,8 +52,8 @@ func TestSeveralConfigsAndHeldOutSources(t *testing.T) {
 func TestBadConfig(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for text, want := range map[string]string{
-		"learning_rate: 1":                  `"learning_rate" is unknown`,
-		"max_length: 9":                     "write max-length",
+		"learning_rate: 1":                  `"learning_rate" is unknown; try lr`,
+		"max_length: 9":                     "try max-length",
 		"config: other.yaml":                "unknown",
 		"lr: 1\nlr: 2":                      "already defined",
 		"steps: 1\nlr: fast":                "line 2, lr",

@@ -56,6 +56,16 @@ rows\x1b.jsonl: 8KiB of 8KiB, 1KiB/s, 0s left
 `, screen.String())
 }
 
+func TestTimeLeftLeavesOutTheStart(t *testing.T) {
+	c, screen, now := fakeConsole(0)
+	progress := c.meter()
+	*now = now.Add(time.Minute) // in which the model is loaded
+	progress("row 1/10", 0.1)
+	*now = now.Add(2 * time.Second)
+	progress("row 2/10", 0.2)
+	require.Equal(t, "row 2/10: 16s left\n", screen.String())
+}
+
 func TestFormats(t *testing.T) {
 	require.Equal(t, []string{"0", "999", "41,943,040"}, []string{grouped(0), grouped(999), grouped(41943040)})
 	require.Equal(t, []string{"runs/a-1", `'it'\''s $(x)'`}, []string{shellWord("runs/a-1"), shellWord("it's $(x)")})

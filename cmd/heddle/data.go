@@ -5,103 +5,14 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
-	"github.com/heddle-ml/heddle/internal/redact"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
-	"github.com/heddle-ml/heddle/models/finetune"
 	"github.com/heddle-ml/heddle/models/tokenizer"
 )
-
-const sampleName = "the built-in sample"
-
-// rowsHelp is part of the help of the commands that read data.
-const rowsHelp = `--data is JSON Lines, JSON, CSV, Parquet or text, with rows of any of these kinds:
-
-  {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}
-  {"prompt": "...", "completion": "..."}
-  {"instruction": "...", "input": "...", "output": "..."}
-  {"text": "..."}
-  {"input_ids": [5, 6, 7], "labels": [-100, 6, 7]}
-
-Columns with other names need --text-field and its like.`
-
-// dataFlags say which rows a command takes.
-type dataFlags struct {
-	model                           *modelFlags // whose adapter may record a prompt format
-	sources                         []string    // none for the built-in sample
-	trainOn, promptFormat, textRows string
-	options                         dataset.Options
-}
-
-func (f *dataFlags) add(set *pflag.FlagSet, model *modelFlags) {
-	f.model, f.options = model, dataset.DefaultOptions()
-	o := &f.options
-	set.Var((*sourceList)(&f.sources), "data", "a file, a folder, a URL, - for standard input, a Hub data set (ORG/NAME), or random:N for rows of N random tokens; "+
-		"repeat it to join several (default "+sampleName+")")
-	set.Var((*weightList)(&o.Weights), "data-weights", "each --data's share of the rows, such as 3,1; the rows of a source that is too small are repeated")
-	set.StringVar(&o.Subset, "subset", o.Subset, "the subset of a folder or a Hub data set")
-	set.StringVar(&o.Split, "split", o.Split, "the split of a folder or a Hub data set")
-	set.Var((*length)(&o.MaxLength), "max-length", "the most tokens in a row; auto is 2048 for plain text, and for chats and pairs the model's context if that is larger")
-	choiceVar(set, &o.LongRows, "long-rows", "what becomes of a longer row; split continues plain text in further rows, and cuts chats and pairs", "split", "cut", "drop")
-	choiceVar(set, &f.trainOn, "train-on", "the targets, which are the tokens that the loss counts; auto is the responses, and all of a plain text", "auto", "responses", "all")
-	choiceVar(set, &f.promptFormat, "prompt-format", "whether pairs and Alpaca rows go through the chat template; auto follows --adapter, or else does that if they are mixed with chats", "auto", "plain", "chat")
-	choiceVar(set, &o.Reasoning, "reasoning", "whether the reasoning in chats and completions is trained", "keep", "drop")
-	choiceVar(set, &f.textRows, "text-rows", "what a row of a plain text file is; auto is the file for Markdown, and otherwise a line", "auto", "line", "paragraph", "file")
-	set.StringVar(&o.TextField, "text-field", "", "the `column` with plain text")
-	set.StringVar(&o.PromptField, "prompt-field", "", "the `column` with prompts")
-	set.StringVar(&o.CompletionField, "completion-field", "", "the `column` with completions")
-	set.StringVar(&o.MessagesField, "messages-field", "", "the `column` with chats")
-	heading(set, "The data")
-}
-
-func (f *dataFlags) check() error {
-	o := f.options
-	return cmp.Or(mustBe(len(o.Weights) == 0 || len(o.Weights) == len(f.sources), "data-weights", "one number for each --data"), o.Validate())
-}
-
-// isSample reports whether the rows are those of the built-in sample.
-func (f *dataFlags) isSample() bool { return len(f.sources) == 0 }
-
-// reads reports whether source is one of the sources.
-func (f *dataFlags) reads(source string) bool { return slices.Contains(f.sources, source) }
-
-// open reads the rows for a model with the given context length.
-func (f *dataFlags) open(ctx context.Context, c *console, tok *tokenizer.Tokenizer, contextLength int, seed uint64) (*dataset.Dataset, error) {
-	o := f.options
-	o.TrainOnAll, o.TrainOnResponses = f.trainOn == "all", f.trainOn == "responses"
-	o.PromptFormat = f.model.promptFormat
-	if f.promptFormat != "auto" {
-		o.PromptFormat = f.promptFormat
-	}
-	if f.textRows != "auto" {
-		o.TextRows = f.textRows
-	}
-	o.Context, o.Seed, o.World = contextLength, seed, c.world
-	o.Notice, o.Progress = c.notice, c.transfers()
-	if f.isSample() {
-		return finetune.Sample(ctx, tok, o)
-	}
-	return dataset.OpenAll(ctx, f.sources, tok, o)
-}
-
-// name returns the name of the data for a model card. It leaves out the parts of a URL
-// that can hold a secret.
-func (f *dataFlags) name() string {
-	if f.isSample() {
-		return sampleName
-	}
-	names := slices.Clone(f.sources)
-	for i, source := range names {
-		names[i] = redact.URL(source)
-	}
-	return strings.Join(names, ", ")
-}
 
 func dataCommand(c *console) *cobra.Command {
 	var model modelFlags
@@ -114,11 +25,10 @@ func dataCommand(c *console) *cobra.Command {
 		Long: `Data prints each row as the model will see it, with the tokens that it learns
 to predict between ⟦ and ⟧, and ends with the counts. It reads no weights. With
 --json, each row is its token ids and a mask that is 1 for those targets. A row
-of preference data shows each answer, and says which is preferred.
-
-` + rowsHelp,
-		Example: "  heddle data --model Qwen/Qwen3-0.6B --data chats.jsonl | less",
-		Args:    cobra.NoArgs,
+of preference data shows each answer, and says which is preferred.`,
+		Annotations: map[string]string{commonSection: "model data limit", dataSection: rowsHelp},
+		Example:     "  heddle data --model Qwen/Qwen3-0.6B --data chats.jsonl --limit 3",
+		Args:        onlyFlags("data"),
 		PreRunE: func(*cobra.Command, []string) error {
 			return cmp.Or(method.check(&data), data.check(), mustBe(limit >= 0, "limit", "0 or more"))
 		},
@@ -133,9 +43,7 @@ of preference data shows each answer, and says which is preferred.
 	model.addTokens(cmd.Flags())
 	data.add(cmd.Flags(), &model)
 	method.addName(cmd.Flags(), &data, allMethods...)
-	heading(cmd.Flags(), "The method")
 	cmd.Flags().IntVar(&limit, "limit", 0, "show only the first `N` rows; the counts are still those of all")
-	heading(cmd.Flags(), "Output")
 	return cmd
 }
 

@@ -5,11 +5,9 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
@@ -29,19 +27,19 @@ type evalFlags struct {
 func evalCommand(c *console) *cobra.Command {
 	var f evalFlags
 	cmd := &cobra.Command{
-		Use:   "eval",
-		Short: "Measure a model's loss on data, or score its answers",
+		Use:        "eval",
+		Short:      "Measure a model's loss on data, or score its answers",
+		SuggestFor: []string{"test", "score"},
 		Long: `Eval prints the cross-entropy of the data's targets, summed and divided by their number.
 On preference data it prints the loss, the margin and the accuracy of DPO or KTO,
 against the model without its adapter or against --reference.
 
 With --score it also answers each row's prompt, greedily unless --temperature is
-given, and prints the mean score. The rows then need only a prompt and an answer.
-
-` + rowsHelp,
+given, and prints the mean score. The rows then need only a prompt and an answer.`,
+		Annotations: map[string]string{commonSection: "model adapter data score rows", dataSection: rowsHelp},
 		Example: `  heddle eval --adapter out --data test.jsonl
   heddle eval --adapter out --data test.jsonl --score exact --rows`,
-		Args:    cobra.NoArgs,
+		Args:    onlyFlags("data"),
 		PreRunE: func(*cobra.Command, []string) error { return f.check() },
 		RunE:    c.action(func(ctx context.Context) error { return f.run(ctx, c) }),
 	}
@@ -49,14 +47,10 @@ given, and prints the mean score. The rows then need only a prompt and an answer
 	f.data.add(cmd.Flags(), &f.model)
 	f.method.addName(cmd.Flags(), &f.data, "auto", "sft", "dpo", "kto")
 	f.method.addLoss(cmd.Flags())
-	nameVar(cmd.Flags(), &f.reference, "reference", "", "the model or adapter that training began with (default the model without its adapter)")
-	heading(cmd.Flags(), "Preferences")
+	nameVar(cmd.Flags(), &f.reference, "reference", "", "the `model` or adapter that training began with (default the model without its adapter)")
 	f.scorer.add(cmd.Flags(), &f.data)
-	cmd.Flags().StringVar(&f.data.options.System, "system", "", "the system message of each prompt that has none; the loss does not see it")
 	f.sampling.add(cmd.Flags(), maxTokensHelp)
-	heading(cmd.Flags(), "Scoring")
 	cmd.Flags().BoolVar(&f.rows, "rows", false, "print each row's loss, and with --score its answer and score")
-	heading(cmd.Flags(), "Output")
 	return cmd
 }
 
@@ -64,13 +58,9 @@ func (f *evalFlags) check() error {
 	if f.scorer.score != "" {
 		f.data.options.Prompts = dataset.AllPrompts
 	}
-	var idle error
-	f.model.set.Visit(func(flag *pflag.Flag) {
-		if slices.Contains(flag.Annotations[headingKey], "Scoring") {
-			idle = mustBe(f.scorer.score != "", flag.Name, "left out without --score")
-		}
-	})
-	return cmp.Or(f.method.check(&f.data), f.data.check(), f.scorer.check(), f.sampling.check(), idle)
+	idle := cmp.Or(scoringSection.given(f.model.set), samplingSection.given(f.model.set))
+	return cmp.Or(f.method.check(&f.data), f.data.check(), f.scorer.check(), f.sampling.check(),
+		mustBe(idle == "" || f.scorer.score != "", idle, "given with --score"))
 }
 
 func (f *evalFlags) run(ctx context.Context, c *console) error {
@@ -79,9 +69,6 @@ func (f *evalFlags) run(ctx context.Context, c *console) error {
 		return err
 	}
 	defer s.close()
-	if f.data.options.System != "" && s.model.Tokenizer().Template() == "" {
-		return errSystemNeedsTemplate
-	}
 	data, err := f.data.open(ctx, c, s.model.Tokenizer(), s.model.Config().Context, f.model.seed)
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -17,8 +18,9 @@ type exportFlags struct {
 func exportCommand(c *console) *cobra.Command {
 	f := exportFlags{model: modelFlags{needsNoGPU: true}, options: models.DefaultExportOptions()}
 	cmd := &cobra.Command{
-		Use:   "export",
-		Short: "Write a tuned model for transformers, llama.cpp or Ollama",
+		Use:        "export",
+		Short:      "Write a tuned model for transformers, llama.cpp or Ollama",
+		SuggestFor: []string{"merge", "convert"},
 		Long: `Export writes a model with its adapter into the folder --out, in little memory.
 --format is one of:
 
@@ -28,10 +30,13 @@ func exportCommand(c *console) *cobra.Command {
 
 Each carries the chat template that the adapter was trained with.`,
 		Example: `  heddle export --adapter out --format merged --out merged
-  heddle export --adapter out --format gguf --type Q4_K_M --out gguf && ollama create tuned -f gguf/Modelfile`,
-		Args:    cobra.NoArgs,
-		PreRunE: func(*cobra.Command, []string) error { return mustBe(f.out != "", "out", "given") },
-		RunE:    c.action(func(ctx context.Context) error { return f.run(ctx, c) }),
+  heddle export --adapter out --format gguf --type Q4_K_M --out gguf`,
+		Annotations: map[string]string{commonSection: "adapter out format type overwrite"},
+		Args:        onlyFlags("adapter"),
+		PreRunE: func(*cobra.Command, []string) error {
+			return mustBe(f.out != "", "out", "given, to name the folder to write")
+		},
+		RunE: c.action(func(ctx context.Context) error { return f.run(ctx, c) }),
 	}
 	set := cmd.Flags()
 	f.model.add(set)
@@ -40,7 +45,6 @@ Each carries the chat template that the adapter was trained with.`,
 	set.StringVar(&f.out, "out", "", "the `folder` to write, which must be given")
 	set.BoolVar(&f.options.Overwrite, "overwrite", false, "replace files in --out that no export wrote, or that have been edited since")
 	set.BoolVar(&f.options.Approximate, "approximate", false, "write a GGUF even if llama.cpp cannot compute this model exactly")
-	heading(set, "Output")
 	return cmd
 }
 
@@ -61,6 +65,10 @@ func (f *exportFlags) run(ctx context.Context, c *console) error {
 		return err
 	}
 	c.event("done", fields{"out": f.out})
-	c.printf("wrote %s\n", f.out)
+	if o.Format == "gguf" {
+		c.printf("wrote %s; give it to Ollama with: ollama create NAME -f %s\n", f.out, shellWord(filepath.Join(f.out, "Modelfile")))
+	} else {
+		c.printf("wrote %s\n", f.out)
+	}
 	return nil
 }

@@ -19,9 +19,6 @@ import (
 // choiceVar adds a flag that takes one of a few words. The first is its default.
 func choiceVar(set *pflag.FlagSet, value *string, name, usage string, words ...string) {
 	*value = words[0]
-	if len(strings.Join(words, "|")) > 30 { // it would push the help of its whole group aside
-		usage += ". The `name` is one of " + strings.Join(words, ", ")
-	}
 	set.Var(choice{value, words}, name, usage)
 }
 

@@ -15,16 +15,16 @@ import (
 func (f *generateFlags) addData(set *pflag.FlagSet) {
 	all := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.data.add(all, &f.model)
-	all.Lookup("data").Usage = "answer every row of a file, a folder, a URL, - for standard input, or a Hub data set (ORG/NAME); may be repeated"
+	all.Lookup("data").Usage = "answer every row of this `source`: a file, a folder, a URL, - for standard input, or a Hub data set (ORG/NAME); may be repeated"
 	all.Lookup("long-rows").Usage = "drop leaves out the prompts that are longer than the model's context, which are otherwise refused"
-	for _, name := range []string{"data", "subset", "split", "long-rows", "text-rows", "prompt-field", "messages-field"} {
+	for _, name := range []string{"data", "system", "subset", "split", "long-rows", "text-rows", "prompt-field", "messages-field"} {
 		set.AddFlag(all.Lookup(name))
 	}
 }
 
 // answerData prints the answer to each row's prompt, in the order of the rows.
 func (f *generateFlags) answerData(ctx context.Context, c *console, s *setup, o models.GenerateOptions) error {
-	f.data.options.Prompts, f.data.options.System = dataset.OnlyPrompts, f.system
+	f.data.options.Prompts = dataset.OnlyPrompts
 	if f.raw {
 		f.data.promptFormat = "plain"
 	}

@@ -52,19 +52,17 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	set.StringSliceVar(&l.Modules, "modules", l.Modules, "the layers to adapt, such as q_proj,v_proj or all-linear,lm_head")
 	set.StringSliceVar(&l.ModulesToSave, "modules-to-save", l.ModulesToSave, "the layers to train in full, such as embed_tokens,lm_head")
 	choiceVar(set, &l.Init, "init", "how a new adapter starts; loftq makes up for some of what --quant loses", "default", "loftq")
-	heading(set, "A new adapter (--adapter continues an old one instead)")
 
 	o := &f.options
 	set.BoolVar(&l.Full, "full", l.Full, "train all weights instead of an adapter; --out is then a model's folder")
 	choiceVar(set, &o.MasterWeights, "master-weights", "keep fp32 copies of 16-bit weights; off rounds stochastically, and auto does so where they do not fit", "auto", "on", "off")
-	heading(set, "Full fine-tuning")
 
-	set.IntVar(&f.batch, "batch", 2, "a step takes batch × accum rows, in as few micro-batches as fit")
+	set.IntVar(&f.batch, "batch", 2, "a step takes batch × accum rows, split to fit the memory")
 	set.IntVar(&f.accum, "accum", o.Batch/f.batch, "multiplies --batch; only their product matters")
 	set.Float64Var(&o.Epochs, "epochs", o.Epochs, "how often to go through the data")
 	set.IntVar(&o.Steps, "steps", o.Steps, "the number of steps, instead of --epochs")
 	set.BoolVar(&o.Shuffle, "shuffle", o.Shuffle, "give each epoch its own order; --shuffle=false keeps the file's")
-	set.Float64Var(&o.LR, "lr", o.LR, "the peak learning rate; with --full the default is 2e-5, and for DPO, KTO and GRPO 1e-5, or 1e-6 with --full")
+	set.Float64Var(&o.LR, "lr", o.LR, "the peak learning rate; DPO, KTO and GRPO default to 1e-5, and --full divides each default by 10")
 	choiceVar(set, &o.Schedule, "schedule", "how the learning rate decays", "linear", "cosine", "constant")
 	set.Var(warmup{&o.Warmup, &o.WarmupRatio}, "warmup", "the steps over which the learning rate rises from 0, or their share such as 3%")
 	set.Float64Var(&o.WeightDecay, "weight-decay", o.WeightDecay, "AdamW's weight decay")
@@ -75,14 +73,12 @@ func (f *jobFlags) add(set *pflag.FlagSet) {
 	set.Var(&f.maxHostMemory, "max-host-memory", "a budget for what is offloaded or streamed from the host's memory; weights beyond it come from files (default 7/8 of what is free)")
 	choiceVar(set, &o.Shard, "shard", "under mpirun, divide the weights among the ranks; auto does if the job does not fit otherwise", "auto", "on", "off")
 	set.Var((*date)(&o.Date), "template-date", "the day that the chat template takes for today (default the day on which the run began)")
-	heading(set, "Training")
 
-	set.Var((*sourceList)(&f.evalData), "eval-data", "held-out data, named as for --data and read with the same flags; repeat it to join several")
+	set.Var((*sourceList)(&f.evalData), "eval-data", "a `source` of held-out data, read as --data is; may be repeated")
 	set.StringVar(&f.evalDataSplit, "eval-data-split", "", "the `split` of --eval-data (default test if that is --data, else train)")
-	set.Float64Var(&f.evalShare, "eval-split", 0, "hold out this `share` of --data, such as 0.05")
+	set.Float64Var(&f.evalShare, "eval-split", 0, "hold out this `share` of --data, such as 0.05, and measure the loss on it")
 	set.IntVar(&o.EvalEvery, "eval-every", o.EvalEvery, "evaluate every `N` steps, besides before the first and after the last")
 	set.IntVar(&o.Patience, "patience", o.Patience, "stop after `N` evaluations with no gain; the best adapter is always kept in best/")
-	heading(set, "Held-out loss")
 }
 
 // check completes f.options, and finds flags that are out of range.

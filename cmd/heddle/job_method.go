@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -14,14 +13,10 @@ import (
 	"github.com/heddle-ml/heddle/models/score"
 )
 
-const samplingHeading = "Sampling and scoring"
-
 func (f *jobFlags) addMethod(set *pflag.FlagSet) {
 	f.method.add(set, &f.data)
 	f.scorer.add(set, &f.data)
-	set.StringVar(&f.data.options.System, "system", "", "the system message of each prompt that is answered and has none")
 	f.method.sampling.add(set, "the most tokens in an answer (default 512 for training, and for --score alone the model's)")
-	heading(set, samplingHeading)
 }
 
 func (f *jobFlags) checkMethod() error {
@@ -32,18 +27,14 @@ func (f *jobFlags) checkMethod() error {
 	if f.scorer.score != "" && f.data.options.Prompts == dataset.NoPrompts {
 		f.data.options.Prompts = dataset.KeepPrompts
 	}
-	var idle error
-	m.set.Visit(func(flag *pflag.Flag) {
-		if slices.Contains(flag.Annotations[headingKey], samplingHeading) {
-			idle = mustBe(m.samples() || f.scorer.score != "", flag.Name, "given with --reward, --teacher or --score")
-		}
-	})
 	var invalid error
 	if g, ok := m.objective(nil, nil).(finetune.GRPO); ok {
 		g.Rewards = slices.Repeat([]score.Scorer{score.Func(nil)}, len(m.rewards)) // which are opened later
 		invalid = g.Validate()
 	}
-	return cmp.Or(idle, invalid,
+	idle := cmp.Or(scoringSection.given(m.set), samplingSection.given(m.set))
+	return cmp.Or(invalid,
+		mustBe(idle == "" || m.samples() || f.scorer.score != "", idle, "given with --reward, --teacher or --score"),
 		mustBe(m.method != "distill" || m.teacher != "", "teacher", "given with --method distill"),
 		mustBe(f.scorer.score == "" || f.evalShare > 0 || f.evalData != nil, "score", "given with --eval-data or --eval-split"))
 }
@@ -61,9 +52,6 @@ func (f *jobFlags) setObjective(ctx context.Context, c *console, t *training) er
 	m, o := &f.method, &f.options
 	if err := m.settle(c, t.rows); err != nil {
 		return err
-	}
-	if f.data.options.System != "" && t.model.Tokenizer().Template() == "" {
-		return errSystemNeedsTemplate
 	}
 	open := func(name string) (*score.Named, error) {
 		scorer, err := f.scorer.open(c, name)
@@ -118,22 +106,4 @@ func (f *jobFlags) defaultLR() float64 {
 		return demoLR
 	}
 	return finetune.DefaultLR(f.options.Objective, f.lora.Full)
-}
-
-// stepFigures returns the loss and the main metrics as text. The loss of a policy gradient says nothing.
-func stepFigures(loss float64, metrics map[string]float64) []string {
-	if _, rewarded := metrics["reward"]; rewarded {
-		return figures(metrics)
-	}
-	return append([]string{fmt.Sprintf("loss %.4f", loss)}, figures(metrics)...)
-}
-
-// heldOutText returns the line that reports an evaluation.
-func heldOutText(e finetune.Evaluation) string {
-	texts := stepFigures(e.Loss, e.Metrics)
-	if e.Targets == 0 && len(texts) > 1 { // the rows are prompts to score
-		texts = figures(e.Metrics)
-	}
-	name, rest, _ := strings.Cut(strings.Join(texts, ", "), " ")
-	return fmt.Sprintf("held-out %s after %s: %s", name, count(e.Step, "step"), rest)
 }

@@ -26,8 +26,9 @@ func kernelsCommand(c *console) *cobra.Command {
 finetune. It writes each kernel's PTX into --out, and lists the ops that were
 fused into it and the path that it takes. With --target it needs no card, and it
 never reads a weight. It takes finetune's other flags too, and ignores them.`,
-		Example: "  heddle kernels --model random:llama3-8b --data random:2048 --target sm_75 --out ptx",
-		Args:    cobra.NoArgs,
+		Example:     "  heddle kernels --model random:llama3-8b --data random:2048 --target sm_75 --out ptx",
+		Annotations: map[string]string{commonSection: "model data target out"},
+		Args:        onlyFlags("model"),
 		PreRunE: func(*cobra.Command, []string) error {
 			return cmp.Or(mustBe(f.out != "", "out", "a folder"), mustBe(f.model.device != "cpu", "device", "one that runs PTX"), f.check())
 		},
@@ -35,7 +36,6 @@ never reads a weight. It takes finetune's other flags too, and ignores them.`,
 	}
 	f.add(cmd.Flags())
 	cmd.Flags().StringVar(&f.out, "out", "kernels", "the `folder` for the .ptx files")
-	heading(cmd.Flags(), "Output")
 	ignored := new(pflag.FlagSet) // so that a finetune command line works unchanged
 	new(finetuneFlags).addRun(ignored)
 	ignored.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })

@@ -1,5 +1,5 @@
-// Heddle fine-tunes language models with LoRA. It is flags and printing around
-// the packages models and models/finetune; run "heddle help" for its commands.
+// Heddle fine-tunes, scores and serves language models. It is flags and printing around
+// package models and those below it; run "heddle help" for its commands.
 package main
 
 import (

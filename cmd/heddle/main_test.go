@@ -6,9 +6,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 )
@@ -120,7 +122,15 @@ func TestWrongUsage(t *testing.T) {
 	for args, want := range map[string]string{
 		"finetun":                                  "finetune",
 		"finetune stray":                           "stray",
-		"finetune --lora-rank 8":                   "--lora-rank",
+		"finetune --lora-rank 8":                   "--lora-rank; try --rank",
+		"finetune --learning_rate 1":               "try --lr",
+		"finetune --epoch 3":                       "try --epochs",
+		"finetune -model=x":                        "flag: -model; try --model",
+		"serve --port 80":                          "try --listen",
+		"train":                                    "finetune",
+		"generate hello":                           "--prompt",
+		"finetune --shuffle false":                 "=false",
+		"eval --temperature 1":                     "--temperature must be given with --score",
 		"finetune --lr NaN":                        "--lr",
 		"finetune --batch -2 --accum -2":           "--batch",
 		"finetune --steps 0":                       "--steps",
@@ -163,10 +173,29 @@ func TestHelpListsEveryFlagOnce(t *testing.T) {
 		cmd.InheritedFlags() // which adds them to Flags
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 			if !flag.Hidden {
-				require.Len(t, regexp.MustCompile(`(?m)^ {6}--`+flag.Name+` `).FindAllString(help, -1), 1, "%s --%s", cmd.Name(), flag.Name)
+				require.Len(t, regexp.MustCompile(`(?m)^  --`+flag.Name+`\s`).FindAllString(help, -1), 1, "%s --%s", cmd.Name(), flag.Name)
 			}
 		})
 	}
+}
+
+func TestSectionsNameRealFlags(t *testing.T) {
+	root := rootCommand(new(console))
+	root.InitDefaultHelpFlag()
+	commands := append(descendants(root), root)
+	for _, s := range sections {
+		for name := range strings.FieldsSeq(s.flags) {
+			require.True(t, slices.ContainsFunc(commands, func(cmd *cobra.Command) bool { return cmd.Flag(name) != nil }), name)
+		}
+	}
+	for _, cmd := range commands {
+		for name := range strings.FieldsSeq(cmd.Annotations[commonSection]) {
+			require.NotNil(t, cmd.Flag(name), "%s --%s", cmd.Name(), name)
+		}
+	}
+	finetune, _, err := root.Find([]string{"finetune"})
+	require.NoError(t, err)
+	require.Subset(t, strings.Fields(finetune.Annotations[commonSection]), strings.Fields(commonFlags(finetune).flags), "a flag has no section")
 }
 
 func TestUnknownHelpTopicShowsNoSecret(t *testing.T) {

@@ -2,8 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,13 +14,12 @@ import (
 	"github.com/heddle-ml/heddle/models/finetune"
 )
 
-// methodsHelp is part of the help of finetune.
-const methodsHelp = `The columns and the flags choose the method:
-
-  {"prompt": ..., "chosen": ..., "rejected": ...}     DPO, from preferred answers
-  {"prompt": ..., "completion": ..., "label": false}  KTO, from good and bad answers
-  --reward SCORER                                     GRPO, from scores of the model's own answers
-  --teacher MODEL                                     distillation, from a larger model`
+// methodsHelp introduces finetune's flags for the method.
+const methodsHelp = `  It is supervised fine-tuning (sft), unless the columns or the flags choose another:
+    {"prompt": ..., "chosen": ..., "rejected": ...}     DPO, from preferred answers
+    {"prompt": ..., "completion": ..., "label": false}  KTO, from good and bad answers
+    --reward SCORER                                     GRPO, from scores of the model's answers
+    --teacher MODEL                                     distillation, from a larger model`
 
 var allMethods = []string{"auto", "sft", "dpo", "kto", "grpo", "distill"}
 
@@ -55,7 +52,7 @@ type methodFlags struct {
 // addName adds the flags that decide how the data is read.
 func (f *methodFlags) addName(set *pflag.FlagSet, data *dataFlags, methods ...string) {
 	f.set = set
-	choiceVar(set, &f.asked, "method", "what is learned from the rows; auto goes by their columns and by the flags", methods...)
+	choiceVar(set, &f.asked, "method", "what is learned; auto goes by the columns and the flags", methods...)
 	set.StringVar(&data.options.ChosenField, "chosen-field", "", "the `column` with preferred answers")
 	set.StringVar(&data.options.RejectedField, "rejected-field", "", "the `column` with rejected answers")
 	set.StringVar(&data.options.LabelField, "label-field", "", "the `column` that says whether an answer is desirable")
@@ -84,10 +81,9 @@ func (f *methodFlags) add(set *pflag.FlagSet, data *dataFlags) {
 	choiceVar(set, &g.ScaleRewards, "scale-rewards", "the rewards by whose standard deviation GRPO divides", "group", "batch", "none")
 	choiceVar(set, &g.Correction, "correction", "how GRPO makes up for the sampler's rounding", "sequence_mask", "sequence_truncate", "token_mask", "token_truncate", "none")
 	set.BoolVar(&g.MaskTruncated, "mask-truncated", g.MaskTruncated, "leave samples that reach --max-tokens out of GRPO's loss")
-	nameVar(set, &f.teacher, "teacher", "", "distil from this model or adapter, which has the same vocabulary")
+	nameVar(set, &f.teacher, "teacher", "", "distil from this `model` or adapter, which has the same vocabulary")
 	choiceVar(set, &f.teacherQuant, "teacher-quant", "how to quantise the teacher on load", "none", "nf4", "int8", "int4", "int2")
 	set.BoolVar(&f.onPolicy, "on-policy", false, "distil on the model's own samples even where the rows have answers")
-	heading(set, "The method")
 }
 
 // check settles the method if the flags do, and has data read as that needs.
@@ -191,46 +187,4 @@ func (f *methodFlags) objective(teacher *models.Model, adapter *models.Adapter) 
 		return d
 	}
 	return finetune.SFT{}
-}
-
-// loadOther loads a second model for the device of s, in the same dtype. name may be that of an adapter,
-// which brings its base. An empty quant is the adapter's, or none.
-func (s *setup) loadOther(ctx context.Context, c *console, name, quant string, seed uint64) (model *models.Model, adapter *models.Adapter, err error) {
-	other := modelFlags{set: new(pflag.FlagSet), model: name, seed: seed, matmul: "exact"}
-	base, o, err := other.resolve(ctx, c)
-	if err != nil {
-		return nil, nil, err
-	}
-	o.DType, o.Quant = s.model.DType(), cmp.Or(quant, o.Quant)
-	err = c.world.RankZeroFirst(ctx, func() (err error) {
-		model, err = models.Load(ctx, base, o)
-		if err != nil {
-			return err
-		}
-		s.others = append(s.others, model)
-		if other.adapter != "" {
-			adapter, err = model.LoadAdapter(ctx, other.adapter)
-		}
-		return err
-	})
-	return model, adapter, err
-}
-
-// A scorerList is the value of --reward.
-type scorerList struct{ *sourceList }
-
-func (scorerList) Type() string { return "scorer" }
-
-func (l scorerList) Set(text string) error {
-	return errors.Join(checkScorer(text), l.sourceList.Set(text))
-}
-
-// figures returns the main metrics of a method as text.
-func figures(metrics map[string]float64) (texts []string) {
-	for _, name := range []string{"score", "reward", "margin", "accuracy"} {
-		if value, ok := metrics[name]; ok {
-			texts = append(texts, fmt.Sprintf("%s %.4f", name, value))
-		}
-	}
-	return texts
 }

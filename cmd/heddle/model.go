@@ -16,7 +16,6 @@ import (
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
-	"github.com/heddle-ml/heddle/models/finetune"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -60,21 +59,18 @@ type modelFlags struct {
 // addNames adds the flags that choose a model and its tokenizer.
 func (f *modelFlags) addNames(set *pflag.FlagSet) {
 	f.set = set
-	nameVar(set, &f.model, "model", builtinModel, "a folder, a Hub name (ORG/NAME[@REV]), a GGUF (a file, ORG/NAME:TYPE or ollama:NAME), "+
-		"the built-in tiny, or random weights: "+
-		randomModels[0]+" and others that an unknown name lists, or random:FOLDER for its config.json; an adapter here is taken as --adapter")
-	nameVar(set, &f.adapter, "adapter", "", "a PEFT folder, a Hub name or a run's checkpoint file; it brings its own --model, --quant, tokenizer and template")
-	nameVar(set, &f.tokenizer, "tokenizer", "", "a folder or Hub name (default the adapter's or the model's)")
-	nameVar(set, &f.template, "chat-template", "", "a Jinja file, or one of "+strings.Join(templates, ", ")+" (default the adapter's or the model's)")
+	nameVar(set, &f.model, "model", builtinModel, "the `name` of a folder, a Hub model (ORG/NAME[@REV]) or a GGUF (FILE, ORG/NAME:TYPE, ollama:NAME); "+
+		"for random weights, random:FOLDER or a shape such as "+randomModels[0])
+	nameVar(set, &f.adapter, "adapter", "", "the `name` of a PEFT folder, a Hub adapter or a run's checkpoint file; it brings its own --model, --quant, tokenizer and template")
+	nameVar(set, &f.tokenizer, "tokenizer", "", "a folder or Hub `name` (default the adapter's or the model's)")
+	nameVar(set, &f.template, "chat-template", "", "a Jinja `file`, or one of "+strings.Join(templates, ", ")+" (default the adapter's or the model's)")
 	set.Var(jsonObject{(*name)(&f.kwargs)}, "template-kwargs", `variables for the chat template, such as {"enable_thinking": false}`)
 	set.Uint64Var(&f.seed, "seed", models.DefaultOptions().Seed, "the seed of all that is random")
-	heading(set, "The model")
 }
 
 // addTokens adds the flag of the commands that train, or show what would be trained.
 func (f *modelFlags) addTokens(set *pflag.FlagSet) {
 	set.StringSliceVar(&f.tokens, "add-tokens", nil, "new special `tokens`, such as '<call>,</call>'; the embeddings grow, and their new rows are trained")
-	heading(set, "The model")
 }
 
 // A jsonObject is the value of a flag that takes a JSON object.
@@ -97,10 +93,9 @@ func (f *modelFlags) add(set *pflag.FlagSet) {
 	set.Var(device{(*name)(&f.device)}, "device", "cpu, cuda, cuda:N, sim for the PTX simulator, or auto for a card if there is one")
 	set.Var(target{(*name)(&f.jit.Target)}, "target", "the architecture to generate code for, sm_50 to sm_121 (default the card's)")
 	choiceVar(set, &f.dtype, "dtype", "the type of the model's weights and activations; auto suits the device", "auto", "fp32", "bf16", "fp16")
-	choiceVar(set, &f.quant, "quant", "how to quantise the base model on load", "none", "nf4", "int8", "int4", "int2")
+	choiceVar(set, &f.quant, "quant", "quantise the base model on load; nf4 is QLoRA's", "none", "nf4", "int8", "int4", "int2")
 	choiceVar(set, &f.matmul, "matmul", "how frozen weights are multiplied; int8 is faster, and changes results by more than rounding", "exact", "int8")
 	set.Var(&f.maxMemory, "max-memory", "a budget such as 8GiB for all memory on the device (default what is free)")
-	heading(set, "The device and its memory")
 }
 
 // resolve returns the arguments of [models.Load], but for the dtype. What the
@@ -168,86 +163,5 @@ func readTemplate(flag string) (string, error) {
 		return "", fmt.Errorf("--chat-template: %s exceeds the limit of 1 MiB", flag)
 	default:
 		return string(source), nil
-	}
-}
-
-// A setup is a device with a model, and its adapter if there is one.
-type setup struct {
-	dev     *jit.Device
-	model   *models.Model
-	adapter *models.Adapter
-	dtype   string
-	others  []*models.Model // a teacher or a reference
-}
-
-// open reads no weight, and says which device and dtype it has chosen.
-func (f *modelFlags) open(ctx context.Context, c *console) (s *setup, err error) {
-	name, o, err := f.resolve(ctx, c)
-	if err != nil {
-		return nil, err
-	}
-	s = &setup{dtype: f.dtype}
-	f.jit.MaxMemory = int(f.maxMemory)
-	s.dev, err = c.world.Open(ctx, f.device, f.jit)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.world.RankZeroFirst(ctx, func() error { return f.load(ctx, c, s, name, o) }); err != nil {
-		s.close()
-		return nil, err
-	}
-	return s, nil
-}
-
-func (f *modelFlags) load(ctx context.Context, c *console, s *setup, model string, o models.Options) (err error) {
-	info, why := s.dev.Info(), ""
-	o.DType = dtypes[s.dtype]
-	if s.dtype == "auto" {
-		config, err := models.Inspect(ctx, model, o)
-		if err != nil {
-			return err
-		}
-		o.DType, why = finetune.AutoDType(info, config)
-		why = ", since " + why
-		for name, dtype := range dtypes {
-			if dtype == o.DType {
-				s.dtype = name
-			}
-		}
-	}
-	if info.Note != "" && !f.needsNoGPU {
-		c.noticef("no GPU: %s", info.Note)
-	}
-	c.noticef("device: %s, %s (%s, %s); dtype: %s%s", info.ID, info.Name, info.Target, info.MMA, s.dtype, why)
-	if c.world != nil {
-		c.noticef("%v", c.world)
-	}
-	if info.FasterInInt8() {
-		o.MatMul = f.matmul
-	} else if f.matmul == "int8" {
-		c.noticef("--matmul int8 has no effect: this device is no faster in int8")
-	}
-	s.model, err = models.Load(ctx, model, o)
-	if err != nil {
-		return err
-	}
-	if s.model.Origin().Quant != o.Quant {
-		c.noticef("--quant has no effect: the checkpoint is quantised already")
-	}
-	if f.adapter != "" {
-		s.adapter, err = s.model.LoadAdapter(ctx, f.adapter)
-	}
-	return err
-}
-
-// close ignores errors. By now either the results have been read, or a more useful
-// error is being returned.
-func (s *setup) close() {
-	_ = s.dev.Close()
-	if s.model != nil {
-		_ = s.model.Close()
-	}
-	for _, other := range s.others {
-		_ = other.Close()
 	}
 }

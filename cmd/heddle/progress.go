@@ -94,13 +94,17 @@ func (c *console) transfers() func(name string, done, total int64) {
 	}
 }
 
-// meter returns a callback that shows the progress of work that starts now. Its
-// estimate of the time left assumes an even pace.
+// meter returns a callback that shows the progress of some work. Its estimate of the time
+// left assumes an even pace after the first call, before which the model was loaded and compiled.
 func (c *console) meter() func(label string, share float64) {
-	began := c.now()
+	var began time.Time
+	var first float64
 	return func(label string, share float64) {
-		if took := c.now().Sub(began); took >= progressDelay && share > 0 {
-			c.show(status{label: label, done: share, details: []string{timeLeft(took.Seconds() * (1/share - 1))}})
+		if began.IsZero() {
+			began, first = c.now(), share
+		}
+		if took := c.now().Sub(began); took >= progressDelay && share > first {
+			c.show(status{label: label, done: share, details: []string{timeLeft(took.Seconds() * (1 - share) / (share - first))}})
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-const rootHelp = `Heddle fine-tunes language models with LoRA, on an NVIDIA card or the CPU.
+const rootHelp = `Heddle fine-tunes, scores and serves language models, on an NVIDIA card or the CPU.
 
 Check your rows with data, train an adapter with finetune, judge it with eval and
 generate, and hand it to other programs with serve or export.
@@ -31,15 +31,15 @@ func rootCommand(c *console) *cobra.Command {
 		Use:  "heddle",
 		Long: rootHelp,
 		Example: `  heddle finetune        # a demo that needs no network and no GPU
-  heddle finetune --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl
-  heddle generate --adapter out
+  heddle finetune --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --out adapter
+  heddle generate --adapter adapter
   source <(heddle completion bash)`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print results as JSON Lines")
 	var configs sourceList
-	root.PersistentFlags().Var(&configs, "config", "a YAML `file` whose keys are flags of the command; a later file wins, and the command line over all")
+	root.PersistentFlags().Var(&configs, "config", "a YAML `file` whose keys are flags; the command line wins over it")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		for _, config := range slices.Backward(configs) {
 			if err := c.applyConfig(cmd, config); err != nil {
@@ -61,6 +61,7 @@ func rootCommand(c *console) *cobra.Command {
 		devicesCommand(c), kernelsCommand(c), benchCommand(c), version,
 	)
 	root.SetUsageFunc(usage)
+	root.SetFlagErrorFunc(suggestFlags)
 	complete(root)
 	return root
 }

@@ -44,9 +44,10 @@ finishes the requests in hand, and a second one ends it at once. With --json it
 prints a listening line, with the url for OpenAI's clients.`,
 		Example: `  heddle serve --adapter out
   heddle serve --adapter pirate=runs/a --adapter butler=runs/b --listen 127.0.0.1:0`,
-		Args:    cobra.NoArgs,
-		PreRunE: func(*cobra.Command, []string) error { return f.check() },
-		RunE:    c.action(func(ctx context.Context) error { return f.run(ctx, c) }),
+		Annotations: map[string]string{commonSection: "model adapter listen"},
+		Args:        onlyFlags("adapter"),
+		PreRunE:     func(*cobra.Command, []string) error { return f.check() },
+		RunE:        c.action(func(ctx context.Context) error { return f.run(ctx, c) }),
 	}
 	set, o := cmd.Flags(), &f.options
 	f.model.add(set)
@@ -54,19 +55,16 @@ prints a listening line, with the url for OpenAI's clients.`,
 	adapter := set.Lookup("adapter")
 	adapter.Value, adapter.Usage = &f.adapters, "an adapter to serve, as `[NAME=]FOLDER`, named after its folder by default; may be repeated; the first brings its own --model and --quant"
 	set.Var(&f.cache, "max-cache", "the most memory for keys and values (default what is free)")
-	heading(set, "The device and its memory")
 
 	nameVar(set, &f.listen, "listen", "127.0.0.1:8000", "the `address` to listen on; port 0 takes any that is free")
 	nameVar(set, &o.APIKey, "api-key", "", "the `key` that clients must send; other users can read a command line, so prefer "+apiKeyVariable)
-	nameVar(set, &f.name, "name", "", "the base model's name in requests (default its Hub name, or its folder's)")
+	nameVar(set, &f.name, "name", "", "the base model's `name` in requests (default its Hub name, or its folder's)")
 	f.maxBody = size(o.MaxBodyBytes)
 	set.Var(&f.maxBody, "max-body", "the largest request")
 	set.IntVar(&o.MaxQueue, "max-queue", o.MaxQueue, "the most answers that may be running or waiting; requests beyond that are refused")
 	set.IntVar(&f.engine.MaxSequences, "max-sequences", 256, "the most answers that are generated at once")
 	set.DurationVar(&o.ClientTimeout, "client-timeout", o.ClientTimeout, "how long a client may take to send a request, or leave a response unread")
-	heading(set, "The server")
 	f.sampling.add(set, fmt.Sprintf("the most tokens that a request may ask for, and a chat's default (default %d)", o.MaxTokens))
-	heading(set, "Sampling")
 	return cmd
 }
 

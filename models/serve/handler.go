@@ -180,7 +180,7 @@ func (h *Handler) listModels(out *responder) error {
 }
 
 func (h *Handler) unknownModel(name string) error {
-	err := refuse(http.StatusNotFound, "model_not_found", "the model %.100q is not served; /v1/models lists those that are", name)
+	err := refuse(http.StatusNotFound, "model_not_found", "the model %.100q is not served; /v1/models lists those that are, such as %q", name, h.models[len(h.models)-1].Name)
 	err.Param = "model"
 	return err
 }
