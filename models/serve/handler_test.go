@@ -110,7 +110,7 @@ func TestReasoningAndCallsAreApartFromTheContent(t *testing.T) {
 		c := s.ask(chats, tools+how).Choices[0]
 		m := c.Message
 		require.Len(t, m.Calls, 2)
-		assert.Equal(t, []string{"assistant", "hm", "Wait.", "tool_calls", "add", `{"x":"<1>"}`},
+		assert.Equal(t, []string{"assistant", "hm", "Wait.", "tool_calls", "add", `{"x": "<1>"}`},
 			[]string{m.Role, m.Reasoning, m.Content, c.FinishReason, m.Calls[0].Function.Name, m.Calls[0].Function.Arguments})
 		assert.NotEqual(t, m.Calls[0].ID, m.Calls[1].ID)
 		assert.Len(t, s.ask(chats, tools+`, "parallel_tool_calls": false`+how).Choices[0].Message.Calls, 1)

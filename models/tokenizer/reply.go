@@ -1,8 +1,9 @@
 package tokenizer
 
 import (
-	"bytes"
 	"encoding/json"
+	"fmt"
+	"strings"
 
 	"github.com/heddle-ml/heddle/models/internal/reply"
 )
@@ -39,18 +40,13 @@ func assistantMessage(p reply.Parts) Message {
 	if p.Calls == nil {
 		return m
 	}
-	type call struct {
-		Type     string     `json:"type"`
-		Function reply.Call `json:"function"`
-	}
-	calls := make([]call, len(p.Calls))
+	// json.Marshal would drop the spaces in the arguments. Some templates write that text back
+	// as it stands, and the model would then meet its call in another form than it wrote.
+	calls := make([]string, len(p.Calls))
 	for i, c := range p.Calls {
-		calls[i] = call{"function", c}
+		name, _ := json.Marshal(c.Name) // any string can be written
+		calls[i] = fmt.Sprintf(`{"type": "function", "function": {"name": %s, "arguments": %s}}`, name, c.Arguments)
 	}
-	var list bytes.Buffer
-	encoder := json.NewEncoder(&list)
-	encoder.SetEscapeHTML(false) // a template may write the arguments back as they stand here
-	_ = encoder.Encode(calls)    // the arguments are valid JSON
-	m.ToolCalls = bytes.TrimSpace(list.Bytes())
+	m.ToolCalls = json.RawMessage("[" + strings.Join(calls, ", ") + "]")
 	return m
 }

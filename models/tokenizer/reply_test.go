@@ -104,9 +104,7 @@ func TestRenderedRepliesAreParsedBack(t *testing.T) {
 			want.ToolCalls = json.RawMessage(bothCalls)
 			got, err = replyTo(t, tok, want)
 			require.NoError(t, err)
-			assert.JSONEq(t, bothCalls, string(got.ToolCalls))
-			got.ToolCalls = want.ToolCalls
-			assert.Equal(t, want, got)
+			assert.Equal(t, want, got, "with the arguments spaced as templates write them")
 		})
 	}
 }

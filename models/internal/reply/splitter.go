@@ -15,8 +15,8 @@ type Parts struct {
 
 // A Call is a tool's name and a JSON object of arguments.
 type Call struct {
-	Name      string          `json:"name"`
-	Arguments json.RawMessage `json:"arguments"`
+	Name      string
+	Arguments json.RawMessage
 }
 
 // A Splitter reads a reply piece by piece. It holds back what may be the start of a mark, and a call until
