@@ -156,26 +156,3 @@ const toolVariables = `{{ $p := .Function.Parameters }}
 {{- $parameters = print $parameters "}" }}
 {{- $function := printf "{%q:%s,%q:%s,%q:%s}" "name" (json .Function.Name) "description" (json .Function.Description) "parameters" $parameters }}
 {{- $tool := printf "{%q:%q,%q:%s}" "type" "function" "function" $function }}`
-
-// definition returns a template that lays compact JSON out in the style, a byte at a
-// time. It also undoes Go's escapes of <, > and &, which Python does not write.
-func (s jsonStyle) definition() string {
-	newline := ""
-	if s.indent != "" {
-		newline = "\n"
-	}
-	return fmt.Sprintf(`
-{{- define %q }}{{ $rest := . }}{{ $quoted := false }}{{ $line := %q }}
-{{- range len . }}{{ if $rest }}{{ $c := slice $rest 0 1 }}{{ $rest = slice $rest 1 }}
-{{- if eq $c "\\" }}{{ $code := printf "%%.5s" $rest }}
-{{- if eq $code "u003c" "u003e" "u0026" }}{{ if eq $code "u003c" }}<{{ else if eq $code "u003e" }}>{{ else }}&{{ end }}{{ $rest = slice $rest 5 }}
-{{- else }}{{ $c }}{{ slice $rest 0 1 }}{{ $rest = slice $rest 1 }}{{ end }}
-{{- else if eq $c "\x22" }}{{ $c }}{{ $quoted = not $quoted }}
-{{- else if $quoted }}{{ $c }}
-{{- else if eq $c "," }}{{ %q }}{{ $line }}
-{{- else if eq $c ":" }}{{ %q }}
-{{- else if eq (printf "%%s%%.1s" $c $rest) "{}" "[]" }}{{ $c }}{{ slice $rest 0 1 }}{{ $rest = slice $rest 1 }}
-{{- else if eq $c "{" "[" }}{{ $line = print $line %q }}{{ $c }}{{ $line }}
-{{- else if eq $c "}" "]" }}{{ $line = slice $line 0 (len (slice $line %d)) }}{{ $line }}{{ $c }}
-{{- else }}{{ $c }}{{ end }}{{ end }}{{ end }}{{ end }}`, s.name, newline, s.comma, s.colon, s.indent, len(s.indent))
-}
