@@ -36,11 +36,9 @@ var offers = map[string]offer{
 	"eval-data":     {nil, files},
 	"teacher":       {nil, folders},
 	"reference":     {nil, folders},
-	"score":         {scorers, nothing},
-	"reward":        {scorers, nothing},
+	"score":         {comparisons, nothing},
+	"reward":        {comparisons, nothing},
 }
-
-var scorers = []string{"exact", "contains", "number", "json"}
 
 func targetNames() (names []string) {
 	for _, t := range ptx.Targets() {

@@ -56,7 +56,7 @@ given, and prints the mean score. The rows then need only a prompt and an answer
 
 func (f *evalFlags) check() error {
 	if f.scorer.score != "" {
-		f.data.options.Prompts = dataset.AllPrompts
+		f.data.options.Prompts, f.data.options.NeedsAnswers = dataset.AllPrompts, needsAnswer(f.scorer.score)
 	}
 	idle := cmp.Or(scoringSection.given(f.model.set), samplingSection.given(f.model.set))
 	return cmp.Or(f.method.check(&f.data), f.data.check(), f.scorer.check(), f.sampling.check(),

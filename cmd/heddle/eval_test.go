@@ -62,6 +62,9 @@ func TestEvalScores(t *testing.T) {
 	unanswered := dataFile(t, fields{"prompt": "a", "label": answer})
 	assert.Equal(t, []scoredLine{{Event: "eval", Score: 1, Answers: 1}}, heddle(t, "eval --score contains --answer-field label"+fiveTokens, "--data", unanswered).scored(t))
 	heddle(t, "eval --score exact"+fiveTokens, "--data", unanswered).requireFailure(t, exitFailed, "--answer-field")
+	r := heddle(t, "eval --score exact"+fiveTokens, "--data", dataFile(t, fields{"prompt": "a", "answer": nil}, fields{"prompt": "a", "answer": answer}))
+	assert.Equal(t, []scoredLine{{Event: "eval", Score: 1, Answers: 1}}, r.scored(t))
+	assert.Contains(t, r.err, "1 row dropped for having no answer")
 	heddle(t, "eval --score exakt").requireFailure(t, exitUsage, "regex:PATTERN")
 	heddle(t, "eval --temperature 1").requireFailure(t, exitUsage, "--score")
 }

@@ -203,6 +203,7 @@ func (f *jobFlags) readData(ctx context.Context, c *console, t *training) (err e
 		held.sources, held.options.Weights = f.evalData, nil
 		held.options.Split, held.options.Training = f.evalDataSplit, t.rows
 		held.options.Prompts = f.heldOutPrompts(t.rows)
+		held.options.NeedsAnswers = held.options.NeedsAnswers || needsAnswer(f.scorer.score)
 		if f.evalDataSplit == "" && slices.ContainsFunc(f.evalData, f.data.reads) {
 			held.options.Split = "test"
 		}

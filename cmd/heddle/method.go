@@ -106,8 +106,7 @@ func (f *methodFlags) check(data *dataFlags) error {
 	case "kto":
 		o.Preferences = dataset.LabelledPreferences
 	case "grpo":
-		compares := func(scorer string) bool { return !strings.Contains(scorer, ":") } // unlike regex: and cmd:
-		o.Prompts, o.NeedsAnswers = dataset.OnlyPrompts, slices.ContainsFunc(f.rewards, compares)
+		o.Prompts, o.NeedsAnswers = dataset.OnlyPrompts, slices.ContainsFunc(f.rewards, needsAnswer)
 	case "distill":
 		o.Prompts = dataset.AllPrompts
 		if f.onPolicy {

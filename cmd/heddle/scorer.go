@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,6 +13,11 @@ import (
 
 // scorerHelp says what a flag that names a scorer takes.
 const scorerHelp = "exact, contains, number or json to compare with the row's answer, regex:PATTERN, or cmd:PROGRAM"
+
+// comparisons are the scorers that need a row's answer.
+var comparisons = []string{"exact", "contains", "number", "json"}
+
+func needsAnswer(scorer string) bool { return slices.Contains(comparisons, scorer) }
 
 // scorerFlags are --score, and the settings of any scorer.
 type scorerFlags struct {

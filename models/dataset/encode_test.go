@@ -91,6 +91,12 @@ func TestNoPartOfARowIsLeftUnannounced(t *testing.T) {
 	}
 }
 
+func TestAnEmptyColumnOfPromptsIsAnnounced(t *testing.T) {
+	f := setUp(t, "qwen3")
+	f.must(f.read("d.csv", "prompt,completion\n,a\n,b\n"))
+	assert.Contains(t, f.notices, "2 rows with an empty prompt")
+}
+
 func TestTablesForAClassifierAreToldTheirFlags(t *testing.T) {
 	f := setUp(t, "qwen3")
 	f.must(f.read("d.csv", "text,label\nlate,shipping\n"))

@@ -57,7 +57,7 @@ type Options struct {
 	// AnswerField names the column of the prompts' answers (--answer-field). By default an answer is
 	// the chat's last turn, or the first of completion, answer, solution, output, response and chosen.
 	AnswerField string
-	// NeedsAnswers drops the prompts that have no answer, on which a reward that compares would stop a run.
+	// NeedsAnswers drops the prompts that have no answer, on which a scorer that compares would fail.
 	NeedsAnswers bool
 	// System is the system message of each chat, pair, Alpaca row and prompt that has none of its own (--system).
 	// It needs a chat template, through which pairs and Alpaca rows then go.

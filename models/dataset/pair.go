@@ -219,6 +219,9 @@ func (e *encoder) encodePlainPair(k kind, p pair, out *encoded) error {
 	}
 	text := prompt + p.completion
 	inspectText(text, p.completion, out)
+	if isBlank(p.prompt + p.input) {
+		out.note("with an empty prompt")
+	}
 	tokens, err := e.tok.Tokenize(text)
 	if err != nil {
 		return err

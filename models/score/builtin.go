@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
-	"math/big"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,7 +20,7 @@ var comparisons = map[string]comparison{
 	"contains": func(reply, answer string) bool {
 		return reply == answer || answer != "" && strings.Contains(reply, answer)
 	},
-	"number": func(reply, answer string) bool { return sameNumber(lastNumber(reply), lastNumber(answer)) },
+	"number": sameLastNumber,
 	"json": func(reply, answer string) bool {
 		return json.Valid([]byte(reply)) && json.Valid([]byte(answer)) && sameJSON(decodeJSON(reply), decodeJSON(answer))
 	},
@@ -48,31 +47,6 @@ func points(right bool) float64 {
 		return 1
 	}
 	return 0
-}
-
-// number matches a decimal, with commas between thousands and an exponent. A hyphen
-// straight after a word, a digit or a bracket is no minus sign, as in "3-5" and "COVID-19".
-var number = regexp.MustCompile(`((?:^|[^\pL\d)\]])[-−][$€£]?)?((?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.\d+)?|\B\.\d+)([eE][-+]?\d{1,3}\b)?`)
-
-// lastNumber returns the last number in a text as Go would write it, or "".
-func lastNumber(text string) string {
-	all := number.FindAllStringSubmatch(text, -1)
-	if all == nil {
-		return ""
-	}
-	last := all[len(all)-1]
-	digits := strings.ReplaceAll(last[2], ",", "") + last[3]
-	if last[1] != "" {
-		return "-" + digits
-	}
-	return digits
-}
-
-// sameNumber compares exactly, since a float64 would take two long integers for the same.
-func sameNumber(a, b string) bool {
-	x, okX := new(big.Rat).SetString(a)
-	y, okY := new(big.Rat).SetString(b)
-	return okX && okY && x.Cmp(y) == 0
 }
 
 // decodeJSON returns the value of valid JSON, with its numbers as text.
