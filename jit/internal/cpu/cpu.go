@@ -9,6 +9,7 @@ import (
 	"context"
 	"runtime"
 
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
@@ -18,14 +19,17 @@ import (
 var fastest = simd.Paths()[0]
 
 // Planning holds the options of the plans that suit the CPU.
-var Planning = plan.Options{WholeRow: maxBlockCols, MiddleReductions: true, Tiled: true, PageMultiple: 1}
+var Planning = plan.Options{
+	WholeRow: maxBlockCols, MiddleReductions: true, Tiled: true, PageMultiple: 1,
+	ContinuesInt8: func(ir.DType) bool { return true },
+}
 
 // Describe returns the processor's name and the instruction set in use:
 // "avx512", "avx2", "neon" or "portable".
 func Describe() (name, path string) { return processorName(), fastest.Name }
 
 // Int8 returns the instructions that multiply int8: "vnni", "avx2", or "" for plain Go.
-func Int8() string { return fastest.Pairs.Name }
+func Int8() string { return fastest.Int8() }
 
 // A Program is a compiled plan. It is safe for concurrent use.
 type Program struct {

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
@@ -27,11 +28,15 @@ func newElementwise(k *plan.Kernel, path *simd.Path) *elementwise {
 	r.finish()
 
 	m := &elementwise{routine: r, slots: len(k.Slots), rows: n.Rows, cols: n.Cols, between: n.between}
+	unit := path.Lanes // of a tile's width
+	if hasHadamard(k) {
+		unit = ir.HadamardBlock
+	}
 	if n.transposes {
-		m.width = evenPartSize(m.cols, tileWords/min(transposedRows, max(path.Pad(m.rows), minRun))&^(path.Lanes-1), path.Lanes)
+		m.width = evenPartSize(m.cols, tileWords/min(transposedRows, max(path.Pad(m.rows), minRun))&^(unit-1), unit)
 		m.height = tileWords / m.width &^ (path.Lanes - 1)
 	} else {
-		m.width = evenPartSize(m.cols, tileWords, path.Lanes)
+		m.width = evenPartSize(m.cols, tileWords, unit)
 		m.height = evenPartSize(m.rows, tileWords/m.width, 1)
 	}
 	m.down, m.across = ceilDiv(m.rows, m.height), ceilDiv(m.cols, m.width)

@@ -98,6 +98,8 @@ func (f *frame) run() {
 			f.lookUp(s, out, rows, width)
 		case stepSpread:
 			f.spread(s, out, rows, cols)
+		case stepReduce:
+			s.reduction.accumulate(f, f.values[s.in[0].id])
 		case stepAccumulator:
 			out = f.acc
 		case stepLoad:

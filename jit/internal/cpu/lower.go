@@ -71,6 +71,8 @@ func (r *routine) lowerNew(e *plan.Expr) *step {
 		if s := r.masking(e); s != nil {
 			return s
 		}
+	case ir.OpHadamard:
+		return r.op(simd.Hadamard, r.perColumn(r.lower(e.In[0])))
 	case plan.OpAccumulator:
 		return r.add(step{kind: stepAccumulator, uses: 1<<r.outer | 1<<r.inner})
 	case ir.OpReduceSum, ir.OpReduceMax:

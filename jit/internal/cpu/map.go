@@ -17,9 +17,8 @@ const (
 // taskWords returns the size of a task, for a kernel with so many points.
 func taskWords(points int) int { return min(max(points/64, minTaskWords), maxTaskWords) }
 
-// A mapKernel runs a plan.Map that has reductions as a list of passes over the columns, one for each level of
-// reductions and one for the stores. A task is a band of rows and a chunk of columns of one
-// of the kernel's batched instances.
+// A mapKernel runs a plan.Map that has reductions as a list of passes over the columns. A task is a
+// band of rows and a chunk of columns of one of the kernel's batched instances.
 type mapKernel struct {
 	slots, batch, rows, cols int
 	// across is set if vectors run across the rows, not along them.
@@ -109,7 +108,10 @@ func (m *mapKernel) do(w *worker, band int) {
 	slots, batch, first := m.place(w, band)
 	for row := first; row < min(first+m.band, m.rows); row += m.height {
 		for _, p := range m.passes {
-			m.sweep(w, p.pass, slots, batch, row, 0)
+			if row == first || len(m.passes) > 1 {
+				w.frames[0].start(w, p.routine, slots, [plan.NumVars]int{plan.Batch: batch})
+			}
+			m.sweep(w, p.pass, row, 0)
 		}
 	}
 }
@@ -133,16 +135,17 @@ func (p *mapPass) do(w *worker, task int) {
 			}
 		}
 	}
-	m.sweep(w, p.pass, slots, batch, row, chunk*m.chunk)
+	w.frames[0].start(w, p.routine, slots, [plan.NumVars]int{plan.Batch: batch})
+	m.sweep(w, p.pass, row, chunk*m.chunk)
 	for _, r := range p.reductions {
 		copy(partial(chunk, r), w.totalsOf(r.number))
 	}
 }
 
-// sweep evaluates the tiles of one chunk.
-func (m *mapKernel) sweep(w *worker, p *pass, slots [][]byte, batch, row, first int) {
+// sweep evaluates the tiles of one chunk, in the frame that has been started for p.
+func (m *mapKernel) sweep(w *worker, p *pass, row, first int) {
 	f := &w.frames[0]
-	p.begin(f, w, slots, batch)
+	p.resetTotals(w)
 	rows, cols := span{0, m.rows}.part(row, m.height), span{0, m.cols}.part(first, m.chunk)
 	if p.perRow {
 		cols.n = 1

@@ -35,8 +35,8 @@ type matMul struct {
 	height, width     int         // of a block
 	group             int         // blocks in a task
 	splits            [][]partial // the parts of K that are summed side by side
-	epilogue          []*pass
-	reductions        int
+	scaling           *scaling    // of the integer sums, or nil
+	epilogue          *pass
 	streams           bool // whether the rows are so few that no B is packed
 }
 
@@ -49,31 +49,31 @@ type partial struct {
 }
 
 func newMatMul(k *plan.Kernel, path *simd.Path, threads int) *matMul {
-	m := &matMul{batch: k.Batch, rows: k.Rows, cols: k.Cols, epilogue: newPasses(k, path, false, false)}
-	for _, p := range m.epilogue {
-		m.reductions += len(p.reductions)
-	}
+	m := &matMul{batch: k.Batch, rows: k.Rows, cols: k.Cols, scaling: newScaling(k, path), epilogue: newPasses(k, path, false, false)[0]}
 	kSize := 0
 	for _, p := range k.MatMuls {
 		kSize += p.K
 	}
-	m.streams = m.rows <= maxSwappedRows && m.reductions == 0 && m.cols >= 4*m.rows &&
+	m.streams = m.rows <= maxSwappedRows && len(k.Reductions) == 0 && m.cols >= 4*m.rows &&
 		!slices.ContainsFunc(k.MatMuls, func(p plan.MatMulSpec) bool { return !runsAlongK(p.B) || p.B.DType == ir.I8 })
 	splits := 1
-	if !m.streams {
+	integers := k.IntegerMatMuls()
+	if mixed := 0 < integers && integers < len(k.MatMuls); !m.streams && !mixed {
 		splits = m.chooseSplits(kSize)
 	}
 	var partials []partial
-	// The longest matmul goes last, where it hides the fetching of the epilogue's inputs.
-	for _, p := range slices.SortedStableFunc(slices.Values(k.MatMuls), func(p, q plan.MatMulSpec) int { return p.K - q.K }) {
+	// The integers stay first. The longest matmul goes last, where it hides the fetching of the epilogue's inputs.
+	specs := slices.Clone(k.MatMuls)
+	slices.SortStableFunc(specs[integers:], func(p, q plan.MatMulSpec) int { return p.K - q.K })
+	for _, p := range specs {
 		a, b := newOperand(k, p.A, path), newOperand(k, p.B, path)
 		t, unit, byDotProducts := partial{a: a, b: b}, b.scaled.unit(path), m.rows <= maxMatVecRows && b.alongK
 		step := evenPartSize(ceilDiv(p.K, splits), maxK, unit)
 		switch {
-		case a.int8 && byDotProducts && a.matrix != nil && b.matrix != nil && p.K%(2*path.Lanes) == 0:
-			t.add, step = partial.dotPairs, p.K
+		case a.int8 && byDotProducts && a.isKMajor() && b.isKMajor():
+			t.add, step = partial.dotsInt8, p.K
 		case a.int8:
-			step = evenPartSize(ceilDiv(p.K, splits), 2*maxK, 2*path.Lanes)
+			step = evenPartSize(ceilDiv(p.K, splits), maxInt8K, cacheLine)
 		case byDotProducts:
 			t.add, step = partial.dots, evenPartSize(p.K, tileWords, unit)
 		case m.streams:
@@ -100,7 +100,7 @@ func newMatMul(k *plan.Kernel, path *simd.Path, threads int) *matMul {
 func (m *matMul) chooseTiling(path *simd.Path, kSize, threads int) {
 	const packing, reading = 24, 8 // an element's cost in multiplications
 	best, narrowest := 0, path.Panel
-	if m.reductions > 0 {
+	if len(m.epilogue.reductions) > 0 {
 		narrowest *= ceilDiv(m.cols, narrowest)
 	}
 	if m.streams { // about two blocks for each thread, unless those would be too small or too large
@@ -174,6 +174,15 @@ func (m *matMul) sum(w *worker, b, next block) {
 	}
 	for n, t := range partials {
 		first, last := n == 0, n == len(partials)-1
+		// complete does what follows t for part of the block, while that is in the cache.
+		complete := func(sums simd.Tile, b block) {
+			if whole && m.scaling != nil && t.a.int8 && (last || !partials[n+1].a.int8) {
+				m.scaling.apply(w, sums, b)
+			}
+			if whole && last {
+				m.finish(w, sums, b)
+			}
+		}
 		fa.start(w, t.a.routine, w.slots, [plan.NumVars]int{plan.Batch: b.batch})
 		fb.start(w, t.b.routine, w.slots, [plan.NumVars]int{plan.Batch: b.batch})
 		if t.add != nil {
@@ -181,9 +190,7 @@ func (m *matMul) sum(w *worker, b, next block) {
 				clear(sums.Data)
 			}
 			t.add(t, w, sums, b)
-			if last {
-				m.finish(w, sums, b)
-			}
+			complete(sums, b)
 			continue
 		}
 
@@ -197,14 +204,10 @@ func (m *matMul) sum(w *worker, b, next block) {
 			t.a.prefetch(w, b.batch, b.rows.part(i+slabRows, slabRows), t.kSpan)
 			then.b.prefetch(w, where.batch, where.cols, then.kSpan.part(i/slabRows*share, share))
 			if last && whole {
-				w.prefetch(m.epilogue[len(m.epilogue)-1].routine, b.batch, slab.rows, slab.cols)
+				w.prefetch(m.epilogue.routine, b.batch, slab.rows, slab.cols)
 			}
-			w.matmul.Pairs = t.a.int8
 			w.multiply(c, t.a.left(fa, slab.rows, t.kSpan), right, slab.rows.n, width, t.a.steps(t.kSpan), !first)
-			w.matmul.Pairs = false
-			if last && whole {
-				m.finish(w, c, slab)
-			}
+			complete(c, slab)
 		}
 	}
 }
@@ -236,12 +239,11 @@ func (t partial) dots(w *worker, sums simd.Tile, b block) {
 // finish runs the epilogue on sums.
 func (m *matMul) finish(w *worker, sums simd.Tile, b block) {
 	f, height := &w.frames[2], tileWords/sums.Stride
-	w.reserveTotals(m.reductions, height)
+	w.reserveTotals(len(m.epilogue.reductions), height)
+	f.start(w, m.epilogue.routine, w.slots, [plan.NumVars]int{plan.Batch: b.batch})
 	for i := 0; i < b.rows.n; i += height {
 		f.acc = sums.From(i, 0)
-		for _, p := range m.epilogue {
-			p.begin(f, w, w.slots, b.batch)
-			p.eval(f, b.rows.part(i, height), b.cols)
-		}
+		m.epilogue.resetTotals(w)
+		m.epilogue.eval(f, b.rows.part(i, height), b.cols)
 	}
 }

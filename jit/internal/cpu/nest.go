@@ -3,6 +3,7 @@ package cpu
 import (
 	"slices"
 
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
@@ -26,6 +27,9 @@ func unrolls(k *plan.Kernel, path *simd.Path) bool {
 // runsAcross reports whether vectors should run across k's rows, because those are too short
 // for vectors, or are adjacent in memory.
 func runsAcross(k *plan.Kernel, path *simd.Path) bool {
+	if hasHadamard(k) {
+		return false
+	}
 	for _, s := range k.Stores {
 		if !s.PerRow {
 			return s.At.Along(plan.Col).Stride != 1
@@ -48,6 +52,12 @@ func runsAcross(k *plan.Kernel, path *simd.Path) bool {
 	return k.Cols <= min(k.Rows, path.Lanes/2) || votes > 0
 }
 
+// hasHadamard reports whether the rows of k's tiles must be whole blocks of ir.OpHadamard, in the
+// order of k's points.
+func hasHadamard(k *plan.Kernel) bool {
+	return slices.ContainsFunc(k.Exprs, func(e *plan.Expr) bool { return e.Op == ir.OpHadamard })
+}
+
 // nestAcross leaves in Row the axes that the vectors of a reduction across rows run along.
 func nestAcross(k *plan.Kernel, path *simd.Path) *plan.Kernel {
 	inner, rest := innerAxes(k.Axes(plan.Row, k.Rows), path.Lanes/2, path)
@@ -68,6 +78,9 @@ func newNest(k *plan.Kernel, path *simd.Path) nest {
 		return nest{Kernel: k, between: 1} // codes and their scales are fastest in long rows
 	}
 	inner, rest := innerAxes(k.Axes(plan.Col, k.Cols), minRun, path)
+	for hasHadamard(k) && plan.Extent(inner)%ir.HadamardBlock != 0 {
+		inner, rest = append(inner, rest[0]), rest[1:]
+	}
 	outer := transposedAxes(k, inner, rest)
 	n := nest{transposes: outer != nil, between: 1}
 	if outer == nil {

@@ -16,7 +16,7 @@ type operand struct {
 
 	int8 bool
 
-	matrix *plan.Matrix // nil unless it holds F32, or I8 in aligned vectors along K
+	matrix *plan.Matrix // nil unless it holds F32, or I8 in aligned vectors
 	start  *address
 
 	// If one of these is not nil, it takes the place of the routine.
@@ -46,7 +46,7 @@ func newOperand(k *plan.Kernel, o plan.Operand, path *simd.Path) *operand {
 	if x.alongK && v == plan.Col {
 		x.scaled = newScaled(k, o, path)
 	}
-	if o.Matrix != nil && len(o.Value.Inputs()) == 0 && (o.DType == ir.F32 || x.int8 && o.InVectors(plan.K)) {
+	if o.Matrix != nil && len(o.Value.Inputs()) == 0 && (o.DType == ir.F32 || x.int8 && (o.InVectors(plan.K) || o.InVectors(v))) {
 		x.matrix = o.Matrix
 		x.start, _ = r.address(o.Matrix.Start)
 	}
@@ -57,7 +57,7 @@ func newOperand(k *plan.Kernel, o plan.Operand, path *simd.Path) *operand {
 // steps returns how many words of x a span of K fills.
 func (x *operand) steps(kSpan span) int {
 	if x.int8 {
-		return kSpan.n / 2
+		return kSpan.n / 4
 	}
 	return kSpan.n
 }
@@ -74,7 +74,7 @@ func (x *operand) left(f *frame, rows, kSpan span) simd.Left {
 		return x.tables.left(f.w, f.origin[plan.Batch], rows, kSpan)
 	}
 	if x.int8 {
-		return x.leftPairs(f, rows, kSpan)
+		return x.leftInt8(f, rows, kSpan)
 	}
 	if m := x.matrix; m != nil && m.KStride == 1 {
 		return simd.Left{Data: x.memory(f, rows.first, kSpan.first), Stride: m.Stride, KStride: 1}
@@ -108,7 +108,7 @@ func (x *operand) right(f *frame, cols, kSpan span, rows int) simd.Right {
 		case x.tables != nil:
 			x.tables.pack(f.w, simd.Dense(out, stride), f.origin[plan.Batch], some, kSpan)
 		case x.int8:
-			x.readPairs(f, simd.Dense(out, stride), some, kSpan)
+			x.packInt8(f, simd.Dense(out, stride), some, kSpan)
 		default:
 			x.read(f, simd.Dense(out, stride), false, some, kSpan)
 		}

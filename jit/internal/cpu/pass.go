@@ -7,8 +7,9 @@ import (
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
 
-// A pass is one walk over the columns of a map, or of a matmul's result. It computes either
-// reductions or stores, and recomputes any other value that it needs.
+// A pass is one walk over the columns of a map, or of a matmul's result. Rows that fit in a tile
+// take a single pass. Longer ones take one for each level of reductions and one for the stores, and
+// each pass computes again the values that it needs.
 type pass struct {
 	*routine
 	reductions []*reduction
@@ -20,6 +21,9 @@ type pass struct {
 func newPasses(k *plan.Kernel, path *simd.Path, across, split bool) (passes []*pass) {
 	var known []*plan.Expr
 	next := func() *pass {
+		if len(passes) > 0 && !split {
+			return passes[0]
+		}
 		p := &pass{routine: newRoutine(k, path, plan.Row, plan.Col)}
 		if across {
 			p.outer, p.inner, p.overreads = plan.Col, plan.Row, true
@@ -33,6 +37,9 @@ func newPasses(k *plan.Kernel, path *simd.Path, across, split bool) (passes []*p
 			p.reductions = append(p.reductions, newReduction(e, len(known)+i, p.routine))
 		}
 		known = append(known, exprs...)
+		if !split {
+			p.known = known
+		}
 	}
 	// Per-row values are stored last, because any tile of the row may still load the old ones.
 	for _, last := range []bool{false, true} {
@@ -49,9 +56,8 @@ func newPasses(k *plan.Kernel, path *simd.Path, across, split bool) (passes []*p
 	return passes
 }
 
-// begin starts p on new rows.
-func (p *pass) begin(f *frame, w *worker, slots [][]byte, batch int) {
-	f.start(w, p.routine, slots, [plan.NumVars]int{plan.Batch: batch})
+// resetTotals readies p's reductions for new rows.
+func (p *pass) resetTotals(w *worker) {
 	for _, r := range p.reductions {
 		r.reset(w)
 	}
@@ -62,7 +68,4 @@ func (p *pass) eval(f *frame, rows, cols span) {
 		rows, cols = cols, rows
 	}
 	f.eval(rows.first, cols.first, rows.n, cols.n)
-	for _, r := range p.reductions {
-		r.accumulate(f)
-	}
 }

@@ -14,7 +14,6 @@ import (
 type reduction struct {
 	reduceOps
 	number int
-	input  *step
 }
 
 type reduceOps struct {
@@ -34,12 +33,14 @@ var (
 func larger(x, y float64) float64      { return max(x, y) }
 func wrappingSum(x, y float64) float64 { return float64(int32(x) + int32(y)) }
 
+// newReduction adds the step that accumulates e to a routine.
 func newReduction(e *plan.Expr, number int, in *routine) *reduction {
 	sum, largest := floatSum, floatMax
 	if e.DType != ir.F32 {
 		sum, largest = intSum, intMax
 	}
-	r := &reduction{sum, number, in.result(in.lower(e.In[0]))}
+	r := &reduction{sum, number}
+	in.add(step{kind: stepReduce, in: []*step{in.perColumn(in.lower(e.In[0]))}, reduction: r})
 	if e.Op == ir.OpReduceMax {
 		r.reduceOps = largest
 	}
@@ -62,9 +63,9 @@ func (r *reduction) reset(w *worker) []float64 {
 	return totals
 }
 
-// accumulate adds the tile that f has evaluated to the totals.
-func (r *reduction) accumulate(f *frame) {
-	x, width := f.values[r.input.id], f.path.Pad(f.cols)
+// accumulate adds x, a value of f's tile, to the totals.
+func (r *reduction) accumulate(f *frame, x simd.Tile) {
+	width := f.path.Pad(f.cols)
 	op, n := r.down, f.cols
 	if f.inner == plan.Col {
 		op, n = r.along, f.rows

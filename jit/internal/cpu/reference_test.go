@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
@@ -91,6 +92,8 @@ func (r *reference) eval(e *plan.Expr, at point) float64 {
 		return r.matmul(at)
 	case ir.OpReduceSum, ir.OpReduceMax:
 		return r.reduce(e, at)
+	case ir.OpHadamard:
+		return r.hadamard(e, at)
 	}
 	var in [3]float64
 	for i, x := range e.In {
@@ -103,10 +106,26 @@ func (r *reference) eval(e *plan.Expr, at point) float64 {
 }
 
 func (r *reference) matmul(at point) (sum float64) {
-	for _, p := range r.MatMuls {
+	for n, p := range r.MatMuls {
 		for at[plan.K] = range p.K {
 			sum += p.A.DType.Round(r.eval(p.A.Value, at)) * p.B.DType.Round(r.eval(p.B.Value, at))
 		}
+		if n+1 == r.IntegerMatMuls() {
+			for _, factor := range r.Factors {
+				sum *= r.eval(factor, at)
+			}
+		}
+	}
+	return sum
+}
+
+// hadamard uses that entry (i, j) of the matrix is -1 if i & j has an odd number of bits.
+func (r *reference) hadamard(e *plan.Expr, at point) (sum float64) {
+	i := at[plan.Col] % ir.HadamardBlock
+	first := at[plan.Col] - i
+	for j := range ir.HadamardBlock {
+		at[plan.Col] = first + j
+		sum += float64(1-bits.OnesCount(uint(i&j))%2*2) * r.eval(e.In[0], at)
 	}
 	return sum
 }

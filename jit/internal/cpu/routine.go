@@ -55,6 +55,7 @@ const (
 	stepUnpack                      // codes of so many bits, in slot at address
 	stepSpread                      // the step spread of the routine coarse
 	stepCheck                       // in[0], if below limit
+	stepReduce                      // no value, but adds in[0] to the totals of reduction
 	stepTotal                       // the reduction whose number is slot
 	stepAccumulator                 // the frame's accumulator
 )
@@ -66,15 +67,16 @@ type step struct {
 	uses  plan.Vars
 	in    []*step
 
-	op      simd.Op
-	value   float32
-	dtype   ir.DType
-	slot    int
-	address *address
-	limit   int
-	bits    int
-	coarse  *routine
-	spread  *step
+	op        simd.Op
+	value     float32
+	dtype     ir.DType
+	slot      int
+	address   *address
+	limit     int
+	bits      int
+	coarse    *routine
+	spread    *step
+	reduction *reduction
 
 	id       int
 	register int  // offset in the frame's memory
@@ -122,12 +124,17 @@ func (r *routine) op(op simd.Op, in ...*step) *step { return r.add(step{op: op, 
 func (r *routine) float(v float32) *step { return r.add(step{kind: stepConstant, value: v}) }
 func (r *routine) int(v int32) *step     { return r.float(math.Float32frombits(uint32(v))) }
 
-// result makes s a value that can be read after the routine, with a word for
-// each column.
-func (r *routine) result(s *step) *step {
-	if s.shape&byInner == 0 {
-		s = r.add(step{op: simd.Copy, in: []*step{s}, uses: 1 << r.inner})
+// perColumn returns the value of s with a word for each column.
+func (r *routine) perColumn(s *step) *step {
+	if s.shape&byInner != 0 {
+		return s
 	}
+	return r.add(step{op: simd.Copy, in: []*step{s}, uses: 1 << r.inner})
+}
+
+// result makes s a value that can be read after the routine, with a word for each column.
+func (r *routine) result(s *step) *step {
+	s = r.perColumn(s)
 	s.result = true
 	return s
 }
@@ -172,6 +179,10 @@ func (r *routine) finish() {
 		}
 	}
 	for _, s := range r.steps {
+		if s.kind == stepReduce {
+			release(s, false)
+			continue
+		}
 		s.kept = s.shape == 0 || s.shape != whole
 		if s.kept {
 			s.register, r.words = r.words, r.words+r.path.Lanes

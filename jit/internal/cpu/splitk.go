@@ -57,5 +57,8 @@ func (j *splitSums) do(w *worker, task int) {
 		w.apply(add, total, sum, m.sumsOf(w, b), b.rows.n, width)
 		sum = total
 	}
+	if m.scaling != nil {
+		m.scaling.apply(w, total, b)
+	}
 	m.finish(w, total, b)
 }

@@ -22,6 +22,7 @@ type worker struct {
 	args   simd.Args
 	matmul simd.MatMul
 	scaled simd.Scaled
+	int8   simd.Int8Left
 }
 
 // apply runs an op of one or two inputs.

@@ -135,8 +135,6 @@ func (s simplifier) simpler(n *node) *node {
 		return s.readPagesInPlace(n)
 	case n.op == ir.OpMatMul && x.dtype == ir.I8 && x.shape[len(x.shape)-1]%vectorBytes != 0:
 		return s.padK(n)
-	case n.op == ir.OpHadamard && s.Tiled:
-		return s.hadamardAsMatMul(x)
 	case n.op == ir.OpConcat:
 		return s.simplerConcat(n)
 	case n.isScatter():

@@ -43,7 +43,6 @@ func avx2() *Path {
 	p.ops[Xor] = avx2Xor
 	p.ops[Shl] = avx2Shl
 	p.ops[Shr] = avx2Shr
-	p.ops[Pair] = avx2Pair
 	p.ops[Select] = avx2Select
 	p.ops[Philox] = avx2Philox
 	p.ops[Gather] = avx2Gather
@@ -104,21 +103,20 @@ func avx2() *Path {
 	p.indexed[5][0] = avx2Indexed6x8
 	p.indexed[5][1] = avx2Indexed6x16
 	p.dots = avx2Dots
-	p.Pairs.Name = "avx2"
-	p.Pairs.multiply[0][0] = avx2MultiplyPairs1x8
-	p.Pairs.multiply[0][1] = avx2MultiplyPairs1x16
-	p.Pairs.multiply[1][0] = avx2MultiplyPairs2x8
-	p.Pairs.multiply[1][1] = avx2MultiplyPairs2x16
-	p.Pairs.multiply[2][0] = avx2MultiplyPairs3x8
-	p.Pairs.multiply[2][1] = avx2MultiplyPairs3x16
-	p.Pairs.multiply[3][0] = avx2MultiplyPairs4x8
-	p.Pairs.multiply[3][1] = avx2MultiplyPairs4x16
-	p.Pairs.multiply[4][0] = avx2MultiplyPairs5x8
-	p.Pairs.multiply[4][1] = avx2MultiplyPairs5x16
-	p.Pairs.multiply[5][0] = avx2MultiplyPairs6x8
-	p.Pairs.multiply[5][1] = avx2MultiplyPairs6x16
-	p.Pairs.widen = avx2WidenPairs
-	p.Pairs.dots = avx2DotPairs
+	p.int8.multiply[0][0] = avx2Int8Multiply1x8
+	p.int8.multiply[0][1] = avx2Int8Multiply1x16
+	p.int8.multiply[1][0] = avx2Int8Multiply2x8
+	p.int8.multiply[1][1] = avx2Int8Multiply2x16
+	p.int8.multiply[2][0] = avx2Int8Multiply3x8
+	p.int8.multiply[2][1] = avx2Int8Multiply3x16
+	p.int8.multiply[3][0] = avx2Int8Multiply4x8
+	p.int8.multiply[3][1] = avx2Int8Multiply4x16
+	p.ops[Interleave] = avx2Interleave
+	p.int8.name, p.int8.largestPair = "avx2", 128
+	p.int8.packRow = avx2PackInt8Row
+	p.int8.addResiduals = avx2AddResiduals
+	p.int8.dots = avx2DotsInt8
+	p.ops[Hadamard] = avx2Hadamard
 	return p
 }
 
@@ -229,9 +227,6 @@ func avx2Shl(a *Args)
 
 //go:noescape
 func avx2Shr(a *Args)
-
-//go:noescape
-func avx2Pair(a *Args)
 
 //go:noescape
 func avx2Select(a *Args)
@@ -411,43 +406,40 @@ func avx2Indexed6x16(a *microArgs)
 func avx2Dots(a *Args)
 
 //go:noescape
-func avx2MultiplyPairs1x8(a *microArgs)
+func avx2Int8Multiply1x8(a *microArgs)
 
 //go:noescape
-func avx2MultiplyPairs1x16(a *microArgs)
+func avx2Int8Multiply1x16(a *microArgs)
 
 //go:noescape
-func avx2MultiplyPairs2x8(a *microArgs)
+func avx2Int8Multiply2x8(a *microArgs)
 
 //go:noescape
-func avx2MultiplyPairs2x16(a *microArgs)
+func avx2Int8Multiply2x16(a *microArgs)
 
 //go:noescape
-func avx2MultiplyPairs3x8(a *microArgs)
+func avx2Int8Multiply3x8(a *microArgs)
 
 //go:noescape
-func avx2MultiplyPairs3x16(a *microArgs)
+func avx2Int8Multiply3x16(a *microArgs)
 
 //go:noescape
-func avx2MultiplyPairs4x8(a *microArgs)
+func avx2Int8Multiply4x8(a *microArgs)
 
 //go:noescape
-func avx2MultiplyPairs4x16(a *microArgs)
+func avx2Int8Multiply4x16(a *microArgs)
 
 //go:noescape
-func avx2MultiplyPairs5x8(a *microArgs)
+func avx2Interleave(a *Args)
 
 //go:noescape
-func avx2MultiplyPairs5x16(a *microArgs)
+func avx2PackInt8Row(dst []float32, src []byte, residuals []uint32, position uint32, largestPair int32) (sum int32, n int)
 
 //go:noescape
-func avx2MultiplyPairs6x8(a *microArgs)
+func avx2AddResiduals(a *MatMul, residuals []uint32)
 
 //go:noescape
-func avx2MultiplyPairs6x16(a *microArgs)
+func avx2DotsInt8(a *Args)
 
 //go:noescape
-func avx2WidenPairs(dst []float32, src []byte)
-
-//go:noescape
-func avx2DotPairs(a *Args)
+func avx2Hadamard(a *Args)

@@ -24,18 +24,43 @@ TEXT ·avx2Copy(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x20, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Y0
+	VMOVUPS Y0, (CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS Y0, 32(CX)
+	LEAQ    (BX)(SI*2), BX
+	VMOVUPS (BX), Y0
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS Y0, 96(CX)
+	LEAQ    (BX)(SI*2), BX
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x20, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x20, AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R8
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -68,22 +93,57 @@ TEXT ·avx2Add(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x20, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x20, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x20, AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VADDPS  Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -116,22 +176,57 @@ TEXT ·avx2Sub(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x20, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x20, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x20, AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VSUBPS  Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -164,22 +259,57 @@ TEXT ·avx2Mul(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x20, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x20, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x20, AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VMULPS  Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -212,22 +342,27 @@ TEXT ·avx2Div(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VDIVPS  Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -260,24 +395,29 @@ TEXT ·avx2Max(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS   (BX), Y0
-	ADDQ      SI, BX
 	VMOVUPS   (R8), Y1
-	ADDQ      R9, R8
 	VCMPPS    $0x03, Y1, Y1, Y2
 	VMAXPS    Y0, Y1, Y0
 	VBLENDVPS Y2, Y1, Y0, Y0
 	VMOVUPS   Y0, (CX)
+	LEAQ      (BX)(SI*1), BX
+	LEAQ      (R8)(R9*1), R8
 	ADDQ      $0x20, CX
 	SUBQ      $0x08, AX
-	JG        vector
-	ADDQ      DI, BX
-	ADDQ      R10, R8
-	LEAQ      (CX)(DX*4), CX
-	SUBQ      $0x01, R11
-	JG        row
+	JGE       vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -310,24 +450,29 @@ TEXT ·avx2Min(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS   (BX), Y0
-	ADDQ      SI, BX
 	VMOVUPS   (R8), Y1
-	ADDQ      R9, R8
 	VCMPPS    $0x03, Y1, Y1, Y2
 	VMINPS    Y0, Y1, Y0
 	VBLENDVPS Y2, Y1, Y0, Y0
 	VMOVUPS   Y0, (CX)
+	LEAQ      (BX)(SI*1), BX
+	LEAQ      (R8)(R9*1), R8
 	ADDQ      $0x20, CX
 	SUBQ      $0x08, AX
-	JG        vector
-	ADDQ      DI, BX
-	ADDQ      R10, R8
-	LEAQ      (CX)(DX*4), CX
-	SUBQ      $0x01, R11
-	JG        row
+	JGE       vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -360,25 +505,30 @@ TEXT ·avx2Eq(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Y1
-	ADDQ         R9, R8
 	VCMPPS       $0x00, Y1, Y0, Y0
 	VBROADCASTSS constants<>+0(SB), Y1
 	VBROADCASTSS constants<>+4(SB), Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -411,25 +561,30 @@ TEXT ·avx2Lt(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Y1
-	ADDQ         R9, R8
 	VCMPPS       $0x01, Y1, Y0, Y0
 	VBROADCASTSS constants<>+0(SB), Y1
 	VBROADCASTSS constants<>+4(SB), Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -462,25 +617,30 @@ TEXT ·avx2Le(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Y1
-	ADDQ         R9, R8
 	VCMPPS       $0x02, Y1, Y0, Y0
 	VBROADCASTSS constants<>+0(SB), Y1
 	VBROADCASTSS constants<>+4(SB), Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -505,19 +665,24 @@ TEXT ·avx2Sqrt(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VSQRTPS Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R8
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -542,10 +707,11 @@ TEXT ·avx2Exp(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+8(SB), Y1
 	VCMPPS       $0x01, Y1, Y0, Y1
 	VBROADCASTSS constants<>+4(SB), Y2
@@ -590,13 +756,17 @@ vector:
 	VMULPS       Y3, Y0, Y0
 	VBLENDVPS    Y1, Y2, Y0, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -621,10 +791,11 @@ TEXT ·avx2Log(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+60(SB), Y1
 	VCMPPS       $0x01, Y1, Y0, Y1
 	VBROADCASTSS constants<>+64(SB), Y2
@@ -676,13 +847,17 @@ vector:
 	VBROADCASTSS constants<>+112(SB), Y2
 	VBLENDVPS    Y0, Y2, Y1, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -707,10 +882,11 @@ TEXT ·avx2Sin(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+116(SB), Y1
 	VMULPS       Y1, Y0, Y1
 	VROUNDPS     $0x08, Y1, Y1
@@ -762,13 +938,17 @@ vector:
 	VCMPPS       $0x01, Y3, Y2, Y2
 	VBLENDVPS    Y2, Y1, Y0, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -793,10 +973,11 @@ TEXT ·avx2Cos(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+116(SB), Y1
 	VMULPS       Y1, Y0, Y1
 	VROUNDPS     $0x08, Y1, Y1
@@ -848,13 +1029,17 @@ vector:
 	VCMPPS       $0x01, Y3, Y2, Y2
 	VBLENDVPS    Y2, Y1, Y0, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -879,10 +1064,11 @@ TEXT ·avx2Tanh(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+160(SB), Y1
 	VANDPS       Y1, Y0, Y1
 	VBROADCASTSS constants<>+168(SB), Y2
@@ -926,13 +1112,17 @@ vector:
 	VANDPS       Y2, Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -957,10 +1147,11 @@ TEXT ·avx2Sigmoid(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+172(SB), Y1
 	VORPS        Y1, Y0, Y1
 	VBROADCASTSS constants<>+8(SB), Y2
@@ -1013,13 +1204,17 @@ vector:
 	VADDPS       Y2, Y1, Y1
 	VDIVPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1044,19 +1239,24 @@ TEXT ·avx2Floor(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS  (BX), Y0
-	ADDQ     SI, BX
 	VROUNDPS $0x09, Y0, Y0
 	VMOVUPS  Y0, (CX)
+	LEAQ     (BX)(SI*1), BX
 	ADDQ     $0x20, CX
 	SUBQ     $0x08, AX
-	JG       vector
-	ADDQ     DI, BX
-	LEAQ     (CX)(DX*4), CX
-	SUBQ     $0x01, R8
-	JG       row
+	JGE      vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1081,19 +1281,24 @@ TEXT ·avx2Round(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS  (BX), Y0
-	ADDQ     SI, BX
 	VROUNDPS $0x08, Y0, Y0
 	VMOVUPS  Y0, (CX)
+	LEAQ     (BX)(SI*1), BX
 	ADDQ     $0x20, CX
 	SUBQ     $0x08, AX
-	JG       vector
-	ADDQ     DI, BX
-	LEAQ     (CX)(DX*4), CX
-	SUBQ     $0x01, R8
-	JG       row
+	JGE      vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1126,12 +1331,12 @@ TEXT ·avx2Weight(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Y1
-	ADDQ         R9, R8
 	VSUBPS       Y1, Y0, Y0
 	VBROADCASTSS constants<>+176(SB), Y1
 	VCMPPS       $0x01, Y1, Y0, Y1
@@ -1177,14 +1382,19 @@ vector:
 	VMULPS       Y3, Y0, Y0
 	VBLENDVPS    Y1, Y2, Y0, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1209,10 +1419,11 @@ TEXT ·avx2RoundBF16(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+180(SB), Y1
 	VPADDD       Y1, Y0, Y1
 	VPSRLD       $0x10, Y0, Y2
@@ -1225,13 +1436,17 @@ vector:
 	VBLENDVPS    Y0, Y2, Y1, Y0
 	VPSLLD       $0x10, Y0, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1256,23 +1471,28 @@ TEXT ·avx2RoundF16(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VCMPPS       $0x03, Y0, Y0, Y1
 	VBROADCASTSS constants<>+160(SB), Y2
 	VBLENDVPS    Y1, Y2, Y0, Y0
 	VCVTPS2PH    $0x00, Y0, X0
 	VCVTPH2PS    X0, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1297,10 +1517,11 @@ TEXT ·avx2ToInt(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+184(SB), Y1
 	VCMPPS       $0x02, Y0, Y1, Y1
 	VBROADCASTSS constants<>+160(SB), Y2
@@ -1310,13 +1531,17 @@ vector:
 	VBROADCASTSS constants<>+4(SB), Y2
 	VBLENDVPS    Y0, Y2, Y1, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1341,19 +1566,48 @@ TEXT ·avx2ToFloat(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x20, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS   (BX), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, (CX)
+	VMOVUPS   (BX)(SI*1), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, 32(CX)
+	LEAQ      (BX)(SI*2), BX
+	VMOVUPS   (BX), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, 64(CX)
+	VMOVUPS   (BX)(SI*1), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, 96(CX)
+	LEAQ      (BX)(SI*2), BX
+	ADDQ      $0x00000080, CX
+	SUBQ      $0x20, AX
+	JGE       vectors
+
+vectorsDone:
+	ADDQ $0x20, AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS   (BX), Y0
-	ADDQ      SI, BX
 	VCVTDQ2PS Y0, Y0
 	VMOVUPS   Y0, (CX)
+	LEAQ      (BX)(SI*1), BX
 	ADDQ      $0x20, CX
 	SUBQ      $0x08, AX
-	JG        vector
-	ADDQ      DI, BX
-	LEAQ      (CX)(DX*4), CX
-	SUBQ      $0x01, R8
-	JG        row
+	JGE       vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1386,22 +1640,27 @@ TEXT ·avx2IntAdd(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VPADDD  Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1434,22 +1693,27 @@ TEXT ·avx2IntSub(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VPSUBD  Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1482,22 +1746,27 @@ TEXT ·avx2IntMul(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VPMULLD Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1530,22 +1799,27 @@ TEXT ·avx2IntMax(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VPMAXSD Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1578,22 +1852,27 @@ TEXT ·avx2IntMin(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VPMINSD Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1626,25 +1905,30 @@ TEXT ·avx2IntEq(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Y1
-	ADDQ         R9, R8
 	VPCMPEQD     Y1, Y0, Y0
 	VBROADCASTSS constants<>+0(SB), Y1
 	VBROADCASTSS constants<>+4(SB), Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1677,25 +1961,30 @@ TEXT ·avx2IntLt(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Y1
-	ADDQ         R9, R8
 	VPCMPGTD     Y0, Y1, Y0
 	VBROADCASTSS constants<>+0(SB), Y1
 	VBROADCASTSS constants<>+4(SB), Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1728,22 +2017,57 @@ TEXT ·avx2And(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x20, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x20, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x20, AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1776,22 +2100,27 @@ TEXT ·avx2Or(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VORPS   Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1824,22 +2153,57 @@ TEXT ·avx2Xor(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x20, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, (CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x20, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x20, AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Y0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Y1
-	ADDQ    R9, R8
 	VXORPS  Y1, Y0, Y0
 	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x20, CX
 	SUBQ    $0x08, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1872,24 +2236,29 @@ TEXT ·avx2Shl(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Y1
-	ADDQ         R9, R8
 	VBROADCASTSS constants<>+188(SB), Y2
 	VANDPS       Y2, Y1, Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1922,75 +2291,29 @@ TEXT ·avx2Shr(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Y1
-	ADDQ         R9, R8
 	VBROADCASTSS constants<>+188(SB), Y2
 	VANDPS       Y2, Y1, Y1
 	VPSRAVD      Y1, Y0, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
-	VZEROUPPER
-	RET
+	JGE          vector
 
-// func avx2Pair(a *byte)
-// Requires: AVX, AVX2
-TEXT ·avx2Pair(SB), NOSPLIT, $8-8
-	MOVQ  a+0(FP), AX
-	MOVQ  Args_Out+Tile_Data+0(AX), CX
-	MOVQ  Args_Out+Tile_Stride+0(AX), DX
-	SUBQ  Args_Cols+0(AX), DX
-	MOVQ  Args_X+Tile_Data+0(AX), BX
-	MOVQ  Args_X+Tile_Step+0(AX), SI
-	MOVQ  Args_X+Tile_Stride+0(AX), DI
-	MOVQ  Args_Cols+0(AX), R8
-	IMULQ SI, R8
-	SUBQ  R8, DI
-	SHLQ  $0x02, DI
-	SHLQ  $0x05, SI
-	MOVQ  Args_Y+Tile_Data+0(AX), R8
-	MOVQ  Args_Y+Tile_Step+0(AX), R9
-	MOVQ  Args_Y+Tile_Stride+0(AX), R10
-	MOVQ  Args_Cols+0(AX), R11
-	IMULQ R9, R11
-	SUBQ  R11, R10
-	SHLQ  $0x02, R10
-	SHLQ  $0x05, R9
-	MOVQ  Args_Rows+0(AX), R11
-	MOVQ  Args_Cols+0(AX), AX
-	MOVQ  AX, (SP)
-
-row:
-	MOVQ (SP), AX
-
-vector:
-	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
-	VMOVUPS      (R8), Y1
-	ADDQ         R9, R8
-	VBROADCASTSS constants<>+192(SB), Y2
-	VANDPS       Y2, Y0, Y0
-	VPSLLD       $0x10, Y1, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y0, (CX)
-	ADDQ         $0x20, CX
-	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -2031,27 +2354,32 @@ TEXT ·avx2Select(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Y1
-	ADDQ         R9, R8
 	VMOVUPS      (R11), Y2
-	ADDQ         R12, R11
 	VBROADCASTSS constants<>+4(SB), Y3
 	VPCMPEQD     Y3, Y0, Y0
 	VBLENDVPS    Y0, Y2, Y1, Y0
 	VMOVUPS      Y0, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
+	LEAQ         (R11)(R12*1), R11
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	ADDQ         R13, R11
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R14
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	ADDQ R13, R11
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R14
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -2092,16 +2420,15 @@ TEXT ·avx2Philox(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Y0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Y1
-	ADDQ         R9, R8
 	VMOVUPS      (R11), Y2
-	ADDQ         R12, R11
-	VBROADCASTSS constants<>+196(SB), Y3
-	VBROADCASTSS constants<>+200(SB), Y4
+	VBROADCASTSS constants<>+192(SB), Y3
+	VBROADCASTSS constants<>+196(SB), Y4
 	VPMULUDQ     Y3, Y1, Y5
 	VPSHUFD      $0xb1, Y1, Y1
 	VPMULUDQ     Y3, Y1, Y1
@@ -2203,15 +2530,21 @@ vector:
 	VPBLENDD     $0xaa, Y2, Y5, Y2
 	VPADDD       Y4, Y0, Y0
 	VMOVUPS      Y1, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
+	LEAQ         (R11)(R12*1), R11
 	ADDQ         $0x20, CX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	ADDQ         R13, R11
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R14
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	ADDQ R13, R11
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R14
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -2244,22 +2577,27 @@ TEXT ·avx2Gather(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (SI), Y1
-	ADDQ         DI, SI
 	VPMINUD      Y0, Y1, Y1
 	VBROADCASTSS constants<>+4(SB), Y2
 	VPCMPEQD     Y0, Y0, Y3
 	VGATHERDPS   Y3, (CX)(Y1*4), Y2
 	VMOVUPS      Y2, (DX)
+	LEAQ         (SI)(DI*1), SI
 	ADDQ         $0x20, DX
 	SUBQ         $0x08, AX
-	JG           vector
-	ADDQ         R8, SI
-	LEAQ         (DX)(BX*4), DX
-	SUBQ         $0x01, R9
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ R8, SI
+	LEAQ (DX)(BX*4), DX
+	SUBQ $0x01, R9
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -2667,7 +3005,7 @@ TEXT ·avx2NarrowI8(SB), NOSPLIT, $0-48
 
 vector:
 	VMOVUPS      (CX), Y0
-	VBROADCASTSS constants<>+204(SB), Y1
+	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS       Y1, Y0, Y0
 	VEXTRACTI128 $0x01, Y0, X1
 	VPACKUSDW    X1, X0, X1
@@ -2707,7 +3045,7 @@ TEXT ·avx2NarrowU8(SB), NOSPLIT, $0-48
 
 vector:
 	VMOVUPS      (CX), Y0
-	VBROADCASTSS constants<>+204(SB), Y1
+	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS       Y1, Y0, Y0
 	VEXTRACTI128 $0x01, Y0, X1
 	VPACKUSDW    X1, X0, X1
@@ -2747,7 +3085,7 @@ TEXT ·avx2NarrowBool(SB), NOSPLIT, $0-48
 
 vector:
 	VMOVUPS      (CX), Y0
-	VBROADCASTSS constants<>+204(SB), Y1
+	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS       Y1, Y0, Y0
 	VEXTRACTI128 $0x01, Y0, X1
 	VPACKUSDW    X1, X0, X1
@@ -2920,7 +3258,7 @@ TEXT ·avx2Unpack2(SB), NOSPLIT, $0-48
 	VPSRLD       $0x05, Y0, Y1
 	VBROADCASTSS constants<>+188(SB), Y1
 	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+208(SB), Y1
+	VBROADCASTSS constants<>+204(SB), Y1
 	MOVQ         dst_len+8(FP), DX
 
 vector:
@@ -2946,7 +3284,7 @@ TEXT ·avx2Unpack4(SB), NOSPLIT, $0-48
 	VPSRLD       $0x05, Y0, Y1
 	VBROADCASTSS constants<>+188(SB), Y1
 	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+212(SB), Y1
+	VBROADCASTSS constants<>+208(SB), Y1
 	MOVQ         dst_len+8(FP), DX
 
 vector:
@@ -2986,22 +3324,27 @@ TEXT ·avx2Lookup(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x08, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS   (BX), Y2
-	ADDQ      SI, BX
 	VPSLLD    $0x1c, Y2, Y3
 	VPERMPS   Y1, Y2, Y4
 	VPERMPS   Y0, Y2, Y2
 	VBLENDVPS Y3, Y4, Y2, Y2
 	VMOVUPS   Y2, (CX)
+	LEAQ      (BX)(SI*1), BX
 	ADDQ      $0x20, CX
 	SUBQ      $0x08, AX
-	JG        vector
-	ADDQ      DI, BX
-	LEAQ      (CX)(DX*4), CX
-	SUBQ      $0x01, R8
-	JG        row
+	JGE       vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -3180,7 +3523,7 @@ TEXT ·avx2DequantizeNibble(SB), NOSPLIT, $0-8
 	VPSRLD       $0x05, Y0, Y1
 	VBROADCASTSS constants<>+188(SB), Y1
 	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+212(SB), Y1
+	VBROADCASTSS constants<>+208(SB), Y1
 	MOVQ         Scaled_Rows+0(AX), DI
 
 row:
@@ -3257,7 +3600,7 @@ TEXT ·avx2DotScaledNibble(SB), NOSPLIT, $0-8
 	VPSRLD       $0x05, Y0, Y1
 	VBROADCASTSS constants<>+188(SB), Y1
 	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+212(SB), Y1
+	VBROADCASTSS constants<>+208(SB), Y1
 	MOVQ         Scaled_Rows+0(AX), DI
 
 row:
@@ -3347,7 +3690,7 @@ TEXT ·avx2DequantizeTableNibble(SB), NOSPLIT, $0-8
 	VPSRLD       $0x05, Y0, Y1
 	VBROADCASTSS constants<>+188(SB), Y1
 	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+212(SB), Y1
+	VBROADCASTSS constants<>+208(SB), Y1
 	LEAQ         Scaled_Table+0(AX), DI
 	VMOVUPS      (DI), Y2
 	VMOVUPS      32(DI), Y3
@@ -3439,7 +3782,7 @@ TEXT ·avx2DotScaledTableNibble(SB), NOSPLIT, $0-8
 	VPSRLD       $0x05, Y0, Y1
 	VBROADCASTSS constants<>+188(SB), Y1
 	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+212(SB), Y1
+	VBROADCASTSS constants<>+208(SB), Y1
 	LEAQ         Scaled_Table+0(AX), DI
 	VMOVUPS      (DI), Y2
 	VMOVUPS      32(DI), Y3
@@ -3570,7 +3913,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -3580,10 +3923,10 @@ kSize:
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -3641,7 +3984,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -3653,10 +3996,10 @@ kSize:
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -3716,7 +4059,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -3728,10 +4071,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -3801,7 +4144,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -3816,10 +4159,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -3890,7 +4233,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -3904,10 +4247,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -3989,7 +4332,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4007,10 +4350,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4096,7 +4439,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4113,10 +4456,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4214,7 +4557,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4236,10 +4579,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4336,7 +4679,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4355,10 +4698,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4468,7 +4811,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4493,10 +4836,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4604,7 +4947,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4625,10 +4968,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4751,10 +5094,10 @@ fetching:
 
 fetched:
 	CMPQ DI, $0x04
-	JNE  denseDone
-	CMPQ DX, $0x00000040
-	JNE  denseDone
-	CMPQ BX, $0x04
+	JNE  strided
+	CMPQ DX, $0x40
+	JNE  strided
+	SUBQ $0x04, BX
 	JL   denseDone
 
 dense:
@@ -4842,11 +5185,13 @@ dense:
 	ADDQ         $0x10, R9
 	ADDQ         $0x00000100, CX
 	SUBQ         $0x04, BX
-	CMPQ         BX, $0x04
 	JGE          dense
 
 denseDone:
-	CMPQ BX, $0x01
+	ADDQ $0x04, BX
+
+strided:
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4874,10 +5219,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4964,7 +5309,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4975,10 +5320,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5038,7 +5383,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5051,10 +5396,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5118,7 +5463,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5131,10 +5476,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5208,7 +5553,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5224,10 +5569,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5304,7 +5649,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5319,10 +5664,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5410,7 +5755,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5429,10 +5774,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5522,7 +5867,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5539,10 +5884,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5644,7 +5989,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5666,10 +6011,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5772,7 +6117,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5791,10 +6136,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5910,7 +6255,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5935,10 +6280,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6054,7 +6399,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -6075,10 +6420,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6208,7 +6553,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x04
+	SUBQ $0x04, BX
 	JL   unrolledDone
 
 unrolled:
@@ -6302,11 +6647,11 @@ unrolled:
 	ADDQ         DX, CX
 	ADDQ         $0x10, R8
 	SUBQ         $0x04, BX
-	CMPQ         BX, $0x04
 	JGE          unrolled
 
 unrolledDone:
-	CMPQ BX, $0x01
+	ADDQ $0x04, BX
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -6334,10 +6679,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6405,7 +6750,7 @@ row:
 	VBROADCASTSS constants<>+4(SB), Y3
 	MOVQ         Args_Y+Tile_Data+0(AX), R8
 	MOVQ         Args_Cols+0(AX), R9
-	CMPQ         R9, $0x20
+	SUBQ         $0x20, R9
 	JL           vectorsDone
 
 vectors:
@@ -6430,11 +6775,11 @@ vectors:
 	ADDQ        BX, DX
 	ADDQ        $0x20, R8
 	SUBQ        $0x20, R9
-	CMPQ        R9, $0x20
 	JGE         vectors
 
 vectorsDone:
-	CMPQ R9, $0x08
+	ADDQ $0x20, R9
+	SUBQ $0x08, R9
 	JL   vectorDone
 
 vector:
@@ -6444,10 +6789,10 @@ vector:
 	ADDQ        BX, DX
 	ADDQ        $0x20, R8
 	SUBQ        $0x08, R9
-	CMPQ        R9, $0x08
 	JGE         vector
 
 vectorDone:
+	ADDQ       $0x08, R9
 	VADDPS     Y1, Y0, Y0
 	VADDPS     Y3, Y2, Y1
 	VADDPS     Y1, Y0, Y0
@@ -6466,15 +6811,17 @@ vectorDone:
 	VZEROUPPER
 	RET
 
-// func avx2MultiplyPairs1x8(a *byte)
+// func avx2Int8Multiply1x8(a *byte)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs1x8(SB), NOSPLIT, $0-8
+TEXT ·avx2Int8Multiply1x8(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Y0
+	VBROADCASTSS constants<>+212(SB), Y1
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), SI
@@ -6491,37 +6838,40 @@ fetching:
 	MOVQ         (R8), R10
 	PREFETCHT1   (R10)
 	ADDQ         $0x08, R8
-	VMOVUPS      (CX), Y1
-	VBROADCASTSS (DI), Y2
-	VPMADDWD     Y2, Y1, Y1
-	VPADDD       Y1, Y0, Y0
+	VMOVUPS      (CX), Y2
+	VBROADCASTSS (DI), Y3
+	VPMADDUBSW   Y3, Y2, Y2
+	VPMADDWD     Y1, Y2, Y2
+	VPADDD       Y2, Y0, Y0
 	ADDQ         SI, DI
 	ADDQ         DX, CX
-	VMOVUPS      (CX), Y1
-	VBROADCASTSS (DI), Y2
-	VPMADDWD     Y2, Y1, Y1
-	VPADDD       Y1, Y0, Y0
+	VMOVUPS      (CX), Y2
+	VBROADCASTSS (DI), Y3
+	VPMADDUBSW   Y3, Y2, Y2
+	VPMADDWD     Y1, Y2, Y2
+	VPADDD       Y2, Y0, Y0
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, R9
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
-	VMOVUPS      (CX), Y1
-	VBROADCASTSS (DI), Y2
-	VPMADDWD     Y2, Y1, Y1
-	VPADDD       Y1, Y0, Y0
+	VMOVUPS      (CX), Y2
+	VBROADCASTSS (DI), Y3
+	VPMADDUBSW   Y3, Y2, Y2
+	VPMADDWD     Y1, Y2, Y2
+	VPADDD       Y2, Y0, Y0
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6535,16 +6885,18 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx2MultiplyPairs1x16(a *byte)
+// func avx2Int8Multiply1x16(a *byte)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs1x16(SB), NOSPLIT, $0-8
+TEXT ·avx2Int8Multiply1x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Y0
+	VBROADCASTSS (SI), Y1
+	VBROADCASTSS constants<>+212(SB), Y2
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), SI
@@ -6561,46 +6913,52 @@ fetching:
 	MOVQ         (R8), R10
 	PREFETCHT1   (R10)
 	ADDQ         $0x08, R8
-	VMOVUPS      (CX), Y2
-	VMOVUPS      32(CX), Y3
-	VBROADCASTSS (DI), Y4
-	VPMADDWD     Y4, Y2, Y2
-	VPADDD       Y2, Y0, Y0
-	VPMADDWD     Y4, Y3, Y2
-	VPADDD       Y2, Y1, Y1
+	VMOVUPS      (CX), Y3
+	VMOVUPS      32(CX), Y4
+	VBROADCASTSS (DI), Y5
+	VPMADDUBSW   Y5, Y3, Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VPMADDUBSW   Y5, Y4, Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y1, Y1
 	ADDQ         SI, DI
 	ADDQ         DX, CX
-	VMOVUPS      (CX), Y2
-	VMOVUPS      32(CX), Y3
-	VBROADCASTSS (DI), Y4
-	VPMADDWD     Y4, Y2, Y2
-	VPADDD       Y2, Y0, Y0
-	VPMADDWD     Y4, Y3, Y2
-	VPADDD       Y2, Y1, Y1
+	VMOVUPS      (CX), Y3
+	VMOVUPS      32(CX), Y4
+	VBROADCASTSS (DI), Y5
+	VPMADDUBSW   Y5, Y3, Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VPMADDUBSW   Y5, Y4, Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y1, Y1
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, R9
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
-	VMOVUPS      (CX), Y2
-	VMOVUPS      32(CX), Y3
-	VBROADCASTSS (DI), Y4
-	VPMADDWD     Y4, Y2, Y2
-	VPADDD       Y2, Y0, Y0
-	VPMADDWD     Y4, Y3, Y2
-	VPADDD       Y2, Y1, Y1
+	VMOVUPS      (CX), Y3
+	VMOVUPS      32(CX), Y4
+	VBROADCASTSS (DI), Y5
+	VPMADDUBSW   Y5, Y3, Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VPMADDUBSW   Y5, Y4, Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y1, Y1
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6616,16 +6974,18 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx2MultiplyPairs2x8(a *byte)
+// func avx2Int8Multiply2x8(a *byte)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs2x8(SB), NOSPLIT, $0-8
+TEXT ·avx2Int8Multiply2x8(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Y0
+	VBROADCASTSS 4(SI), Y1
+	VBROADCASTSS constants<>+212(SB), Y2
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -6642,46 +7002,52 @@ fetching:
 	MOVQ         (R9), R11
 	PREFETCHT1   (R11)
 	ADDQ         $0x08, R9
-	VMOVUPS      (CX), Y2
-	VBROADCASTSS (R8), Y3
-	VPMADDWD     Y3, Y2, Y3
-	VPADDD       Y3, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y3
-	VPMADDWD     Y3, Y2, Y2
-	VPADDD       Y2, Y1, Y1
+	VMOVUPS      (CX), Y3
+	VBROADCASTSS (R8), Y4
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     Y2, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y4
+	VPMADDUBSW   Y4, Y3, Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y1, Y1
 	ADDQ         DI, R8
 	ADDQ         DX, CX
-	VMOVUPS      (CX), Y2
-	VBROADCASTSS (R8), Y3
-	VPMADDWD     Y3, Y2, Y3
-	VPADDD       Y3, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y3
-	VPMADDWD     Y3, Y2, Y2
-	VPADDD       Y2, Y1, Y1
+	VMOVUPS      (CX), Y3
+	VBROADCASTSS (R8), Y4
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     Y2, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y4
+	VPMADDUBSW   Y4, Y3, Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y1, Y1
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
-	VMOVUPS      (CX), Y2
-	VBROADCASTSS (R8), Y3
-	VPMADDWD     Y3, Y2, Y3
-	VPADDD       Y3, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y3
-	VPMADDWD     Y3, Y2, Y2
-	VPADDD       Y2, Y1, Y1
+	VMOVUPS      (CX), Y3
+	VBROADCASTSS (R8), Y4
+	VPMADDUBSW   Y4, Y3, Y4
+	VPMADDWD     Y2, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y4
+	VPMADDUBSW   Y4, Y3, Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y1, Y1
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6699,18 +7065,20 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx2MultiplyPairs2x16(a *byte)
+// func avx2Int8Multiply2x16(a *byte)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs2x16(SB), NOSPLIT, $0-8
+TEXT ·avx2Int8Multiply2x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
-	VBROADCASTSS constants<>+4(SB), Y2
-	VBROADCASTSS constants<>+4(SB), Y3
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Y0
+	VBROADCASTSS (SI), Y1
+	VBROADCASTSS 4(SI), Y2
+	VBROADCASTSS 4(SI), Y3
+	VBROADCASTSS constants<>+212(SB), Y4
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -6727,61 +7095,73 @@ fetching:
 	MOVQ         (R9), R11
 	PREFETCHT1   (R11)
 	ADDQ         $0x08, R9
-	VMOVUPS      (CX), Y4
-	VMOVUPS      32(CX), Y5
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y6, Y4, Y7
-	VPADDD       Y7, Y0, Y0
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VPADDD       Y4, Y2, Y2
-	VPMADDWD     Y6, Y5, Y4
-	VPADDD       Y4, Y3, Y3
+	VMOVUPS      (CX), Y5
+	VMOVUPS      32(CX), Y6
+	VBROADCASTSS (R8), Y7
+	VPMADDUBSW   Y7, Y5, Y8
+	VPMADDWD     Y4, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPMADDUBSW   Y7, Y6, Y7
+	VPMADDWD     Y4, Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y7
+	VPMADDUBSW   Y7, Y5, Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VPMADDUBSW   Y7, Y6, Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y3, Y3
 	ADDQ         DI, R8
 	ADDQ         DX, CX
-	VMOVUPS      (CX), Y4
-	VMOVUPS      32(CX), Y5
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y6, Y4, Y7
-	VPADDD       Y7, Y0, Y0
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VPADDD       Y4, Y2, Y2
-	VPMADDWD     Y6, Y5, Y4
-	VPADDD       Y4, Y3, Y3
+	VMOVUPS      (CX), Y5
+	VMOVUPS      32(CX), Y6
+	VBROADCASTSS (R8), Y7
+	VPMADDUBSW   Y7, Y5, Y8
+	VPMADDWD     Y4, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPMADDUBSW   Y7, Y6, Y7
+	VPMADDWD     Y4, Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y7
+	VPMADDUBSW   Y7, Y5, Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VPMADDUBSW   Y7, Y6, Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y3, Y3
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
-	VMOVUPS      (CX), Y4
-	VMOVUPS      32(CX), Y5
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y6, Y4, Y7
-	VPADDD       Y7, Y0, Y0
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VPADDD       Y4, Y2, Y2
-	VPMADDWD     Y6, Y5, Y4
-	VPADDD       Y4, Y3, Y3
+	VMOVUPS      (CX), Y5
+	VMOVUPS      32(CX), Y6
+	VBROADCASTSS (R8), Y7
+	VPMADDUBSW   Y7, Y5, Y8
+	VPMADDWD     Y4, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPMADDUBSW   Y7, Y6, Y7
+	VPMADDWD     Y4, Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y7
+	VPMADDUBSW   Y7, Y5, Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VPMADDUBSW   Y7, Y6, Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y3, Y3
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6803,17 +7183,19 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx2MultiplyPairs3x8(a *byte)
+// func avx2Int8Multiply3x8(a *byte)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs3x8(SB), NOSPLIT, $0-8
+TEXT ·avx2Int8Multiply3x8(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
-	VBROADCASTSS constants<>+4(SB), Y2
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Y0
+	VBROADCASTSS 4(SI), Y1
+	VBROADCASTSS 8(SI), Y2
+	VBROADCASTSS constants<>+212(SB), Y3
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -6830,55 +7212,64 @@ fetching:
 	MOVQ         (R9), R11
 	PREFETCHT1   (R11)
 	ADDQ         $0x08, R9
-	VMOVUPS      (CX), Y3
-	VBROADCASTSS (R8), Y4
-	VPMADDWD     Y4, Y3, Y4
-	VPADDD       Y4, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y4
-	VPMADDWD     Y4, Y3, Y4
-	VPADDD       Y4, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VPADDD       Y3, Y2, Y2
+	VMOVUPS      (CX), Y4
+	VBROADCASTSS (R8), Y5
+	VPMADDUBSW   Y5, Y4, Y5
+	VPMADDWD     Y3, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y5
+	VPMADDUBSW   Y5, Y4, Y5
+	VPMADDWD     Y3, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y5
+	VPMADDUBSW   Y5, Y4, Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y2, Y2
 	ADDQ         DI, R8
 	ADDQ         DX, CX
-	VMOVUPS      (CX), Y3
-	VBROADCASTSS (R8), Y4
-	VPMADDWD     Y4, Y3, Y4
-	VPADDD       Y4, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y4
-	VPMADDWD     Y4, Y3, Y4
-	VPADDD       Y4, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VPADDD       Y3, Y2, Y2
+	VMOVUPS      (CX), Y4
+	VBROADCASTSS (R8), Y5
+	VPMADDUBSW   Y5, Y4, Y5
+	VPMADDWD     Y3, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y5
+	VPMADDUBSW   Y5, Y4, Y5
+	VPMADDWD     Y3, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y5
+	VPMADDUBSW   Y5, Y4, Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y2, Y2
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
-	VMOVUPS      (CX), Y3
-	VBROADCASTSS (R8), Y4
-	VPMADDWD     Y4, Y3, Y4
-	VPADDD       Y4, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y4
-	VPMADDWD     Y4, Y3, Y4
-	VPADDD       Y4, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VPADDD       Y3, Y2, Y2
+	VMOVUPS      (CX), Y4
+	VBROADCASTSS (R8), Y5
+	VPMADDUBSW   Y5, Y4, Y5
+	VPMADDWD     Y3, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y5
+	VPMADDUBSW   Y5, Y4, Y5
+	VPMADDWD     Y3, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y5
+	VPMADDUBSW   Y5, Y4, Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y2, Y2
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6900,20 +7291,22 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx2MultiplyPairs3x16(a *byte)
+// func avx2Int8Multiply3x16(a *byte)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs3x16(SB), NOSPLIT, $0-8
+TEXT ·avx2Int8Multiply3x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
-	VBROADCASTSS constants<>+4(SB), Y2
-	VBROADCASTSS constants<>+4(SB), Y3
-	VBROADCASTSS constants<>+4(SB), Y4
-	VBROADCASTSS constants<>+4(SB), Y5
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Y0
+	VBROADCASTSS (SI), Y1
+	VBROADCASTSS 4(SI), Y2
+	VBROADCASTSS 4(SI), Y3
+	VBROADCASTSS 8(SI), Y4
+	VBROADCASTSS 8(SI), Y5
+	VBROADCASTSS constants<>+212(SB), Y6
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -6930,76 +7323,94 @@ fetching:
 	MOVQ         (R9), R11
 	PREFETCHT1   (R11)
 	ADDQ         $0x08, R9
-	VMOVUPS      (CX), Y6
-	VMOVUPS      32(CX), Y7
-	VBROADCASTSS (R8), Y8
-	VPMADDWD     Y8, Y6, Y9
-	VPADDD       Y9, Y0, Y0
-	VPMADDWD     Y8, Y7, Y8
-	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y8
-	VPMADDWD     Y8, Y6, Y9
-	VPADDD       Y9, Y2, Y2
-	VPMADDWD     Y8, Y7, Y8
-	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y8
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y4, Y4
-	VPMADDWD     Y8, Y7, Y6
-	VPADDD       Y6, Y5, Y5
+	VMOVUPS      (CX), Y7
+	VMOVUPS      32(CX), Y8
+	VBROADCASTSS (R8), Y9
+	VPMADDUBSW   Y9, Y7, Y10
+	VPMADDWD     Y6, Y10, Y10
+	VPADDD       Y10, Y0, Y0
+	VPMADDUBSW   Y9, Y8, Y9
+	VPMADDWD     Y6, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y9
+	VPMADDUBSW   Y9, Y7, Y10
+	VPMADDWD     Y6, Y10, Y10
+	VPADDD       Y10, Y2, Y2
+	VPMADDUBSW   Y9, Y8, Y9
+	VPMADDWD     Y6, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VPMADDUBSW   Y9, Y8, Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y5, Y5
 	ADDQ         DI, R8
 	ADDQ         DX, CX
-	VMOVUPS      (CX), Y6
-	VMOVUPS      32(CX), Y7
-	VBROADCASTSS (R8), Y8
-	VPMADDWD     Y8, Y6, Y9
-	VPADDD       Y9, Y0, Y0
-	VPMADDWD     Y8, Y7, Y8
-	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y8
-	VPMADDWD     Y8, Y6, Y9
-	VPADDD       Y9, Y2, Y2
-	VPMADDWD     Y8, Y7, Y8
-	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y8
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y4, Y4
-	VPMADDWD     Y8, Y7, Y6
-	VPADDD       Y6, Y5, Y5
+	VMOVUPS      (CX), Y7
+	VMOVUPS      32(CX), Y8
+	VBROADCASTSS (R8), Y9
+	VPMADDUBSW   Y9, Y7, Y10
+	VPMADDWD     Y6, Y10, Y10
+	VPADDD       Y10, Y0, Y0
+	VPMADDUBSW   Y9, Y8, Y9
+	VPMADDWD     Y6, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y9
+	VPMADDUBSW   Y9, Y7, Y10
+	VPMADDWD     Y6, Y10, Y10
+	VPADDD       Y10, Y2, Y2
+	VPMADDUBSW   Y9, Y8, Y9
+	VPMADDWD     Y6, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VPMADDUBSW   Y9, Y8, Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y5, Y5
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
-	VMOVUPS      (CX), Y6
-	VMOVUPS      32(CX), Y7
-	VBROADCASTSS (R8), Y8
-	VPMADDWD     Y8, Y6, Y9
-	VPADDD       Y9, Y0, Y0
-	VPMADDWD     Y8, Y7, Y8
-	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y8
-	VPMADDWD     Y8, Y6, Y9
-	VPADDD       Y9, Y2, Y2
-	VPMADDWD     Y8, Y7, Y8
-	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y8
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y4, Y4
-	VPMADDWD     Y8, Y7, Y6
-	VPADDD       Y6, Y5, Y5
+	VMOVUPS      (CX), Y7
+	VMOVUPS      32(CX), Y8
+	VBROADCASTSS (R8), Y9
+	VPMADDUBSW   Y9, Y7, Y10
+	VPMADDWD     Y6, Y10, Y10
+	VPADDD       Y10, Y0, Y0
+	VPMADDUBSW   Y9, Y8, Y9
+	VPMADDWD     Y6, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y9
+	VPMADDUBSW   Y9, Y7, Y10
+	VPMADDWD     Y6, Y10, Y10
+	VPADDD       Y10, Y2, Y2
+	VPMADDUBSW   Y9, Y8, Y9
+	VPMADDWD     Y6, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VPMADDUBSW   Y9, Y8, Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y5, Y5
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -7027,18 +7438,20 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx2MultiplyPairs4x8(a *byte)
+// func avx2Int8Multiply4x8(a *byte)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs4x8(SB), NOSPLIT, $0-8
+TEXT ·avx2Int8Multiply4x8(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
-	VBROADCASTSS constants<>+4(SB), Y2
-	VBROADCASTSS constants<>+4(SB), Y3
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Y0
+	VBROADCASTSS 4(SI), Y1
+	VBROADCASTSS 8(SI), Y2
+	VBROADCASTSS 12(SI), Y3
+	VBROADCASTSS constants<>+212(SB), Y4
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -7057,35 +7470,43 @@ fetching:
 	MOVQ         (R10), R12
 	PREFETCHT1   (R12)
 	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Y4
-	VBROADCASTSS (R8), Y5
-	VPMADDWD     Y5, Y4, Y5
-	VPADDD       Y5, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y5
-	VPMADDWD     Y5, Y4, Y5
-	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y5
-	VPMADDWD     Y5, Y4, Y5
-	VPADDD       Y5, Y2, Y2
-	VBROADCASTSS (R9), Y5
-	VPMADDWD     Y5, Y4, Y4
-	VPADDD       Y4, Y3, Y3
+	VMOVUPS      (CX), Y5
+	VBROADCASTSS (R8), Y6
+	VPMADDUBSW   Y6, Y5, Y6
+	VPMADDWD     Y4, Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y6
+	VPMADDUBSW   Y6, Y5, Y6
+	VPMADDWD     Y4, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y6
+	VPMADDUBSW   Y6, Y5, Y6
+	VPMADDWD     Y4, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R9), Y6
+	VPMADDUBSW   Y6, Y5, Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y3, Y3
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
-	VMOVUPS      (CX), Y4
-	VBROADCASTSS (R8), Y5
-	VPMADDWD     Y5, Y4, Y5
-	VPADDD       Y5, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y5
-	VPMADDWD     Y5, Y4, Y5
-	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y5
-	VPMADDWD     Y5, Y4, Y5
-	VPADDD       Y5, Y2, Y2
-	VBROADCASTSS (R9), Y5
-	VPMADDWD     Y5, Y4, Y4
-	VPADDD       Y4, Y3, Y3
+	VMOVUPS      (CX), Y5
+	VBROADCASTSS (R8), Y6
+	VPMADDUBSW   Y6, Y5, Y6
+	VPMADDWD     Y4, Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y6
+	VPMADDUBSW   Y6, Y5, Y6
+	VPMADDWD     Y4, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y6
+	VPMADDUBSW   Y6, Y5, Y6
+	VPMADDWD     Y4, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R9), Y6
+	VPMADDUBSW   Y6, Y5, Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y3, Y3
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
@@ -7093,31 +7514,35 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
-	VMOVUPS      (CX), Y4
-	VBROADCASTSS (R8), Y5
-	VPMADDWD     Y5, Y4, Y5
-	VPADDD       Y5, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y5
-	VPMADDWD     Y5, Y4, Y5
-	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y5
-	VPMADDWD     Y5, Y4, Y5
-	VPADDD       Y5, Y2, Y2
-	VBROADCASTSS (R9), Y5
-	VPMADDWD     Y5, Y4, Y4
-	VPADDD       Y4, Y3, Y3
+	VMOVUPS      (CX), Y5
+	VBROADCASTSS (R8), Y6
+	VPMADDUBSW   Y6, Y5, Y6
+	VPMADDWD     Y4, Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (R8)(SI*1), Y6
+	VPMADDUBSW   Y6, Y5, Y6
+	VPMADDWD     Y4, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (R8)(SI*2), Y6
+	VPMADDUBSW   Y6, Y5, Y6
+	VPMADDWD     Y4, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R9), Y6
+	VPMADDUBSW   Y6, Y5, Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y3, Y3
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -7143,22 +7568,24 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx2MultiplyPairs4x16(a *byte)
+// func avx2Int8Multiply4x16(a *byte)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs4x16(SB), NOSPLIT, $0-8
+TEXT ·avx2Int8Multiply4x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
-	VBROADCASTSS constants<>+4(SB), Y2
-	VBROADCASTSS constants<>+4(SB), Y3
-	VBROADCASTSS constants<>+4(SB), Y4
-	VBROADCASTSS constants<>+4(SB), Y5
-	VBROADCASTSS constants<>+4(SB), Y6
-	VBROADCASTSS constants<>+4(SB), Y7
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Y0
+	VBROADCASTSS (SI), Y1
+	VBROADCASTSS 4(SI), Y2
+	VBROADCASTSS 4(SI), Y3
+	VBROADCASTSS 8(SI), Y4
+	VBROADCASTSS 8(SI), Y5
+	VBROADCASTSS 12(SI), Y6
+	VBROADCASTSS 12(SI), Y7
+	VBROADCASTSS constants<>+212(SB), Y8
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -7177,684 +7604,69 @@ fetching:
 	MOVQ         (R10), R12
 	PREFETCHT1   (R12)
 	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Y8
-	VMOVUPS      32(CX), Y9
-	VBROADCASTSS (R8), Y10
-	VPMADDWD     Y10, Y8, Y11
-	VPADDD       Y11, Y0, Y0
-	VPMADDWD     Y10, Y9, Y10
-	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y10
-	VPMADDWD     Y10, Y8, Y11
-	VPADDD       Y11, Y2, Y2
-	VPMADDWD     Y10, Y9, Y10
-	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y10
-	VPMADDWD     Y10, Y8, Y11
-	VPADDD       Y11, Y4, Y4
-	VPMADDWD     Y10, Y9, Y10
-	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS (R9), Y10
-	VPMADDWD     Y10, Y8, Y8
-	VPADDD       Y8, Y6, Y6
-	VPMADDWD     Y10, Y9, Y8
-	VPADDD       Y8, Y7, Y7
+	VMOVUPS      (CX), Y9
+	VMOVUPS      32(CX), Y10
+	VBROADCASTSS (R8), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y0, Y0
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS (R9), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPMADDUBSW   Y11, Y10, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y7, Y7
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
-	VMOVUPS      (CX), Y8
-	VMOVUPS      32(CX), Y9
-	VBROADCASTSS (R8), Y10
-	VPMADDWD     Y10, Y8, Y11
-	VPADDD       Y11, Y0, Y0
-	VPMADDWD     Y10, Y9, Y10
-	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y10
-	VPMADDWD     Y10, Y8, Y11
-	VPADDD       Y11, Y2, Y2
-	VPMADDWD     Y10, Y9, Y10
-	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y10
-	VPMADDWD     Y10, Y8, Y11
-	VPADDD       Y11, Y4, Y4
-	VPMADDWD     Y10, Y9, Y10
-	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS (R9), Y10
-	VPMADDWD     Y10, Y8, Y8
-	VPADDD       Y8, Y6, Y6
-	VPMADDWD     Y10, Y9, Y8
-	VPADDD       Y8, Y7, Y7
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Y8
-	VMOVUPS      32(CX), Y9
-	VBROADCASTSS (R8), Y10
-	VPMADDWD     Y10, Y8, Y11
-	VPADDD       Y11, Y0, Y0
-	VPMADDWD     Y10, Y9, Y10
-	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y10
-	VPMADDWD     Y10, Y8, Y11
-	VPADDD       Y11, Y2, Y2
-	VPMADDWD     Y10, Y9, Y10
-	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y10
-	VPMADDWD     Y10, Y8, Y11
-	VPADDD       Y11, Y4, Y4
-	VPMADDWD     Y10, Y9, Y10
-	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS (R9), Y10
-	VPMADDWD     Y10, Y8, Y8
-	VPADDD       Y8, Y6, Y6
-	VPMADDWD     Y10, Y9, Y8
-	VPADDD       Y8, Y7, Y7
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Y0, Y0
-	VPADDD 32(DX), Y1, Y1
-	ADDQ   CX, DX
-	VPADDD (DX), Y2, Y2
-	VPADDD 32(DX), Y3, Y3
-	ADDQ   CX, DX
-	VPADDD (DX), Y4, Y4
-	VPADDD 32(DX), Y5, Y5
-	ADDQ   CX, DX
-	VPADDD (DX), Y6, Y6
-	VPADDD 32(DX), Y7, Y7
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	VMOVUPS Y3, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y4, (AX)
-	VMOVUPS Y5, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y6, (AX)
-	VMOVUPS Y7, 32(AX)
-	VZEROUPPER
-	RET
-
-// func avx2MultiplyPairs5x8(a *byte)
-// Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs5x8(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
-	VBROADCASTSS constants<>+4(SB), Y2
-	VBROADCASTSS constants<>+4(SB), Y3
-	VBROADCASTSS constants<>+4(SB), Y4
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Y5
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y2, Y2
-	VBROADCASTSS (R9), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y3, Y3
-	VBROADCASTSS (R9)(SI*1), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VPADDD       Y5, Y4, Y4
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y5
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y2, Y2
-	VBROADCASTSS (R9), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y3, Y3
-	VBROADCASTSS (R9)(SI*1), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VPADDD       Y5, Y4, Y4
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Y5
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y2, Y2
-	VBROADCASTSS (R9), Y6
-	VPMADDWD     Y6, Y5, Y6
-	VPADDD       Y6, Y3, Y3
-	VBROADCASTSS (R9)(SI*1), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VPADDD       Y5, Y4, Y4
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Y0, Y0
-	ADDQ   CX, DX
-	VPADDD (DX), Y1, Y1
-	ADDQ   CX, DX
-	VPADDD (DX), Y2, Y2
-	ADDQ   CX, DX
-	VPADDD (DX), Y3, Y3
-	ADDQ   CX, DX
-	VPADDD (DX), Y4, Y4
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Y0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y3, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y4, (AX)
-	VZEROUPPER
-	RET
-
-// func avx2MultiplyPairs5x16(a *byte)
-// Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs5x16(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
-	VBROADCASTSS constants<>+4(SB), Y2
-	VBROADCASTSS constants<>+4(SB), Y3
-	VBROADCASTSS constants<>+4(SB), Y4
-	VBROADCASTSS constants<>+4(SB), Y5
-	VBROADCASTSS constants<>+4(SB), Y6
-	VBROADCASTSS constants<>+4(SB), Y7
-	VBROADCASTSS constants<>+4(SB), Y8
-	VBROADCASTSS constants<>+4(SB), Y9
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Y10
-	VMOVUPS      32(CX), Y11
-	VBROADCASTSS (R8), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y0, Y0
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y2, Y2
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y4, Y4
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS (R9), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y6, Y6
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS (R9)(SI*1), Y12
-	VPMADDWD     Y12, Y10, Y10
-	VPADDD       Y10, Y8, Y8
-	VPMADDWD     Y12, Y11, Y10
-	VPADDD       Y10, Y9, Y9
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y10
-	VMOVUPS      32(CX), Y11
-	VBROADCASTSS (R8), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y0, Y0
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y2, Y2
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y4, Y4
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS (R9), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y6, Y6
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS (R9)(SI*1), Y12
-	VPMADDWD     Y12, Y10, Y10
-	VPADDD       Y10, Y8, Y8
-	VPMADDWD     Y12, Y11, Y10
-	VPADDD       Y10, Y9, Y9
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Y10
-	VMOVUPS      32(CX), Y11
-	VBROADCASTSS (R8), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y0, Y0
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y2, Y2
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y4, Y4
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS (R9), Y12
-	VPMADDWD     Y12, Y10, Y13
-	VPADDD       Y13, Y6, Y6
-	VPMADDWD     Y12, Y11, Y12
-	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS (R9)(SI*1), Y12
-	VPMADDWD     Y12, Y10, Y10
-	VPADDD       Y10, Y8, Y8
-	VPMADDWD     Y12, Y11, Y10
-	VPADDD       Y10, Y9, Y9
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Y0, Y0
-	VPADDD 32(DX), Y1, Y1
-	ADDQ   CX, DX
-	VPADDD (DX), Y2, Y2
-	VPADDD 32(DX), Y3, Y3
-	ADDQ   CX, DX
-	VPADDD (DX), Y4, Y4
-	VPADDD 32(DX), Y5, Y5
-	ADDQ   CX, DX
-	VPADDD (DX), Y6, Y6
-	VPADDD 32(DX), Y7, Y7
-	ADDQ   CX, DX
-	VPADDD (DX), Y8, Y8
-	VPADDD 32(DX), Y9, Y9
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	VMOVUPS Y3, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y4, (AX)
-	VMOVUPS Y5, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y6, (AX)
-	VMOVUPS Y7, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y8, (AX)
-	VMOVUPS Y9, 32(AX)
-	VZEROUPPER
-	RET
-
-// func avx2MultiplyPairs6x8(a *byte)
-// Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs6x8(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
-	VBROADCASTSS constants<>+4(SB), Y2
-	VBROADCASTSS constants<>+4(SB), Y3
-	VBROADCASTSS constants<>+4(SB), Y4
-	VBROADCASTSS constants<>+4(SB), Y5
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Y6
-	VBROADCASTSS (R8), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y2, Y2
-	VBROADCASTSS (R9), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y3, Y3
-	VBROADCASTSS (R9)(SI*1), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y4, Y4
-	VBROADCASTSS (R9)(SI*2), Y7
-	VPMADDWD     Y7, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y6
-	VBROADCASTSS (R8), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y2, Y2
-	VBROADCASTSS (R9), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y3, Y3
-	VBROADCASTSS (R9)(SI*1), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y4, Y4
-	VBROADCASTSS (R9)(SI*2), Y7
-	VPMADDWD     Y7, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Y6
-	VBROADCASTSS (R8), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y0, Y0
-	VBROADCASTSS (R8)(SI*1), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y1, Y1
-	VBROADCASTSS (R8)(SI*2), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y2, Y2
-	VBROADCASTSS (R9), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y3, Y3
-	VBROADCASTSS (R9)(SI*1), Y7
-	VPMADDWD     Y7, Y6, Y7
-	VPADDD       Y7, Y4, Y4
-	VBROADCASTSS (R9)(SI*2), Y7
-	VPMADDWD     Y7, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Y0, Y0
-	ADDQ   CX, DX
-	VPADDD (DX), Y1, Y1
-	ADDQ   CX, DX
-	VPADDD (DX), Y2, Y2
-	ADDQ   CX, DX
-	VPADDD (DX), Y3, Y3
-	ADDQ   CX, DX
-	VPADDD (DX), Y4, Y4
-	ADDQ   CX, DX
-	VPADDD (DX), Y5, Y5
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Y0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y3, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y4, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y5, (AX)
-	VZEROUPPER
-	RET
-
-// func avx2MultiplyPairs6x16(a *byte)
-// Requires: AVX, AVX2, MMX+
-TEXT ·avx2MultiplyPairs6x16(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
-	VBROADCASTSS constants<>+4(SB), Y2
-	VBROADCASTSS constants<>+4(SB), Y3
-	VBROADCASTSS constants<>+4(SB), Y4
-	VBROADCASTSS constants<>+4(SB), Y5
-	VBROADCASTSS constants<>+4(SB), Y6
-	VBROADCASTSS constants<>+4(SB), Y7
-	VBROADCASTSS constants<>+4(SB), Y8
-	VBROADCASTSS constants<>+4(SB), Y9
-	VBROADCASTSS constants<>+4(SB), Y10
-	VBROADCASTSS constants<>+4(SB), Y11
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Y12
-	VMOVUPS      32(CX), Y13
-	VBROADCASTSS (R8), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS (R9), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS (R9)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS (R9)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y14, Y13, Y12
-	VPADDD       Y12, Y11, Y11
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Y12
-	VMOVUPS      32(CX), Y13
-	VBROADCASTSS (R8), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS (R9), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS (R9)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS (R9)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y14, Y13, Y12
-	VPADDD       Y12, Y11, Y11
+	VMOVUPS      (CX), Y9
+	VMOVUPS      32(CX), Y10
+	VBROADCASTSS (R8), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y0, Y0
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS (R9), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPMADDUBSW   Y11, Y10, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y7, Y7
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
@@ -7863,193 +7675,185 @@ fetching:
 
 fetched:
 	CMPQ DI, $0x04
-	JNE  denseDone
-	CMPQ DX, $0x00000040
-	JNE  denseDone
-	CMPQ BX, $0x04
+	JNE  strided
+	CMPQ DX, $0x40
+	JNE  strided
+	SUBQ $0x04, BX
 	JL   denseDone
 
 dense:
-	VMOVUPS      (CX), Y12
-	VMOVUPS      32(CX), Y13
-	VBROADCASTSS (R8), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS (R9), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS (R9)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS (R9)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y14, Y13, Y12
-	VPADDD       Y12, Y11, Y11
-	VMOVUPS      64(CX), Y12
-	VMOVUPS      96(CX), Y13
-	VBROADCASTSS 4(R8), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS 4(R8)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS 4(R8)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS 4(R9), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS 4(R9)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS 4(R9)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y14, Y13, Y12
-	VPADDD       Y12, Y11, Y11
-	VMOVUPS      128(CX), Y12
-	VMOVUPS      160(CX), Y13
-	VBROADCASTSS 8(R8), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS 8(R8)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS 8(R8)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS 8(R9), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS 8(R9)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS 8(R9)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y14, Y13, Y12
-	VPADDD       Y12, Y11, Y11
-	VMOVUPS      192(CX), Y12
-	VMOVUPS      224(CX), Y13
-	VBROADCASTSS 12(R8), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS 12(R8)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS 12(R8)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS 12(R9), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS 12(R9)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS 12(R9)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y14, Y13, Y12
-	VPADDD       Y12, Y11, Y11
+	VMOVUPS      (CX), Y9
+	VMOVUPS      32(CX), Y10
+	VBROADCASTSS (R8), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y0, Y0
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS (R9), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPMADDUBSW   Y11, Y10, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VMOVUPS      64(CX), Y9
+	VMOVUPS      96(CX), Y10
+	VBROADCASTSS 4(R8), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y0, Y0
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 4(R8)(SI*1), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS 4(R8)(SI*2), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS 4(R9), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPMADDUBSW   Y11, Y10, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VMOVUPS      128(CX), Y9
+	VMOVUPS      160(CX), Y10
+	VBROADCASTSS 8(R8), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y0, Y0
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 8(R8)(SI*1), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS 8(R8)(SI*2), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS 8(R9), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPMADDUBSW   Y11, Y10, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VMOVUPS      192(CX), Y9
+	VMOVUPS      224(CX), Y10
+	VBROADCASTSS 12(R8), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y0, Y0
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 12(R8)(SI*1), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS 12(R8)(SI*2), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS 12(R9), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPMADDUBSW   Y11, Y10, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y7, Y7
 	ADDQ         $0x10, R8
 	ADDQ         $0x10, R9
 	ADDQ         $0x00000100, CX
 	SUBQ         $0x04, BX
-	CMPQ         BX, $0x04
 	JGE          dense
 
 denseDone:
-	CMPQ BX, $0x01
+	ADDQ $0x04, BX
+
+strided:
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
-	VMOVUPS      (CX), Y12
-	VMOVUPS      32(CX), Y13
-	VBROADCASTSS (R8), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS (R8)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS (R8)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS (R9), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS (R9)(SI*1), Y14
-	VPMADDWD     Y14, Y12, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y14, Y13, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS (R9)(SI*2), Y14
-	VPMADDWD     Y14, Y12, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y14, Y13, Y12
-	VPADDD       Y12, Y11, Y11
+	VMOVUPS      (CX), Y9
+	VMOVUPS      32(CX), Y10
+	VBROADCASTSS (R8), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y0, Y0
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS (R8)(SI*1), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS (R8)(SI*2), Y11
+	VPMADDUBSW   Y11, Y9, Y12
+	VPMADDWD     Y8, Y12, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     Y8, Y11, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS (R9), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPMADDUBSW   Y11, Y10, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y7, Y7
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -8066,12 +7870,6 @@ kSizeDone:
 	ADDQ   CX, DX
 	VPADDD (DX), Y6, Y6
 	VPADDD 32(DX), Y7, Y7
-	ADDQ   CX, DX
-	VPADDD (DX), Y8, Y8
-	VPADDD 32(DX), Y9, Y9
-	ADDQ   CX, DX
-	VPADDD (DX), Y10, Y10
-	VPADDD 32(DX), Y11, Y11
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -8086,36 +7884,187 @@ store:
 	ADDQ    CX, AX
 	VMOVUPS Y6, (AX)
 	VMOVUPS Y7, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y8, (AX)
-	VMOVUPS Y9, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y10, (AX)
-	VMOVUPS Y11, 32(AX)
 	VZEROUPPER
 	RET
 
-// func avx2WidenPairs(dst []float32, src []byte)
-// Requires: AVX, AVX2, MMX+
-TEXT ·avx2WidenPairs(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
+// func avx2Interleave(a *byte)
+// Requires: AVX, AVX2
+TEXT ·avx2Interleave(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ Args_Out+Tile_Data+0(AX), CX
+	MOVQ Args_X+Tile_Data+0(AX), DX
+	MOVQ Args_Out+Tile_Stride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Args_X+Tile_Stride+0(AX), SI
+	SHLQ $0x02, SI
+	LEAQ (SI)(SI*2), DI
+	MOVQ Args_Rows+0(AX), R8
+
+row:
+	MOVQ CX, R9
+	MOVQ DX, R10
+	MOVQ Args_Cols+0(AX), R11
 
 vector:
-	PREFETCHT0 2048(CX)
-	VPMOVSXBW  (CX), Y0
-	VMOVUPS    Y0, (AX)
-	ADDQ       $0x10, CX
-	ADDQ       $0x20, AX
-	SUBQ       $0x08, DX
-	JG         vector
+	VPMOVZXBD (R10), Y0
+	VPMOVZXBD (R10)(SI*1), Y1
+	VPSLLD    $0x08, Y1, Y1
+	VORPS     Y1, Y0, Y0
+	VPMOVZXBD (R10)(SI*2), Y1
+	VPSLLD    $0x10, Y1, Y1
+	VORPS     Y1, Y0, Y0
+	VPMOVZXBD (R10)(DI*1), Y1
+	VPSLLD    $0x18, Y1, Y1
+	VORPS     Y1, Y0, Y0
+	VMOVUPS   Y0, (R9)
+	ADDQ      $0x08, R10
+	ADDQ      $0x20, R9
+	SUBQ      $0x08, R11
+	JG        vector
+	LEAQ      (DX)(SI*4), DX
+	ADDQ      BX, CX
+	SUBQ      $0x01, R8
+	JG        row
 	VZEROUPPER
 	RET
 
-// func avx2DotPairs(a *byte)
+// func avx2PackInt8Row(dst []float32, src []byte, residuals []uint32, position uint32, largestPair int32) (sum int32, n int)
+// Requires: AVX, AVX2, POPCNT
+TEXT ·avx2PackInt8Row(SB), NOSPLIT, $0-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
+	MOVQ         residuals_base+48(FP), DX
+	XORQ         BX, BX
+	LEAQ         ·compactions+0(SB), SI
+	VBROADCASTSS position+72(FP), Y0
+	VMOVUPS      ·lanes+0(SB), Y1
+	VPADDD       Y1, Y0, Y0
+	VBROADCASTSS largestPair+76(FP), Y1
+	VPBROADCASTW X1, Y1
+	VBROADCASTSS constants<>+216(SB), Y2
+	VBROADCASTSS constants<>+212(SB), Y3
+	VBROADCASTSS constants<>+220(SB), Y4
+	VBROADCASTSS constants<>+224(SB), Y5
+	VBROADCASTSS constants<>+4(SB), Y6
+	VBROADCASTSS constants<>+4(SB), Y7
+	MOVQ         src_len+32(FP), DI
+	SUBQ         $0x20, DI
+	JL           vectorDone
+
+vector:
+	VMOVUPS    (CX), Y8
+	VPMADDUBSW Y8, Y2, Y9
+	VPMADDWD   Y3, Y9, Y10
+	VPADDD     Y10, Y6, Y6
+	VPABSW     Y9, Y9
+	VPCMPGTW   Y1, Y9, Y9
+	VANDPS     Y4, Y8, Y10
+	VANDPS     Y10, Y9, Y9
+	VXORPS     Y9, Y8, Y8
+	VMOVUPS    Y8, (AX)
+	VPCMPEQD   Y7, Y9, Y8
+	VMOVMSKPS  Y8, R8
+	XORL       $0x000000ff, R8
+	VPMOVZXBD  (SI)(R8*8), Y8
+	VORPS      Y0, Y9, Y9
+	VPERMD     Y9, Y8, Y8
+	VMOVUPS    Y8, (DX)(BX*4)
+	POPCNTQ    R8, R8
+	ADDQ       R8, BX
+	VPADDD     Y5, Y0, Y0
+	ADDQ       $0x20, CX
+	ADDQ       $0x20, AX
+	SUBQ       $0x20, DI
+	JGE        vector
+
+vectorDone:
+	ADDQ       $0x20, DI
+	VPERMILPS  $0x4e, Y6, Y0
+	VPADDD     Y0, Y6, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VMOVD      X0, AX
+	MOVL       AX, sum+80(FP)
+	MOVQ       BX, n+88(FP)
+	VZEROUPPER
+	RET
+
+// func avx2AddResiduals(a *byte, residuals []uint32)
+// Requires: AVX, AVX2
+TEXT ·avx2AddResiduals(SB), NOSPLIT, $0-32
+	MOVQ         a+0(FP), AX
+	MOVQ         residuals_base+8(FP), CX
+	MOVQ         MatMul_B+Right_PanelStride+0(AX), DX
+	SHLQ         $0x02, DX
+	VBROADCASTSS constants<>+212(SB), Y0
+	VBROADCASTSS constants<>+220(SB), Y1
+	MOVQ         residuals_len+16(FP), BX
+
+residual:
+	VBROADCASTSS (CX), Y2
+	VANDPS       Y1, Y2, Y2
+	MOVBQZX      (CX), SI
+	MOVQ         MatMul_B+Right_KStride+0(AX), DI
+	SHLQ         $0x02, DI
+	IMULQ        DI, SI
+	ADDQ         MatMul_B+Right_Data+0(AX), SI
+	MOVBQZX      2(CX), DI
+	MOVQ         MatMul_C+Tile_Stride+0(AX), R8
+	SHLQ         $0x02, R8
+	IMULQ        R8, DI
+	ADDQ         MatMul_C+Tile_Data+0(AX), DI
+	MOVQ         MatMul_Cols+0(AX), R8
+	SUBQ         $0x10, R8
+	JL           panelDone
+
+panel:
+	VMOVUPS    (DI), Y3
+	VMOVUPS    (SI), Y4
+	VPMADDUBSW Y2, Y4, Y4
+	VPMADDWD   Y0, Y4, Y4
+	VPADDD     Y4, Y3, Y3
+	VMOVUPS    Y3, (DI)
+	VMOVUPS    32(DI), Y3
+	VMOVUPS    32(SI), Y4
+	VPMADDUBSW Y2, Y4, Y4
+	VPMADDWD   Y0, Y4, Y4
+	VPADDD     Y4, Y3, Y3
+	VMOVUPS    Y3, 32(DI)
+	ADDQ       $0x40, DI
+	ADDQ       DX, SI
+	SUBQ       $0x10, R8
+	JGE        panel
+
+panelDone:
+	ADDQ $0x10, R8
+	SUBQ $0x08, R8
+	JL   vectorDone
+
+vector:
+	VMOVUPS    (DI), Y3
+	VMOVUPS    (SI), Y4
+	VPMADDUBSW Y2, Y4, Y4
+	VPMADDWD   Y0, Y4, Y4
+	VPADDD     Y4, Y3, Y3
+	VMOVUPS    Y3, (DI)
+	ADDQ       $0x20, DI
+	ADDQ       $0x20, SI
+	SUBQ       $0x08, R8
+	JGE        vector
+
+vectorDone:
+	ADDQ $0x08, R8
+	ADDQ $0x04, CX
+	SUBQ $0x01, BX
+	JG   residual
+	VZEROUPPER
+	RET
+
+// func avx2DotsInt8(a *byte)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2DotPairs(SB), NOSPLIT, $0-8
+TEXT ·avx2DotsInt8(SB), NOSPLIT, $0-8
 	MOVQ a+0(FP), AX
 	MOVQ Args_Out+Tile_Data+0(AX), CX
 	MOVQ Args_X+Tile_Data+0(AX), DX
@@ -8125,65 +8074,54 @@ TEXT ·avx2DotPairs(SB), NOSPLIT, $0-8
 
 row:
 	VBROADCASTSS constants<>+4(SB), Y0
-	VBROADCASTSS constants<>+4(SB), Y1
-	VBROADCASTSS constants<>+4(SB), Y2
-	VBROADCASTSS constants<>+4(SB), Y3
 	MOVQ         DX, DI
 	MOVQ         Args_Y+Tile_Data+0(AX), R8
 	MOVQ         Args_Cols+0(AX), R9
-	CMPQ         R9, $0x20
+	SHLQ         $0x02, R9
+	SUBQ         $0x40, R9
 	JL           vectorsDone
 
 vectors:
 	PREFETCHT0 2048(DI)
-	VPMOVSXBW  (DI), Y4
-	VMOVUPS    (R8), Y5
-	VPMADDWD   Y5, Y4, Y4
-	VPADDD     Y4, Y0, Y0
-	ADDQ       $0x10, DI
-	ADDQ       $0x20, R8
-	VPMOVSXBW  (DI), Y4
-	VMOVUPS    (R8), Y5
-	VPMADDWD   Y5, Y4, Y4
-	VPADDD     Y4, Y1, Y1
-	ADDQ       $0x10, DI
-	ADDQ       $0x20, R8
-	VPMOVSXBW  (DI), Y4
-	VMOVUPS    (R8), Y5
-	VPMADDWD   Y5, Y4, Y4
-	VPADDD     Y4, Y2, Y2
-	ADDQ       $0x10, DI
-	ADDQ       $0x20, R8
-	VPMOVSXBW  (DI), Y4
-	VMOVUPS    (R8), Y5
-	VPMADDWD   Y5, Y4, Y4
-	VPADDD     Y4, Y3, Y3
-	ADDQ       $0x10, DI
-	ADDQ       $0x20, R8
-	SUBQ       $0x20, R9
-	CMPQ       R9, $0x20
+	VPMOVSXBW  (DI), Y1
+	VPMOVSXBW  (R8), Y2
+	VPMADDWD   Y2, Y1, Y1
+	VPADDD     Y1, Y0, Y0
+	VPMOVSXBW  16(DI), Y1
+	VPMOVSXBW  16(R8), Y2
+	VPMADDWD   Y2, Y1, Y1
+	VPADDD     Y1, Y0, Y0
+	VPMOVSXBW  32(DI), Y1
+	VPMOVSXBW  32(R8), Y2
+	VPMADDWD   Y2, Y1, Y1
+	VPADDD     Y1, Y0, Y0
+	VPMOVSXBW  48(DI), Y1
+	VPMOVSXBW  48(R8), Y2
+	VPMADDWD   Y2, Y1, Y1
+	VPADDD     Y1, Y0, Y0
+	ADDQ       $0x40, DI
+	ADDQ       $0x40, R8
+	SUBQ       $0x40, R9
 	JGE        vectors
 
 vectorsDone:
-	CMPQ R9, $0x08
+	ADDQ $0x40, R9
+	SUBQ $0x10, R9
 	JL   vectorDone
 
 vector:
 	PREFETCHT0 2048(DI)
-	VPMOVSXBW  (DI), Y4
-	VMOVUPS    (R8), Y5
-	VPMADDWD   Y5, Y4, Y4
-	VPADDD     Y4, Y0, Y0
+	VPMOVSXBW  (DI), Y1
+	VPMOVSXBW  (R8), Y2
+	VPMADDWD   Y2, Y1, Y1
+	VPADDD     Y1, Y0, Y0
 	ADDQ       $0x10, DI
-	ADDQ       $0x20, R8
-	SUBQ       $0x08, R9
-	CMPQ       R9, $0x08
+	ADDQ       $0x10, R8
+	SUBQ       $0x10, R9
 	JGE        vector
 
 vectorDone:
-	VPADDD     Y1, Y0, Y0
-	VPADDD     Y3, Y2, Y1
-	VPADDD     Y1, Y0, Y0
+	ADDQ       $0x10, R9
 	VPERMILPS  $0x4e, Y0, Y1
 	VPADDD     Y1, Y0, Y0
 	VPERM2F128 $0x01, Y0, Y0, Y1
@@ -8196,6 +8134,101 @@ vectorDone:
 	ADDQ       BX, DX
 	SUBQ       $0x01, SI
 	JG         row
+	VZEROUPPER
+	RET
+
+// func avx2Hadamard(a *byte)
+// Requires: AVX, AVX2, FMA3
+TEXT ·avx2Hadamard(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Args_Out+Tile_Data+0(AX), CX
+	MOVQ         Args_Out+Tile_Step+0(AX), DX
+	MOVQ         Args_Out+Tile_Stride+0(AX), BX
+	MOVQ         Args_Cols+0(AX), SI
+	IMULQ        DX, SI
+	SUBQ         SI, BX
+	SHLQ         $0x02, BX
+	SHLQ         $0x05, DX
+	MOVQ         Args_X+Tile_Data+0(AX), DX
+	MOVQ         Args_X+Tile_Step+0(AX), SI
+	MOVQ         Args_X+Tile_Stride+0(AX), DI
+	MOVQ         Args_Cols+0(AX), R8
+	IMULQ        SI, R8
+	SUBQ         R8, DI
+	SHLQ         $0x02, DI
+	SHLQ         $0x05, SI
+	VMOVUPS      ·lanes+0(SB), Y0
+	VPSRLD       $0x00, Y0, Y0
+	VPSLLD       $0x1f, Y0, Y0
+	VBROADCASTSS constants<>+52(SB), Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      ·lanes+0(SB), Y1
+	VPSRLD       $0x01, Y1, Y1
+	VPSLLD       $0x1f, Y1, Y1
+	VBROADCASTSS constants<>+52(SB), Y2
+	VORPS        Y2, Y1, Y1
+	VMOVUPS      ·lanes+0(SB), Y2
+	VPSRLD       $0x02, Y2, Y2
+	VPSLLD       $0x1f, Y2, Y2
+	VBROADCASTSS constants<>+52(SB), Y3
+	VORPS        Y3, Y2, Y2
+	MOVQ         Args_Rows+0(AX), R8
+
+row:
+	MOVQ Args_Cols+0(AX), R9
+
+block:
+	VMOVUPS     (DX), Y3
+	ADDQ        SI, DX
+	VPERMILPS   $0xb1, Y3, Y4
+	VFMADD231PS Y0, Y3, Y4
+	VPERMILPS   $0x4e, Y4, Y3
+	VFMADD231PS Y1, Y4, Y3
+	VPERM2F128  $0x01, Y3, Y3, Y4
+	VFMADD231PS Y2, Y3, Y4
+	VMOVUPS     (DX), Y3
+	ADDQ        SI, DX
+	VPERMILPS   $0xb1, Y3, Y5
+	VFMADD231PS Y0, Y3, Y5
+	VPERMILPS   $0x4e, Y5, Y3
+	VFMADD231PS Y1, Y5, Y3
+	VPERM2F128  $0x01, Y3, Y3, Y5
+	VFMADD231PS Y2, Y3, Y5
+	VMOVUPS     (DX), Y3
+	ADDQ        SI, DX
+	VPERMILPS   $0xb1, Y3, Y6
+	VFMADD231PS Y0, Y3, Y6
+	VPERMILPS   $0x4e, Y6, Y3
+	VFMADD231PS Y1, Y6, Y3
+	VPERM2F128  $0x01, Y3, Y3, Y6
+	VFMADD231PS Y2, Y3, Y6
+	VMOVUPS     (DX), Y3
+	ADDQ        SI, DX
+	VPERMILPS   $0xb1, Y3, Y7
+	VFMADD231PS Y0, Y3, Y7
+	VPERMILPS   $0x4e, Y7, Y3
+	VFMADD231PS Y1, Y7, Y3
+	VPERM2F128  $0x01, Y3, Y3, Y7
+	VFMADD231PS Y2, Y3, Y7
+	VADDPS      Y5, Y4, Y3
+	VSUBPS      Y5, Y4, Y4
+	VADDPS      Y7, Y6, Y5
+	VSUBPS      Y7, Y6, Y6
+	VADDPS      Y5, Y3, Y7
+	VSUBPS      Y5, Y3, Y3
+	VADDPS      Y6, Y4, Y5
+	VSUBPS      Y6, Y4, Y4
+	VMOVUPS     Y7, (CX)
+	VMOVUPS     Y5, 32(CX)
+	VMOVUPS     Y3, 64(CX)
+	VMOVUPS     Y4, 96(CX)
+	ADDQ        $0x00000080, CX
+	SUBQ        $0x20, R9
+	JG          block
+	ADDQ        DI, DX
+	ADDQ        BX, CX
+	SUBQ        $0x01, R8
+	JG          row
 	VZEROUPPER
 	RET
 
@@ -8247,10 +8280,13 @@ DATA constants<>+176(SB)/4, $0xc2700000
 DATA constants<>+180(SB)/4, $0x00007fff
 DATA constants<>+184(SB)/4, $0x4f000000
 DATA constants<>+188(SB)/4, $0x0000001f
-DATA constants<>+192(SB)/4, $0x0000ffff
-DATA constants<>+196(SB)/4, $0xd256d193
-DATA constants<>+200(SB)/4, $0x9e3779b9
-DATA constants<>+204(SB)/4, $0x000000ff
-DATA constants<>+208(SB)/4, $0x00000003
-DATA constants<>+212(SB)/4, $0x0000000f
-GLOBL constants<>(SB), RODATA|NOPTR, $216
+DATA constants<>+192(SB)/4, $0xd256d193
+DATA constants<>+196(SB)/4, $0x9e3779b9
+DATA constants<>+200(SB)/4, $0x000000ff
+DATA constants<>+204(SB)/4, $0x00000003
+DATA constants<>+208(SB)/4, $0x0000000f
+DATA constants<>+212(SB)/4, $0x00010001
+DATA constants<>+216(SB)/4, $0x01010101
+DATA constants<>+220(SB)/4, $0xff00ff00
+DATA constants<>+224(SB)/4, $0x00000008
+GLOBL constants<>(SB), RODATA|NOPTR, $228

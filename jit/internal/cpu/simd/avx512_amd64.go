@@ -43,7 +43,6 @@ func avx512() *Path {
 	p.ops[Xor] = avx512Xor
 	p.ops[Shl] = avx512Shl
 	p.ops[Shr] = avx512Shr
-	p.ops[Pair] = avx512Pair
 	p.ops[Select] = avx512Select
 	p.ops[Philox] = avx512Philox
 	p.ops[Gather] = avx512Gather
@@ -128,33 +127,25 @@ func avx512() *Path {
 	p.indexed[5][2] = avx512Indexed6x48
 	p.indexed[5][3] = avx512Indexed6x64
 	p.dots = avx512Dots
-	p.Pairs.Name = "vnni"
-	p.Pairs.multiply[0][0] = avx512MultiplyPairs1x16
-	p.Pairs.multiply[0][1] = avx512MultiplyPairs1x32
-	p.Pairs.multiply[0][2] = avx512MultiplyPairs1x48
-	p.Pairs.multiply[0][3] = avx512MultiplyPairs1x64
-	p.Pairs.multiply[1][0] = avx512MultiplyPairs2x16
-	p.Pairs.multiply[1][1] = avx512MultiplyPairs2x32
-	p.Pairs.multiply[1][2] = avx512MultiplyPairs2x48
-	p.Pairs.multiply[1][3] = avx512MultiplyPairs2x64
-	p.Pairs.multiply[2][0] = avx512MultiplyPairs3x16
-	p.Pairs.multiply[2][1] = avx512MultiplyPairs3x32
-	p.Pairs.multiply[2][2] = avx512MultiplyPairs3x48
-	p.Pairs.multiply[2][3] = avx512MultiplyPairs3x64
-	p.Pairs.multiply[3][0] = avx512MultiplyPairs4x16
-	p.Pairs.multiply[3][1] = avx512MultiplyPairs4x32
-	p.Pairs.multiply[3][2] = avx512MultiplyPairs4x48
-	p.Pairs.multiply[3][3] = avx512MultiplyPairs4x64
-	p.Pairs.multiply[4][0] = avx512MultiplyPairs5x16
-	p.Pairs.multiply[4][1] = avx512MultiplyPairs5x32
-	p.Pairs.multiply[4][2] = avx512MultiplyPairs5x48
-	p.Pairs.multiply[4][3] = avx512MultiplyPairs5x64
-	p.Pairs.multiply[5][0] = avx512MultiplyPairs6x16
-	p.Pairs.multiply[5][1] = avx512MultiplyPairs6x32
-	p.Pairs.multiply[5][2] = avx512MultiplyPairs6x48
-	p.Pairs.multiply[5][3] = avx512MultiplyPairs6x64
-	p.Pairs.widen = avx512WidenPairs
-	p.Pairs.dots = avx512DotPairs
+	p.int8.multiply[0][0] = avx512Int8Multiply1x16
+	p.int8.multiply[0][1] = avx512Int8Multiply1x32
+	p.int8.multiply[0][2] = avx512Int8Multiply1x48
+	p.int8.multiply[0][3] = avx512Int8Multiply1x64
+	p.int8.multiply[1][0] = avx512Int8Multiply2x16
+	p.int8.multiply[1][1] = avx512Int8Multiply2x32
+	p.int8.multiply[1][2] = avx512Int8Multiply2x48
+	p.int8.multiply[1][3] = avx512Int8Multiply2x64
+	p.int8.multiply[2][0] = avx512Int8Multiply3x16
+	p.int8.multiply[2][1] = avx512Int8Multiply3x32
+	p.int8.multiply[2][2] = avx512Int8Multiply3x48
+	p.int8.multiply[2][3] = avx512Int8Multiply3x64
+	p.int8.multiply[3][0] = avx512Int8Multiply4x16
+	p.int8.multiply[3][1] = avx512Int8Multiply4x32
+	p.int8.multiply[3][2] = avx512Int8Multiply4x48
+	p.int8.multiply[3][3] = avx512Int8Multiply4x64
+	p.ops[Interleave] = avx512Interleave
+	p.int8.name, p.int8.packRow, p.int8.dots = "vnni", avx2PackInt8Row, avx2DotsInt8
+	p.ops[Hadamard] = avx512Hadamard
 	return p
 }
 
@@ -265,9 +256,6 @@ func avx512Shl(a *Args)
 
 //go:noescape
 func avx512Shr(a *Args)
-
-//go:noescape
-func avx512Pair(a *Args)
 
 //go:noescape
 func avx512Select(a *Args)
@@ -519,79 +507,55 @@ func avx512Indexed6x64(a *microArgs)
 func avx512Dots(a *Args)
 
 //go:noescape
-func avx512MultiplyPairs1x16(a *microArgs)
+func avx512Int8Multiply1x16(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs1x32(a *microArgs)
+func avx512Int8Multiply1x32(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs1x48(a *microArgs)
+func avx512Int8Multiply1x48(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs1x64(a *microArgs)
+func avx512Int8Multiply1x64(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs2x16(a *microArgs)
+func avx512Int8Multiply2x16(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs2x32(a *microArgs)
+func avx512Int8Multiply2x32(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs2x48(a *microArgs)
+func avx512Int8Multiply2x48(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs2x64(a *microArgs)
+func avx512Int8Multiply2x64(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs3x16(a *microArgs)
+func avx512Int8Multiply3x16(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs3x32(a *microArgs)
+func avx512Int8Multiply3x32(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs3x48(a *microArgs)
+func avx512Int8Multiply3x48(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs3x64(a *microArgs)
+func avx512Int8Multiply3x64(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs4x16(a *microArgs)
+func avx512Int8Multiply4x16(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs4x32(a *microArgs)
+func avx512Int8Multiply4x32(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs4x48(a *microArgs)
+func avx512Int8Multiply4x48(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs4x64(a *microArgs)
+func avx512Int8Multiply4x64(a *microArgs)
 
 //go:noescape
-func avx512MultiplyPairs5x16(a *microArgs)
+func avx512Interleave(a *Args)
 
 //go:noescape
-func avx512MultiplyPairs5x32(a *microArgs)
-
-//go:noescape
-func avx512MultiplyPairs5x48(a *microArgs)
-
-//go:noescape
-func avx512MultiplyPairs5x64(a *microArgs)
-
-//go:noescape
-func avx512MultiplyPairs6x16(a *microArgs)
-
-//go:noescape
-func avx512MultiplyPairs6x32(a *microArgs)
-
-//go:noescape
-func avx512MultiplyPairs6x48(a *microArgs)
-
-//go:noescape
-func avx512MultiplyPairs6x64(a *microArgs)
-
-//go:noescape
-func avx512WidenPairs(dst []float32, src []byte)
-
-//go:noescape
-func avx512DotPairs(a *Args)
+func avx512Hadamard(a *Args)

@@ -24,18 +24,43 @@ TEXT ·avx512Copy(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x40, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Z0
+	VMOVUPS Z0, (CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS Z0, 64(CX)
+	LEAQ    (BX)(SI*2), BX
+	VMOVUPS (BX), Z0
+	VMOVUPS Z0, 128(CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS Z0, 192(CX)
+	LEAQ    (BX)(SI*2), BX
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x40, AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R8
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -68,22 +93,57 @@ TEXT ·avx512Add(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x40, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, 64(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, 128(CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, 192(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x40, AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -116,22 +176,57 @@ TEXT ·avx512Sub(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x40, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VSUBPS  Z1, Z0, Z0
+	VMOVUPS Z0, (CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VSUBPS  Z1, Z0, Z0
+	VMOVUPS Z0, 64(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VSUBPS  Z1, Z0, Z0
+	VMOVUPS Z0, 128(CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VSUBPS  Z1, Z0, Z0
+	VMOVUPS Z0, 192(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x40, AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VSUBPS  Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -164,22 +259,57 @@ TEXT ·avx512Mul(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x40, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VMULPS  Z1, Z0, Z0
+	VMOVUPS Z0, (CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VMULPS  Z1, Z0, Z0
+	VMOVUPS Z0, 64(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VMULPS  Z1, Z0, Z0
+	VMOVUPS Z0, 128(CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VMULPS  Z1, Z0, Z0
+	VMOVUPS Z0, 192(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x40, AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -212,22 +342,27 @@ TEXT ·avx512Div(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VDIVPS  Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -260,24 +395,29 @@ TEXT ·avx512Max(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS   (BX), Z0
-	ADDQ      SI, BX
 	VMOVUPS   (R8), Z1
-	ADDQ      R9, R8
 	VCMPPS    $0x03, Z1, Z1, K1
 	VMAXPS    Z0, Z1, Z0
 	VBLENDMPS Z1, Z0, K1, Z2
 	VMOVUPS   Z2, (CX)
+	LEAQ      (BX)(SI*1), BX
+	LEAQ      (R8)(R9*1), R8
 	ADDQ      $0x40, CX
 	SUBQ      $0x10, AX
-	JG        vector
-	ADDQ      DI, BX
-	ADDQ      R10, R8
-	LEAQ      (CX)(DX*4), CX
-	SUBQ      $0x01, R11
-	JG        row
+	JGE       vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -310,24 +450,29 @@ TEXT ·avx512Min(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS   (BX), Z0
-	ADDQ      SI, BX
 	VMOVUPS   (R8), Z1
-	ADDQ      R9, R8
 	VCMPPS    $0x03, Z1, Z1, K1
 	VMINPS    Z0, Z1, Z0
 	VBLENDMPS Z1, Z0, K1, Z2
 	VMOVUPS   Z2, (CX)
+	LEAQ      (BX)(SI*1), BX
+	LEAQ      (R8)(R9*1), R8
 	ADDQ      $0x40, CX
 	SUBQ      $0x10, AX
-	JG        vector
-	ADDQ      DI, BX
-	ADDQ      R10, R8
-	LEAQ      (CX)(DX*4), CX
-	SUBQ      $0x01, R11
-	JG        row
+	JGE       vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -360,25 +505,30 @@ TEXT ·avx512Eq(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Z1
-	ADDQ         R9, R8
 	VCMPPS       $0x00, Z1, Z0, K1
 	VBROADCASTSS constants<>+0(SB), Z0
 	VBROADCASTSS constants<>+4(SB), Z1
 	VBLENDMPS    Z0, Z1, K1, Z2
 	VMOVUPS      Z2, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -411,25 +561,30 @@ TEXT ·avx512Lt(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Z1
-	ADDQ         R9, R8
 	VCMPPS       $0x01, Z1, Z0, K1
 	VBROADCASTSS constants<>+0(SB), Z0
 	VBROADCASTSS constants<>+4(SB), Z1
 	VBLENDMPS    Z0, Z1, K1, Z2
 	VMOVUPS      Z2, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -462,25 +617,30 @@ TEXT ·avx512Le(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Z1
-	ADDQ         R9, R8
 	VCMPPS       $0x02, Z1, Z0, K1
 	VBROADCASTSS constants<>+0(SB), Z0
 	VBROADCASTSS constants<>+4(SB), Z1
 	VBLENDMPS    Z0, Z1, K1, Z2
 	VMOVUPS      Z2, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -505,19 +665,24 @@ TEXT ·avx512Sqrt(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VSQRTPS Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R8
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -542,10 +707,11 @@ TEXT ·avx512Exp(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+8(SB), Z1
 	VCMPPS       $0x01, Z1, Z0, K1
 	VBROADCASTSS constants<>+4(SB), Z1
@@ -580,13 +746,17 @@ vector:
 	VSCALEFPS    Z0, Z4, Z0
 	VBLENDMPS    Z1, Z0, K1, Z3
 	VMOVUPS      Z3, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -611,10 +781,11 @@ TEXT ·avx512Log(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+56(SB), Z1
 	VCMPPS       $0x01, Z1, Z0, K1
 	VBROADCASTSS constants<>+60(SB), Z1
@@ -666,13 +837,17 @@ vector:
 	VBROADCASTSS constants<>+108(SB), Z0
 	VBLENDMPS    Z0, Z5, K1, Z6
 	VMOVUPS      Z6, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -697,10 +872,11 @@ TEXT ·avx512Sin(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+112(SB), Z1
 	VMULPS       Z1, Z0, Z1
 	VRNDSCALEPS  $0x08, Z1, Z1
@@ -752,13 +928,17 @@ vector:
 	VCMPPS       $0x01, Z5, Z4, K1
 	VBLENDMPS    Z1, Z0, K1, Z3
 	VMOVUPS      Z3, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -783,10 +963,11 @@ TEXT ·avx512Cos(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+112(SB), Z1
 	VMULPS       Z1, Z0, Z1
 	VRNDSCALEPS  $0x08, Z1, Z1
@@ -838,13 +1019,17 @@ vector:
 	VCMPPS       $0x01, Z5, Z4, K1
 	VBLENDMPS    Z1, Z0, K1, Z3
 	VMOVUPS      Z3, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -869,10 +1054,11 @@ TEXT ·avx512Tanh(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+156(SB), Z1
 	VANDPS       Z1, Z0, Z1
 	VBROADCASTSS constants<>+164(SB), Z2
@@ -916,13 +1102,17 @@ vector:
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -947,10 +1137,11 @@ TEXT ·avx512Sigmoid(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+172(SB), Z1
 	VORPS        Z1, Z0, Z1
 	VBROADCASTSS constants<>+8(SB), Z5
@@ -993,13 +1184,17 @@ vector:
 	VADDPS       Z1, Z3, Z0
 	VDIVPS       Z0, Z4, Z0
 	VMOVUPS      Z0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1024,19 +1219,24 @@ TEXT ·avx512Floor(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS     (BX), Z0
-	ADDQ        SI, BX
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, (CX)
+	LEAQ        (BX)(SI*1), BX
 	ADDQ        $0x40, CX
 	SUBQ        $0x10, AX
-	JG          vector
-	ADDQ        DI, BX
-	LEAQ        (CX)(DX*4), CX
-	SUBQ        $0x01, R8
-	JG          row
+	JGE         vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1061,19 +1261,24 @@ TEXT ·avx512Round(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS     (BX), Z0
-	ADDQ        SI, BX
 	VRNDSCALEPS $0x08, Z0, Z0
 	VMOVUPS     Z0, (CX)
+	LEAQ        (BX)(SI*1), BX
 	ADDQ        $0x40, CX
 	SUBQ        $0x10, AX
-	JG          vector
-	ADDQ        DI, BX
-	LEAQ        (CX)(DX*4), CX
-	SUBQ        $0x01, R8
-	JG          row
+	JGE         vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1106,12 +1311,12 @@ TEXT ·avx512Weight(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Z1
-	ADDQ         R9, R8
 	VSUBPS       Z1, Z0, Z0
 	VBROADCASTSS constants<>+176(SB), Z1
 	VCMPPS       $0x01, Z1, Z0, K1
@@ -1147,14 +1352,19 @@ vector:
 	VSCALEFPS    Z0, Z4, Z0
 	VBLENDMPS    Z1, Z0, K1, Z3
 	VMOVUPS      Z3, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1179,10 +1389,11 @@ TEXT ·avx512RoundBF16(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+180(SB), Z1
 	VPADDD       Z1, Z0, Z1
 	VPSRLD       $0x10, Z0, Z3
@@ -1195,13 +1406,17 @@ vector:
 	VBLENDMPS    Z0, Z1, K1, Z2
 	VPSLLD       $0x10, Z2, Z0
 	VMOVUPS      Z0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1226,23 +1441,28 @@ TEXT ·avx512RoundF16(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VCMPPS       $0x03, Z0, Z0, K1
 	VBROADCASTSS constants<>+156(SB), Z1
 	VBLENDMPS    Z1, Z0, K1, Z2
 	VCVTPS2PH    $0x00, Z2, Y0
 	VCVTPH2PS    Y0, Z0
 	VMOVUPS      Z0, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1267,10 +1487,11 @@ TEXT ·avx512ToInt(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VBROADCASTSS constants<>+184(SB), Z1
 	VCMPPS       $0x02, Z0, Z1, K1
 	VBROADCASTSS constants<>+156(SB), Z1
@@ -1280,13 +1501,17 @@ vector:
 	VBROADCASTSS constants<>+4(SB), Z0
 	VBLENDMPS    Z0, Z2, K1, Z3
 	VMOVUPS      Z3, (CX)
+	LEAQ         (BX)(SI*1), BX
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R8
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1311,19 +1536,48 @@ TEXT ·avx512ToFloat(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x40, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS   (BX), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   Z0, (CX)
+	VMOVUPS   (BX)(SI*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   Z0, 64(CX)
+	LEAQ      (BX)(SI*2), BX
+	VMOVUPS   (BX), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   Z0, 128(CX)
+	VMOVUPS   (BX)(SI*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   Z0, 192(CX)
+	LEAQ      (BX)(SI*2), BX
+	ADDQ      $0x00000100, CX
+	SUBQ      $0x40, AX
+	JGE       vectors
+
+vectorsDone:
+	ADDQ $0x40, AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS   (BX), Z0
-	ADDQ      SI, BX
 	VCVTDQ2PS Z0, Z0
 	VMOVUPS   Z0, (CX)
+	LEAQ      (BX)(SI*1), BX
 	ADDQ      $0x40, CX
 	SUBQ      $0x10, AX
-	JG        vector
-	ADDQ      DI, BX
-	LEAQ      (CX)(DX*4), CX
-	SUBQ      $0x01, R8
-	JG        row
+	JGE       vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1356,22 +1610,27 @@ TEXT ·avx512IntAdd(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VPADDD  Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1404,22 +1663,27 @@ TEXT ·avx512IntSub(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VPSUBD  Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1452,22 +1716,27 @@ TEXT ·avx512IntMul(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VPMULLD Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1500,22 +1769,27 @@ TEXT ·avx512IntMax(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VPMAXSD Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1548,22 +1822,27 @@ TEXT ·avx512IntMin(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VPMINSD Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1596,25 +1875,30 @@ TEXT ·avx512IntEq(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Z1
-	ADDQ         R9, R8
 	VPCMPEQD     Z1, Z0, K1
 	VBROADCASTSS constants<>+0(SB), Z0
 	VBROADCASTSS constants<>+4(SB), Z1
 	VBLENDMPS    Z0, Z1, K1, Z2
 	VMOVUPS      Z2, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1647,25 +1931,30 @@ TEXT ·avx512IntLt(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Z1
-	ADDQ         R9, R8
 	VPCMPGTD     Z0, Z1, K1
 	VBROADCASTSS constants<>+0(SB), Z0
 	VBROADCASTSS constants<>+4(SB), Z1
 	VBLENDMPS    Z0, Z1, K1, Z2
 	VMOVUPS      Z2, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1698,22 +1987,57 @@ TEXT ·avx512And(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x40, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VANDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VANDPS  Z1, Z0, Z0
+	VMOVUPS Z0, 64(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VANDPS  Z1, Z0, Z0
+	VMOVUPS Z0, 128(CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VANDPS  Z1, Z0, Z0
+	VMOVUPS Z0, 192(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x40, AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VANDPS  Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1746,22 +2070,27 @@ TEXT ·avx512Or(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VORPS   Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1794,22 +2123,57 @@ TEXT ·avx512Xor(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x40, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VXORPS  Z1, Z0, Z0
+	VMOVUPS Z0, (CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VXORPS  Z1, Z0, Z0
+	VMOVUPS Z0, 64(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VXORPS  Z1, Z0, Z0
+	VMOVUPS Z0, 128(CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VXORPS  Z1, Z0, Z0
+	VMOVUPS Z0, 192(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x40, AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z0
-	ADDQ    SI, BX
 	VMOVUPS (R8), Z1
-	ADDQ    R9, R8
 	VXORPS  Z1, Z0, Z0
 	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	ADDQ    R10, R8
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R11
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1842,24 +2206,29 @@ TEXT ·avx512Shl(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Z1
-	ADDQ         R9, R8
 	VBROADCASTSS constants<>+188(SB), Z2
 	VANDPS       Z2, Z1, Z1
 	VPSLLVD      Z1, Z0, Z0
 	VMOVUPS      Z0, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -1892,75 +2261,29 @@ TEXT ·avx512Shr(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Z1
-	ADDQ         R9, R8
 	VBROADCASTSS constants<>+188(SB), Z2
 	VANDPS       Z2, Z1, Z1
 	VPSRAVD      Z1, Z0, Z0
 	VMOVUPS      Z0, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
-	VZEROUPPER
-	RET
+	JGE          vector
 
-// func avx512Pair(a *byte)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·avx512Pair(SB), NOSPLIT, $8-8
-	MOVQ  a+0(FP), AX
-	MOVQ  Args_Out+Tile_Data+0(AX), CX
-	MOVQ  Args_Out+Tile_Stride+0(AX), DX
-	SUBQ  Args_Cols+0(AX), DX
-	MOVQ  Args_X+Tile_Data+0(AX), BX
-	MOVQ  Args_X+Tile_Step+0(AX), SI
-	MOVQ  Args_X+Tile_Stride+0(AX), DI
-	MOVQ  Args_Cols+0(AX), R8
-	IMULQ SI, R8
-	SUBQ  R8, DI
-	SHLQ  $0x02, DI
-	SHLQ  $0x06, SI
-	MOVQ  Args_Y+Tile_Data+0(AX), R8
-	MOVQ  Args_Y+Tile_Step+0(AX), R9
-	MOVQ  Args_Y+Tile_Stride+0(AX), R10
-	MOVQ  Args_Cols+0(AX), R11
-	IMULQ R9, R11
-	SUBQ  R11, R10
-	SHLQ  $0x02, R10
-	SHLQ  $0x06, R9
-	MOVQ  Args_Rows+0(AX), R11
-	MOVQ  Args_Cols+0(AX), AX
-	MOVQ  AX, (SP)
-
-row:
-	MOVQ (SP), AX
-
-vector:
-	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
-	VMOVUPS      (R8), Z1
-	ADDQ         R9, R8
-	VBROADCASTSS constants<>+192(SB), Z2
-	VANDPS       Z2, Z0, Z0
-	VPSLLD       $0x10, Z1, Z1
-	VORPS        Z1, Z0, Z0
-	VMOVUPS      Z0, (CX)
-	ADDQ         $0x40, CX
-	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R11
-	JG           row
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R11
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -2001,27 +2324,32 @@ TEXT ·avx512Select(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Z1
-	ADDQ         R9, R8
 	VMOVUPS      (R11), Z2
-	ADDQ         R12, R11
 	VBROADCASTSS constants<>+4(SB), Z3
 	VPCMPEQD     Z3, Z0, K1
 	VBLENDMPS    Z2, Z1, K1, Z4
 	VMOVUPS      Z4, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
+	LEAQ         (R11)(R12*1), R11
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	ADDQ         R13, R11
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R14
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	ADDQ R13, R11
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R14
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -2062,16 +2390,15 @@ TEXT ·avx512Philox(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (BX), Z0
-	ADDQ         SI, BX
 	VMOVUPS      (R8), Z1
-	ADDQ         R9, R8
 	VMOVUPS      (R11), Z2
-	ADDQ         R12, R11
-	VBROADCASTSS constants<>+196(SB), Z3
-	VBROADCASTSS constants<>+200(SB), Z4
+	VBROADCASTSS constants<>+192(SB), Z3
+	VBROADCASTSS constants<>+196(SB), Z4
 	VPMULUDQ     Z3, Z1, Z5
 	VPSHUFD      $0xb1, Z1, Z1
 	VPMULUDQ     Z3, Z1, Z1
@@ -2213,15 +2540,21 @@ vector:
 	VBLENDMPS    Z2, Z1, K1, Z25
 	VPADDD       Z4, Z0, Z0
 	VMOVUPS      Z3, (CX)
+	LEAQ         (BX)(SI*1), BX
+	LEAQ         (R8)(R9*1), R8
+	LEAQ         (R11)(R12*1), R11
 	ADDQ         $0x40, CX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         DI, BX
-	ADDQ         R10, R8
-	ADDQ         R13, R11
-	LEAQ         (CX)(DX*4), CX
-	SUBQ         $0x01, R14
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	ADDQ R13, R11
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R14
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -2254,22 +2587,27 @@ TEXT ·avx512Gather(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS      (SI), Z1
-	ADDQ         DI, SI
 	VPMINUD      Z0, Z1, Z1
 	VBROADCASTSS constants<>+4(SB), Z2
 	VPCMPEQD     Z0, Z0, K1
 	VGATHERDPS   (CX)(Z1*4), K1, Z2
 	VMOVUPS      Z2, (DX)
+	LEAQ         (SI)(DI*1), SI
 	ADDQ         $0x40, DX
 	SUBQ         $0x10, AX
-	JG           vector
-	ADDQ         R8, SI
-	LEAQ         (DX)(BX*4), DX
-	SUBQ         $0x01, R9
-	JG           row
+	JGE          vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ R8, SI
+	LEAQ (DX)(BX*4), DX
+	SUBQ $0x01, R9
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -2958,7 +3296,7 @@ TEXT ·avx512Unpack2(SB), NOSPLIT, $0-48
 	VPSRLD       $0x05, Z0, Z1
 	VBROADCASTSS constants<>+188(SB), Z1
 	VANDPS       Z1, Z0, Z0
-	VBROADCASTSS constants<>+204(SB), Z1
+	VBROADCASTSS constants<>+200(SB), Z1
 	MOVQ         dst_len+8(FP), DX
 
 vector:
@@ -2984,7 +3322,7 @@ TEXT ·avx512Unpack4(SB), NOSPLIT, $0-48
 	VPSRLD       $0x05, Z0, Z1
 	VBROADCASTSS constants<>+188(SB), Z2
 	VANDPS       Z2, Z0, Z0
-	VBROADCASTSS constants<>+208(SB), Z2
+	VBROADCASTSS constants<>+204(SB), Z2
 	MOVQ         dst_len+8(FP), DX
 
 vector:
@@ -3024,19 +3362,24 @@ TEXT ·avx512Lookup(SB), NOSPLIT, $8-8
 
 row:
 	MOVQ (SP), AX
+	SUBQ $0x10, AX
+	JL   vectorDone
 
 vector:
 	VMOVUPS (BX), Z1
-	ADDQ    SI, BX
 	VPERMPS Z0, Z1, Z1
 	VMOVUPS Z1, (CX)
+	LEAQ    (BX)(SI*1), BX
 	ADDQ    $0x40, CX
 	SUBQ    $0x10, AX
-	JG      vector
-	ADDQ    DI, BX
-	LEAQ    (CX)(DX*4), CX
-	SUBQ    $0x01, R8
-	JG      row
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R8
+	JG   row
 	VZEROUPPER
 	RET
 
@@ -3197,7 +3540,7 @@ TEXT ·avx512DequantizeNibble(SB), NOSPLIT, $0-8
 	VPSRLD       $0x05, Z0, Z1
 	VBROADCASTSS constants<>+188(SB), Z2
 	VANDPS       Z2, Z0, Z0
-	VBROADCASTSS constants<>+208(SB), Z2
+	VBROADCASTSS constants<>+204(SB), Z2
 	MOVQ         Scaled_Rows+0(AX), DI
 
 row:
@@ -3264,7 +3607,7 @@ TEXT ·avx512DotScaledNibble(SB), NOSPLIT, $0-8
 	VPSRLD       $0x05, Z0, Z1
 	VBROADCASTSS constants<>+188(SB), Z2
 	VANDPS       Z2, Z0, Z0
-	VBROADCASTSS constants<>+208(SB), Z2
+	VBROADCASTSS constants<>+204(SB), Z2
 	MOVQ         Scaled_Rows+0(AX), DI
 
 row:
@@ -3342,7 +3685,7 @@ TEXT ·avx512DequantizeTableNibble(SB), NOSPLIT, $0-8
 	VPSRLD       $0x05, Z0, Z1
 	VBROADCASTSS constants<>+188(SB), Z2
 	VANDPS       Z2, Z0, Z0
-	VBROADCASTSS constants<>+208(SB), Z2
+	VBROADCASTSS constants<>+204(SB), Z2
 	LEAQ         Scaled_Table+0(AX), DI
 	VMOVUPS      (DI), Z3
 	MOVQ         Scaled_Rows+0(AX), DI
@@ -3411,7 +3754,7 @@ TEXT ·avx512DotScaledTableNibble(SB), NOSPLIT, $0-8
 	VPSRLD       $0x05, Z0, Z1
 	VBROADCASTSS constants<>+188(SB), Z2
 	VANDPS       Z2, Z0, Z0
-	VBROADCASTSS constants<>+208(SB), Z2
+	VBROADCASTSS constants<>+204(SB), Z2
 	LEAQ         Scaled_Table+0(AX), DI
 	VMOVUPS      (DI), Z3
 	MOVQ         Scaled_Rows+0(AX), DI
@@ -3517,7 +3860,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -3527,10 +3870,10 @@ kSize:
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -3588,7 +3931,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -3600,10 +3943,10 @@ kSize:
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -3668,7 +4011,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -3682,10 +4025,10 @@ kSize:
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -3757,7 +4100,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -3773,10 +4116,10 @@ kSize:
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -3840,7 +4183,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -3852,10 +4195,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -3925,7 +4268,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -3940,10 +4283,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4025,7 +4368,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4043,10 +4386,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4140,7 +4483,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4161,10 +4504,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4243,7 +4586,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4257,10 +4600,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4342,7 +4685,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4360,10 +4703,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4462,7 +4805,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4484,10 +4827,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4603,7 +4946,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4629,10 +4972,10 @@ kSize:
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4730,7 +5073,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4747,10 +5090,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4848,7 +5191,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -4870,10 +5213,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -4993,7 +5336,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5020,10 +5363,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5165,7 +5508,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5197,10 +5540,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5313,7 +5656,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5332,10 +5675,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5445,7 +5788,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5470,10 +5813,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5610,7 +5953,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5641,10 +5984,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5808,7 +6151,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5845,10 +6188,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -5976,7 +6319,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -5997,10 +6340,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6122,7 +6465,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -6150,10 +6493,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6307,7 +6650,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -6342,10 +6685,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6532,10 +6875,10 @@ fetching:
 
 fetched:
 	CMPQ DI, $0x04
-	JNE  denseDone
+	JNE  strided
 	CMPQ DX, $0x00000100
-	JNE  denseDone
-	CMPQ BX, $0x04
+	JNE  strided
+	SUBQ $0x04, BX
 	JL   denseDone
 
 dense:
@@ -6679,11 +7022,13 @@ dense:
 	ADDQ         $0x10, R9
 	ADDQ         $0x00000400, CX
 	SUBQ         $0x04, BX
-	CMPQ         BX, $0x04
 	JGE          dense
 
 denseDone:
-	CMPQ BX, $0x01
+	ADDQ $0x04, BX
+
+strided:
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -6725,10 +7070,10 @@ kSize:
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6839,7 +7184,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -6850,10 +7195,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6913,7 +7258,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -6926,10 +7271,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -6996,7 +7341,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -7011,10 +7356,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -7088,7 +7433,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -7105,10 +7450,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -7176,7 +7521,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -7189,10 +7534,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -7266,7 +7611,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -7282,10 +7627,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -7371,7 +7716,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -7390,10 +7735,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -7491,7 +7836,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -7513,10 +7858,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -7601,7 +7946,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -7616,10 +7961,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -7707,7 +8052,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -7726,10 +8071,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -7834,7 +8179,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -7857,10 +8202,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -7982,7 +8327,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -8009,10 +8354,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -8114,7 +8459,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -8131,10 +8476,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -8236,7 +8581,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -8258,10 +8603,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -8385,7 +8730,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -8412,10 +8757,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -8561,7 +8906,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -8593,10 +8938,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -8715,7 +9060,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -8734,10 +9079,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -8853,7 +9198,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -8878,10 +9223,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -9024,7 +9369,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -9055,10 +9400,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -9228,7 +9573,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -9265,10 +9610,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -9404,7 +9749,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -9425,10 +9770,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -9558,7 +9903,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -9586,10 +9931,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -9751,7 +10096,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -9786,10 +10131,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -9983,7 +10328,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x04
+	SUBQ $0x04, BX
 	JL   unrolledDone
 
 unrolled:
@@ -10133,11 +10478,11 @@ unrolled:
 	ADDQ         DX, CX
 	ADDQ         $0x10, R8
 	SUBQ         $0x04, BX
-	CMPQ         BX, $0x04
 	JGE          unrolled
 
 unrolledDone:
-	CMPQ BX, $0x01
+	ADDQ $0x04, BX
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -10179,10 +10524,10 @@ kSize:
 	ADDQ         DX, CX
 	ADDQ         $0x04, R8
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -10274,7 +10619,7 @@ row:
 	VBROADCASTSS constants<>+4(SB), Z3
 	MOVQ         Args_Y+Tile_Data+0(AX), R8
 	MOVQ         Args_Cols+0(AX), R9
-	CMPQ         R9, $0x40
+	SUBQ         $0x40, R9
 	JL           vectorsDone
 
 vectors:
@@ -10299,11 +10644,11 @@ vectors:
 	ADDQ        BX, DX
 	ADDQ        $0x40, R8
 	SUBQ        $0x40, R9
-	CMPQ        R9, $0x40
 	JGE         vectors
 
 vectorsDone:
-	CMPQ R9, $0x10
+	ADDQ $0x40, R9
+	SUBQ $0x10, R9
 	JL   vectorDone
 
 vector:
@@ -10313,10 +10658,10 @@ vector:
 	ADDQ        BX, DX
 	ADDQ        $0x40, R8
 	SUBQ        $0x10, R9
-	CMPQ        R9, $0x10
 	JGE         vector
 
 vectorDone:
+	ADDQ       $0x10, R9
 	VADDPS     Z1, Z0, Z0
 	VADDPS     Z3, Z2, Z1
 	VADDPS     Z1, Z0, Z0
@@ -10337,15 +10682,16 @@ vectorDone:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs1x16(a *byte)
+// func avx512Int8Multiply1x16(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs1x16(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply1x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), SI
@@ -10364,32 +10710,32 @@ fetching:
 	ADDQ         $0x08, R8
 	VMOVUPS      (CX), Z1
 	VBROADCASTSS (DI), Z2
-	VPDPWSSD     Z1, Z2, Z0
+	VPDPBUSD     Z2, Z1, Z0
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z1
 	VBROADCASTSS (DI), Z2
-	VPDPWSSD     Z1, Z2, Z0
+	VPDPBUSD     Z2, Z1, Z0
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, R9
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
 	VMOVUPS      (CX), Z1
 	VBROADCASTSS (DI), Z2
-	VPDPWSSD     Z1, Z2, Z0
+	VPDPBUSD     Z2, Z1, Z0
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -10403,16 +10749,17 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs1x32(a *byte)
+// func avx512Int8Multiply1x32(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs1x32(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply1x32(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), SI
@@ -10432,37 +10779,37 @@ fetching:
 	VMOVUPS      (CX), Z2
 	VMOVUPS      64(CX), Z3
 	VBROADCASTSS (DI), Z4
-	VPDPWSSD     Z2, Z4, Z0
-	VPDPWSSD     Z3, Z4, Z1
+	VPDPBUSD     Z4, Z2, Z0
+	VPDPBUSD     Z4, Z3, Z1
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z2
 	VMOVUPS      64(CX), Z3
 	VBROADCASTSS (DI), Z4
-	VPDPWSSD     Z2, Z4, Z0
-	VPDPWSSD     Z3, Z4, Z1
+	VPDPBUSD     Z4, Z2, Z0
+	VPDPBUSD     Z4, Z3, Z1
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, R9
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
 	VMOVUPS      (CX), Z2
 	VMOVUPS      64(CX), Z3
 	VBROADCASTSS (DI), Z4
-	VPDPWSSD     Z2, Z4, Z0
-	VPDPWSSD     Z3, Z4, Z1
+	VPDPBUSD     Z4, Z2, Z0
+	VPDPBUSD     Z4, Z3, Z1
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -10478,17 +10825,18 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs1x48(a *byte)
+// func avx512Int8Multiply1x48(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs1x48(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply1x48(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
+	VBROADCASTSS (SI), Z2
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), SI
@@ -10509,25 +10857,25 @@ fetching:
 	VMOVUPS      64(CX), Z4
 	VMOVUPS      128(CX), Z5
 	VBROADCASTSS (DI), Z6
-	VPDPWSSD     Z3, Z6, Z0
-	VPDPWSSD     Z4, Z6, Z1
-	VPDPWSSD     Z5, Z6, Z2
+	VPDPBUSD     Z6, Z3, Z0
+	VPDPBUSD     Z6, Z4, Z1
+	VPDPBUSD     Z6, Z5, Z2
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z3
 	VMOVUPS      64(CX), Z4
 	VMOVUPS      128(CX), Z5
 	VBROADCASTSS (DI), Z6
-	VPDPWSSD     Z3, Z6, Z0
-	VPDPWSSD     Z4, Z6, Z1
-	VPDPWSSD     Z5, Z6, Z2
+	VPDPBUSD     Z6, Z3, Z0
+	VPDPBUSD     Z6, Z4, Z1
+	VPDPBUSD     Z6, Z5, Z2
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, R9
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -10535,16 +10883,16 @@ kSize:
 	VMOVUPS      64(CX), Z4
 	VMOVUPS      128(CX), Z5
 	VBROADCASTSS (DI), Z6
-	VPDPWSSD     Z3, Z6, Z0
-	VPDPWSSD     Z4, Z6, Z1
-	VPDPWSSD     Z5, Z6, Z2
+	VPDPBUSD     Z6, Z3, Z0
+	VPDPBUSD     Z6, Z4, Z1
+	VPDPBUSD     Z6, Z5, Z2
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -10562,18 +10910,19 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs1x64(a *byte)
+// func avx512Int8Multiply1x64(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs1x64(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply1x64(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
+	VBROADCASTSS (SI), Z2
+	VBROADCASTSS (SI), Z3
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), SI
@@ -10595,10 +10944,10 @@ fetching:
 	VMOVUPS      128(CX), Z6
 	VMOVUPS      192(CX), Z7
 	VBROADCASTSS (DI), Z8
-	VPDPWSSD     Z4, Z8, Z0
-	VPDPWSSD     Z5, Z8, Z1
-	VPDPWSSD     Z6, Z8, Z2
-	VPDPWSSD     Z7, Z8, Z3
+	VPDPBUSD     Z8, Z4, Z0
+	VPDPBUSD     Z8, Z5, Z1
+	VPDPBUSD     Z8, Z6, Z2
+	VPDPBUSD     Z8, Z7, Z3
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z4
@@ -10606,17 +10955,17 @@ fetching:
 	VMOVUPS      128(CX), Z6
 	VMOVUPS      192(CX), Z7
 	VBROADCASTSS (DI), Z8
-	VPDPWSSD     Z4, Z8, Z0
-	VPDPWSSD     Z5, Z8, Z1
-	VPDPWSSD     Z6, Z8, Z2
-	VPDPWSSD     Z7, Z8, Z3
+	VPDPBUSD     Z8, Z4, Z0
+	VPDPBUSD     Z8, Z5, Z1
+	VPDPBUSD     Z8, Z6, Z2
+	VPDPBUSD     Z8, Z7, Z3
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, R9
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -10625,17 +10974,17 @@ kSize:
 	VMOVUPS      128(CX), Z6
 	VMOVUPS      192(CX), Z7
 	VBROADCASTSS (DI), Z8
-	VPDPWSSD     Z4, Z8, Z0
-	VPDPWSSD     Z5, Z8, Z1
-	VPDPWSSD     Z6, Z8, Z2
-	VPDPWSSD     Z7, Z8, Z3
+	VPDPBUSD     Z8, Z4, Z0
+	VPDPBUSD     Z8, Z5, Z1
+	VPDPBUSD     Z8, Z6, Z2
+	VPDPBUSD     Z8, Z7, Z3
 	ADDQ         SI, DI
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -10655,16 +11004,17 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs2x16(a *byte)
+// func avx512Int8Multiply2x16(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs2x16(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply2x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS 4(SI), Z1
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -10683,38 +11033,38 @@ fetching:
 	ADDQ         $0x08, R9
 	VMOVUPS      (CX), Z2
 	VBROADCASTSS (R8), Z3
-	VPDPWSSD     Z2, Z3, Z0
+	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS (R8)(SI*1), Z3
-	VPDPWSSD     Z2, Z3, Z1
+	VPDPBUSD     Z3, Z2, Z1
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z2
 	VBROADCASTSS (R8), Z3
-	VPDPWSSD     Z2, Z3, Z0
+	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS (R8)(SI*1), Z3
-	VPDPWSSD     Z2, Z3, Z1
+	VPDPBUSD     Z3, Z2, Z1
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
 	VMOVUPS      (CX), Z2
 	VBROADCASTSS (R8), Z3
-	VPDPWSSD     Z2, Z3, Z0
+	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS (R8)(SI*1), Z3
-	VPDPWSSD     Z2, Z3, Z1
+	VPDPBUSD     Z3, Z2, Z1
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -10732,18 +11082,19 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs2x32(a *byte)
+// func avx512Int8Multiply2x32(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs2x32(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply2x32(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
+	VBROADCASTSS 4(SI), Z2
+	VBROADCASTSS 4(SI), Z3
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -10763,46 +11114,46 @@ fetching:
 	VMOVUPS      (CX), Z4
 	VMOVUPS      64(CX), Z5
 	VBROADCASTSS (R8), Z6
-	VPDPWSSD     Z4, Z6, Z0
-	VPDPWSSD     Z5, Z6, Z1
+	VPDPBUSD     Z6, Z4, Z0
+	VPDPBUSD     Z6, Z5, Z1
 	VBROADCASTSS (R8)(SI*1), Z6
-	VPDPWSSD     Z4, Z6, Z2
-	VPDPWSSD     Z5, Z6, Z3
+	VPDPBUSD     Z6, Z4, Z2
+	VPDPBUSD     Z6, Z5, Z3
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z4
 	VMOVUPS      64(CX), Z5
 	VBROADCASTSS (R8), Z6
-	VPDPWSSD     Z4, Z6, Z0
-	VPDPWSSD     Z5, Z6, Z1
+	VPDPBUSD     Z6, Z4, Z0
+	VPDPBUSD     Z6, Z5, Z1
 	VBROADCASTSS (R8)(SI*1), Z6
-	VPDPWSSD     Z4, Z6, Z2
-	VPDPWSSD     Z5, Z6, Z3
+	VPDPBUSD     Z6, Z4, Z2
+	VPDPBUSD     Z6, Z5, Z3
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
 	VMOVUPS      (CX), Z4
 	VMOVUPS      64(CX), Z5
 	VBROADCASTSS (R8), Z6
-	VPDPWSSD     Z4, Z6, Z0
-	VPDPWSSD     Z5, Z6, Z1
+	VPDPBUSD     Z6, Z4, Z0
+	VPDPBUSD     Z6, Z5, Z1
 	VBROADCASTSS (R8)(SI*1), Z6
-	VPDPWSSD     Z4, Z6, Z2
-	VPDPWSSD     Z5, Z6, Z3
+	VPDPBUSD     Z6, Z4, Z2
+	VPDPBUSD     Z6, Z5, Z3
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -10824,20 +11175,21 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs2x48(a *byte)
+// func avx512Int8Multiply2x48(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs2x48(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply2x48(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
+	VBROADCASTSS (SI), Z2
+	VBROADCASTSS 4(SI), Z3
+	VBROADCASTSS 4(SI), Z4
+	VBROADCASTSS 4(SI), Z5
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -10858,33 +11210,33 @@ fetching:
 	VMOVUPS      64(CX), Z7
 	VMOVUPS      128(CX), Z8
 	VBROADCASTSS (R8), Z9
-	VPDPWSSD     Z6, Z9, Z0
-	VPDPWSSD     Z7, Z9, Z1
-	VPDPWSSD     Z8, Z9, Z2
+	VPDPBUSD     Z9, Z6, Z0
+	VPDPBUSD     Z9, Z7, Z1
+	VPDPBUSD     Z9, Z8, Z2
 	VBROADCASTSS (R8)(SI*1), Z9
-	VPDPWSSD     Z6, Z9, Z3
-	VPDPWSSD     Z7, Z9, Z4
-	VPDPWSSD     Z8, Z9, Z5
+	VPDPBUSD     Z9, Z6, Z3
+	VPDPBUSD     Z9, Z7, Z4
+	VPDPBUSD     Z9, Z8, Z5
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z6
 	VMOVUPS      64(CX), Z7
 	VMOVUPS      128(CX), Z8
 	VBROADCASTSS (R8), Z9
-	VPDPWSSD     Z6, Z9, Z0
-	VPDPWSSD     Z7, Z9, Z1
-	VPDPWSSD     Z8, Z9, Z2
+	VPDPBUSD     Z9, Z6, Z0
+	VPDPBUSD     Z9, Z7, Z1
+	VPDPBUSD     Z9, Z8, Z2
 	VBROADCASTSS (R8)(SI*1), Z9
-	VPDPWSSD     Z6, Z9, Z3
-	VPDPWSSD     Z7, Z9, Z4
-	VPDPWSSD     Z8, Z9, Z5
+	VPDPBUSD     Z9, Z6, Z3
+	VPDPBUSD     Z9, Z7, Z4
+	VPDPBUSD     Z9, Z8, Z5
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -10892,20 +11244,20 @@ kSize:
 	VMOVUPS      64(CX), Z7
 	VMOVUPS      128(CX), Z8
 	VBROADCASTSS (R8), Z9
-	VPDPWSSD     Z6, Z9, Z0
-	VPDPWSSD     Z7, Z9, Z1
-	VPDPWSSD     Z8, Z9, Z2
+	VPDPBUSD     Z9, Z6, Z0
+	VPDPBUSD     Z9, Z7, Z1
+	VPDPBUSD     Z9, Z8, Z2
 	VBROADCASTSS (R8)(SI*1), Z9
-	VPDPWSSD     Z6, Z9, Z3
-	VPDPWSSD     Z7, Z9, Z4
-	VPDPWSSD     Z8, Z9, Z5
+	VPDPBUSD     Z9, Z6, Z3
+	VPDPBUSD     Z9, Z7, Z4
+	VPDPBUSD     Z9, Z8, Z5
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -10931,22 +11283,23 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs2x64(a *byte)
+// func avx512Int8Multiply2x64(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs2x64(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply2x64(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
+	VBROADCASTSS (SI), Z2
+	VBROADCASTSS (SI), Z3
+	VBROADCASTSS 4(SI), Z4
+	VBROADCASTSS 4(SI), Z5
+	VBROADCASTSS 4(SI), Z6
+	VBROADCASTSS 4(SI), Z7
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -10968,15 +11321,15 @@ fetching:
 	VMOVUPS      128(CX), Z10
 	VMOVUPS      192(CX), Z11
 	VBROADCASTSS (R8), Z12
-	VPDPWSSD     Z8, Z12, Z0
-	VPDPWSSD     Z9, Z12, Z1
-	VPDPWSSD     Z10, Z12, Z2
-	VPDPWSSD     Z11, Z12, Z3
+	VPDPBUSD     Z12, Z8, Z0
+	VPDPBUSD     Z12, Z9, Z1
+	VPDPBUSD     Z12, Z10, Z2
+	VPDPBUSD     Z12, Z11, Z3
 	VBROADCASTSS (R8)(SI*1), Z12
-	VPDPWSSD     Z8, Z12, Z4
-	VPDPWSSD     Z9, Z12, Z5
-	VPDPWSSD     Z10, Z12, Z6
-	VPDPWSSD     Z11, Z12, Z7
+	VPDPBUSD     Z12, Z8, Z4
+	VPDPBUSD     Z12, Z9, Z5
+	VPDPBUSD     Z12, Z10, Z6
+	VPDPBUSD     Z12, Z11, Z7
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z8
@@ -10984,22 +11337,22 @@ fetching:
 	VMOVUPS      128(CX), Z10
 	VMOVUPS      192(CX), Z11
 	VBROADCASTSS (R8), Z12
-	VPDPWSSD     Z8, Z12, Z0
-	VPDPWSSD     Z9, Z12, Z1
-	VPDPWSSD     Z10, Z12, Z2
-	VPDPWSSD     Z11, Z12, Z3
+	VPDPBUSD     Z12, Z8, Z0
+	VPDPBUSD     Z12, Z9, Z1
+	VPDPBUSD     Z12, Z10, Z2
+	VPDPBUSD     Z12, Z11, Z3
 	VBROADCASTSS (R8)(SI*1), Z12
-	VPDPWSSD     Z8, Z12, Z4
-	VPDPWSSD     Z9, Z12, Z5
-	VPDPWSSD     Z10, Z12, Z6
-	VPDPWSSD     Z11, Z12, Z7
+	VPDPBUSD     Z12, Z8, Z4
+	VPDPBUSD     Z12, Z9, Z5
+	VPDPBUSD     Z12, Z10, Z6
+	VPDPBUSD     Z12, Z11, Z7
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -11008,22 +11361,22 @@ kSize:
 	VMOVUPS      128(CX), Z10
 	VMOVUPS      192(CX), Z11
 	VBROADCASTSS (R8), Z12
-	VPDPWSSD     Z8, Z12, Z0
-	VPDPWSSD     Z9, Z12, Z1
-	VPDPWSSD     Z10, Z12, Z2
-	VPDPWSSD     Z11, Z12, Z3
+	VPDPBUSD     Z12, Z8, Z0
+	VPDPBUSD     Z12, Z9, Z1
+	VPDPBUSD     Z12, Z10, Z2
+	VPDPBUSD     Z12, Z11, Z3
 	VBROADCASTSS (R8)(SI*1), Z12
-	VPDPWSSD     Z8, Z12, Z4
-	VPDPWSSD     Z9, Z12, Z5
-	VPDPWSSD     Z10, Z12, Z6
-	VPDPWSSD     Z11, Z12, Z7
+	VPDPBUSD     Z12, Z8, Z4
+	VPDPBUSD     Z12, Z9, Z5
+	VPDPBUSD     Z12, Z10, Z6
+	VPDPBUSD     Z12, Z11, Z7
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -11053,17 +11406,18 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs3x16(a *byte)
+// func avx512Int8Multiply3x16(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs3x16(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply3x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS 4(SI), Z1
+	VBROADCASTSS 8(SI), Z2
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -11082,44 +11436,44 @@ fetching:
 	ADDQ         $0x08, R9
 	VMOVUPS      (CX), Z3
 	VBROADCASTSS (R8), Z4
-	VPDPWSSD     Z3, Z4, Z0
+	VPDPBUSD     Z4, Z3, Z0
 	VBROADCASTSS (R8)(SI*1), Z4
-	VPDPWSSD     Z3, Z4, Z1
+	VPDPBUSD     Z4, Z3, Z1
 	VBROADCASTSS (R8)(SI*2), Z4
-	VPDPWSSD     Z3, Z4, Z2
+	VPDPBUSD     Z4, Z3, Z2
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z3
 	VBROADCASTSS (R8), Z4
-	VPDPWSSD     Z3, Z4, Z0
+	VPDPBUSD     Z4, Z3, Z0
 	VBROADCASTSS (R8)(SI*1), Z4
-	VPDPWSSD     Z3, Z4, Z1
+	VPDPBUSD     Z4, Z3, Z1
 	VBROADCASTSS (R8)(SI*2), Z4
-	VPDPWSSD     Z3, Z4, Z2
+	VPDPBUSD     Z4, Z3, Z2
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
 	VMOVUPS      (CX), Z3
 	VBROADCASTSS (R8), Z4
-	VPDPWSSD     Z3, Z4, Z0
+	VPDPBUSD     Z4, Z3, Z0
 	VBROADCASTSS (R8)(SI*1), Z4
-	VPDPWSSD     Z3, Z4, Z1
+	VPDPBUSD     Z4, Z3, Z1
 	VBROADCASTSS (R8)(SI*2), Z4
-	VPDPWSSD     Z3, Z4, Z2
+	VPDPBUSD     Z4, Z3, Z2
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -11141,20 +11495,21 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs3x32(a *byte)
+// func avx512Int8Multiply3x32(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs3x32(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply3x32(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
+	VBROADCASTSS 4(SI), Z2
+	VBROADCASTSS 4(SI), Z3
+	VBROADCASTSS 8(SI), Z4
+	VBROADCASTSS 8(SI), Z5
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -11174,55 +11529,55 @@ fetching:
 	VMOVUPS      (CX), Z6
 	VMOVUPS      64(CX), Z7
 	VBROADCASTSS (R8), Z8
-	VPDPWSSD     Z6, Z8, Z0
-	VPDPWSSD     Z7, Z8, Z1
+	VPDPBUSD     Z8, Z6, Z0
+	VPDPBUSD     Z8, Z7, Z1
 	VBROADCASTSS (R8)(SI*1), Z8
-	VPDPWSSD     Z6, Z8, Z2
-	VPDPWSSD     Z7, Z8, Z3
+	VPDPBUSD     Z8, Z6, Z2
+	VPDPBUSD     Z8, Z7, Z3
 	VBROADCASTSS (R8)(SI*2), Z8
-	VPDPWSSD     Z6, Z8, Z4
-	VPDPWSSD     Z7, Z8, Z5
+	VPDPBUSD     Z8, Z6, Z4
+	VPDPBUSD     Z8, Z7, Z5
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z6
 	VMOVUPS      64(CX), Z7
 	VBROADCASTSS (R8), Z8
-	VPDPWSSD     Z6, Z8, Z0
-	VPDPWSSD     Z7, Z8, Z1
+	VPDPBUSD     Z8, Z6, Z0
+	VPDPBUSD     Z8, Z7, Z1
 	VBROADCASTSS (R8)(SI*1), Z8
-	VPDPWSSD     Z6, Z8, Z2
-	VPDPWSSD     Z7, Z8, Z3
+	VPDPBUSD     Z8, Z6, Z2
+	VPDPBUSD     Z8, Z7, Z3
 	VBROADCASTSS (R8)(SI*2), Z8
-	VPDPWSSD     Z6, Z8, Z4
-	VPDPWSSD     Z7, Z8, Z5
+	VPDPBUSD     Z8, Z6, Z4
+	VPDPBUSD     Z8, Z7, Z5
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
 	VMOVUPS      (CX), Z6
 	VMOVUPS      64(CX), Z7
 	VBROADCASTSS (R8), Z8
-	VPDPWSSD     Z6, Z8, Z0
-	VPDPWSSD     Z7, Z8, Z1
+	VPDPBUSD     Z8, Z6, Z0
+	VPDPBUSD     Z8, Z7, Z1
 	VBROADCASTSS (R8)(SI*1), Z8
-	VPDPWSSD     Z6, Z8, Z2
-	VPDPWSSD     Z7, Z8, Z3
+	VPDPBUSD     Z8, Z6, Z2
+	VPDPBUSD     Z8, Z7, Z3
 	VBROADCASTSS (R8)(SI*2), Z8
-	VPDPWSSD     Z6, Z8, Z4
-	VPDPWSSD     Z7, Z8, Z5
+	VPDPBUSD     Z8, Z6, Z4
+	VPDPBUSD     Z8, Z7, Z5
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -11250,23 +11605,24 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs3x48(a *byte)
+// func avx512Int8Multiply3x48(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs3x48(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply3x48(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
-	VBROADCASTSS constants<>+4(SB), Z8
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
+	VBROADCASTSS (SI), Z2
+	VBROADCASTSS 4(SI), Z3
+	VBROADCASTSS 4(SI), Z4
+	VBROADCASTSS 4(SI), Z5
+	VBROADCASTSS 8(SI), Z6
+	VBROADCASTSS 8(SI), Z7
+	VBROADCASTSS 8(SI), Z8
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -11287,41 +11643,41 @@ fetching:
 	VMOVUPS      64(CX), Z10
 	VMOVUPS      128(CX), Z11
 	VBROADCASTSS (R8), Z12
-	VPDPWSSD     Z9, Z12, Z0
-	VPDPWSSD     Z10, Z12, Z1
-	VPDPWSSD     Z11, Z12, Z2
+	VPDPBUSD     Z12, Z9, Z0
+	VPDPBUSD     Z12, Z10, Z1
+	VPDPBUSD     Z12, Z11, Z2
 	VBROADCASTSS (R8)(SI*1), Z12
-	VPDPWSSD     Z9, Z12, Z3
-	VPDPWSSD     Z10, Z12, Z4
-	VPDPWSSD     Z11, Z12, Z5
+	VPDPBUSD     Z12, Z9, Z3
+	VPDPBUSD     Z12, Z10, Z4
+	VPDPBUSD     Z12, Z11, Z5
 	VBROADCASTSS (R8)(SI*2), Z12
-	VPDPWSSD     Z9, Z12, Z6
-	VPDPWSSD     Z10, Z12, Z7
-	VPDPWSSD     Z11, Z12, Z8
+	VPDPBUSD     Z12, Z9, Z6
+	VPDPBUSD     Z12, Z10, Z7
+	VPDPBUSD     Z12, Z11, Z8
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z9
 	VMOVUPS      64(CX), Z10
 	VMOVUPS      128(CX), Z11
 	VBROADCASTSS (R8), Z12
-	VPDPWSSD     Z9, Z12, Z0
-	VPDPWSSD     Z10, Z12, Z1
-	VPDPWSSD     Z11, Z12, Z2
+	VPDPBUSD     Z12, Z9, Z0
+	VPDPBUSD     Z12, Z10, Z1
+	VPDPBUSD     Z12, Z11, Z2
 	VBROADCASTSS (R8)(SI*1), Z12
-	VPDPWSSD     Z9, Z12, Z3
-	VPDPWSSD     Z10, Z12, Z4
-	VPDPWSSD     Z11, Z12, Z5
+	VPDPBUSD     Z12, Z9, Z3
+	VPDPBUSD     Z12, Z10, Z4
+	VPDPBUSD     Z12, Z11, Z5
 	VBROADCASTSS (R8)(SI*2), Z12
-	VPDPWSSD     Z9, Z12, Z6
-	VPDPWSSD     Z10, Z12, Z7
-	VPDPWSSD     Z11, Z12, Z8
+	VPDPBUSD     Z12, Z9, Z6
+	VPDPBUSD     Z12, Z10, Z7
+	VPDPBUSD     Z12, Z11, Z8
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -11329,24 +11685,24 @@ kSize:
 	VMOVUPS      64(CX), Z10
 	VMOVUPS      128(CX), Z11
 	VBROADCASTSS (R8), Z12
-	VPDPWSSD     Z9, Z12, Z0
-	VPDPWSSD     Z10, Z12, Z1
-	VPDPWSSD     Z11, Z12, Z2
+	VPDPBUSD     Z12, Z9, Z0
+	VPDPBUSD     Z12, Z10, Z1
+	VPDPBUSD     Z12, Z11, Z2
 	VBROADCASTSS (R8)(SI*1), Z12
-	VPDPWSSD     Z9, Z12, Z3
-	VPDPWSSD     Z10, Z12, Z4
-	VPDPWSSD     Z11, Z12, Z5
+	VPDPBUSD     Z12, Z9, Z3
+	VPDPBUSD     Z12, Z10, Z4
+	VPDPBUSD     Z12, Z11, Z5
 	VBROADCASTSS (R8)(SI*2), Z12
-	VPDPWSSD     Z9, Z12, Z6
-	VPDPWSSD     Z10, Z12, Z7
-	VPDPWSSD     Z11, Z12, Z8
+	VPDPBUSD     Z12, Z9, Z6
+	VPDPBUSD     Z12, Z10, Z7
+	VPDPBUSD     Z12, Z11, Z8
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -11380,26 +11736,27 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs3x64(a *byte)
+// func avx512Int8Multiply3x64(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs3x64(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply3x64(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
-	VBROADCASTSS constants<>+4(SB), Z8
-	VBROADCASTSS constants<>+4(SB), Z9
-	VBROADCASTSS constants<>+4(SB), Z10
-	VBROADCASTSS constants<>+4(SB), Z11
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
+	VBROADCASTSS (SI), Z2
+	VBROADCASTSS (SI), Z3
+	VBROADCASTSS 4(SI), Z4
+	VBROADCASTSS 4(SI), Z5
+	VBROADCASTSS 4(SI), Z6
+	VBROADCASTSS 4(SI), Z7
+	VBROADCASTSS 8(SI), Z8
+	VBROADCASTSS 8(SI), Z9
+	VBROADCASTSS 8(SI), Z10
+	VBROADCASTSS 8(SI), Z11
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -11421,20 +11778,20 @@ fetching:
 	VMOVUPS      128(CX), Z14
 	VMOVUPS      192(CX), Z15
 	VBROADCASTSS (R8), Z16
-	VPDPWSSD     Z12, Z16, Z0
-	VPDPWSSD     Z13, Z16, Z1
-	VPDPWSSD     Z14, Z16, Z2
-	VPDPWSSD     Z15, Z16, Z3
+	VPDPBUSD     Z16, Z12, Z0
+	VPDPBUSD     Z16, Z13, Z1
+	VPDPBUSD     Z16, Z14, Z2
+	VPDPBUSD     Z16, Z15, Z3
 	VBROADCASTSS (R8)(SI*1), Z16
-	VPDPWSSD     Z12, Z16, Z4
-	VPDPWSSD     Z13, Z16, Z5
-	VPDPWSSD     Z14, Z16, Z6
-	VPDPWSSD     Z15, Z16, Z7
+	VPDPBUSD     Z16, Z12, Z4
+	VPDPBUSD     Z16, Z13, Z5
+	VPDPBUSD     Z16, Z14, Z6
+	VPDPBUSD     Z16, Z15, Z7
 	VBROADCASTSS (R8)(SI*2), Z16
-	VPDPWSSD     Z12, Z16, Z8
-	VPDPWSSD     Z13, Z16, Z9
-	VPDPWSSD     Z14, Z16, Z10
-	VPDPWSSD     Z15, Z16, Z11
+	VPDPBUSD     Z16, Z12, Z8
+	VPDPBUSD     Z16, Z13, Z9
+	VPDPBUSD     Z16, Z14, Z10
+	VPDPBUSD     Z16, Z15, Z11
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z12
@@ -11442,27 +11799,27 @@ fetching:
 	VMOVUPS      128(CX), Z14
 	VMOVUPS      192(CX), Z15
 	VBROADCASTSS (R8), Z16
-	VPDPWSSD     Z12, Z16, Z0
-	VPDPWSSD     Z13, Z16, Z1
-	VPDPWSSD     Z14, Z16, Z2
-	VPDPWSSD     Z15, Z16, Z3
+	VPDPBUSD     Z16, Z12, Z0
+	VPDPBUSD     Z16, Z13, Z1
+	VPDPBUSD     Z16, Z14, Z2
+	VPDPBUSD     Z16, Z15, Z3
 	VBROADCASTSS (R8)(SI*1), Z16
-	VPDPWSSD     Z12, Z16, Z4
-	VPDPWSSD     Z13, Z16, Z5
-	VPDPWSSD     Z14, Z16, Z6
-	VPDPWSSD     Z15, Z16, Z7
+	VPDPBUSD     Z16, Z12, Z4
+	VPDPBUSD     Z16, Z13, Z5
+	VPDPBUSD     Z16, Z14, Z6
+	VPDPBUSD     Z16, Z15, Z7
 	VBROADCASTSS (R8)(SI*2), Z16
-	VPDPWSSD     Z12, Z16, Z8
-	VPDPWSSD     Z13, Z16, Z9
-	VPDPWSSD     Z14, Z16, Z10
-	VPDPWSSD     Z15, Z16, Z11
+	VPDPBUSD     Z16, Z12, Z8
+	VPDPBUSD     Z16, Z13, Z9
+	VPDPBUSD     Z16, Z14, Z10
+	VPDPBUSD     Z16, Z15, Z11
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, R10
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -11471,27 +11828,27 @@ kSize:
 	VMOVUPS      128(CX), Z14
 	VMOVUPS      192(CX), Z15
 	VBROADCASTSS (R8), Z16
-	VPDPWSSD     Z12, Z16, Z0
-	VPDPWSSD     Z13, Z16, Z1
-	VPDPWSSD     Z14, Z16, Z2
-	VPDPWSSD     Z15, Z16, Z3
+	VPDPBUSD     Z16, Z12, Z0
+	VPDPBUSD     Z16, Z13, Z1
+	VPDPBUSD     Z16, Z14, Z2
+	VPDPBUSD     Z16, Z15, Z3
 	VBROADCASTSS (R8)(SI*1), Z16
-	VPDPWSSD     Z12, Z16, Z4
-	VPDPWSSD     Z13, Z16, Z5
-	VPDPWSSD     Z14, Z16, Z6
-	VPDPWSSD     Z15, Z16, Z7
+	VPDPBUSD     Z16, Z12, Z4
+	VPDPBUSD     Z16, Z13, Z5
+	VPDPBUSD     Z16, Z14, Z6
+	VPDPBUSD     Z16, Z15, Z7
 	VBROADCASTSS (R8)(SI*2), Z16
-	VPDPWSSD     Z12, Z16, Z8
-	VPDPWSSD     Z13, Z16, Z9
-	VPDPWSSD     Z14, Z16, Z10
-	VPDPWSSD     Z15, Z16, Z11
+	VPDPBUSD     Z16, Z12, Z8
+	VPDPBUSD     Z16, Z13, Z9
+	VPDPBUSD     Z16, Z14, Z10
+	VPDPBUSD     Z16, Z15, Z11
 	ADDQ         DI, R8
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -11531,18 +11888,19 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs4x16(a *byte)
+// func avx512Int8Multiply4x16(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs4x16(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply4x16(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS 4(SI), Z1
+	VBROADCASTSS 8(SI), Z2
+	VBROADCASTSS 12(SI), Z3
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -11563,25 +11921,25 @@ fetching:
 	ADDQ         $0x08, R10
 	VMOVUPS      (CX), Z4
 	VBROADCASTSS (R8), Z5
-	VPDPWSSD     Z4, Z5, Z0
+	VPDPBUSD     Z5, Z4, Z0
 	VBROADCASTSS (R8)(SI*1), Z5
-	VPDPWSSD     Z4, Z5, Z1
+	VPDPBUSD     Z5, Z4, Z1
 	VBROADCASTSS (R8)(SI*2), Z5
-	VPDPWSSD     Z4, Z5, Z2
+	VPDPBUSD     Z5, Z4, Z2
 	VBROADCASTSS (R9), Z5
-	VPDPWSSD     Z4, Z5, Z3
+	VPDPBUSD     Z5, Z4, Z3
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z4
 	VBROADCASTSS (R8), Z5
-	VPDPWSSD     Z4, Z5, Z0
+	VPDPBUSD     Z5, Z4, Z0
 	VBROADCASTSS (R8)(SI*1), Z5
-	VPDPWSSD     Z4, Z5, Z1
+	VPDPBUSD     Z5, Z4, Z1
 	VBROADCASTSS (R8)(SI*2), Z5
-	VPDPWSSD     Z4, Z5, Z2
+	VPDPBUSD     Z5, Z4, Z2
 	VBROADCASTSS (R9), Z5
-	VPDPWSSD     Z4, Z5, Z3
+	VPDPBUSD     Z5, Z4, Z3
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
@@ -11589,27 +11947,27 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
 	VMOVUPS      (CX), Z4
 	VBROADCASTSS (R8), Z5
-	VPDPWSSD     Z4, Z5, Z0
+	VPDPBUSD     Z5, Z4, Z0
 	VBROADCASTSS (R8)(SI*1), Z5
-	VPDPWSSD     Z4, Z5, Z1
+	VPDPBUSD     Z5, Z4, Z1
 	VBROADCASTSS (R8)(SI*2), Z5
-	VPDPWSSD     Z4, Z5, Z2
+	VPDPBUSD     Z5, Z4, Z2
 	VBROADCASTSS (R9), Z5
-	VPDPWSSD     Z4, Z5, Z3
+	VPDPBUSD     Z5, Z4, Z3
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -11635,22 +11993,23 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs4x32(a *byte)
+// func avx512Int8Multiply4x32(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs4x32(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply4x32(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
+	VBROADCASTSS 4(SI), Z2
+	VBROADCASTSS 4(SI), Z3
+	VBROADCASTSS 8(SI), Z4
+	VBROADCASTSS 8(SI), Z5
+	VBROADCASTSS 12(SI), Z6
+	VBROADCASTSS 12(SI), Z7
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -11672,34 +12031,34 @@ fetching:
 	VMOVUPS      (CX), Z8
 	VMOVUPS      64(CX), Z9
 	VBROADCASTSS (R8), Z10
-	VPDPWSSD     Z8, Z10, Z0
-	VPDPWSSD     Z9, Z10, Z1
+	VPDPBUSD     Z10, Z8, Z0
+	VPDPBUSD     Z10, Z9, Z1
 	VBROADCASTSS (R8)(SI*1), Z10
-	VPDPWSSD     Z8, Z10, Z2
-	VPDPWSSD     Z9, Z10, Z3
+	VPDPBUSD     Z10, Z8, Z2
+	VPDPBUSD     Z10, Z9, Z3
 	VBROADCASTSS (R8)(SI*2), Z10
-	VPDPWSSD     Z8, Z10, Z4
-	VPDPWSSD     Z9, Z10, Z5
+	VPDPBUSD     Z10, Z8, Z4
+	VPDPBUSD     Z10, Z9, Z5
 	VBROADCASTSS (R9), Z10
-	VPDPWSSD     Z8, Z10, Z6
-	VPDPWSSD     Z9, Z10, Z7
+	VPDPBUSD     Z10, Z8, Z6
+	VPDPBUSD     Z10, Z9, Z7
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	VMOVUPS      (CX), Z8
 	VMOVUPS      64(CX), Z9
 	VBROADCASTSS (R8), Z10
-	VPDPWSSD     Z8, Z10, Z0
-	VPDPWSSD     Z9, Z10, Z1
+	VPDPBUSD     Z10, Z8, Z0
+	VPDPBUSD     Z10, Z9, Z1
 	VBROADCASTSS (R8)(SI*1), Z10
-	VPDPWSSD     Z8, Z10, Z2
-	VPDPWSSD     Z9, Z10, Z3
+	VPDPBUSD     Z10, Z8, Z2
+	VPDPBUSD     Z10, Z9, Z3
 	VBROADCASTSS (R8)(SI*2), Z10
-	VPDPWSSD     Z8, Z10, Z4
-	VPDPWSSD     Z9, Z10, Z5
+	VPDPBUSD     Z10, Z8, Z4
+	VPDPBUSD     Z10, Z9, Z5
 	VBROADCASTSS (R9), Z10
-	VPDPWSSD     Z8, Z10, Z6
-	VPDPWSSD     Z9, Z10, Z7
+	VPDPBUSD     Z10, Z8, Z6
+	VPDPBUSD     Z10, Z9, Z7
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
@@ -11707,32 +12066,32 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
 	VMOVUPS      (CX), Z8
 	VMOVUPS      64(CX), Z9
 	VBROADCASTSS (R8), Z10
-	VPDPWSSD     Z8, Z10, Z0
-	VPDPWSSD     Z9, Z10, Z1
+	VPDPBUSD     Z10, Z8, Z0
+	VPDPBUSD     Z10, Z9, Z1
 	VBROADCASTSS (R8)(SI*1), Z10
-	VPDPWSSD     Z8, Z10, Z2
-	VPDPWSSD     Z9, Z10, Z3
+	VPDPBUSD     Z10, Z8, Z2
+	VPDPBUSD     Z10, Z9, Z3
 	VBROADCASTSS (R8)(SI*2), Z10
-	VPDPWSSD     Z8, Z10, Z4
-	VPDPWSSD     Z9, Z10, Z5
+	VPDPBUSD     Z10, Z8, Z4
+	VPDPBUSD     Z10, Z9, Z5
 	VBROADCASTSS (R9), Z10
-	VPDPWSSD     Z8, Z10, Z6
-	VPDPWSSD     Z9, Z10, Z7
+	VPDPBUSD     Z10, Z8, Z6
+	VPDPBUSD     Z10, Z9, Z7
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -11766,26 +12125,27 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs4x48(a *byte)
+// func avx512Int8Multiply4x48(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs4x48(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply4x48(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
-	VBROADCASTSS constants<>+4(SB), Z8
-	VBROADCASTSS constants<>+4(SB), Z9
-	VBROADCASTSS constants<>+4(SB), Z10
-	VBROADCASTSS constants<>+4(SB), Z11
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
+	VBROADCASTSS (SI), Z2
+	VBROADCASTSS 4(SI), Z3
+	VBROADCASTSS 4(SI), Z4
+	VBROADCASTSS 4(SI), Z5
+	VBROADCASTSS 8(SI), Z6
+	VBROADCASTSS 8(SI), Z7
+	VBROADCASTSS 8(SI), Z8
+	VBROADCASTSS 12(SI), Z9
+	VBROADCASTSS 12(SI), Z10
+	VBROADCASTSS 12(SI), Z11
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -11808,21 +12168,21 @@ fetching:
 	VMOVUPS      64(CX), Z13
 	VMOVUPS      128(CX), Z14
 	VBROADCASTSS (R8), Z15
-	VPDPWSSD     Z12, Z15, Z0
-	VPDPWSSD     Z13, Z15, Z1
-	VPDPWSSD     Z14, Z15, Z2
+	VPDPBUSD     Z15, Z12, Z0
+	VPDPBUSD     Z15, Z13, Z1
+	VPDPBUSD     Z15, Z14, Z2
 	VBROADCASTSS (R8)(SI*1), Z15
-	VPDPWSSD     Z12, Z15, Z3
-	VPDPWSSD     Z13, Z15, Z4
-	VPDPWSSD     Z14, Z15, Z5
+	VPDPBUSD     Z15, Z12, Z3
+	VPDPBUSD     Z15, Z13, Z4
+	VPDPBUSD     Z15, Z14, Z5
 	VBROADCASTSS (R8)(SI*2), Z15
-	VPDPWSSD     Z12, Z15, Z6
-	VPDPWSSD     Z13, Z15, Z7
-	VPDPWSSD     Z14, Z15, Z8
+	VPDPBUSD     Z15, Z12, Z6
+	VPDPBUSD     Z15, Z13, Z7
+	VPDPBUSD     Z15, Z14, Z8
 	VBROADCASTSS (R9), Z15
-	VPDPWSSD     Z12, Z15, Z9
-	VPDPWSSD     Z13, Z15, Z10
-	VPDPWSSD     Z14, Z15, Z11
+	VPDPBUSD     Z15, Z12, Z9
+	VPDPBUSD     Z15, Z13, Z10
+	VPDPBUSD     Z15, Z14, Z11
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
@@ -11830,21 +12190,21 @@ fetching:
 	VMOVUPS      64(CX), Z13
 	VMOVUPS      128(CX), Z14
 	VBROADCASTSS (R8), Z15
-	VPDPWSSD     Z12, Z15, Z0
-	VPDPWSSD     Z13, Z15, Z1
-	VPDPWSSD     Z14, Z15, Z2
+	VPDPBUSD     Z15, Z12, Z0
+	VPDPBUSD     Z15, Z13, Z1
+	VPDPBUSD     Z15, Z14, Z2
 	VBROADCASTSS (R8)(SI*1), Z15
-	VPDPWSSD     Z12, Z15, Z3
-	VPDPWSSD     Z13, Z15, Z4
-	VPDPWSSD     Z14, Z15, Z5
+	VPDPBUSD     Z15, Z12, Z3
+	VPDPBUSD     Z15, Z13, Z4
+	VPDPBUSD     Z15, Z14, Z5
 	VBROADCASTSS (R8)(SI*2), Z15
-	VPDPWSSD     Z12, Z15, Z6
-	VPDPWSSD     Z13, Z15, Z7
-	VPDPWSSD     Z14, Z15, Z8
+	VPDPBUSD     Z15, Z12, Z6
+	VPDPBUSD     Z15, Z13, Z7
+	VPDPBUSD     Z15, Z14, Z8
 	VBROADCASTSS (R9), Z15
-	VPDPWSSD     Z12, Z15, Z9
-	VPDPWSSD     Z13, Z15, Z10
-	VPDPWSSD     Z14, Z15, Z11
+	VPDPBUSD     Z15, Z12, Z9
+	VPDPBUSD     Z15, Z13, Z10
+	VPDPBUSD     Z15, Z14, Z11
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
@@ -11852,7 +12212,7 @@ fetching:
 	JG           fetching
 
 fetched:
-	CMPQ BX, $0x01
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
@@ -11860,29 +12220,29 @@ kSize:
 	VMOVUPS      64(CX), Z13
 	VMOVUPS      128(CX), Z14
 	VBROADCASTSS (R8), Z15
-	VPDPWSSD     Z12, Z15, Z0
-	VPDPWSSD     Z13, Z15, Z1
-	VPDPWSSD     Z14, Z15, Z2
+	VPDPBUSD     Z15, Z12, Z0
+	VPDPBUSD     Z15, Z13, Z1
+	VPDPBUSD     Z15, Z14, Z2
 	VBROADCASTSS (R8)(SI*1), Z15
-	VPDPWSSD     Z12, Z15, Z3
-	VPDPWSSD     Z13, Z15, Z4
-	VPDPWSSD     Z14, Z15, Z5
+	VPDPBUSD     Z15, Z12, Z3
+	VPDPBUSD     Z15, Z13, Z4
+	VPDPBUSD     Z15, Z14, Z5
 	VBROADCASTSS (R8)(SI*2), Z15
-	VPDPWSSD     Z12, Z15, Z6
-	VPDPWSSD     Z13, Z15, Z7
-	VPDPWSSD     Z14, Z15, Z8
+	VPDPBUSD     Z15, Z12, Z6
+	VPDPBUSD     Z15, Z13, Z7
+	VPDPBUSD     Z15, Z14, Z8
 	VBROADCASTSS (R9), Z15
-	VPDPWSSD     Z12, Z15, Z9
-	VPDPWSSD     Z13, Z15, Z10
-	VPDPWSSD     Z14, Z15, Z11
+	VPDPBUSD     Z15, Z12, Z9
+	VPDPBUSD     Z15, Z13, Z10
+	VPDPBUSD     Z15, Z14, Z11
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -11924,30 +12284,31 @@ store:
 	VZEROUPPER
 	RET
 
-// func avx512MultiplyPairs4x64(a *byte)
+// func avx512Int8Multiply4x64(a *byte)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs4x64(SB), NOSPLIT, $0-8
+TEXT ·avx512Int8Multiply4x64(SB), NOSPLIT, $0-8
 	MOVQ         a+0(FP), AX
 	MOVQ         microArgs_b+0(AX), CX
 	MOVQ         microArgs_bKStride+0(AX), DX
 	SHLQ         $0x02, DX
 	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
-	VBROADCASTSS constants<>+4(SB), Z8
-	VBROADCASTSS constants<>+4(SB), Z9
-	VBROADCASTSS constants<>+4(SB), Z10
-	VBROADCASTSS constants<>+4(SB), Z11
-	VBROADCASTSS constants<>+4(SB), Z12
-	VBROADCASTSS constants<>+4(SB), Z13
-	VBROADCASTSS constants<>+4(SB), Z14
-	VBROADCASTSS constants<>+4(SB), Z15
+	MOVQ         microArgs_starts+0(AX), SI
+	VBROADCASTSS (SI), Z0
+	VBROADCASTSS (SI), Z1
+	VBROADCASTSS (SI), Z2
+	VBROADCASTSS (SI), Z3
+	VBROADCASTSS 4(SI), Z4
+	VBROADCASTSS 4(SI), Z5
+	VBROADCASTSS 4(SI), Z6
+	VBROADCASTSS 4(SI), Z7
+	VBROADCASTSS 8(SI), Z8
+	VBROADCASTSS 8(SI), Z9
+	VBROADCASTSS 8(SI), Z10
+	VBROADCASTSS 8(SI), Z11
+	VBROADCASTSS 12(SI), Z12
+	VBROADCASTSS 12(SI), Z13
+	VBROADCASTSS 12(SI), Z14
+	VBROADCASTSS 12(SI), Z15
 	MOVQ         microArgs_aStride+0(AX), SI
 	SHLQ         $0x02, SI
 	MOVQ         microArgs_aKStride+0(AX), DI
@@ -11971,25 +12332,25 @@ fetching:
 	VMOVUPS      128(CX), Z18
 	VMOVUPS      192(CX), Z19
 	VBROADCASTSS (R8), Z20
-	VPDPWSSD     Z16, Z20, Z0
-	VPDPWSSD     Z17, Z20, Z1
-	VPDPWSSD     Z18, Z20, Z2
-	VPDPWSSD     Z19, Z20, Z3
+	VPDPBUSD     Z20, Z16, Z0
+	VPDPBUSD     Z20, Z17, Z1
+	VPDPBUSD     Z20, Z18, Z2
+	VPDPBUSD     Z20, Z19, Z3
 	VBROADCASTSS (R8)(SI*1), Z20
-	VPDPWSSD     Z16, Z20, Z4
-	VPDPWSSD     Z17, Z20, Z5
-	VPDPWSSD     Z18, Z20, Z6
-	VPDPWSSD     Z19, Z20, Z7
+	VPDPBUSD     Z20, Z16, Z4
+	VPDPBUSD     Z20, Z17, Z5
+	VPDPBUSD     Z20, Z18, Z6
+	VPDPBUSD     Z20, Z19, Z7
 	VBROADCASTSS (R8)(SI*2), Z20
-	VPDPWSSD     Z16, Z20, Z8
-	VPDPWSSD     Z17, Z20, Z9
-	VPDPWSSD     Z18, Z20, Z10
-	VPDPWSSD     Z19, Z20, Z11
+	VPDPBUSD     Z20, Z16, Z8
+	VPDPBUSD     Z20, Z17, Z9
+	VPDPBUSD     Z20, Z18, Z10
+	VPDPBUSD     Z20, Z19, Z11
 	VBROADCASTSS (R9), Z20
-	VPDPWSSD     Z16, Z20, Z12
-	VPDPWSSD     Z17, Z20, Z13
-	VPDPWSSD     Z18, Z20, Z14
-	VPDPWSSD     Z19, Z20, Z15
+	VPDPBUSD     Z20, Z16, Z12
+	VPDPBUSD     Z20, Z17, Z13
+	VPDPBUSD     Z20, Z18, Z14
+	VPDPBUSD     Z20, Z19, Z15
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
@@ -11998,1391 +12359,25 @@ fetching:
 	VMOVUPS      128(CX), Z18
 	VMOVUPS      192(CX), Z19
 	VBROADCASTSS (R8), Z20
-	VPDPWSSD     Z16, Z20, Z0
-	VPDPWSSD     Z17, Z20, Z1
-	VPDPWSSD     Z18, Z20, Z2
-	VPDPWSSD     Z19, Z20, Z3
+	VPDPBUSD     Z20, Z16, Z0
+	VPDPBUSD     Z20, Z17, Z1
+	VPDPBUSD     Z20, Z18, Z2
+	VPDPBUSD     Z20, Z19, Z3
 	VBROADCASTSS (R8)(SI*1), Z20
-	VPDPWSSD     Z16, Z20, Z4
-	VPDPWSSD     Z17, Z20, Z5
-	VPDPWSSD     Z18, Z20, Z6
-	VPDPWSSD     Z19, Z20, Z7
+	VPDPBUSD     Z20, Z16, Z4
+	VPDPBUSD     Z20, Z17, Z5
+	VPDPBUSD     Z20, Z18, Z6
+	VPDPBUSD     Z20, Z19, Z7
 	VBROADCASTSS (R8)(SI*2), Z20
-	VPDPWSSD     Z16, Z20, Z8
-	VPDPWSSD     Z17, Z20, Z9
-	VPDPWSSD     Z18, Z20, Z10
-	VPDPWSSD     Z19, Z20, Z11
+	VPDPBUSD     Z20, Z16, Z8
+	VPDPBUSD     Z20, Z17, Z9
+	VPDPBUSD     Z20, Z18, Z10
+	VPDPBUSD     Z20, Z19, Z11
 	VBROADCASTSS (R9), Z20
-	VPDPWSSD     Z16, Z20, Z12
-	VPDPWSSD     Z17, Z20, Z13
-	VPDPWSSD     Z18, Z20, Z14
-	VPDPWSSD     Z19, Z20, Z15
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Z16
-	VMOVUPS      64(CX), Z17
-	VMOVUPS      128(CX), Z18
-	VMOVUPS      192(CX), Z19
-	VBROADCASTSS (R8), Z20
-	VPDPWSSD     Z16, Z20, Z0
-	VPDPWSSD     Z17, Z20, Z1
-	VPDPWSSD     Z18, Z20, Z2
-	VPDPWSSD     Z19, Z20, Z3
-	VBROADCASTSS (R8)(SI*1), Z20
-	VPDPWSSD     Z16, Z20, Z4
-	VPDPWSSD     Z17, Z20, Z5
-	VPDPWSSD     Z18, Z20, Z6
-	VPDPWSSD     Z19, Z20, Z7
-	VBROADCASTSS (R8)(SI*2), Z20
-	VPDPWSSD     Z16, Z20, Z8
-	VPDPWSSD     Z17, Z20, Z9
-	VPDPWSSD     Z18, Z20, Z10
-	VPDPWSSD     Z19, Z20, Z11
-	VBROADCASTSS (R9), Z20
-	VPDPWSSD     Z16, Z20, Z12
-	VPDPWSSD     Z17, Z20, Z13
-	VPDPWSSD     Z18, Z20, Z14
-	VPDPWSSD     Z19, Z20, Z15
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Z0, Z0
-	VPADDD 64(DX), Z1, Z1
-	VPADDD 128(DX), Z2, Z2
-	VPADDD 192(DX), Z3, Z3
-	ADDQ   CX, DX
-	VPADDD (DX), Z4, Z4
-	VPADDD 64(DX), Z5, Z5
-	VPADDD 128(DX), Z6, Z6
-	VPADDD 192(DX), Z7, Z7
-	ADDQ   CX, DX
-	VPADDD (DX), Z8, Z8
-	VPADDD 64(DX), Z9, Z9
-	VPADDD 128(DX), Z10, Z10
-	VPADDD 192(DX), Z11, Z11
-	ADDQ   CX, DX
-	VPADDD (DX), Z12, Z12
-	VPADDD 64(DX), Z13, Z13
-	VPADDD 128(DX), Z14, Z14
-	VPADDD 192(DX), Z15, Z15
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	VMOVUPS Z10, 128(AX)
-	VMOVUPS Z11, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	VMOVUPS Z15, 192(AX)
-	VZEROUPPER
-	RET
-
-// func avx512MultiplyPairs5x16(a *byte)
-// Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs5x16(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Z5
-	VBROADCASTSS (R8), Z6
-	VPDPWSSD     Z5, Z6, Z0
-	VBROADCASTSS (R8)(SI*1), Z6
-	VPDPWSSD     Z5, Z6, Z1
-	VBROADCASTSS (R8)(SI*2), Z6
-	VPDPWSSD     Z5, Z6, Z2
-	VBROADCASTSS (R9), Z6
-	VPDPWSSD     Z5, Z6, Z3
-	VBROADCASTSS (R9)(SI*1), Z6
-	VPDPWSSD     Z5, Z6, Z4
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z5
-	VBROADCASTSS (R8), Z6
-	VPDPWSSD     Z5, Z6, Z0
-	VBROADCASTSS (R8)(SI*1), Z6
-	VPDPWSSD     Z5, Z6, Z1
-	VBROADCASTSS (R8)(SI*2), Z6
-	VPDPWSSD     Z5, Z6, Z2
-	VBROADCASTSS (R9), Z6
-	VPDPWSSD     Z5, Z6, Z3
-	VBROADCASTSS (R9)(SI*1), Z6
-	VPDPWSSD     Z5, Z6, Z4
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Z5
-	VBROADCASTSS (R8), Z6
-	VPDPWSSD     Z5, Z6, Z0
-	VBROADCASTSS (R8)(SI*1), Z6
-	VPDPWSSD     Z5, Z6, Z1
-	VBROADCASTSS (R8)(SI*2), Z6
-	VPDPWSSD     Z5, Z6, Z2
-	VBROADCASTSS (R9), Z6
-	VPDPWSSD     Z5, Z6, Z3
-	VBROADCASTSS (R9)(SI*1), Z6
-	VPDPWSSD     Z5, Z6, Z4
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Z0, Z0
-	ADDQ   CX, DX
-	VPADDD (DX), Z1, Z1
-	ADDQ   CX, DX
-	VPADDD (DX), Z2, Z2
-	ADDQ   CX, DX
-	VPADDD (DX), Z3, Z3
-	ADDQ   CX, DX
-	VPADDD (DX), Z4, Z4
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VZEROUPPER
-	RET
-
-// func avx512MultiplyPairs5x32(a *byte)
-// Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs5x32(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
-	VBROADCASTSS constants<>+4(SB), Z8
-	VBROADCASTSS constants<>+4(SB), Z9
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Z10
-	VMOVUPS      64(CX), Z11
-	VBROADCASTSS (R8), Z12
-	VPDPWSSD     Z10, Z12, Z0
-	VPDPWSSD     Z11, Z12, Z1
-	VBROADCASTSS (R8)(SI*1), Z12
-	VPDPWSSD     Z10, Z12, Z2
-	VPDPWSSD     Z11, Z12, Z3
-	VBROADCASTSS (R8)(SI*2), Z12
-	VPDPWSSD     Z10, Z12, Z4
-	VPDPWSSD     Z11, Z12, Z5
-	VBROADCASTSS (R9), Z12
-	VPDPWSSD     Z10, Z12, Z6
-	VPDPWSSD     Z11, Z12, Z7
-	VBROADCASTSS (R9)(SI*1), Z12
-	VPDPWSSD     Z10, Z12, Z8
-	VPDPWSSD     Z11, Z12, Z9
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z10
-	VMOVUPS      64(CX), Z11
-	VBROADCASTSS (R8), Z12
-	VPDPWSSD     Z10, Z12, Z0
-	VPDPWSSD     Z11, Z12, Z1
-	VBROADCASTSS (R8)(SI*1), Z12
-	VPDPWSSD     Z10, Z12, Z2
-	VPDPWSSD     Z11, Z12, Z3
-	VBROADCASTSS (R8)(SI*2), Z12
-	VPDPWSSD     Z10, Z12, Z4
-	VPDPWSSD     Z11, Z12, Z5
-	VBROADCASTSS (R9), Z12
-	VPDPWSSD     Z10, Z12, Z6
-	VPDPWSSD     Z11, Z12, Z7
-	VBROADCASTSS (R9)(SI*1), Z12
-	VPDPWSSD     Z10, Z12, Z8
-	VPDPWSSD     Z11, Z12, Z9
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Z10
-	VMOVUPS      64(CX), Z11
-	VBROADCASTSS (R8), Z12
-	VPDPWSSD     Z10, Z12, Z0
-	VPDPWSSD     Z11, Z12, Z1
-	VBROADCASTSS (R8)(SI*1), Z12
-	VPDPWSSD     Z10, Z12, Z2
-	VPDPWSSD     Z11, Z12, Z3
-	VBROADCASTSS (R8)(SI*2), Z12
-	VPDPWSSD     Z10, Z12, Z4
-	VPDPWSSD     Z11, Z12, Z5
-	VBROADCASTSS (R9), Z12
-	VPDPWSSD     Z10, Z12, Z6
-	VPDPWSSD     Z11, Z12, Z7
-	VBROADCASTSS (R9)(SI*1), Z12
-	VPDPWSSD     Z10, Z12, Z8
-	VPDPWSSD     Z11, Z12, Z9
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Z0, Z0
-	VPADDD 64(DX), Z1, Z1
-	ADDQ   CX, DX
-	VPADDD (DX), Z2, Z2
-	VPADDD 64(DX), Z3, Z3
-	ADDQ   CX, DX
-	VPADDD (DX), Z4, Z4
-	VPADDD 64(DX), Z5, Z5
-	ADDQ   CX, DX
-	VPADDD (DX), Z6, Z6
-	VPADDD 64(DX), Z7, Z7
-	ADDQ   CX, DX
-	VPADDD (DX), Z8, Z8
-	VPADDD 64(DX), Z9, Z9
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	VZEROUPPER
-	RET
-
-// func avx512MultiplyPairs5x48(a *byte)
-// Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs5x48(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
-	VBROADCASTSS constants<>+4(SB), Z8
-	VBROADCASTSS constants<>+4(SB), Z9
-	VBROADCASTSS constants<>+4(SB), Z10
-	VBROADCASTSS constants<>+4(SB), Z11
-	VBROADCASTSS constants<>+4(SB), Z12
-	VBROADCASTSS constants<>+4(SB), Z13
-	VBROADCASTSS constants<>+4(SB), Z14
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Z15
-	VMOVUPS      64(CX), Z16
-	VMOVUPS      128(CX), Z17
-	VBROADCASTSS (R8), Z18
-	VPDPWSSD     Z15, Z18, Z0
-	VPDPWSSD     Z16, Z18, Z1
-	VPDPWSSD     Z17, Z18, Z2
-	VBROADCASTSS (R8)(SI*1), Z18
-	VPDPWSSD     Z15, Z18, Z3
-	VPDPWSSD     Z16, Z18, Z4
-	VPDPWSSD     Z17, Z18, Z5
-	VBROADCASTSS (R8)(SI*2), Z18
-	VPDPWSSD     Z15, Z18, Z6
-	VPDPWSSD     Z16, Z18, Z7
-	VPDPWSSD     Z17, Z18, Z8
-	VBROADCASTSS (R9), Z18
-	VPDPWSSD     Z15, Z18, Z9
-	VPDPWSSD     Z16, Z18, Z10
-	VPDPWSSD     Z17, Z18, Z11
-	VBROADCASTSS (R9)(SI*1), Z18
-	VPDPWSSD     Z15, Z18, Z12
-	VPDPWSSD     Z16, Z18, Z13
-	VPDPWSSD     Z17, Z18, Z14
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z15
-	VMOVUPS      64(CX), Z16
-	VMOVUPS      128(CX), Z17
-	VBROADCASTSS (R8), Z18
-	VPDPWSSD     Z15, Z18, Z0
-	VPDPWSSD     Z16, Z18, Z1
-	VPDPWSSD     Z17, Z18, Z2
-	VBROADCASTSS (R8)(SI*1), Z18
-	VPDPWSSD     Z15, Z18, Z3
-	VPDPWSSD     Z16, Z18, Z4
-	VPDPWSSD     Z17, Z18, Z5
-	VBROADCASTSS (R8)(SI*2), Z18
-	VPDPWSSD     Z15, Z18, Z6
-	VPDPWSSD     Z16, Z18, Z7
-	VPDPWSSD     Z17, Z18, Z8
-	VBROADCASTSS (R9), Z18
-	VPDPWSSD     Z15, Z18, Z9
-	VPDPWSSD     Z16, Z18, Z10
-	VPDPWSSD     Z17, Z18, Z11
-	VBROADCASTSS (R9)(SI*1), Z18
-	VPDPWSSD     Z15, Z18, Z12
-	VPDPWSSD     Z16, Z18, Z13
-	VPDPWSSD     Z17, Z18, Z14
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Z15
-	VMOVUPS      64(CX), Z16
-	VMOVUPS      128(CX), Z17
-	VBROADCASTSS (R8), Z18
-	VPDPWSSD     Z15, Z18, Z0
-	VPDPWSSD     Z16, Z18, Z1
-	VPDPWSSD     Z17, Z18, Z2
-	VBROADCASTSS (R8)(SI*1), Z18
-	VPDPWSSD     Z15, Z18, Z3
-	VPDPWSSD     Z16, Z18, Z4
-	VPDPWSSD     Z17, Z18, Z5
-	VBROADCASTSS (R8)(SI*2), Z18
-	VPDPWSSD     Z15, Z18, Z6
-	VPDPWSSD     Z16, Z18, Z7
-	VPDPWSSD     Z17, Z18, Z8
-	VBROADCASTSS (R9), Z18
-	VPDPWSSD     Z15, Z18, Z9
-	VPDPWSSD     Z16, Z18, Z10
-	VPDPWSSD     Z17, Z18, Z11
-	VBROADCASTSS (R9)(SI*1), Z18
-	VPDPWSSD     Z15, Z18, Z12
-	VPDPWSSD     Z16, Z18, Z13
-	VPDPWSSD     Z17, Z18, Z14
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Z0, Z0
-	VPADDD 64(DX), Z1, Z1
-	VPADDD 128(DX), Z2, Z2
-	ADDQ   CX, DX
-	VPADDD (DX), Z3, Z3
-	VPADDD 64(DX), Z4, Z4
-	VPADDD 128(DX), Z5, Z5
-	ADDQ   CX, DX
-	VPADDD (DX), Z6, Z6
-	VPADDD 64(DX), Z7, Z7
-	VPADDD 128(DX), Z8, Z8
-	ADDQ   CX, DX
-	VPADDD (DX), Z9, Z9
-	VPADDD 64(DX), Z10, Z10
-	VPADDD 128(DX), Z11, Z11
-	ADDQ   CX, DX
-	VPADDD (DX), Z12, Z12
-	VPADDD 64(DX), Z13, Z13
-	VPADDD 128(DX), Z14, Z14
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z9, (AX)
-	VMOVUPS Z10, 64(AX)
-	VMOVUPS Z11, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	VZEROUPPER
-	RET
-
-// func avx512MultiplyPairs5x64(a *byte)
-// Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs5x64(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
-	VBROADCASTSS constants<>+4(SB), Z8
-	VBROADCASTSS constants<>+4(SB), Z9
-	VBROADCASTSS constants<>+4(SB), Z10
-	VBROADCASTSS constants<>+4(SB), Z11
-	VBROADCASTSS constants<>+4(SB), Z12
-	VBROADCASTSS constants<>+4(SB), Z13
-	VBROADCASTSS constants<>+4(SB), Z14
-	VBROADCASTSS constants<>+4(SB), Z15
-	VBROADCASTSS constants<>+4(SB), Z16
-	VBROADCASTSS constants<>+4(SB), Z17
-	VBROADCASTSS constants<>+4(SB), Z18
-	VBROADCASTSS constants<>+4(SB), Z19
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Z20
-	VMOVUPS      64(CX), Z21
-	VMOVUPS      128(CX), Z22
-	VMOVUPS      192(CX), Z23
-	VBROADCASTSS (R8), Z24
-	VPDPWSSD     Z20, Z24, Z0
-	VPDPWSSD     Z21, Z24, Z1
-	VPDPWSSD     Z22, Z24, Z2
-	VPDPWSSD     Z23, Z24, Z3
-	VBROADCASTSS (R8)(SI*1), Z24
-	VPDPWSSD     Z20, Z24, Z4
-	VPDPWSSD     Z21, Z24, Z5
-	VPDPWSSD     Z22, Z24, Z6
-	VPDPWSSD     Z23, Z24, Z7
-	VBROADCASTSS (R8)(SI*2), Z24
-	VPDPWSSD     Z20, Z24, Z8
-	VPDPWSSD     Z21, Z24, Z9
-	VPDPWSSD     Z22, Z24, Z10
-	VPDPWSSD     Z23, Z24, Z11
-	VBROADCASTSS (R9), Z24
-	VPDPWSSD     Z20, Z24, Z12
-	VPDPWSSD     Z21, Z24, Z13
-	VPDPWSSD     Z22, Z24, Z14
-	VPDPWSSD     Z23, Z24, Z15
-	VBROADCASTSS (R9)(SI*1), Z24
-	VPDPWSSD     Z20, Z24, Z16
-	VPDPWSSD     Z21, Z24, Z17
-	VPDPWSSD     Z22, Z24, Z18
-	VPDPWSSD     Z23, Z24, Z19
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z20
-	VMOVUPS      64(CX), Z21
-	VMOVUPS      128(CX), Z22
-	VMOVUPS      192(CX), Z23
-	VBROADCASTSS (R8), Z24
-	VPDPWSSD     Z20, Z24, Z0
-	VPDPWSSD     Z21, Z24, Z1
-	VPDPWSSD     Z22, Z24, Z2
-	VPDPWSSD     Z23, Z24, Z3
-	VBROADCASTSS (R8)(SI*1), Z24
-	VPDPWSSD     Z20, Z24, Z4
-	VPDPWSSD     Z21, Z24, Z5
-	VPDPWSSD     Z22, Z24, Z6
-	VPDPWSSD     Z23, Z24, Z7
-	VBROADCASTSS (R8)(SI*2), Z24
-	VPDPWSSD     Z20, Z24, Z8
-	VPDPWSSD     Z21, Z24, Z9
-	VPDPWSSD     Z22, Z24, Z10
-	VPDPWSSD     Z23, Z24, Z11
-	VBROADCASTSS (R9), Z24
-	VPDPWSSD     Z20, Z24, Z12
-	VPDPWSSD     Z21, Z24, Z13
-	VPDPWSSD     Z22, Z24, Z14
-	VPDPWSSD     Z23, Z24, Z15
-	VBROADCASTSS (R9)(SI*1), Z24
-	VPDPWSSD     Z20, Z24, Z16
-	VPDPWSSD     Z21, Z24, Z17
-	VPDPWSSD     Z22, Z24, Z18
-	VPDPWSSD     Z23, Z24, Z19
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Z20
-	VMOVUPS      64(CX), Z21
-	VMOVUPS      128(CX), Z22
-	VMOVUPS      192(CX), Z23
-	VBROADCASTSS (R8), Z24
-	VPDPWSSD     Z20, Z24, Z0
-	VPDPWSSD     Z21, Z24, Z1
-	VPDPWSSD     Z22, Z24, Z2
-	VPDPWSSD     Z23, Z24, Z3
-	VBROADCASTSS (R8)(SI*1), Z24
-	VPDPWSSD     Z20, Z24, Z4
-	VPDPWSSD     Z21, Z24, Z5
-	VPDPWSSD     Z22, Z24, Z6
-	VPDPWSSD     Z23, Z24, Z7
-	VBROADCASTSS (R8)(SI*2), Z24
-	VPDPWSSD     Z20, Z24, Z8
-	VPDPWSSD     Z21, Z24, Z9
-	VPDPWSSD     Z22, Z24, Z10
-	VPDPWSSD     Z23, Z24, Z11
-	VBROADCASTSS (R9), Z24
-	VPDPWSSD     Z20, Z24, Z12
-	VPDPWSSD     Z21, Z24, Z13
-	VPDPWSSD     Z22, Z24, Z14
-	VPDPWSSD     Z23, Z24, Z15
-	VBROADCASTSS (R9)(SI*1), Z24
-	VPDPWSSD     Z20, Z24, Z16
-	VPDPWSSD     Z21, Z24, Z17
-	VPDPWSSD     Z22, Z24, Z18
-	VPDPWSSD     Z23, Z24, Z19
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Z0, Z0
-	VPADDD 64(DX), Z1, Z1
-	VPADDD 128(DX), Z2, Z2
-	VPADDD 192(DX), Z3, Z3
-	ADDQ   CX, DX
-	VPADDD (DX), Z4, Z4
-	VPADDD 64(DX), Z5, Z5
-	VPADDD 128(DX), Z6, Z6
-	VPADDD 192(DX), Z7, Z7
-	ADDQ   CX, DX
-	VPADDD (DX), Z8, Z8
-	VPADDD 64(DX), Z9, Z9
-	VPADDD 128(DX), Z10, Z10
-	VPADDD 192(DX), Z11, Z11
-	ADDQ   CX, DX
-	VPADDD (DX), Z12, Z12
-	VPADDD 64(DX), Z13, Z13
-	VPADDD 128(DX), Z14, Z14
-	VPADDD 192(DX), Z15, Z15
-	ADDQ   CX, DX
-	VPADDD (DX), Z16, Z16
-	VPADDD 64(DX), Z17, Z17
-	VPADDD 128(DX), Z18, Z18
-	VPADDD 192(DX), Z19, Z19
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	VMOVUPS Z10, 128(AX)
-	VMOVUPS Z11, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	VMOVUPS Z15, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z16, (AX)
-	VMOVUPS Z17, 64(AX)
-	VMOVUPS Z18, 128(AX)
-	VMOVUPS Z19, 192(AX)
-	VZEROUPPER
-	RET
-
-// func avx512MultiplyPairs6x16(a *byte)
-// Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs6x16(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Z6
-	VBROADCASTSS (R8), Z7
-	VPDPWSSD     Z6, Z7, Z0
-	VBROADCASTSS (R8)(SI*1), Z7
-	VPDPWSSD     Z6, Z7, Z1
-	VBROADCASTSS (R8)(SI*2), Z7
-	VPDPWSSD     Z6, Z7, Z2
-	VBROADCASTSS (R9), Z7
-	VPDPWSSD     Z6, Z7, Z3
-	VBROADCASTSS (R9)(SI*1), Z7
-	VPDPWSSD     Z6, Z7, Z4
-	VBROADCASTSS (R9)(SI*2), Z7
-	VPDPWSSD     Z6, Z7, Z5
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z6
-	VBROADCASTSS (R8), Z7
-	VPDPWSSD     Z6, Z7, Z0
-	VBROADCASTSS (R8)(SI*1), Z7
-	VPDPWSSD     Z6, Z7, Z1
-	VBROADCASTSS (R8)(SI*2), Z7
-	VPDPWSSD     Z6, Z7, Z2
-	VBROADCASTSS (R9), Z7
-	VPDPWSSD     Z6, Z7, Z3
-	VBROADCASTSS (R9)(SI*1), Z7
-	VPDPWSSD     Z6, Z7, Z4
-	VBROADCASTSS (R9)(SI*2), Z7
-	VPDPWSSD     Z6, Z7, Z5
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Z6
-	VBROADCASTSS (R8), Z7
-	VPDPWSSD     Z6, Z7, Z0
-	VBROADCASTSS (R8)(SI*1), Z7
-	VPDPWSSD     Z6, Z7, Z1
-	VBROADCASTSS (R8)(SI*2), Z7
-	VPDPWSSD     Z6, Z7, Z2
-	VBROADCASTSS (R9), Z7
-	VPDPWSSD     Z6, Z7, Z3
-	VBROADCASTSS (R9)(SI*1), Z7
-	VPDPWSSD     Z6, Z7, Z4
-	VBROADCASTSS (R9)(SI*2), Z7
-	VPDPWSSD     Z6, Z7, Z5
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Z0, Z0
-	ADDQ   CX, DX
-	VPADDD (DX), Z1, Z1
-	ADDQ   CX, DX
-	VPADDD (DX), Z2, Z2
-	ADDQ   CX, DX
-	VPADDD (DX), Z3, Z3
-	ADDQ   CX, DX
-	VPADDD (DX), Z4, Z4
-	ADDQ   CX, DX
-	VPADDD (DX), Z5, Z5
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z5, (AX)
-	VZEROUPPER
-	RET
-
-// func avx512MultiplyPairs6x32(a *byte)
-// Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs6x32(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
-	VBROADCASTSS constants<>+4(SB), Z8
-	VBROADCASTSS constants<>+4(SB), Z9
-	VBROADCASTSS constants<>+4(SB), Z10
-	VBROADCASTSS constants<>+4(SB), Z11
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VBROADCASTSS (R8), Z14
-	VPDPWSSD     Z12, Z14, Z0
-	VPDPWSSD     Z13, Z14, Z1
-	VBROADCASTSS (R8)(SI*1), Z14
-	VPDPWSSD     Z12, Z14, Z2
-	VPDPWSSD     Z13, Z14, Z3
-	VBROADCASTSS (R8)(SI*2), Z14
-	VPDPWSSD     Z12, Z14, Z4
-	VPDPWSSD     Z13, Z14, Z5
-	VBROADCASTSS (R9), Z14
-	VPDPWSSD     Z12, Z14, Z6
-	VPDPWSSD     Z13, Z14, Z7
-	VBROADCASTSS (R9)(SI*1), Z14
-	VPDPWSSD     Z12, Z14, Z8
-	VPDPWSSD     Z13, Z14, Z9
-	VBROADCASTSS (R9)(SI*2), Z14
-	VPDPWSSD     Z12, Z14, Z10
-	VPDPWSSD     Z13, Z14, Z11
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VBROADCASTSS (R8), Z14
-	VPDPWSSD     Z12, Z14, Z0
-	VPDPWSSD     Z13, Z14, Z1
-	VBROADCASTSS (R8)(SI*1), Z14
-	VPDPWSSD     Z12, Z14, Z2
-	VPDPWSSD     Z13, Z14, Z3
-	VBROADCASTSS (R8)(SI*2), Z14
-	VPDPWSSD     Z12, Z14, Z4
-	VPDPWSSD     Z13, Z14, Z5
-	VBROADCASTSS (R9), Z14
-	VPDPWSSD     Z12, Z14, Z6
-	VPDPWSSD     Z13, Z14, Z7
-	VBROADCASTSS (R9)(SI*1), Z14
-	VPDPWSSD     Z12, Z14, Z8
-	VPDPWSSD     Z13, Z14, Z9
-	VBROADCASTSS (R9)(SI*2), Z14
-	VPDPWSSD     Z12, Z14, Z10
-	VPDPWSSD     Z13, Z14, Z11
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VBROADCASTSS (R8), Z14
-	VPDPWSSD     Z12, Z14, Z0
-	VPDPWSSD     Z13, Z14, Z1
-	VBROADCASTSS (R8)(SI*1), Z14
-	VPDPWSSD     Z12, Z14, Z2
-	VPDPWSSD     Z13, Z14, Z3
-	VBROADCASTSS (R8)(SI*2), Z14
-	VPDPWSSD     Z12, Z14, Z4
-	VPDPWSSD     Z13, Z14, Z5
-	VBROADCASTSS (R9), Z14
-	VPDPWSSD     Z12, Z14, Z6
-	VPDPWSSD     Z13, Z14, Z7
-	VBROADCASTSS (R9)(SI*1), Z14
-	VPDPWSSD     Z12, Z14, Z8
-	VPDPWSSD     Z13, Z14, Z9
-	VBROADCASTSS (R9)(SI*2), Z14
-	VPDPWSSD     Z12, Z14, Z10
-	VPDPWSSD     Z13, Z14, Z11
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Z0, Z0
-	VPADDD 64(DX), Z1, Z1
-	ADDQ   CX, DX
-	VPADDD (DX), Z2, Z2
-	VPADDD 64(DX), Z3, Z3
-	ADDQ   CX, DX
-	VPADDD (DX), Z4, Z4
-	VPADDD 64(DX), Z5, Z5
-	ADDQ   CX, DX
-	VPADDD (DX), Z6, Z6
-	VPADDD 64(DX), Z7, Z7
-	ADDQ   CX, DX
-	VPADDD (DX), Z8, Z8
-	VPADDD 64(DX), Z9, Z9
-	ADDQ   CX, DX
-	VPADDD (DX), Z10, Z10
-	VPADDD 64(DX), Z11, Z11
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z10, (AX)
-	VMOVUPS Z11, 64(AX)
-	VZEROUPPER
-	RET
-
-// func avx512MultiplyPairs6x48(a *byte)
-// Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs6x48(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
-	VBROADCASTSS constants<>+4(SB), Z8
-	VBROADCASTSS constants<>+4(SB), Z9
-	VBROADCASTSS constants<>+4(SB), Z10
-	VBROADCASTSS constants<>+4(SB), Z11
-	VBROADCASTSS constants<>+4(SB), Z12
-	VBROADCASTSS constants<>+4(SB), Z13
-	VBROADCASTSS constants<>+4(SB), Z14
-	VBROADCASTSS constants<>+4(SB), Z15
-	VBROADCASTSS constants<>+4(SB), Z16
-	VBROADCASTSS constants<>+4(SB), Z17
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Z18
-	VMOVUPS      64(CX), Z19
-	VMOVUPS      128(CX), Z20
-	VBROADCASTSS (R8), Z21
-	VPDPWSSD     Z18, Z21, Z0
-	VPDPWSSD     Z19, Z21, Z1
-	VPDPWSSD     Z20, Z21, Z2
-	VBROADCASTSS (R8)(SI*1), Z21
-	VPDPWSSD     Z18, Z21, Z3
-	VPDPWSSD     Z19, Z21, Z4
-	VPDPWSSD     Z20, Z21, Z5
-	VBROADCASTSS (R8)(SI*2), Z21
-	VPDPWSSD     Z18, Z21, Z6
-	VPDPWSSD     Z19, Z21, Z7
-	VPDPWSSD     Z20, Z21, Z8
-	VBROADCASTSS (R9), Z21
-	VPDPWSSD     Z18, Z21, Z9
-	VPDPWSSD     Z19, Z21, Z10
-	VPDPWSSD     Z20, Z21, Z11
-	VBROADCASTSS (R9)(SI*1), Z21
-	VPDPWSSD     Z18, Z21, Z12
-	VPDPWSSD     Z19, Z21, Z13
-	VPDPWSSD     Z20, Z21, Z14
-	VBROADCASTSS (R9)(SI*2), Z21
-	VPDPWSSD     Z18, Z21, Z15
-	VPDPWSSD     Z19, Z21, Z16
-	VPDPWSSD     Z20, Z21, Z17
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z18
-	VMOVUPS      64(CX), Z19
-	VMOVUPS      128(CX), Z20
-	VBROADCASTSS (R8), Z21
-	VPDPWSSD     Z18, Z21, Z0
-	VPDPWSSD     Z19, Z21, Z1
-	VPDPWSSD     Z20, Z21, Z2
-	VBROADCASTSS (R8)(SI*1), Z21
-	VPDPWSSD     Z18, Z21, Z3
-	VPDPWSSD     Z19, Z21, Z4
-	VPDPWSSD     Z20, Z21, Z5
-	VBROADCASTSS (R8)(SI*2), Z21
-	VPDPWSSD     Z18, Z21, Z6
-	VPDPWSSD     Z19, Z21, Z7
-	VPDPWSSD     Z20, Z21, Z8
-	VBROADCASTSS (R9), Z21
-	VPDPWSSD     Z18, Z21, Z9
-	VPDPWSSD     Z19, Z21, Z10
-	VPDPWSSD     Z20, Z21, Z11
-	VBROADCASTSS (R9)(SI*1), Z21
-	VPDPWSSD     Z18, Z21, Z12
-	VPDPWSSD     Z19, Z21, Z13
-	VPDPWSSD     Z20, Z21, Z14
-	VBROADCASTSS (R9)(SI*2), Z21
-	VPDPWSSD     Z18, Z21, Z15
-	VPDPWSSD     Z19, Z21, Z16
-	VPDPWSSD     Z20, Z21, Z17
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, R11
-	JG           fetching
-
-fetched:
-	CMPQ BX, $0x01
-	JL   kSizeDone
-
-kSize:
-	VMOVUPS      (CX), Z18
-	VMOVUPS      64(CX), Z19
-	VMOVUPS      128(CX), Z20
-	VBROADCASTSS (R8), Z21
-	VPDPWSSD     Z18, Z21, Z0
-	VPDPWSSD     Z19, Z21, Z1
-	VPDPWSSD     Z20, Z21, Z2
-	VBROADCASTSS (R8)(SI*1), Z21
-	VPDPWSSD     Z18, Z21, Z3
-	VPDPWSSD     Z19, Z21, Z4
-	VPDPWSSD     Z20, Z21, Z5
-	VBROADCASTSS (R8)(SI*2), Z21
-	VPDPWSSD     Z18, Z21, Z6
-	VPDPWSSD     Z19, Z21, Z7
-	VPDPWSSD     Z20, Z21, Z8
-	VBROADCASTSS (R9), Z21
-	VPDPWSSD     Z18, Z21, Z9
-	VPDPWSSD     Z19, Z21, Z10
-	VPDPWSSD     Z20, Z21, Z11
-	VBROADCASTSS (R9)(SI*1), Z21
-	VPDPWSSD     Z18, Z21, Z12
-	VPDPWSSD     Z19, Z21, Z13
-	VPDPWSSD     Z20, Z21, Z14
-	VBROADCASTSS (R9)(SI*2), Z21
-	VPDPWSSD     Z18, Z21, Z15
-	VPDPWSSD     Z19, Z21, Z16
-	VPDPWSSD     Z20, Z21, Z17
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
-	JGE          kSize
-
-kSizeDone:
-	MOVQ   microArgs_cStride+0(AX), CX
-	SHLQ   $0x02, CX
-	CMPB   microArgs_add+0(AX), $0x00
-	JE     store
-	MOVQ   microArgs_c+0(AX), DX
-	VPADDD (DX), Z0, Z0
-	VPADDD 64(DX), Z1, Z1
-	VPADDD 128(DX), Z2, Z2
-	ADDQ   CX, DX
-	VPADDD (DX), Z3, Z3
-	VPADDD 64(DX), Z4, Z4
-	VPADDD 128(DX), Z5, Z5
-	ADDQ   CX, DX
-	VPADDD (DX), Z6, Z6
-	VPADDD 64(DX), Z7, Z7
-	VPADDD 128(DX), Z8, Z8
-	ADDQ   CX, DX
-	VPADDD (DX), Z9, Z9
-	VPADDD 64(DX), Z10, Z10
-	VPADDD 128(DX), Z11, Z11
-	ADDQ   CX, DX
-	VPADDD (DX), Z12, Z12
-	VPADDD 64(DX), Z13, Z13
-	VPADDD 128(DX), Z14, Z14
-	ADDQ   CX, DX
-	VPADDD (DX), Z15, Z15
-	VPADDD 64(DX), Z16, Z16
-	VPADDD 128(DX), Z17, Z17
-
-store:
-	MOVQ    microArgs_c+0(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z9, (AX)
-	VMOVUPS Z10, 64(AX)
-	VMOVUPS Z11, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z15, (AX)
-	VMOVUPS Z16, 64(AX)
-	VMOVUPS Z17, 128(AX)
-	VZEROUPPER
-	RET
-
-// func avx512MultiplyPairs6x64(a *byte)
-// Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512MultiplyPairs6x64(SB), NOSPLIT, $0-8
-	MOVQ         a+0(FP), AX
-	MOVQ         microArgs_b+0(AX), CX
-	MOVQ         microArgs_bKStride+0(AX), DX
-	SHLQ         $0x02, DX
-	MOVQ         microArgs_kSize+0(AX), BX
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	VBROADCASTSS constants<>+4(SB), Z4
-	VBROADCASTSS constants<>+4(SB), Z5
-	VBROADCASTSS constants<>+4(SB), Z6
-	VBROADCASTSS constants<>+4(SB), Z7
-	VBROADCASTSS constants<>+4(SB), Z8
-	VBROADCASTSS constants<>+4(SB), Z9
-	VBROADCASTSS constants<>+4(SB), Z10
-	VBROADCASTSS constants<>+4(SB), Z11
-	VBROADCASTSS constants<>+4(SB), Z12
-	VBROADCASTSS constants<>+4(SB), Z13
-	VBROADCASTSS constants<>+4(SB), Z14
-	VBROADCASTSS constants<>+4(SB), Z15
-	VBROADCASTSS constants<>+4(SB), Z16
-	VBROADCASTSS constants<>+4(SB), Z17
-	VBROADCASTSS constants<>+4(SB), Z18
-	VBROADCASTSS constants<>+4(SB), Z19
-	VBROADCASTSS constants<>+4(SB), Z20
-	VBROADCASTSS constants<>+4(SB), Z21
-	VBROADCASTSS constants<>+4(SB), Z22
-	VBROADCASTSS constants<>+4(SB), Z23
-	MOVQ         microArgs_aStride+0(AX), SI
-	SHLQ         $0x02, SI
-	MOVQ         microArgs_aKStride+0(AX), DI
-	SHLQ         $0x02, DI
-	MOVQ         microArgs_a+0(AX), R8
-	LEAQ         (R8)(SI*2), R9
-	ADDQ         SI, R9
-	MOVQ         microArgs_ahead+0(AX), R10
-	MOVQ         microArgs_ahead+8+0(AX), R11
-	TESTQ        R11, R11
-	JE           fetched
-	SUBQ         R11, BX
-	SUBQ         R11, BX
-
-fetching:
-	MOVQ         (R10), R12
-	PREFETCHT1   (R12)
-	ADDQ         $0x08, R10
-	VMOVUPS      (CX), Z24
-	VMOVUPS      64(CX), Z25
-	VMOVUPS      128(CX), Z26
-	VMOVUPS      192(CX), Z27
-	VBROADCASTSS (R8), Z28
-	VPDPWSSD     Z24, Z28, Z0
-	VPDPWSSD     Z25, Z28, Z1
-	VPDPWSSD     Z26, Z28, Z2
-	VPDPWSSD     Z27, Z28, Z3
-	VBROADCASTSS (R8)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z4
-	VPDPWSSD     Z25, Z28, Z5
-	VPDPWSSD     Z26, Z28, Z6
-	VPDPWSSD     Z27, Z28, Z7
-	VBROADCASTSS (R8)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z8
-	VPDPWSSD     Z25, Z28, Z9
-	VPDPWSSD     Z26, Z28, Z10
-	VPDPWSSD     Z27, Z28, Z11
-	VBROADCASTSS (R9), Z28
-	VPDPWSSD     Z24, Z28, Z12
-	VPDPWSSD     Z25, Z28, Z13
-	VPDPWSSD     Z26, Z28, Z14
-	VPDPWSSD     Z27, Z28, Z15
-	VBROADCASTSS (R9)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z16
-	VPDPWSSD     Z25, Z28, Z17
-	VPDPWSSD     Z26, Z28, Z18
-	VPDPWSSD     Z27, Z28, Z19
-	VBROADCASTSS (R9)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z20
-	VPDPWSSD     Z25, Z28, Z21
-	VPDPWSSD     Z26, Z28, Z22
-	VPDPWSSD     Z27, Z28, Z23
-	ADDQ         DI, R8
-	ADDQ         DI, R9
-	ADDQ         DX, CX
-	VMOVUPS      (CX), Z24
-	VMOVUPS      64(CX), Z25
-	VMOVUPS      128(CX), Z26
-	VMOVUPS      192(CX), Z27
-	VBROADCASTSS (R8), Z28
-	VPDPWSSD     Z24, Z28, Z0
-	VPDPWSSD     Z25, Z28, Z1
-	VPDPWSSD     Z26, Z28, Z2
-	VPDPWSSD     Z27, Z28, Z3
-	VBROADCASTSS (R8)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z4
-	VPDPWSSD     Z25, Z28, Z5
-	VPDPWSSD     Z26, Z28, Z6
-	VPDPWSSD     Z27, Z28, Z7
-	VBROADCASTSS (R8)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z8
-	VPDPWSSD     Z25, Z28, Z9
-	VPDPWSSD     Z26, Z28, Z10
-	VPDPWSSD     Z27, Z28, Z11
-	VBROADCASTSS (R9), Z28
-	VPDPWSSD     Z24, Z28, Z12
-	VPDPWSSD     Z25, Z28, Z13
-	VPDPWSSD     Z26, Z28, Z14
-	VPDPWSSD     Z27, Z28, Z15
-	VBROADCASTSS (R9)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z16
-	VPDPWSSD     Z25, Z28, Z17
-	VPDPWSSD     Z26, Z28, Z18
-	VPDPWSSD     Z27, Z28, Z19
-	VBROADCASTSS (R9)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z20
-	VPDPWSSD     Z25, Z28, Z21
-	VPDPWSSD     Z26, Z28, Z22
-	VPDPWSSD     Z27, Z28, Z23
+	VPDPBUSD     Z20, Z16, Z12
+	VPDPBUSD     Z20, Z17, Z13
+	VPDPBUSD     Z20, Z18, Z14
+	VPDPBUSD     Z20, Z19, Z15
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
@@ -13391,203 +12386,155 @@ fetching:
 
 fetched:
 	CMPQ DI, $0x04
-	JNE  denseDone
+	JNE  strided
 	CMPQ DX, $0x00000100
-	JNE  denseDone
-	CMPQ BX, $0x04
+	JNE  strided
+	SUBQ $0x04, BX
 	JL   denseDone
 
 dense:
-	VMOVUPS      (CX), Z24
-	VMOVUPS      64(CX), Z25
-	VMOVUPS      128(CX), Z26
-	VMOVUPS      192(CX), Z27
-	VBROADCASTSS (R8), Z28
-	VPDPWSSD     Z24, Z28, Z0
-	VPDPWSSD     Z25, Z28, Z1
-	VPDPWSSD     Z26, Z28, Z2
-	VPDPWSSD     Z27, Z28, Z3
-	VBROADCASTSS (R8)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z4
-	VPDPWSSD     Z25, Z28, Z5
-	VPDPWSSD     Z26, Z28, Z6
-	VPDPWSSD     Z27, Z28, Z7
-	VBROADCASTSS (R8)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z8
-	VPDPWSSD     Z25, Z28, Z9
-	VPDPWSSD     Z26, Z28, Z10
-	VPDPWSSD     Z27, Z28, Z11
-	VBROADCASTSS (R9), Z28
-	VPDPWSSD     Z24, Z28, Z12
-	VPDPWSSD     Z25, Z28, Z13
-	VPDPWSSD     Z26, Z28, Z14
-	VPDPWSSD     Z27, Z28, Z15
-	VBROADCASTSS (R9)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z16
-	VPDPWSSD     Z25, Z28, Z17
-	VPDPWSSD     Z26, Z28, Z18
-	VPDPWSSD     Z27, Z28, Z19
-	VBROADCASTSS (R9)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z20
-	VPDPWSSD     Z25, Z28, Z21
-	VPDPWSSD     Z26, Z28, Z22
-	VPDPWSSD     Z27, Z28, Z23
-	VMOVUPS      256(CX), Z24
-	VMOVUPS      320(CX), Z25
-	VMOVUPS      384(CX), Z26
-	VMOVUPS      448(CX), Z27
-	VBROADCASTSS 4(R8), Z28
-	VPDPWSSD     Z24, Z28, Z0
-	VPDPWSSD     Z25, Z28, Z1
-	VPDPWSSD     Z26, Z28, Z2
-	VPDPWSSD     Z27, Z28, Z3
-	VBROADCASTSS 4(R8)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z4
-	VPDPWSSD     Z25, Z28, Z5
-	VPDPWSSD     Z26, Z28, Z6
-	VPDPWSSD     Z27, Z28, Z7
-	VBROADCASTSS 4(R8)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z8
-	VPDPWSSD     Z25, Z28, Z9
-	VPDPWSSD     Z26, Z28, Z10
-	VPDPWSSD     Z27, Z28, Z11
-	VBROADCASTSS 4(R9), Z28
-	VPDPWSSD     Z24, Z28, Z12
-	VPDPWSSD     Z25, Z28, Z13
-	VPDPWSSD     Z26, Z28, Z14
-	VPDPWSSD     Z27, Z28, Z15
-	VBROADCASTSS 4(R9)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z16
-	VPDPWSSD     Z25, Z28, Z17
-	VPDPWSSD     Z26, Z28, Z18
-	VPDPWSSD     Z27, Z28, Z19
-	VBROADCASTSS 4(R9)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z20
-	VPDPWSSD     Z25, Z28, Z21
-	VPDPWSSD     Z26, Z28, Z22
-	VPDPWSSD     Z27, Z28, Z23
-	VMOVUPS      512(CX), Z24
-	VMOVUPS      576(CX), Z25
-	VMOVUPS      640(CX), Z26
-	VMOVUPS      704(CX), Z27
-	VBROADCASTSS 8(R8), Z28
-	VPDPWSSD     Z24, Z28, Z0
-	VPDPWSSD     Z25, Z28, Z1
-	VPDPWSSD     Z26, Z28, Z2
-	VPDPWSSD     Z27, Z28, Z3
-	VBROADCASTSS 8(R8)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z4
-	VPDPWSSD     Z25, Z28, Z5
-	VPDPWSSD     Z26, Z28, Z6
-	VPDPWSSD     Z27, Z28, Z7
-	VBROADCASTSS 8(R8)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z8
-	VPDPWSSD     Z25, Z28, Z9
-	VPDPWSSD     Z26, Z28, Z10
-	VPDPWSSD     Z27, Z28, Z11
-	VBROADCASTSS 8(R9), Z28
-	VPDPWSSD     Z24, Z28, Z12
-	VPDPWSSD     Z25, Z28, Z13
-	VPDPWSSD     Z26, Z28, Z14
-	VPDPWSSD     Z27, Z28, Z15
-	VBROADCASTSS 8(R9)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z16
-	VPDPWSSD     Z25, Z28, Z17
-	VPDPWSSD     Z26, Z28, Z18
-	VPDPWSSD     Z27, Z28, Z19
-	VBROADCASTSS 8(R9)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z20
-	VPDPWSSD     Z25, Z28, Z21
-	VPDPWSSD     Z26, Z28, Z22
-	VPDPWSSD     Z27, Z28, Z23
-	VMOVUPS      768(CX), Z24
-	VMOVUPS      832(CX), Z25
-	VMOVUPS      896(CX), Z26
-	VMOVUPS      960(CX), Z27
-	VBROADCASTSS 12(R8), Z28
-	VPDPWSSD     Z24, Z28, Z0
-	VPDPWSSD     Z25, Z28, Z1
-	VPDPWSSD     Z26, Z28, Z2
-	VPDPWSSD     Z27, Z28, Z3
-	VBROADCASTSS 12(R8)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z4
-	VPDPWSSD     Z25, Z28, Z5
-	VPDPWSSD     Z26, Z28, Z6
-	VPDPWSSD     Z27, Z28, Z7
-	VBROADCASTSS 12(R8)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z8
-	VPDPWSSD     Z25, Z28, Z9
-	VPDPWSSD     Z26, Z28, Z10
-	VPDPWSSD     Z27, Z28, Z11
-	VBROADCASTSS 12(R9), Z28
-	VPDPWSSD     Z24, Z28, Z12
-	VPDPWSSD     Z25, Z28, Z13
-	VPDPWSSD     Z26, Z28, Z14
-	VPDPWSSD     Z27, Z28, Z15
-	VBROADCASTSS 12(R9)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z16
-	VPDPWSSD     Z25, Z28, Z17
-	VPDPWSSD     Z26, Z28, Z18
-	VPDPWSSD     Z27, Z28, Z19
-	VBROADCASTSS 12(R9)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z20
-	VPDPWSSD     Z25, Z28, Z21
-	VPDPWSSD     Z26, Z28, Z22
-	VPDPWSSD     Z27, Z28, Z23
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VMOVUPS      128(CX), Z18
+	VMOVUPS      192(CX), Z19
+	VBROADCASTSS (R8), Z20
+	VPDPBUSD     Z20, Z16, Z0
+	VPDPBUSD     Z20, Z17, Z1
+	VPDPBUSD     Z20, Z18, Z2
+	VPDPBUSD     Z20, Z19, Z3
+	VBROADCASTSS (R8)(SI*1), Z20
+	VPDPBUSD     Z20, Z16, Z4
+	VPDPBUSD     Z20, Z17, Z5
+	VPDPBUSD     Z20, Z18, Z6
+	VPDPBUSD     Z20, Z19, Z7
+	VBROADCASTSS (R8)(SI*2), Z20
+	VPDPBUSD     Z20, Z16, Z8
+	VPDPBUSD     Z20, Z17, Z9
+	VPDPBUSD     Z20, Z18, Z10
+	VPDPBUSD     Z20, Z19, Z11
+	VBROADCASTSS (R9), Z20
+	VPDPBUSD     Z20, Z16, Z12
+	VPDPBUSD     Z20, Z17, Z13
+	VPDPBUSD     Z20, Z18, Z14
+	VPDPBUSD     Z20, Z19, Z15
+	VMOVUPS      256(CX), Z16
+	VMOVUPS      320(CX), Z17
+	VMOVUPS      384(CX), Z18
+	VMOVUPS      448(CX), Z19
+	VBROADCASTSS 4(R8), Z20
+	VPDPBUSD     Z20, Z16, Z0
+	VPDPBUSD     Z20, Z17, Z1
+	VPDPBUSD     Z20, Z18, Z2
+	VPDPBUSD     Z20, Z19, Z3
+	VBROADCASTSS 4(R8)(SI*1), Z20
+	VPDPBUSD     Z20, Z16, Z4
+	VPDPBUSD     Z20, Z17, Z5
+	VPDPBUSD     Z20, Z18, Z6
+	VPDPBUSD     Z20, Z19, Z7
+	VBROADCASTSS 4(R8)(SI*2), Z20
+	VPDPBUSD     Z20, Z16, Z8
+	VPDPBUSD     Z20, Z17, Z9
+	VPDPBUSD     Z20, Z18, Z10
+	VPDPBUSD     Z20, Z19, Z11
+	VBROADCASTSS 4(R9), Z20
+	VPDPBUSD     Z20, Z16, Z12
+	VPDPBUSD     Z20, Z17, Z13
+	VPDPBUSD     Z20, Z18, Z14
+	VPDPBUSD     Z20, Z19, Z15
+	VMOVUPS      512(CX), Z16
+	VMOVUPS      576(CX), Z17
+	VMOVUPS      640(CX), Z18
+	VMOVUPS      704(CX), Z19
+	VBROADCASTSS 8(R8), Z20
+	VPDPBUSD     Z20, Z16, Z0
+	VPDPBUSD     Z20, Z17, Z1
+	VPDPBUSD     Z20, Z18, Z2
+	VPDPBUSD     Z20, Z19, Z3
+	VBROADCASTSS 8(R8)(SI*1), Z20
+	VPDPBUSD     Z20, Z16, Z4
+	VPDPBUSD     Z20, Z17, Z5
+	VPDPBUSD     Z20, Z18, Z6
+	VPDPBUSD     Z20, Z19, Z7
+	VBROADCASTSS 8(R8)(SI*2), Z20
+	VPDPBUSD     Z20, Z16, Z8
+	VPDPBUSD     Z20, Z17, Z9
+	VPDPBUSD     Z20, Z18, Z10
+	VPDPBUSD     Z20, Z19, Z11
+	VBROADCASTSS 8(R9), Z20
+	VPDPBUSD     Z20, Z16, Z12
+	VPDPBUSD     Z20, Z17, Z13
+	VPDPBUSD     Z20, Z18, Z14
+	VPDPBUSD     Z20, Z19, Z15
+	VMOVUPS      768(CX), Z16
+	VMOVUPS      832(CX), Z17
+	VMOVUPS      896(CX), Z18
+	VMOVUPS      960(CX), Z19
+	VBROADCASTSS 12(R8), Z20
+	VPDPBUSD     Z20, Z16, Z0
+	VPDPBUSD     Z20, Z17, Z1
+	VPDPBUSD     Z20, Z18, Z2
+	VPDPBUSD     Z20, Z19, Z3
+	VBROADCASTSS 12(R8)(SI*1), Z20
+	VPDPBUSD     Z20, Z16, Z4
+	VPDPBUSD     Z20, Z17, Z5
+	VPDPBUSD     Z20, Z18, Z6
+	VPDPBUSD     Z20, Z19, Z7
+	VBROADCASTSS 12(R8)(SI*2), Z20
+	VPDPBUSD     Z20, Z16, Z8
+	VPDPBUSD     Z20, Z17, Z9
+	VPDPBUSD     Z20, Z18, Z10
+	VPDPBUSD     Z20, Z19, Z11
+	VBROADCASTSS 12(R9), Z20
+	VPDPBUSD     Z20, Z16, Z12
+	VPDPBUSD     Z20, Z17, Z13
+	VPDPBUSD     Z20, Z18, Z14
+	VPDPBUSD     Z20, Z19, Z15
 	ADDQ         $0x10, R8
 	ADDQ         $0x10, R9
 	ADDQ         $0x00000400, CX
 	SUBQ         $0x04, BX
-	CMPQ         BX, $0x04
 	JGE          dense
 
 denseDone:
-	CMPQ BX, $0x01
+	ADDQ $0x04, BX
+
+strided:
+	SUBQ $0x01, BX
 	JL   kSizeDone
 
 kSize:
-	VMOVUPS      (CX), Z24
-	VMOVUPS      64(CX), Z25
-	VMOVUPS      128(CX), Z26
-	VMOVUPS      192(CX), Z27
-	VBROADCASTSS (R8), Z28
-	VPDPWSSD     Z24, Z28, Z0
-	VPDPWSSD     Z25, Z28, Z1
-	VPDPWSSD     Z26, Z28, Z2
-	VPDPWSSD     Z27, Z28, Z3
-	VBROADCASTSS (R8)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z4
-	VPDPWSSD     Z25, Z28, Z5
-	VPDPWSSD     Z26, Z28, Z6
-	VPDPWSSD     Z27, Z28, Z7
-	VBROADCASTSS (R8)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z8
-	VPDPWSSD     Z25, Z28, Z9
-	VPDPWSSD     Z26, Z28, Z10
-	VPDPWSSD     Z27, Z28, Z11
-	VBROADCASTSS (R9), Z28
-	VPDPWSSD     Z24, Z28, Z12
-	VPDPWSSD     Z25, Z28, Z13
-	VPDPWSSD     Z26, Z28, Z14
-	VPDPWSSD     Z27, Z28, Z15
-	VBROADCASTSS (R9)(SI*1), Z28
-	VPDPWSSD     Z24, Z28, Z16
-	VPDPWSSD     Z25, Z28, Z17
-	VPDPWSSD     Z26, Z28, Z18
-	VPDPWSSD     Z27, Z28, Z19
-	VBROADCASTSS (R9)(SI*2), Z28
-	VPDPWSSD     Z24, Z28, Z20
-	VPDPWSSD     Z25, Z28, Z21
-	VPDPWSSD     Z26, Z28, Z22
-	VPDPWSSD     Z27, Z28, Z23
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VMOVUPS      128(CX), Z18
+	VMOVUPS      192(CX), Z19
+	VBROADCASTSS (R8), Z20
+	VPDPBUSD     Z20, Z16, Z0
+	VPDPBUSD     Z20, Z17, Z1
+	VPDPBUSD     Z20, Z18, Z2
+	VPDPBUSD     Z20, Z19, Z3
+	VBROADCASTSS (R8)(SI*1), Z20
+	VPDPBUSD     Z20, Z16, Z4
+	VPDPBUSD     Z20, Z17, Z5
+	VPDPBUSD     Z20, Z18, Z6
+	VPDPBUSD     Z20, Z19, Z7
+	VBROADCASTSS (R8)(SI*2), Z20
+	VPDPBUSD     Z20, Z16, Z8
+	VPDPBUSD     Z20, Z17, Z9
+	VPDPBUSD     Z20, Z18, Z10
+	VPDPBUSD     Z20, Z19, Z11
+	VBROADCASTSS (R9), Z20
+	VPDPBUSD     Z20, Z16, Z12
+	VPDPBUSD     Z20, Z17, Z13
+	VPDPBUSD     Z20, Z18, Z14
+	VPDPBUSD     Z20, Z19, Z15
 	ADDQ         DI, R8
 	ADDQ         DI, R9
 	ADDQ         DX, CX
 	SUBQ         $0x01, BX
-	CMPQ         BX, $0x01
 	JGE          kSize
 
 kSizeDone:
+	ADDQ   $0x01, BX
 	MOVQ   microArgs_cStride+0(AX), CX
 	SHLQ   $0x02, CX
 	CMPB   microArgs_add+0(AX), $0x00
@@ -13612,16 +12559,6 @@ kSizeDone:
 	VPADDD 64(DX), Z13, Z13
 	VPADDD 128(DX), Z14, Z14
 	VPADDD 192(DX), Z15, Z15
-	ADDQ   CX, DX
-	VPADDD (DX), Z16, Z16
-	VPADDD 64(DX), Z17, Z17
-	VPADDD 128(DX), Z18, Z18
-	VPADDD 192(DX), Z19, Z19
-	ADDQ   CX, DX
-	VPADDD (DX), Z20, Z20
-	VPADDD 64(DX), Z21, Z21
-	VPADDD 128(DX), Z22, Z22
-	VPADDD 192(DX), Z23, Z23
 
 store:
 	MOVQ    microArgs_c+0(AX), AX
@@ -13644,117 +12581,127 @@ store:
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
 	VMOVUPS Z15, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z16, (AX)
-	VMOVUPS Z17, 64(AX)
-	VMOVUPS Z18, 128(AX)
-	VMOVUPS Z19, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z20, (AX)
-	VMOVUPS Z21, 64(AX)
-	VMOVUPS Z22, 128(AX)
-	VMOVUPS Z23, 192(AX)
 	VZEROUPPER
 	RET
 
-// func avx512WidenPairs(dst []float32, src []byte)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512WidenPairs(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-
-vector:
-	PREFETCHT0 2048(CX)
-	VPMOVSXBW  (CX), Z0
-	VMOVUPS    Z0, (AX)
-	ADDQ       $0x20, CX
-	ADDQ       $0x40, AX
-	SUBQ       $0x10, DX
-	JG         vector
-	VZEROUPPER
-	RET
-
-// func avx512DotPairs(a *byte)
-// Requires: AVX, AVX512BW, AVX512F, AVX512VNNI, MMX+
-TEXT ·avx512DotPairs(SB), NOSPLIT, $0-8
+// func avx512Interleave(a *byte)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Interleave(SB), NOSPLIT, $0-8
 	MOVQ a+0(FP), AX
 	MOVQ Args_Out+Tile_Data+0(AX), CX
 	MOVQ Args_X+Tile_Data+0(AX), DX
-	MOVQ Args_X+Tile_Stride+0(AX), BX
+	MOVQ Args_Out+Tile_Stride+0(AX), BX
 	SHLQ $0x02, BX
-	MOVQ Args_Rows+0(AX), SI
+	MOVQ Args_X+Tile_Stride+0(AX), SI
+	SHLQ $0x02, SI
+	LEAQ (SI)(SI*2), DI
+	MOVQ Args_Rows+0(AX), R8
 
 row:
-	VBROADCASTSS constants<>+4(SB), Z0
-	VBROADCASTSS constants<>+4(SB), Z1
-	VBROADCASTSS constants<>+4(SB), Z2
-	VBROADCASTSS constants<>+4(SB), Z3
-	MOVQ         DX, DI
-	MOVQ         Args_Y+Tile_Data+0(AX), R8
-	MOVQ         Args_Cols+0(AX), R9
-	CMPQ         R9, $0x40
-	JL           vectorsDone
-
-vectors:
-	PREFETCHT0 2048(DI)
-	VPMOVSXBW  (DI), Z4
-	VMOVUPS    (R8), Z5
-	VPDPWSSD   Z4, Z5, Z0
-	ADDQ       $0x20, DI
-	ADDQ       $0x40, R8
-	VPMOVSXBW  (DI), Z4
-	VMOVUPS    (R8), Z5
-	VPDPWSSD   Z4, Z5, Z1
-	ADDQ       $0x20, DI
-	ADDQ       $0x40, R8
-	VPMOVSXBW  (DI), Z4
-	VMOVUPS    (R8), Z5
-	VPDPWSSD   Z4, Z5, Z2
-	ADDQ       $0x20, DI
-	ADDQ       $0x40, R8
-	VPMOVSXBW  (DI), Z4
-	VMOVUPS    (R8), Z5
-	VPDPWSSD   Z4, Z5, Z3
-	ADDQ       $0x20, DI
-	ADDQ       $0x40, R8
-	SUBQ       $0x40, R9
-	CMPQ       R9, $0x40
-	JGE        vectors
-
-vectorsDone:
-	CMPQ R9, $0x10
-	JL   vectorDone
+	MOVQ CX, R9
+	MOVQ DX, R10
+	MOVQ Args_Cols+0(AX), R11
 
 vector:
-	PREFETCHT0 2048(DI)
-	VPMOVSXBW  (DI), Z4
-	VMOVUPS    (R8), Z5
-	VPDPWSSD   Z4, Z5, Z0
-	ADDQ       $0x20, DI
-	ADDQ       $0x40, R8
-	SUBQ       $0x10, R9
-	CMPQ       R9, $0x10
-	JGE        vector
+	VPMOVZXBD (R10), Z0
+	VPMOVZXBD (R10)(SI*1), Z1
+	VPSLLD    $0x08, Z1, Z1
+	VORPS     Z1, Z0, Z0
+	VPMOVZXBD (R10)(SI*2), Z1
+	VPSLLD    $0x10, Z1, Z1
+	VORPS     Z1, Z0, Z0
+	VPMOVZXBD (R10)(DI*1), Z1
+	VPSLLD    $0x18, Z1, Z1
+	VORPS     Z1, Z0, Z0
+	VMOVUPS   Z0, (R9)
+	ADDQ      $0x10, R10
+	ADDQ      $0x40, R9
+	SUBQ      $0x10, R11
+	JG        vector
+	LEAQ      (DX)(SI*4), DX
+	ADDQ      BX, CX
+	SUBQ      $0x01, R8
+	JG        row
+	VZEROUPPER
+	RET
 
-vectorDone:
-	VPADDD     Z1, Z0, Z0
-	VPADDD     Z3, Z2, Z1
-	VPADDD     Z1, Z0, Z0
-	VPERMILPS  $0x4e, Z0, Z1
-	VPADDD     Z1, Z0, Z0
-	VSHUFF32X4 $0x4e, Z0, Z0, Z1
-	VPADDD     Z1, Z0, Z0
-	VPERMILPS  $0xb1, Z0, Z1
-	VPADDD     Z1, Z0, Z0
-	VSHUFF32X4 $0xb1, Z0, Z0, Z1
-	VPADDD     Z1, Z0, Z0
-	VMOVD      X0, DI
-	ADDL       DI, (CX)
-	ADDQ       $0x04, CX
-	ADDQ       BX, DX
-	SUBQ       $0x01, SI
-	JG         row
+// func avx512Hadamard(a *byte)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Hadamard(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         Args_Out+Tile_Data+0(AX), CX
+	MOVQ         Args_Out+Tile_Step+0(AX), DX
+	MOVQ         Args_Out+Tile_Stride+0(AX), BX
+	MOVQ         Args_Cols+0(AX), SI
+	IMULQ        DX, SI
+	SUBQ         SI, BX
+	SHLQ         $0x02, BX
+	SHLQ         $0x06, DX
+	MOVQ         Args_X+Tile_Data+0(AX), DX
+	MOVQ         Args_X+Tile_Step+0(AX), SI
+	MOVQ         Args_X+Tile_Stride+0(AX), DI
+	MOVQ         Args_Cols+0(AX), R8
+	IMULQ        SI, R8
+	SUBQ         R8, DI
+	SHLQ         $0x02, DI
+	SHLQ         $0x06, SI
+	VMOVUPS      ·lanes+0(SB), Z0
+	VPSRLD       $0x00, Z0, Z0
+	VPSLLD       $0x1f, Z0, Z0
+	VBROADCASTSS constants<>+52(SB), Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      ·lanes+0(SB), Z1
+	VPSRLD       $0x01, Z1, Z1
+	VPSLLD       $0x1f, Z1, Z1
+	VBROADCASTSS constants<>+52(SB), Z2
+	VORPS        Z2, Z1, Z1
+	VMOVUPS      ·lanes+0(SB), Z2
+	VPSRLD       $0x02, Z2, Z2
+	VPSLLD       $0x1f, Z2, Z2
+	VBROADCASTSS constants<>+52(SB), Z3
+	VORPS        Z3, Z2, Z2
+	VMOVUPS      ·lanes+0(SB), Z3
+	VPSRLD       $0x03, Z3, Z3
+	VPSLLD       $0x1f, Z3, Z3
+	VBROADCASTSS constants<>+52(SB), Z4
+	VORPS        Z4, Z3, Z3
+	MOVQ         Args_Rows+0(AX), R8
+
+row:
+	MOVQ Args_Cols+0(AX), R9
+
+block:
+	VMOVUPS     (DX), Z4
+	ADDQ        SI, DX
+	VPERMILPS   $0xb1, Z4, Z5
+	VFMADD231PS Z0, Z4, Z5
+	VPERMILPS   $0x4e, Z5, Z4
+	VFMADD231PS Z1, Z5, Z4
+	VSHUFF32X4  $0xb1, Z4, Z4, Z5
+	VFMADD231PS Z2, Z4, Z5
+	VSHUFF32X4  $0x4e, Z5, Z5, Z4
+	VFMADD231PS Z3, Z5, Z4
+	VMOVUPS     (DX), Z5
+	ADDQ        SI, DX
+	VPERMILPS   $0xb1, Z5, Z6
+	VFMADD231PS Z0, Z5, Z6
+	VPERMILPS   $0x4e, Z6, Z5
+	VFMADD231PS Z1, Z6, Z5
+	VSHUFF32X4  $0xb1, Z5, Z5, Z6
+	VFMADD231PS Z2, Z5, Z6
+	VSHUFF32X4  $0x4e, Z6, Z6, Z5
+	VFMADD231PS Z3, Z6, Z5
+	VADDPS      Z5, Z4, Z6
+	VSUBPS      Z5, Z4, Z4
+	VMOVUPS     Z6, (CX)
+	VMOVUPS     Z4, 64(CX)
+	ADDQ        $0x00000080, CX
+	SUBQ        $0x20, R9
+	JG          block
+	ADDQ        DI, DX
+	ADDQ        BX, CX
+	SUBQ        $0x01, R8
+	JG          row
 	VZEROUPPER
 	RET
 
@@ -13806,9 +12753,8 @@ DATA constants<>+176(SB)/4, $0xc2700000
 DATA constants<>+180(SB)/4, $0x00007fff
 DATA constants<>+184(SB)/4, $0x4f000000
 DATA constants<>+188(SB)/4, $0x0000001f
-DATA constants<>+192(SB)/4, $0x0000ffff
-DATA constants<>+196(SB)/4, $0xd256d193
-DATA constants<>+200(SB)/4, $0x9e3779b9
-DATA constants<>+204(SB)/4, $0x00000003
-DATA constants<>+208(SB)/4, $0x0000000f
-GLOBL constants<>(SB), RODATA|NOPTR, $212
+DATA constants<>+192(SB)/4, $0xd256d193
+DATA constants<>+196(SB)/4, $0x9e3779b9
+DATA constants<>+200(SB)/4, $0x00000003
+DATA constants<>+204(SB)/4, $0x0000000f
+GLOBL constants<>(SB), RODATA|NOPTR, $208

@@ -4,7 +4,7 @@ package simd
 const TableWords = 16
 
 // lanes numbers the lanes of a vector, for the assembly.
-var lanes = [16]int32{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} //nolint:unused // on some architectures
+var lanes = [16]int32{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
 
 // Unpack fills dst with codes of 2, 4 or 8 bits from src, after skipping some.
 // The first code of a word is in its lowest bits.

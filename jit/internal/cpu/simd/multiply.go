@@ -11,6 +11,8 @@ type Left struct {
 	// If these are not nil, the element is at Data[Offsets[i] + KOffsets[k]] instead, as that of a
 	// convolution's patch is. Nothing checks their bounds. They need Path.Indexes.
 	Offsets, KOffsets []int32
+	// Int8 is set by [Path.PackInt8]. The words of A and B are then quads, which K counts, and those of C integers.
+	Int8 *Int8Left
 }
 
 // Indexes reports whether a Left may have offsets.
@@ -30,7 +32,6 @@ type MatMul struct {
 	B             Right
 	Rows, Cols, K int
 	Add           bool
-	Pairs         bool // the words of A and B are pairs, which K counts, and those of C integers
 	// Ahead has the addresses of cache lines to prefetch meanwhile, as far as time allows.
 	// Multiply empties it.
 	Ahead []uintptr
@@ -43,6 +44,7 @@ type microArgs struct {
 	a, b, c                              []float32
 	aStride, aKStride, bKStride, cStride int
 	offsets, kOffsets                    []int32
+	starts                               []int32 // of the sums of each row, for int8
 	kSize                                int
 	add                                  bool
 	ahead                                []uintptr // no more than one for every two steps of K
@@ -54,15 +56,15 @@ func (p *Path) Multiply(x *MatMul) {
 	m := &x.micro
 	m.aStride, m.aKStride, m.bKStride, m.cStride = x.A.Stride, x.A.KStride, x.B.KStride, x.C.Stride
 	m.kSize, m.add = x.K, x.Add
-	kernels := &p.multiply
-	if x.Pairs {
-		kernels = &p.Pairs.multiply
+	kernels, strip := &p.multiply, StripRows
+	if x.A.Int8 != nil {
+		kernels, strip = &p.int8.multiply, int8StripRows
 	} else if x.A.Offsets != nil {
 		kernels, m.a, m.kOffsets = &p.indexed, x.A.Data, x.A.KOffsets[:x.K]
 	}
 	ahead, share := x.Ahead, 0
 	if len(ahead) > 0 {
-		calls := (x.Cols + p.Panel - 1) / p.Panel * ((x.Rows + StripRows - 1) / StripRows)
+		calls := (x.Cols + p.Panel - 1) / p.Panel * ((x.Rows + strip - 1) / strip)
 		x.Ahead, share = ahead[:0], min(x.K/2, len(ahead)/calls+1)
 	}
 	for j, panel := 0, 0; j < x.Cols; j, panel = j+p.Panel, panel+1 {
@@ -70,18 +72,24 @@ func (p *Path) Multiply(x *MatMul) {
 		vectors := cols / p.Lanes
 		// The slices end where the micro-kernel does, which checks its bounds.
 		m.b = x.B.Data[panel*x.B.PanelStride:][:(x.K-1)*m.bKStride+cols]
-		for i := 0; i < x.Rows; i += StripRows {
-			last := min(StripRows, x.Rows-i) - 1
+		for i := 0; i < x.Rows; i += strip {
+			last := min(strip, x.Rows-i) - 1
 			if x.A.Offsets != nil {
 				m.offsets = x.A.Offsets[i : i+last+1]
 			} else {
 				m.a = x.A.Data[i*m.aStride:][:last*m.aStride+(x.K-1)*m.aKStride+1]
+			}
+			if x.A.Int8 != nil {
+				m.starts = x.A.Int8.starts[i:]
 			}
 			m.c = x.C.Data[i*m.cStride+j:][:last*m.cStride+cols]
 			n := min(share, len(ahead))
 			m.ahead, ahead = ahead[:n], ahead[n:]
 			kernels[last][vectors-1](m)
 		}
+	}
+	if x.A.Int8 != nil && len(x.A.Int8.residuals) > 0 {
+		p.int8.addResiduals(x, x.A.Int8.residuals)
 	}
 }
 

@@ -6,11 +6,24 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
+// compactions has, for each mask of 8 lanes, the numbers of the lanes in it. The assembly reads it.
+var compactions = func() (orders [1 << 8][8]uint8) { //nolint:unused // but for the assembly
+	for mask := range orders {
+		order := orders[mask][:0]
+		for lane := range uint8(8) {
+			if mask>>lane&1 != 0 {
+				order = append(order, lane)
+			}
+		}
+	}
+	return orders
+}()
+
 func native() (paths []*Path) {
 	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ {
 		paths = append(paths, avx512())
 		if !cpu.X86.HasAVX512VNNI { // without it, int8 is no faster than floats
-			paths[0].Pairs = portablePairs()
+			paths[0].int8 = portableInt8()
 		}
 	}
 	if cpu.X86.HasAVX2 && cpu.X86.HasFMA { // every such processor has F16C too

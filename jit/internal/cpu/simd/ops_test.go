@@ -171,7 +171,6 @@ func TestIntegerResults(t *testing.T) {
 			IntLt:  func(x, y, _ int64) int64 { return pick(x < y, 1, 0) },
 			And:    func(x, y, _ int64) int64 { return x & y },
 			Or:     func(x, y, _ int64) int64 { return x | y },
-			Pair:   func(x, y, _ int64) int64 { return x&0xffff + y*0x10000 },
 			Xor:    func(x, y, _ int64) int64 { return x ^ y },
 			Shl:    func(x, y, _ int64) int64 { return x << (y & 31) },
 			Shr:    func(x, y, _ int64) int64 { return x >> (y & 31) },

@@ -11,9 +11,8 @@ func portable() *Path {
 	p := &Path{
 		Name: "portable", Lanes: 4, Panel: 4,
 		ops: portableOps, widen: portableWiden, narrow: portableNarrow,
-		fill: fill, spread: spread, transpose: transpose, dots: dots,
+		fill: fill, spread: spread, transpose: transpose, dots: dots, int8: portableInt8(),
 	}
-	p.Pairs = portablePairs()
 	for i := range p.multiply {
 		p.multiply[i][0] = func(m *microArgs) { multiply(m, i+1) }
 	}
@@ -61,7 +60,6 @@ var portableOps = [numOps]func(*Args){
 	Xor:    binary(func(x, y int32) int32 { return x ^ y }),
 	Shl:    binary(func(x, y int32) int32 { return x << (y & 31) }),
 	Shr:    binary(func(x, y int32) int32 { return x >> (y & 31) }),
-	Pair:   binary(func(x, y int32) int32 { return x&0xffff | y<<16 }),
 	Select: ternary(choose),
 	Philox: ternary(ir.Philox),
 	Gather: gather,
@@ -75,6 +73,9 @@ var portableOps = [numOps]func(*Args){
 	MaxDown:     down(larger[float32]),
 	IntSumDown:  down(add[int32]),
 	IntMaxDown:  down(larger[int32]),
+
+	Hadamard:   hadamard,
+	Interleave: interleave,
 }
 
 func add[T element](x, y T) T    { return x + y }
@@ -164,6 +165,26 @@ func gather(a *Args) {
 		out, x := a.Out.Row(i, a.Cols), row[uint32](&a.X, i)
 		for j := len(out) - 1; j >= 0; j-- {
 			out[j] = memory[min(uint(x[j*a.X.Step]), uint(len(memory)-1))]
+		}
+	}
+}
+
+func hadamard(a *Args) {
+	var block [ir.HadamardBlock]float32
+	for i := range a.Rows {
+		for first := 0; first < a.Cols; first += len(block) {
+			x := a.X.From(i, first)
+			for j := range block {
+				block[j] = x.Data[j*x.Step]
+			}
+			for distance := 1; distance < len(block); distance *= 2 {
+				for j := range block {
+					if k := j + distance; j&distance == 0 {
+						block[j], block[k] = block[j]+block[k], block[j]-block[k]
+					}
+				}
+			}
+			copy(a.Out.Row(i, a.Cols)[first:], block[:])
 		}
 	}
 }

@@ -19,7 +19,6 @@ type Path struct {
 	// Lanes is the number of words in a vector, and Panel the number of columns
 	// that the matmul keeps in registers.
 	Lanes, Panel int
-	Pairs        Pairs
 
 	ops                   [numOps]func(*Args)
 	widen                 [ir.Bool + 1]func(dst []float32, src []byte)
@@ -35,6 +34,7 @@ type Path struct {
 	// indexed has the same for a Left with offsets, on the paths that have them.
 	indexed [StripRows][4]func(*microArgs)
 	dots    func(*Args)
+	int8    int8Loops
 }
 
 // Paths lists the paths that this processor can run, fastest first.
@@ -119,8 +119,6 @@ const (
 	Xor
 	Shl
 	Shr
-	// Pair joins the low halves of X and Y.
-	Pair
 	Select
 	Philox
 	// Gather reads the word of Y.Data at each offset in X, or the last word where
@@ -141,6 +139,11 @@ const (
 	IntSumDown
 	IntMaxDown
 
+	// Hadamard is ir.OpHadamard of each row of X, whose Cols are whole blocks.
+	Hadamard
+	// Interleave sets each row of Out to quads, from the first Cols bytes of four rows of X.
+	Interleave
+
 	numOps
 )
 
@@ -152,7 +155,7 @@ const MinWeight = -60
 func (p *Path) Do(op Op, a *Args) { p.ops[op](a) }
 
 type element interface {
-	float32 | int32 | uint32 | uint16 | int16 | int8 | uint8
+	float32 | int32 | uint32 | uint16 | int8 | uint8
 }
 
 // As returns the memory of s as elements of another type.

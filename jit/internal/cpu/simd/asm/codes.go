@@ -21,7 +21,7 @@ func (x *x86) codes() {
 // codeReader returns a function that loads a vector of codes. It gives each lane the word that
 // holds its code, and shifts the code down.
 func (x *x86) codeReader(width int) func(operand.Mem) vec {
-	first := x.shl(x.load(operand.NewDataAddr(operand.Symbol{Name: "·lanes"}, 0)), bits.TrailingZeros(uint(width)))
+	first := x.shl(x.load(global("lanes")), bits.TrailingZeros(uint(width)))
 	word, shift, mask := x.shr(first, 5), x.and(first, x.bits(31)), x.bits(1<<width-1)
 	return func(from operand.Mem) vec {
 		var words vec
@@ -39,7 +39,7 @@ func (x *x86) codeReader(width int) func(operand.Mem) vec {
 
 func (x *x86) unpack(width int) {
 	const params = "dst []float32, src []byte"
-	x.begin(x.declare(fmt.Sprint("Unpack", width), params, fmt.Sprintf("unpack[%d]", width)), params)
+	x.begin(x.declare(fmt.Sprint("Unpack", width), params, fmt.Sprintf("unpack[%d]", width)), params, "")
 	dst, src, read := x.base("dst"), x.base("src"), x.codeReader(width)
 	x.loop("vector", x.length("dst"), x.lanes, func() {
 		x.PREFETCHT0(mem(src, streamAhead))
@@ -66,12 +66,12 @@ func (x *x86) tableReader(table reg.Register) func(codes vec) vec {
 func (x *x86) lookup() {
 	args := x.op("Lookup")
 	read := x.tableReader(x.quad(at(args, "Args_Y+Tile_Data")))
-	x.eachVector(args, 1, func(in []vec) vec { return read(in[0]) })
+	x.eachVector(args, 1, 1, func(in []vec) vec { return read(in[0]) })
 }
 
 func (x *x86) spread() {
 	const params = "dst, src []float32, run int"
-	x.begin(x.declare("Spread", params, "spread"), params)
+	x.begin(x.declare("Spread", params, "spread"), params, "")
 	dst, src, run := x.base("dst"), x.base("src"), x.Load(x.Param("run"), x.GP64())
 	x.loop("word", x.length("src"), 1, func() {
 		v := x.op1(x.VBROADCASTSS, mem(src, 0))

@@ -33,7 +33,8 @@ func x86Files(name string, lanes, vectors int) func() error {
 		x.moves()
 		x.codes()
 		x.matmuls()
-		x.pairs()
+		x.int8()
+		x.hadamard()
 		x.emitConstants()
 		file, err := x.Result()
 		if err != nil {
@@ -60,7 +61,11 @@ type table struct {
 
 // declare notes that a loop goes in a field of Path, and returns its symbol.
 func (t *table) declare(name, params, field string) string {
-	fmt.Fprintf(&t.decls, "//go:noescape\nfunc %s%s(%s)\n\n", t.name, name, params)
+	return t.declareReturning(name, params, "", field)
+}
+
+func (t *table) declareReturning(name, params, results, field string) string {
+	fmt.Fprintf(&t.decls, "//go:noescape\nfunc %s%s(%s) %s\n\n", t.name, name, params, results)
 	fmt.Fprintf(&t.fields, "p.%s = %s%s\n", field, t.name, name)
 	return t.name + name
 }
@@ -69,8 +74,8 @@ func (t *table) declare(name, params, field string) string {
 const stripRows = 6
 
 // microKernels calls emit for each size of a micro-kernel of the matmul.
-func (t *table) microKernels(kind, field string, emit func(symbol string, rows, vectors int)) {
-	for rows := 1; rows <= stripRows; rows++ {
+func (t *table) microKernels(kind, field string, mostRows int, emit func(symbol string, rows, vectors int)) {
+	for rows := 1; rows <= mostRows; rows++ {
 		for vectors := 1; vectors <= t.vectors; vectors++ {
 			name := fmt.Sprintf("%s%dx%d", kind, rows, vectors*t.lanes)
 			emit(t.declare(name, "a *microArgs", fmt.Sprintf("%s[%d][%d]", field, rows-1, vectors-1)), rows, vectors)

@@ -10,8 +10,10 @@ import (
 const streamAhead = 2048
 
 func (x *x86) matmuls() {
-	x.microKernels("Multiply", "multiply", func(symbol string, rows, vectors int) { x.microKernel(symbol, rows, vectors).multiply() })
-	x.microKernels("Indexed", "indexed", x.indexed)
+	x.microKernels("Multiply", "multiply", stripRows, func(symbol string, rows, vectors int) {
+		x.floatKernel(symbol, rows, vectors).multiply(rows == stripRows)
+	})
+	x.microKernels("Indexed", "indexed", stripRows, x.indexed)
 	x.dots()
 }
 
@@ -22,7 +24,8 @@ type microKernel struct {
 	args, b, bKStride, kSize reg.Register
 	rows, width              int // width counts vectors
 	sums                     []vec
-	pairs                    bool // the operands are pairs of integers
+	addProducts              func(b, a, sum vec)
+	addSums                  func(...operand.Op)
 }
 
 // unrolled is the number of steps in the main loop of a micro-kernel.
@@ -31,9 +34,16 @@ const unrolled = 4
 func (x *x86) microKernel(symbol string, rows, vectors int) *microKernel {
 	m := &microKernel{x86: x, args: x.function(symbol), rows: rows, width: vectors}
 	m.b, m.bKStride, m.kSize = x.quad(m.field("b")), x.words(m.field("bKStride")), x.quad(m.field("kSize"))
-	for range rows * vectors {
-		m.sums = append(m.sums, x.bits(0))
+	m.sums = make([]vec, rows*vectors)
+	return m
+}
+
+func (x *x86) floatKernel(symbol string, rows, vectors int) *microKernel {
+	m := x.microKernel(symbol, rows, vectors)
+	for i := range m.sums {
+		m.sums[i] = x.bits(0)
 	}
+	m.addProducts, m.addSums = func(b, a, sum vec) { x.VFMADD231PS(b, a, sum) }, x.VADDPS
 	return m
 }
 
@@ -48,11 +58,7 @@ func (m *microKernel) terms(k int, element func(row int) operand.Mem) {
 	for i := range m.rows {
 		factor := m.op1(m.VBROADCASTSS, element(i))
 		for j, v := range row {
-			if m.pairs {
-				m.addPairs(v, factor, m.sums[i*m.width+j])
-			} else {
-				m.VFMADD231PS(v, factor, m.sums[i*m.width+j])
-			}
+			m.addProducts(v, factor, m.sums[i*m.width+j])
 		}
 	}
 }
@@ -88,18 +94,14 @@ func (m *microKernel) finish(step func()) {
 	}
 	m.CMPB(m.field("add"), operand.U8(0))
 	m.JE(operand.LabelRef("store"))
-	add := m.VADDPS
-	if m.pairs {
-		add = m.VPADDD
-	}
-	eachSum(func(sum vec, c operand.Mem) { add(c, sum, sum) })
+	eachSum(func(sum vec, c operand.Mem) { m.addSums(c, sum, sum) })
 	m.Label("store")
 	eachSum(func(sum vec, c operand.Mem) { m.VMOVUPS(sum, c) })
 	m.end()
 }
 
-// multiply reads A by its strides.
-func (m *microKernel) multiply() {
+// multiply reads A by its strides. The kernel of a whole strip gets an unrolled loop.
+func (m *microKernel) multiply(wholeStrip bool) {
 	x, rows, vectors := m.x86, m.rows, m.width
 	aStride, aKStride := x.words(m.field("aStride")), x.words(m.field("aKStride"))
 	// An address reaches three rows of A from one pointer.
@@ -126,12 +128,12 @@ func (m *microKernel) multiply() {
 		x.ADDQ(m.bKStride, m.b)
 	}
 	m.prefetch(step)
-	if rows == stripRows && vectors == x.vectors {
+	if wholeStrip && vectors == x.vectors {
 		// Constant strides save a sixth of the instructions, which matters where two threads share a core.
 		x.CMPQ(aKStride, operand.U8(4))
-		x.JNE(operand.LabelRef("denseDone"))
-		x.CMPQ(m.bKStride, operand.U32(vectors*x.bytes()))
-		x.JNE(operand.LabelRef("denseDone"))
+		x.JNE(operand.LabelRef("strided"))
+		x.CMPQ(m.bKStride, immediate(vectors*x.bytes()))
+		x.JNE(operand.LabelRef("strided"))
 		x.while("dense", m.kSize, unrolled, func() {
 			for k := range unrolled {
 				terms(k)
@@ -139,15 +141,16 @@ func (m *microKernel) multiply() {
 			for _, p := range a {
 				x.advance(p, 4*unrolled)
 			}
-			x.ADDQ(operand.U32(unrolled*vectors*x.bytes()), m.b)
+			x.advance(m.b, unrolled*vectors*x.bytes())
 		})
+		x.Label("strided")
 	}
 	m.finish(step)
 }
 
 // indexed reads A at the sum of a row's offset and a step's.
 func (x *x86) indexed(symbol string, rows, vectors int) {
-	m := x.microKernel(symbol, rows, vectors)
+	m := x.floatKernel(symbol, rows, vectors)
 	offset := func(table reg.Register, i int) reg.Register {
 		r := x.GP64()
 		x.MOVLQSX(mem(table, 4*i), r)

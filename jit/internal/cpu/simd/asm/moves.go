@@ -22,17 +22,10 @@ func (x *x86) moves() {
 	x.transpose("TransposeTo", "transposeTo", true)
 }
 
-func (x *x86) base(slice string) reg.Register   { return x.Load(x.Param(slice).Base(), x.GP64()) }
-func (x *x86) length(slice string) reg.Register { return x.Load(x.Param(slice).Len(), x.GP64()) }
-
+// widen emits a loop that makes each word of size bytes.
 func (x *x86) widen(dtype string, size int, load func(operand.Mem) vec) {
-	x.widenLoop("Widen"+dtype, "widen[ir."+dtype+"]", size, load)
-}
-
-// widenLoop emits a loop that makes each word of size bytes.
-func (x *x86) widenLoop(name, field string, size int, load func(operand.Mem) vec) {
 	const params = "dst []float32, src []byte"
-	x.begin(x.declare(name, params, field), params)
+	x.begin(x.declare("Widen"+dtype, params, "widen[ir."+dtype+"]"), params, "")
 	dst, src := x.base("dst"), x.base("src")
 	x.loop("vector", x.length("dst"), x.lanes, func() {
 		x.PREFETCHT0(mem(src, streamAhead))
@@ -45,7 +38,7 @@ func (x *x86) widenLoop(name, field string, size int, load func(operand.Mem) vec
 
 func (x *x86) narrow(dtype string, size int, store func(vec, operand.Mem)) {
 	const params = "dst []byte, src []float32"
-	x.begin(x.declare("Narrow"+dtype, params, "narrow[ir."+dtype+"]"), params)
+	x.begin(x.declare("Narrow"+dtype, params, "narrow[ir."+dtype+"]"), params, "")
 	dst, src := x.base("dst"), x.base("src")
 	x.loop("vector", x.length("src"), x.lanes, func() {
 		store(x.load(mem(src, 0)), mem(dst, 0))
@@ -79,8 +72,8 @@ func (x *x86) storeBytes(a vec, to operand.Mem) {
 
 func (x *x86) fill() {
 	const params = "dst []float32, v float32"
-	x.begin(x.declare("Fill", params, "fill"), params)
-	dst, v := x.base("dst"), x.op1(x.VBROADCASTSS, operand.NewParamAddr("v", 24))
+	x.begin(x.declare("Fill", params, "fill"), params, "")
+	dst, v := x.base("dst"), x.op1(x.VBROADCASTSS, x.paramAddress("v"))
 	x.loop("vector", x.length("dst"), x.lanes, func() {
 		x.VMOVUPS(v, mem(dst, 0))
 		x.advance(dst, x.bytes())

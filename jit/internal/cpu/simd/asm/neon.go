@@ -16,7 +16,7 @@ type neon struct {
 func neonFiles() error {
 	n := &neon{table: table{name: "neon", lanes: 4, vectors: 4}}
 	n.text.WriteString(header + "#include \"go_asm.h\"\n#include \"textflag.h\"\n")
-	n.microKernels("Multiply", "multiply", n.multiply)
+	n.microKernels("Multiply", "multiply", stripRows, n.multiply)
 	return n.write("arm64", n.text.Bytes())
 }
 

@@ -25,7 +25,7 @@ func (x *x86) dequantize(code string) {
 			for i, v := range vectors {
 				x.VMOVUPS(v(), mem(to, i*x.bytes()))
 			}
-			x.ADDQ(operand.U32(4*scaledUnit), to)
+			x.advance(to, 4*scaledUnit)
 		})
 		x.ADDQ(x.words(at(args, "Scaled_Out+Tile_Stride")), out)
 	})
@@ -44,7 +44,7 @@ func (x *x86) dotScaled(code string) {
 			for i, v := range vectors {
 				x.VFMADD231PS(mem(y, i*x.bytes()), v(), sums[i])
 			}
-			x.ADDQ(operand.U32(4*scaledUnit), y)
+			x.advance(y, 4*scaledUnit)
 		})
 		for len(sums) > 1 {
 			sums = append(sums[2:], x.add(sums[0], sums[1]))

@@ -11,19 +11,28 @@ import (
 // elementwise emits the loops of simd's elementwise ops. Division of integers
 // has no vector instruction, and stays in Go.
 func (x *x86) elementwise() {
-	unary := func(op string, f func(a vec) vec) { x.tileLoop(op, 1, func(v []vec) vec { return f(v[0]) }) }
-	binary := func(op string, f func(a, b vec) vec) { x.tileLoop(op, 2, func(v []vec) vec { return f(v[0], v[1]) }) }
+	unary := func(op string, f func(a vec) vec) { x.eachVector(x.op(op), 1, 1, func(v []vec) vec { return f(v[0]) }) }
+	binary := func(op string, f func(a, b vec) vec) {
+		x.eachVector(x.op(op), 2, 1, func(v []vec) vec { return f(v[0], v[1]) })
+	}
 	ternary := func(op string, f func(a, b, c vec) vec) {
-		x.tileLoop(op, 3, func(v []vec) vec { return f(v[0], v[1], v[2]) })
+		x.eachVector(x.op(op), 3, 1, func(v []vec) vec { return f(v[0], v[1], v[2]) })
+	}
+	// The commonest ops are a single instruction, which would take less time than the loop around it.
+	unrolledUnary := func(op string, f func(a vec) vec) {
+		x.eachVector(x.op(op), 1, unrolled, func(v []vec) vec { return f(v[0]) })
+	}
+	unrolledBinary := func(op string, f func(a, b vec) vec) {
+		x.eachVector(x.op(op), 2, unrolled, func(v []vec) vec { return f(v[0], v[1]) })
 	}
 	instruction := func(emit func(...operand.Op)) func(a, b vec) vec {
 		return func(a, b vec) vec { return x.op2(emit, a, b) }
 	}
 
-	unary("Copy", func(a vec) vec { return a })
-	binary("Add", x.add)
-	binary("Sub", x.sub)
-	binary("Mul", x.mul)
+	unrolledUnary("Copy", func(a vec) vec { return a })
+	unrolledBinary("Add", x.add)
+	unrolledBinary("Sub", x.sub)
+	unrolledBinary("Mul", x.mul)
 	binary("Div", x.div)
 	binary("Max", x.max)
 	binary("Min", x.min)
@@ -43,7 +52,7 @@ func (x *x86) elementwise() {
 	unary("RoundBF16", func(a vec) vec { return x.shl(x.toBF16(a), 16) })
 	unary("RoundF16", func(a vec) vec { return x.op1(x.VCVTPH2PS, x.toF16(a)) })
 	unary("ToInt", x.saturate)
-	unary("ToFloat", x.toFloat)
+	unrolledUnary("ToFloat", x.toFloat)
 	binary("IntAdd", x.intAdd)
 	binary("IntSub", x.intSub)
 	binary("IntMul", instruction(x.VPMULLD))
@@ -51,12 +60,11 @@ func (x *x86) elementwise() {
 	binary("IntMin", instruction(x.VPMINSD))
 	binary("IntEq", func(a, b vec) vec { return x.truth(x.intEqual(a, b)) })
 	binary("IntLt", func(a, b vec) vec { return x.truth(x.intLess(a, b)) })
-	binary("And", x.and)
+	unrolledBinary("And", x.and)
 	binary("Or", x.or)
-	binary("Xor", x.xor)
+	unrolledBinary("Xor", x.xor)
 	binary("Shl", func(a, n vec) vec { return x.op2(x.VPSLLVD, a, x.and(n, x.bits(31))) })
 	binary("Shr", func(a, n vec) vec { return x.op2(x.VPSRAVD, a, x.and(n, x.bits(31))) })
-	binary("Pair", func(a, b vec) vec { return x.or(x.and(a, x.bits(0xffff)), x.shl(b, 16)) })
 	ternary("Select", func(c, a, b vec) vec { return x.choose(x.intEqual(c, x.bits(0)), b, a) })
 	ternary("Philox", x.philox)
 	x.gather()
@@ -73,7 +81,7 @@ func (x *x86) gather() {
 	last := x.vec()
 	x.VMOVQ(size, last.AsX())
 	x.VPBROADCASTD(last.AsX(), last)
-	x.eachVector(args, 1, func(in []vec) vec {
+	x.eachVector(args, 1, 1, func(in []vec) vec {
 		offsets := x.op2(x.VPMINUD, in[0], last)
 		out, all := x.bits(0), x.intEqual(last, last)
 		if from := (operand.Mem{Base: memory, Index: offsets, Scale: 4}); x.wide() {
@@ -104,12 +112,9 @@ func (x *x86) cursor(args reg.Register, tile string) cursor {
 	return c
 }
 
-// tileLoop emits an op that sets each vector of Out to f of the inputs' vectors.
-func (x *x86) tileLoop(name string, inputs int, f func([]vec) vec) {
-	x.eachVector(x.op(name), inputs, f)
-}
-
-func (x *x86) eachVector(args reg.Register, inputs int, f func([]vec) vec) {
+// eachVector emits the rest of an op that sets each vector of Out to f of the inputs' vectors. It
+// takes so many vectors at a time, which is 1 or even.
+func (x *x86) eachVector(args reg.Register, inputs, vectors int, f func([]vec) vec) {
 	out, outStride := x.quad(at(args, "Args_Out+Tile_Data")), x.quad(at(args, "Args_Out+Tile_Stride"))
 	x.SUBQ(at(args, "Args_Cols"), outStride)
 	var in []cursor
@@ -123,13 +128,33 @@ func (x *x86) eachVector(args reg.Register, inputs int, f func([]vec) vec) {
 	x.MOVQ(cols, width)
 	x.loop("row", rows, 1, func() {
 		x.MOVQ(width, cols)
-		x.loop("vector", cols, x.lanes, func() {
-			var values []vec
-			for _, c := range in {
-				values = append(values, x.load(mem(c.at, 0)))
-				x.ADDQ(c.nextVector, c.at)
+		// take does one vector or two, after some that out has not yet advanced over.
+		take := func(done, n int) {
+			for i := range n {
+				var values []vec
+				for _, c := range in {
+					from := mem(c.at, 0)
+					if i > 0 {
+						from = from.Idx(c.nextVector, 1)
+					}
+					values = append(values, x.load(from))
+				}
+				x.VMOVUPS(f(values), mem(out, (done+i)*x.bytes()))
 			}
-			x.VMOVUPS(f(values), mem(out, 0))
+			for _, c := range in {
+				x.LEAQ(mem(c.at, 0).Idx(c.nextVector, uint8(n)), c.at)
+			}
+		}
+		if vectors > 1 {
+			x.while("vectors", cols, vectors*x.lanes, func() {
+				for done := 0; done < vectors; done += 2 {
+					take(done, 2)
+				}
+				x.advance(out, vectors*x.bytes())
+			})
+		}
+		x.while("vector", cols, x.lanes, func() {
+			take(0, 1)
 			x.advance(out, x.bytes())
 		})
 		for _, c := range in {

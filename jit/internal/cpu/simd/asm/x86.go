@@ -2,6 +2,7 @@ package main
 
 import (
 	"math"
+	"regexp"
 	"slices"
 
 	"github.com/mmcloughlin/avo/attr"
@@ -45,14 +46,33 @@ func (x *x86) half() vec {
 
 // function starts a function, and returns its only parameter: a pointer.
 func (x *x86) function(symbol string) reg.Register {
-	x.begin(symbol, "a *byte")
+	x.begin(symbol, "a *Args", "")
 	return x.Load(x.Param("a"), x.GP64())
 }
 
-func (x *x86) begin(symbol, params string) {
+// pointerType matches the types of package simd, which avo cannot look up.
+var pointerType = regexp.MustCompile(`\*\w+`)
+
+func (x *x86) begin(symbol, params, results string) {
 	x.Function(symbol)
 	x.Attributes(attr.NOSPLIT)
-	x.SignatureExpr("func(" + params + ")")
+	x.SignatureExpr("func(" + pointerType.ReplaceAllString(params, "*byte") + ")" + results)
+}
+
+func (x *x86) base(slice string) reg.Register   { return x.Load(x.Param(slice).Base(), x.GP64()) }
+func (x *x86) length(slice string) reg.Register { return x.Load(x.Param(slice).Len(), x.GP64()) }
+
+func (x *x86) paramAddress(name string) operand.Mem {
+	param, err := x.Param(name).Resolve()
+	if err != nil {
+		panic(err)
+	}
+	return param.Addr
+}
+
+// global addresses a variable of package simd.
+func global(name string) operand.Mem {
+	return operand.NewDataAddr(operand.Symbol{Name: "·" + name}, 0)
 }
 
 func (x *x86) end() {
@@ -85,23 +105,31 @@ func (x *x86) words(from operand.Mem) reg.Register {
 func (x *x86) loop(label string, n reg.Register, step int, body func()) {
 	x.Label(label)
 	body()
-	x.SUBQ(operand.U8(step), n)
+	x.SUBQ(immediate(step), n)
 	x.JG(operand.LabelRef(label))
 }
 
-// while repeats body as often as step can be taken from n.
+// while repeats body as often as step can be taken from n, and leaves the remainder in n. body must
+// not read n, which is a step ahead so that the loop needs no comparison.
 func (x *x86) while(label string, n reg.Register, step int, body func()) {
-	x.CMPQ(n, operand.U8(step))
+	x.SUBQ(immediate(step), n)
 	x.JL(operand.LabelRef(label + "Done"))
 	x.Label(label)
 	body()
-	x.SUBQ(operand.U8(step), n)
-	x.CMPQ(n, operand.U8(step))
+	x.SUBQ(immediate(step), n)
 	x.JGE(operand.LabelRef(label))
 	x.Label(label + "Done")
+	x.ADDQ(immediate(step), n)
 }
 
-func (x *x86) advance(p reg.Register, bytes int) { x.ADDQ(operand.U8(bytes), p) }
+func (x *x86) advance(p reg.Register, bytes int) { x.ADDQ(immediate(bytes), p) }
+
+func immediate(n int) operand.Constant {
+	if n > math.MaxInt8 {
+		return operand.U32(n)
+	}
+	return operand.U8(n)
+}
 
 func (x *x86) load(from operand.Op) vec {
 	v := x.vec()
@@ -247,19 +275,39 @@ func (x *x86) interleave(even, odd vec) vec {
 	return x.choose(m, odd, even)
 }
 
+// swapLanes exchanges each lane of a with the one whose number differs by a bit.
+func (x *x86) swapLanes(a vec, bit int) vec {
+	const swapNeighbours, swapHalves = operand.U8(0xb1), operand.U8(0x4e) // among four parts
+	order, out := swapNeighbours, x.vec()
+	if bit == 2 || bit == 8 {
+		order = swapHalves
+	}
+	switch {
+	case bit < 4:
+		x.VPERMILPS(order, a, out)
+	case x.wide():
+		x.VSHUFF32X4(order, a, a, out)
+	default:
+		x.VPERM2F128(operand.U8(1), a, a, out)
+	}
+	return out
+}
+
 // foldLanes returns a vector whose first lane is the fold of all of a's.
 func (x *x86) foldLanes(a vec, f func(a, b vec) vec) vec {
-	const swapHalves, swapNeighbours = operand.U8(0x4e), operand.U8(0xb1)
-	for _, order := range []operand.U8{swapHalves, swapNeighbours} {
-		a = f(a, x.op2(x.VPERMILPS, a, order))
-		other := x.vec()
-		if x.wide() {
-			x.VSHUFF32X4(order, a, a, other)
-			a = f(a, other)
-		} else if order == swapHalves {
-			x.VPERM2F128(operand.U8(1), a, a, other)
-			a = f(a, other)
-		}
+	order := []int{2, 4, 1}
+	if x.wide() {
+		order = []int{2, 8, 1, 4}
+	}
+	for _, bit := range order {
+		a = f(a, x.swapLanes(a, bit))
 	}
 	return a
+}
+
+// firstLane returns a general register that holds the first lane of a.
+func (x *x86) firstLane(a vec) reg.Register {
+	r := x.GP32()
+	x.VMOVD(a.AsX(), r)
+	return r
 }
