@@ -22,7 +22,8 @@ dist-%:
 	rm -rf dist/$*
 	go build -trimpath -ldflags '-s -w $(STAMP)' -o dist/$*/ ./cmd/heddle
 	go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/heddle | sort -u | \
-		while read -r module dir; do printf '\n== %s\n\n' $$module; cat "$$dir"/LICENSE* || exit; done >dist/$*/THIRD_PARTY_LICENSES
+		while read -r module dir; do printf '\n== %s\n\n' $$module; \
+			(cd "$$dir" && notices=$$(ls | grep -E '^(LICENSE|COPYING|NOTICE)') && cat $$notices) || exit; done >dist/$*/THIRD_PARTY_LICENSES
 	git archive --prefix heddle-$(VERSION)/ $$(printf ' --add-file %s' dist/$*/*) \
 		-o dist/heddle-$(VERSION)-$*.$(if $(filter windows,$(GOOS)),zip,tar.gz) HEAD README.md CHANGELOG.md LICENSE docs
 	rm -r dist/$*
