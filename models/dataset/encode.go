@@ -71,8 +71,8 @@ func newEncoder(tok *tokenizer.Tokenizer, o *Options) (*encoder, error) {
 	}
 	e.templates, e.endOfTurn = newChatTemplates(tok), sync.OnceValues(tok.EndOfTurn)
 	e.wording = e.templateWording()
-	// A model that was tuned on Alpaca rows is asked everything in their wording.
-	e.asChats = o.PromptFormat == "chat" || o.PromptFormat == "" && e.wording == alpacaRow
+	// A model that was tuned on Alpaca rows is asked everything in their wording, and only a chat has a system message.
+	e.asChats = o.PromptFormat == "chat" || o.PromptFormat == "" && (e.wording == alpacaRow || o.System != "")
 	return e, nil
 }
 

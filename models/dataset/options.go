@@ -32,7 +32,7 @@ type Options struct {
 
 	// PromptFormat is the wording of pairs and Alpaca rows (--prompt-format): "plain"
 	// for no chat template, or "chat" for a user's and an assistant's turn. By default
-	// they are plain unless the data mixes wordings or has system prompts or histories.
+	// they are plain unless the data mixes wordings or has system prompts or histories, or System is set.
 	PromptFormat string
 	// Training, if not nil, makes these rows the held-out data of a run on that data
 	// set. They are then worded as the tuned model will be asked.

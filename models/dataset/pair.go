@@ -26,7 +26,6 @@ var errPlainSystem = errors.New("--prompt-format plain has no place for --system
 type pair struct {
 	prompt, input, completion string
 	earlier                   []any // the messages of its system prompt and history
-	hasEarlier                bool  // it has such messages, or gets one from [Options.System]
 }
 
 // encodePair adds the rows of a pair or an Alpaca row, and returns the optional columns that it read.
@@ -69,12 +68,11 @@ func (e *encoder) encodePair(l layout, values []any, thought string, fields *pyj
 	} else if e.options.System != "" {
 		return nil, errPlainSystem
 	}
-	p.hasEarlier = len(p.earlier) > 0 || e.options.System != ""
 	out.kinds.countPair(l.kind, p)
 
 	// Where the chat template is this very wording, the plain path gives the ids and
 	// the targets that the adapter was trained on, and a second render would add nothing.
-	if !e.asChats || l.kind == e.wording && !p.hasEarlier {
+	if !e.asChats || l.kind == e.wording && len(p.earlier) == 0 && e.options.System == "" {
 		return used, e.encodePlainPair(l.kind, p, out)
 	}
 	out.change("pairs and Alpaca rows are now trained as chats if the data mixes wordings or has system prompts or histories " +

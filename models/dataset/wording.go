@@ -33,7 +33,7 @@ func (c *kindCounts) countPair(k kind, p pair) {
 	} else {
 		c.Pairs++
 	}
-	if p.hasEarlier {
+	if len(p.earlier) > 0 {
 		c.WithEarlier++
 	}
 	if p.input != "" {
