@@ -58,7 +58,7 @@ func (c *console) applyConfig(cmd *cobra.Command, file string) error {
 			err = setFlag(set, flag, values, node.Kind == yaml.SequenceNode)
 		}
 		if err != nil {
-			return fmt.Errorf("line %d, %s: %w", node.Line, key, err)
+			return fmt.Errorf("line %d, %s: %w", node.Line, key, explainFlagError(cmd, err))
 		}
 	}
 	return nil

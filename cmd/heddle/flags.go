@@ -16,7 +16,7 @@ import (
 	"github.com/heddle-ml/heddle/ptx"
 )
 
-// choiceVar adds a flag that takes one of a few words. The first is its default.
+// choiceVar adds a flag that takes one of a few words, in any letter case. The first is its default.
 func choiceVar(set *pflag.FlagSet, value *string, name, usage string, words ...string) {
 	*value = words[0]
 	set.Var(choice{value, words}, name, usage)
@@ -31,10 +31,11 @@ func (c choice) String() string { return *c.value }
 func (c choice) Type() string   { return strings.Join(c.words, "|") }
 
 func (c choice) Set(word string) error {
-	if !slices.Contains(c.words, word) {
+	i := slices.IndexFunc(c.words, func(known string) bool { return strings.EqualFold(known, word) })
+	if i < 0 {
 		return fmt.Errorf("it must be one of: %s", strings.Join(c.words, ", "))
 	}
-	*c.value = word
+	*c.value = c.words[i]
 	return nil
 }
 

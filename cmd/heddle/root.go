@@ -61,7 +61,7 @@ func rootCommand(c *console) *cobra.Command {
 		devicesCommand(c), kernelsCommand(c), benchCommand(c), version,
 	)
 	root.SetUsageFunc(usage)
-	root.SetFlagErrorFunc(suggestFlags)
+	root.SetFlagErrorFunc(explainFlagError)
 	complete(root)
 	return root
 }

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -34,8 +36,12 @@ func likelyFlags(set *pflag.FlagSet, unknown string) (names []string) {
 	return names
 }
 
-// suggestFlags adds the likely flags to the error for an unknown one.
-func suggestFlags(cmd *cobra.Command, err error) error {
+// explainFlagError rewords pflag's error for a value that is no number, and adds the likely flags to that for an unknown flag.
+func explainFlagError(cmd *cobra.Command, err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok && errors.Is(err, strconv.ErrSyntax) {
+		kind := map[string]string{"bool": "true or false", "float64": "a number, such as 0.05 or 2e-4"}[invalid.GetFlag().Value.Type()]
+		return fmt.Errorf("--%s must be %s, not %q", invalid.GetFlag().Name, cmp.Or(kind, "a whole number"), invalid.GetValue())
+	}
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
 	if !ok {
 		return err
