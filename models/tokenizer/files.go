@@ -45,11 +45,7 @@ func (t *Tokenizer) Files() (map[string][]byte, error) {
 		return nil, err
 	}
 	for name, source := range t.Templates() {
-		file := "additional_chat_templates/" + name + ".jinja"
-		if name == chat.Default {
-			file = "chat_template.jinja"
-		}
-		files[file] = []byte(defaults + strings.TrimPrefix(source, defaults))
+		files[chat.File(name)] = []byte(defaults + strings.TrimPrefix(source, defaults))
 	}
 	return files, nil
 }

@@ -104,10 +104,9 @@ func (c *codec) withTemplatesOf(fsys fs.FS, config configFile) (*Tokenizer, erro
 
 // readTemplates reads chat_template.jinja and additional_chat_templates/*.jinja.
 func readTemplates(fsys fs.FS) (map[string]string, error) {
-	const folder = "additional_chat_templates/"
 	// The file for tools is asked for by name, because not every file system can list a folder.
-	files := map[string]string{chat.Default: "chat_template.jinja", chat.ToolUse: folder + chat.ToolUse + ".jinja"}
-	listed, _ := fs.Glob(fsys, folder+"*.jinja") // only a malformed pattern fails
+	files := map[string]string{chat.Default: chat.File(chat.Default), chat.ToolUse: chat.File(chat.ToolUse)}
+	listed, _ := fs.Glob(fsys, chat.File("*")) // only a malformed pattern fails
 	for _, file := range listed {
 		files[strings.TrimSuffix(path.Base(file), ".jinja")] = file
 	}

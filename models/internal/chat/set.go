@@ -16,6 +16,14 @@ const (
 	ToolUse = "tool_use"
 )
 
+// File returns the path, in a model's folder, of the template with that name.
+func File(name string) string {
+	if name == Default {
+		return "chat_template.jinja"
+	}
+	return "additional_chat_templates/" + name + ".jinja"
+}
+
 // Env is what a template is given besides the conversation.
 type Env struct {
 	Vocabulary *vocab.Vocabulary

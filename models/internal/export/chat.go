@@ -41,11 +41,7 @@ func (e *exporter) templates() (map[string]string, error) {
 	}
 	templates := e.tokenizer.Templates()
 	for name := range templates {
-		file := "additional_chat_templates/" + name + ".jinja"
-		if name == chat.Default {
-			file = "chat_template.jinja"
-		}
-		templates[name] = thinkingDefault.ReplaceAllString(string(files[file]), "$1")
+		templates[name] = thinkingDefault.ReplaceAllString(string(files[chat.File(name)]), "$1")
 	}
 	return templates, nil
 }
