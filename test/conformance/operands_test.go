@@ -17,6 +17,18 @@ func TestSkinnyMatMulOfWhatIsScatteredInto(t *testing.T) {
 	})
 }
 
+// A thread of a skinny matmul evaluates the function 64 times at once, which must not spill.
+func TestSkinnyMatMulsOfFunctions(t *testing.T) {
+	t.Parallel()
+	for _, f := range []twin.Unary{twin.Exp, twin.Log, twin.Sqrt, twin.Cos, twin.Tanh, twin.Erf, twin.SiLU, twin.Pow(-2)} {
+		each(t, f.Name, func(r *rig) {
+			const d, n = tensor.BF16, 64
+			x := r.gaussian(d, n, n).Map(twin.Abs).AddConst(1).Map(f)
+			r.check(is("left", r.gaussian(d, 8, n).MatMul(x)))
+		})
+	}
+}
+
 func TestFactorsOfInt8MatMuls(t *testing.T) {
 	t.Parallel()
 	const m, n, k = 24, 40, 32

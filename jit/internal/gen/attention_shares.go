@@ -48,7 +48,6 @@ func (s attnRanges) eachPiece(worker, workers ptx.Reg, body func(attnPiece)) {
 	total := s.Do(ptx.Shuffle, runEnd, warpSize-1)
 	share, _ := divMod(total.Add(workers).Sub(1), workers)
 	begin := worker.Mul(share)
-	end := begin.Add(share).Min(total)
 
 	// The share starts in the last sequence that starts at or before begin.
 	batch, start, position := s.Var(ptx.S32, 0), s.Var(ptx.S32, 0), s.Var(ptx.S32, runEnd.Sub(runLength))
@@ -58,15 +57,16 @@ func (s attnRanges) eachPiece(worker, workers ptx.Reg, body func(attnPiece)) {
 			start.Set(position)
 		})
 	})
-	batch.Set(s.AcrossWarp(ptx.Max, batch))
-	start.Set(s.AcrossWarp(ptx.Max, start))
+	// From here on, start counts from begin. The body leaves room for few values that outlive it.
+	batch.Set(begin.Lt(total).Select(s.AcrossWarp(ptx.Max, batch), s.Int(s.batch)))
+	start.Set(s.AcrossWarp(ptx.Max, start).Sub(begin))
 
-	s.While(func() ptx.Reg { return start.Max(begin).Lt(end) }, func() {
+	s.While(func() ptx.Reg { return start.Lt(share).And(batch.Lt(s.Int(s.batch))) }, func() {
 		from, to, length := s.sequence(batch)
-		lastWorker, _ := divMod(start.Add(length).Sub(1), share)
+		laterWorkers, _ := divMod(start.Add(length).Sub(1), share)
 		piece := attnPiece{
-			batch: batch, from: from.Add(begin.Sub(start).Max(0)), to: from.Add(end.Sub(start)).Min(to),
-			first: start.Ge(begin), pieces: lastWorker.Sub(worker).Add(1),
+			batch: batch, from: from.Sub(start.Min(0)), to: from.Add(share.Sub(start)).Min(to),
+			first: start.Ge(0), pieces: laterWorkers.Add(1),
 		}
 		start.Assign(ptx.Add, start, length)
 		body(piece)

@@ -1,6 +1,8 @@
 package gen
 
 import (
+	"slices"
+
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/ptx"
@@ -72,6 +74,11 @@ func (k *kernel) scalar(e *plan.Expr, in []ptx.Reg) ptx.Reg {
 	}
 	k.Errorf("%v is needed before it is known", e)
 	return k.constant(e.DType.Class(), 0)
+}
+
+// isLong reports whether e becomes tens of instructions, with several values live at once.
+func isLong(e *plan.Expr) bool {
+	return slices.Contains([]ir.Op{ir.OpRandom, ir.OpSin, ir.OpCos}, e.Op)
 }
 
 func (k *kernel) constant(class ir.DType, v float64) ptx.Reg {

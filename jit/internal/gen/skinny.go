@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
@@ -55,8 +54,7 @@ func skinny(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	s := &skinnyKernel{kernel: newKernel("skinny", pk, t)}
 	s.small, s.large = skinnyOperands(pk)
 	s.Threads, s.Resident = blockThreads, 2
-	usesRandom := slices.ContainsFunc(pk.Exprs, func(e *plan.Expr) bool { return e.Op == ir.OpRandom })
-	if usesRandom || elementLoads(s.large.Value, map[*plan.Expr]bool{}) > 1 || len(pk.Exprs) > smallCode/2 || t.ISA < 90 { // these would spill
+	if slices.ContainsFunc(pk.Exprs, isLong) || elementLoads(s.large.Value, map[*plan.Expr]bool{}) > 1 || len(pk.Exprs) > smallCode/2 || t.ISA < 90 { // these would spill
 		s.Resident = 1
 	}
 	atom := ptx.Product{Unit: tile.WarpMainloop(t, operandType(s.large)).Unit, Elem: operandType(s.large)}
