@@ -1,10 +1,11 @@
 // Quality measures how far bf16, int8 matmuls and NF4 take a model from its results in fp32, and
 // prints the rows of the table in docs/int8.md.
 //
-//	go run ./bench/quality -model HuggingFaceTB/SmolLM2-135M -text prose.txt
+//	go run ./bench/quality -model HuggingFaceTB/SmolLM2-135M -text "$(go env GOROOT)/src/testdata/Isaac.Newton-Opticks.txt"
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"log"
 	"math"
 	"os"
+	"path"
+	"strings"
 
 	"github.com/heddle-ml/heddle/autograd"
 	"github.com/heddle-ml/heddle/jit"
@@ -24,8 +27,8 @@ import (
 var (
 	modelName = flag.String("model", "tiny", "a folder or a Hub name")
 	text      = flag.String("text", "", "a file of plain text")
-	length    = flag.Int("length", 128, "the tokens of a row, which is also a step")
-	heldOut   = flag.Int("held-out", 16, "the rows to evaluate on")
+	length    = flag.Int("length", 64, "the tokens of a row, which is also a step")
+	heldOut   = flag.Int("held-out", 48, "the rows to evaluate on")
 	steps     = flag.Int("steps", 200, "the steps of a run")
 	seeds     = flag.Int("seeds", 3, "the runs of each recipe")
 )
@@ -83,12 +86,20 @@ func run(ctx context.Context, w io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
+	var reference float64 // the fall in loss with the first recipe
 	for _, r := range recipes {
 		kl, gradientError, losses, err := s.measure(ctx, r)
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(w, "| %s | %s | %.4f | %.3f | %.4f | %.4f |\n", *modelName, r.name, kl, gradientError, before, losses)
+		var fall float64
+		var after []string
+		for _, loss := range losses {
+			fall, after = fall+before-loss, append(after, fmt.Sprintf("%.4f", loss))
+		}
+		reference = cmp.Or(reference, fall)
+		fmt.Fprintf(w, "| %s | %s | %.4f | %.1f%% | %.4f | %s | %.1f%% |\n",
+			path.Base(*modelName), r.name, kl, 100*gradientError, before, strings.Join(after, ", "), 100*fall/reference)
 	}
 	return nil
 }
@@ -149,7 +160,7 @@ func (s *study) heldOutLoss(ctx context.Context, adapter *models.Adapter) (float
 func (s *study) compare(ctx context.Context, model *models.Model) (kl, gradientError float64, err error) {
 	var rows []dataset.Row
 	tokens := 0
-	for i := range min(4, s.held.Len()) {
+	for i := range min(8, s.held.Len()) {
 		row, err := s.held.Row(i)
 		if err != nil {
 			return 0, 0, err
