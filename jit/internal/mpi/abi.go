@@ -47,7 +47,6 @@ type library struct {
 	test               func(request *handle, done *int32, status uintptr)
 	ibcast             func(data *byte, n int32, dtype handle, root int32, comm handle, request *handle)
 	iallreduce         func(send uintptr, receive *float32, n int32, dtype, op, comm handle, request *handle)
-	ireduce            func(send, receive *float32, n int32, dtype, op handle, root int32, comm handle, request *handle)
 	finalize           func()
 }
 
@@ -65,7 +64,7 @@ func bind(path string, find symbols) (*library, error) {
 	for name, function := range map[string]any{
 		"MPI_Init_thread": &l.initThread, "MPI_Comm_rank": &l.commRank, "MPI_Comm_size": &l.commSize,
 		"MPI_Iallgather": &l.iallgather, "MPI_Test": &l.test, "MPI_Ibcast": &l.ibcast, "MPI_Iallreduce": &l.iallreduce,
-		"MPI_Ireduce": &l.ireduce, "MPI_Finalize": &l.finalize,
+		"MPI_Finalize": &l.finalize,
 	} {
 		address := find(name)
 		if address == 0 {

@@ -62,18 +62,19 @@ func (c *Comm) Sum(values []float32, timeout time.Duration) bool {
 	return true
 }
 
-// SumParts fills mine with this rank's part of the sum of every rank's terms. It reduces piece by
-// piece, since MPI_Ireduce_scatter_block may allocate a copy of all the terms.
+// SumParts fills mine with this rank's part of the sum of every rank's terms. It all-reduces them
+// piece by piece, which sends twice the bytes that it must. But MPI_Ireduce_scatter_block may allocate
+// a copy of all the terms, and Open MPI's MPI_Ireduce sends segments of 8 KiB, each of which waits for a poll.
 func (c *Comm) SumParts(mine, terms []float32, timeout time.Duration) bool {
-	for rank := range c.Size {
-		part := terms[rank*len(mine):][:len(mine)]
-		for at := 0; at < len(part); at += pieceBytes / 4 {
-			start := func(request *handle) {
-				c.ireduce(pin(part[at:]), pin(mine[at:]), int32(min(len(part)-at, pieceBytes/4)), c.float, c.sum, int32(rank), c.world, request)
-			}
-			if !c.complete(timeout, start) {
-				return false
-			}
+	sums := make([]float32, min(len(terms), pieceBytes/4))
+	first := c.Rank * len(mine)
+	for at := 0; at < len(terms); at += len(sums) {
+		piece := sums[:copy(sums, terms[at:])]
+		if !c.Sum(piece, timeout) {
+			return false
+		}
+		if start, end := max(at, first), min(at+len(piece), first+len(mine)); start < end {
+			copy(mine[start-first:], piece[start-at:end-at])
 		}
 	}
 	return true
