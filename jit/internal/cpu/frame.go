@@ -54,10 +54,11 @@ func (f *frame) release() {
 func (f *frame) eval(i, j, rows, cols int) {
 	f.move(f.outer, i)
 	f.move(f.inner, j)
-	if rows != f.rows || cols != f.cols {
+	resized := rows != f.rows || cols != f.cols
+	if resized {
 		f.rows, f.cols, f.changed = rows, cols, f.changed|1<<f.outer|1<<f.inner
 	}
-	f.run()
+	f.run(resized || f.fresh)
 	f.changed, f.fresh = 0, false
 	for n := range f.stores {
 		f.store(&f.stores[n])
@@ -76,54 +77,57 @@ func (f *frame) extent(s shape) (rows, cols int) {
 	return rows, cols
 }
 
-func (f *frame) run() {
+func (f *frame) run(resized bool) {
 	for _, s := range f.steps {
 		if s.kept && s.uses&f.changed == 0 && !f.fresh {
 			continue
 		}
 		rows, cols := f.extent(s.shape)
-		width := f.path.Pad(cols)
-		out := simd.Tile{Data: f.registers[s.register:][:rows*width], Step: int(s.shape & byInner)}
-		if s.shape&byOuter != 0 {
-			out.Stride = width
+		width, out := f.path.Pad(cols), &f.values[s.id]
+		if resized || s.kind != stepOp { // an op's tile stays as it is
+			out.Data, out.Stride, out.Step = f.registers[s.register:][:rows*width], 0, int(s.shape&byInner)
+			if s.shape&byOuter != 0 {
+				out.Stride = width
+			}
 		}
 		switch s.kind {
 		case stepOp:
-			f.compute(s, out, rows, width)
+			f.compute(s, rows, width)
 		case stepInner:
-			f.count(out, width)
+			f.count(*out, width)
 		case stepGather:
-			f.w.apply(simd.Gather, out, f.values[s.in[0].id], simd.Dense(simd.As[float32](f.slots[s.slot]), 0), rows, width)
+			f.w.apply(simd.Gather, *out, f.values[s.in[0].id], simd.Dense(simd.As[float32](f.slots[s.slot]), 0), rows, width)
 		case stepLookup:
-			f.lookUp(s, out, rows, width)
+			f.lookUp(s, *out, rows, width)
 		case stepSpread:
-			f.spread(s, out, rows, cols)
+			f.spread(s, *out, rows, cols)
 		case stepReduce:
 			s.reduction.accumulate(f, f.values[s.in[0].id])
 		case stepAccumulator:
-			out = f.acc
+			*out = f.acc
 		case stepLoad:
-			out = f.load(s, out, rows, cols)
+			*out = f.load(s, *out, rows, cols)
 		case stepTransposed:
-			f.loadTransposed(s, out, rows, cols)
+			f.loadTransposed(s, *out, rows, cols)
 		case stepIndex:
-			f.index(s.address, out, rows, cols)
+			f.index(s.address, *out, rows, cols)
 		default:
-			f.produce(s, out, rows, cols)
+			f.produce(s, *out, rows, cols)
 		}
-		f.values[s.id] = out
 	}
 }
 
-func (f *frame) compute(s *step, out simd.Tile, rows, cols int) {
+func (f *frame) compute(s *step, rows, cols int) {
 	a := &f.w.args
-	a.Out, a.X, a.Rows, a.Cols = out, f.values[s.in[0].id], rows, cols
+	a.Out = f.values[s.id]
+	a.X = f.values[s.in[0].id]
 	if len(s.in) > 1 {
 		a.Y = f.values[s.in[1].id]
 	}
 	if len(s.in) > 2 {
 		a.Z = f.values[s.in[2].id]
 	}
+	a.Rows, a.Cols = rows, cols
 	f.path.Do(s.op, a)
 }
 

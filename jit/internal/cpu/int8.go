@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
@@ -87,8 +89,12 @@ func (s *scaling) apply(w *worker, sums simd.Tile, b block) {
 		rows, tile := b.rows.part(i, tileWords/width), sums.From(i, 0)
 		f.eval(rows.first, b.cols.first, rows.n, b.cols.n)
 		w.apply(simd.ToFloat, tile, tile, tile, rows.n, width)
-		for _, factor := range s.factors {
-			w.apply(simd.Mul, tile, tile, f.values[factor.id], rows.n, width)
+		for factors := range slices.Chunk(s.factors, 2) {
+			op := simd.Mul
+			if len(factors) == 2 {
+				op, w.args.Z = simd.MulMul, f.values[factors[1].id]
+			}
+			w.apply(op, tile, tile, f.values[factors[0].id], rows.n, width)
 		}
 	}
 }

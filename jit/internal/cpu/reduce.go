@@ -26,8 +26,10 @@ type reduceOps struct {
 var (
 	floatSum = reduceOps{simd.SumAlong, simd.SumDown, false, 0, func(x, y float64) float64 { return x + y }}
 	floatMax = reduceOps{simd.MaxAlong, simd.MaxDown, false, math.Inf(-1), larger}
-	intSum   = reduceOps{simd.IntSumAlong, simd.IntSumDown, true, 0, wrappingSum}
-	intMax   = reduceOps{simd.IntMaxAlong, simd.IntMaxDown, true, math.MinInt32, larger}
+	// Magnitudes are in the order of their bits as integers, with NaN last, and integers compare faster.
+	magnitudeMax = reduceOps{simd.IntMaxAlong, simd.IntMaxDown, false, 0, larger}
+	intSum       = reduceOps{simd.IntSumAlong, simd.IntSumDown, true, 0, wrappingSum}
+	intMax       = reduceOps{simd.IntMaxAlong, simd.IntMaxDown, true, math.MinInt32, larger}
 )
 
 func larger(x, y float64) float64      { return max(x, y) }
@@ -38,6 +40,8 @@ func newReduction(e *plan.Expr, number int, in *routine) *reduction {
 	sum, largest := floatSum, floatMax
 	if e.DType != ir.F32 {
 		sum, largest = intSum, intMax
+	} else if e.In[0].Op == ir.OpAbs {
+		largest = magnitudeMax
 	}
 	r := &reduction{sum, number}
 	in.add(step{kind: stepReduce, in: []*step{in.perColumn(in.lower(e.In[0]))}, reduction: r})

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/cpu/simd"
@@ -159,6 +160,7 @@ func (r *routine) addStores(k *plan.Kernel, stores []plan.Store) {
 // finish gives each step a register. Steps that vary less than the tile keep theirs, so that
 // the next tile can use them again, and the others reuse those of dead values.
 func (r *routine) finish() {
+	r.joinProducts()
 	var whole shape
 	for _, s := range r.steps {
 		whole |= s.shape
@@ -200,4 +202,31 @@ func (r *routine) finish() {
 		release(s, false)
 	}
 	r.lowered, r.indices = nil, nil
+}
+
+// afterProduct has the op that multiplies two inputs, and then does the key with a third.
+var afterProduct = map[simd.Op]simd.Op{simd.Add: simd.MulAdd, simd.Mul: simd.MulMul}
+
+// joinProducts moves each product that only one addition or multiplication uses into that step,
+// which saves writing it to a tile and reading it again.
+func (r *routine) joinProducts() {
+	uses := make([]int, len(r.steps))
+	for _, s := range r.steps {
+		for _, in := range s.in {
+			uses[in.id]++
+		}
+	}
+	const joined = -1
+	for _, s := range r.steps {
+		op, ok := afterProduct[s.op]
+		i := slices.IndexFunc(s.in, func(x *step) bool { return x.op == simd.Mul && uses[x.id] == 1 && !x.result && x.shape == s.shape })
+		if ok && i >= 0 {
+			product := s.in[i]
+			s.op, s.in, uses[product.id] = op, []*step{product.in[0], product.in[1], s.in[1-i]}, joined
+		}
+	}
+	r.steps = slices.DeleteFunc(r.steps, func(s *step) bool { return uses[s.id] == joined })
+	for id, s := range r.steps {
+		s.id = id
+	}
 }

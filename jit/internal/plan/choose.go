@@ -29,6 +29,7 @@ type usage struct {
 	operand  bool    // by a matmul that reuses it enough to want it in memory
 	matmul   *node   // the last seen of those that use it as their large operand
 	summed   bool    // along a middle axis, after elementwise ops at most
+	reduced  bool    // along any axis, likewise
 }
 
 // chooseStored decides which of the remaining nodes are stored. Arithmetic is nearly free compared
@@ -52,7 +53,8 @@ func (p *planner) chooseStored() {
 			n.byChoice = n.stored && n.op.IsElementwise() && !usages[n].operand && !usages[n].repeated
 			if d := usages[n]; p.Tiled && (d.shared || d.sliced > 1.5) && len(in.reads) > 0 && n.size() > 1 {
 				// The pieces of a column sum cut across a shuffle's axes, so its tiles would be tiny.
-				n.unfusable = d.shared && d.summed && in.shuffled
+				// A reduction along rows reads a concatenation in short pieces.
+				n.unfusable = d.shared && (d.summed && in.shuffled || d.reduced && in.parts > 0)
 				n.stored = n.stored || n.unfusable || in.cost > maxTiledCost || d.sliced > 1.5 && in.cost > 0
 			}
 		}
@@ -118,12 +120,13 @@ func (p *planner) usages() map[*node]usage {
 			}
 			d.repeated = d.repeated || n.op == ir.OpExpand || i >= len(n.operands())
 			if n.op == ir.OpMatMul && i < len(n.operands()) {
-				if !p.Tiled && in.size() >= n.size()*maxOperandReuse {
+				if in.size() >= n.size()*maxOperandReuse {
 					d.addMatMul(n)
 				}
 				d.operand, d.matrix = d.operand || in.dtype == ir.I8 || reuse(n, i) > maxOperandReuse && !p.reorders(n, i), max(d.matrix, matrixSize(in))
 			}
 			d.summed = d.summed || n.isReduction() && n.inner() > 1 || own.summed && !n.stored && in.size() == n.size()
+			d.reduced = d.reduced || n.isReduction() || own.reduced && !n.stored && in.size() == n.size()
 			usages[in] = d
 		}
 	}

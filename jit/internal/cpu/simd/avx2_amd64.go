@@ -11,6 +11,8 @@ func avx2() *Path {
 	p.ops[Add] = avx2Add
 	p.ops[Sub] = avx2Sub
 	p.ops[Mul] = avx2Mul
+	p.ops[MulAdd] = avx2MulAdd
+	p.ops[MulMul] = avx2MulMul
 	p.ops[Div] = avx2Div
 	p.ops[Max] = avx2Max
 	p.ops[Min] = avx2Min
@@ -61,9 +63,9 @@ func avx2() *Path {
 	p.narrow[ir.F16] = avx2NarrowF16
 	p.narrow[ir.I8] = avx2NarrowI8
 	p.widen[ir.U8] = avx2WidenU8
-	p.narrow[ir.U8] = avx2NarrowU8
+	p.narrow[ir.U8] = p.narrow[ir.I8]
 	p.widen[ir.Bool] = avx2WidenBool
-	p.narrow[ir.Bool] = avx2NarrowBool
+	p.narrow[ir.Bool] = p.narrow[ir.I8]
 	p.fill = avx2Fill
 	p.transpose = avx2Transpose
 	p.transposeTo = avx2TransposeTo
@@ -131,6 +133,12 @@ func avx2Sub(a *Args)
 
 //go:noescape
 func avx2Mul(a *Args)
+
+//go:noescape
+func avx2MulAdd(a *Args)
+
+//go:noescape
+func avx2MulMul(a *Args)
 
 //go:noescape
 func avx2Div(a *Args)
@@ -283,13 +291,7 @@ func avx2NarrowI8(dst []byte, src []float32)
 func avx2WidenU8(dst []float32, src []byte)
 
 //go:noescape
-func avx2NarrowU8(dst []byte, src []float32)
-
-//go:noescape
 func avx2WidenBool(dst []float32, src []byte)
-
-//go:noescape
-func avx2NarrowBool(dst []byte, src []float32)
 
 //go:noescape
 func avx2Fill(dst []float32, v float32)

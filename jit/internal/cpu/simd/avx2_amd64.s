@@ -313,6 +313,216 @@ vectorDone:
 	VZEROUPPER
 	RET
 
+// func avx2MulAdd(a *byte)
+// Requires: AVX
+TEXT ·avx2MulAdd(SB), NOSPLIT, $8-8
+	MOVQ  a+0(FP), AX
+	MOVQ  Args_Out+Tile_Data+0(AX), CX
+	MOVQ  Args_Out+Tile_Stride+0(AX), DX
+	SUBQ  Args_Cols+0(AX), DX
+	MOVQ  Args_X+Tile_Data+0(AX), BX
+	MOVQ  Args_X+Tile_Step+0(AX), SI
+	MOVQ  Args_X+Tile_Stride+0(AX), DI
+	MOVQ  Args_Cols+0(AX), R8
+	IMULQ SI, R8
+	SUBQ  R8, DI
+	SHLQ  $0x02, DI
+	SHLQ  $0x05, SI
+	MOVQ  Args_Y+Tile_Data+0(AX), R8
+	MOVQ  Args_Y+Tile_Step+0(AX), R9
+	MOVQ  Args_Y+Tile_Stride+0(AX), R10
+	MOVQ  Args_Cols+0(AX), R11
+	IMULQ R9, R11
+	SUBQ  R11, R10
+	SHLQ  $0x02, R10
+	SHLQ  $0x05, R9
+	MOVQ  Args_Z+Tile_Data+0(AX), R11
+	MOVQ  Args_Z+Tile_Step+0(AX), R12
+	MOVQ  Args_Z+Tile_Stride+0(AX), R13
+	MOVQ  Args_Cols+0(AX), R14
+	IMULQ R12, R14
+	SUBQ  R14, R13
+	SHLQ  $0x02, R13
+	SHLQ  $0x05, R12
+	MOVQ  Args_Rows+0(AX), R14
+	MOVQ  Args_Cols+0(AX), AX
+	MOVQ  AX, (SP)
+
+row:
+	MOVQ (SP), AX
+	SUBQ $0x20, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VMOVUPS (R11), Y2
+	VMULPS  Y1, Y0, Y0
+	VADDPS  Y2, Y0, Y0
+	VMOVUPS Y0, (CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VMOVUPS (R11)(R12*1), Y2
+	VMULPS  Y1, Y0, Y0
+	VADDPS  Y2, Y0, Y0
+	VMOVUPS Y0, 32(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	LEAQ    (R11)(R12*2), R11
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VMOVUPS (R11), Y2
+	VMULPS  Y1, Y0, Y0
+	VADDPS  Y2, Y0, Y0
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VMOVUPS (R11)(R12*1), Y2
+	VMULPS  Y1, Y0, Y0
+	VADDPS  Y2, Y0, Y0
+	VMOVUPS Y0, 96(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	LEAQ    (R11)(R12*2), R11
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x20, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x20, AX
+	SUBQ $0x08, AX
+	JL   vectorDone
+
+vector:
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VMOVUPS (R11), Y2
+	VMULPS  Y1, Y0, Y0
+	VADDPS  Y2, Y0, Y0
+	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
+	LEAQ    (R11)(R12*1), R11
+	ADDQ    $0x20, CX
+	SUBQ    $0x08, AX
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	ADDQ R13, R11
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R14
+	JG   row
+	VZEROUPPER
+	RET
+
+// func avx2MulMul(a *byte)
+// Requires: AVX
+TEXT ·avx2MulMul(SB), NOSPLIT, $8-8
+	MOVQ  a+0(FP), AX
+	MOVQ  Args_Out+Tile_Data+0(AX), CX
+	MOVQ  Args_Out+Tile_Stride+0(AX), DX
+	SUBQ  Args_Cols+0(AX), DX
+	MOVQ  Args_X+Tile_Data+0(AX), BX
+	MOVQ  Args_X+Tile_Step+0(AX), SI
+	MOVQ  Args_X+Tile_Stride+0(AX), DI
+	MOVQ  Args_Cols+0(AX), R8
+	IMULQ SI, R8
+	SUBQ  R8, DI
+	SHLQ  $0x02, DI
+	SHLQ  $0x05, SI
+	MOVQ  Args_Y+Tile_Data+0(AX), R8
+	MOVQ  Args_Y+Tile_Step+0(AX), R9
+	MOVQ  Args_Y+Tile_Stride+0(AX), R10
+	MOVQ  Args_Cols+0(AX), R11
+	IMULQ R9, R11
+	SUBQ  R11, R10
+	SHLQ  $0x02, R10
+	SHLQ  $0x05, R9
+	MOVQ  Args_Z+Tile_Data+0(AX), R11
+	MOVQ  Args_Z+Tile_Step+0(AX), R12
+	MOVQ  Args_Z+Tile_Stride+0(AX), R13
+	MOVQ  Args_Cols+0(AX), R14
+	IMULQ R12, R14
+	SUBQ  R14, R13
+	SHLQ  $0x02, R13
+	SHLQ  $0x05, R12
+	MOVQ  Args_Rows+0(AX), R14
+	MOVQ  Args_Cols+0(AX), AX
+	MOVQ  AX, (SP)
+
+row:
+	MOVQ (SP), AX
+	SUBQ $0x20, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VMOVUPS (R11), Y2
+	VMULPS  Y1, Y0, Y0
+	VMULPS  Y2, Y0, Y0
+	VMOVUPS Y0, (CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VMOVUPS (R11)(R12*1), Y2
+	VMULPS  Y1, Y0, Y0
+	VMULPS  Y2, Y0, Y0
+	VMOVUPS Y0, 32(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	LEAQ    (R11)(R12*2), R11
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VMOVUPS (R11), Y2
+	VMULPS  Y1, Y0, Y0
+	VMULPS  Y2, Y0, Y0
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS (BX)(SI*1), Y0
+	VMOVUPS (R8)(R9*1), Y1
+	VMOVUPS (R11)(R12*1), Y2
+	VMULPS  Y1, Y0, Y0
+	VMULPS  Y2, Y0, Y0
+	VMOVUPS Y0, 96(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	LEAQ    (R11)(R12*2), R11
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x20, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x20, AX
+	SUBQ $0x08, AX
+	JL   vectorDone
+
+vector:
+	VMOVUPS (BX), Y0
+	VMOVUPS (R8), Y1
+	VMOVUPS (R11), Y2
+	VMULPS  Y1, Y0, Y0
+	VMULPS  Y2, Y0, Y0
+	VMOVUPS Y0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
+	LEAQ    (R11)(R12*1), R11
+	ADDQ    $0x20, CX
+	SUBQ    $0x08, AX
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x08, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	ADDQ R13, R11
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R14
+	JG   row
+	VZEROUPPER
+	RET
+
 // func avx2Div(a *byte)
 // Requires: AVX
 TEXT ·avx2Div(SB), NOSPLIT, $8-8
@@ -2619,14 +2829,41 @@ TEXT ·avx2SumAlong(SB), NOSPLIT, $0-8
 row:
 	VBROADCASTSS constants<>+4(SB), Y0
 	MOVQ         Args_Cols+0(AX), R8
+	SUBQ         $0x20, R8
+	JL           vectorsDone
+
+vectors:
+	VMOVUPS (DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	ADDQ    BX, DX
+	VADDPS  Y2, Y1, Y1
+	VMOVUPS (DX), Y2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y3
+	ADDQ    BX, DX
+	VADDPS  Y3, Y2, Y2
+	VADDPS  Y2, Y1, Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	SUBQ    $0x20, R8
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x20, R8
+	SUBQ $0x08, R8
+	JL   vectorDone
 
 vector:
-	VMOVUPS    (DX), Y1
-	VADDPS     Y1, Y0, Y0
-	VMOVAPS    Y0, Y0
-	ADDQ       BX, DX
-	SUBQ       $0x08, R8
-	JG         vector
+	VMOVUPS (DX), Y1
+	ADDQ    BX, DX
+	VADDPS  Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	SUBQ    $0x08, R8
+	JGE     vector
+
+vectorDone:
+	ADDQ       $0x08, R8
 	VPERMILPS  $0x4e, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERM2F128 $0x01, Y0, Y0, Y1
@@ -2659,16 +2896,51 @@ TEXT ·avx2MaxAlong(SB), NOSPLIT, $0-8
 row:
 	VBROADCASTSS constants<>+112(SB), Y0
 	MOVQ         Args_Cols+0(AX), R8
+	SUBQ         $0x20, R8
+	JL           vectorsDone
+
+vectors:
+	VMOVUPS   (DX), Y1
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Y2
+	ADDQ      BX, DX
+	VCMPPS    $0x03, Y2, Y2, Y3
+	VMAXPS    Y1, Y2, Y1
+	VBLENDVPS Y3, Y2, Y1, Y1
+	VMOVUPS   (DX), Y2
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Y3
+	ADDQ      BX, DX
+	VCMPPS    $0x03, Y3, Y3, Y4
+	VMAXPS    Y2, Y3, Y2
+	VBLENDVPS Y4, Y3, Y2, Y2
+	VCMPPS    $0x03, Y2, Y2, Y3
+	VMAXPS    Y1, Y2, Y1
+	VBLENDVPS Y3, Y2, Y1, Y1
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VMAXPS    Y0, Y1, Y0
+	VBLENDVPS Y2, Y1, Y0, Y0
+	VMOVAPS   Y0, Y0
+	SUBQ      $0x20, R8
+	JGE       vectors
+
+vectorsDone:
+	ADDQ $0x20, R8
+	SUBQ $0x08, R8
+	JL   vectorDone
 
 vector:
-	VMOVUPS    (DX), Y1
-	VCMPPS     $0x03, Y1, Y1, Y2
-	VMAXPS     Y0, Y1, Y0
-	VBLENDVPS  Y2, Y1, Y0, Y0
-	VMOVAPS    Y0, Y0
-	ADDQ       BX, DX
-	SUBQ       $0x08, R8
-	JG         vector
+	VMOVUPS   (DX), Y1
+	ADDQ      BX, DX
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VMAXPS    Y0, Y1, Y0
+	VBLENDVPS Y2, Y1, Y0, Y0
+	VMOVAPS   Y0, Y0
+	SUBQ      $0x08, R8
+	JGE       vector
+
+vectorDone:
+	ADDQ       $0x08, R8
 	VPERMILPS  $0x4e, Y0, Y1
 	VCMPPS     $0x03, Y1, Y1, Y2
 	VMAXPS     Y0, Y1, Y0
@@ -2707,14 +2979,41 @@ TEXT ·avx2IntSumAlong(SB), NOSPLIT, $0-8
 row:
 	VBROADCASTSS constants<>+4(SB), Y0
 	MOVQ         Args_Cols+0(AX), R8
+	SUBQ         $0x20, R8
+	JL           vectorsDone
+
+vectors:
+	VMOVUPS (DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	ADDQ    BX, DX
+	VPADDD  Y2, Y1, Y1
+	VMOVUPS (DX), Y2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y3
+	ADDQ    BX, DX
+	VPADDD  Y3, Y2, Y2
+	VPADDD  Y2, Y1, Y1
+	VPADDD  Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	SUBQ    $0x20, R8
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x20, R8
+	SUBQ $0x08, R8
+	JL   vectorDone
 
 vector:
-	VMOVUPS    (DX), Y1
-	VPADDD     Y1, Y0, Y0
-	VMOVAPS    Y0, Y0
-	ADDQ       BX, DX
-	SUBQ       $0x08, R8
-	JG         vector
+	VMOVUPS (DX), Y1
+	ADDQ    BX, DX
+	VPADDD  Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	SUBQ    $0x08, R8
+	JGE     vector
+
+vectorDone:
+	ADDQ       $0x08, R8
 	VPERMILPS  $0x4e, Y0, Y1
 	VPADDD     Y1, Y0, Y0
 	VPERM2F128 $0x01, Y0, Y0, Y1
@@ -2747,14 +3046,41 @@ TEXT ·avx2IntMaxAlong(SB), NOSPLIT, $0-8
 row:
 	VBROADCASTSS constants<>+172(SB), Y0
 	MOVQ         Args_Cols+0(AX), R8
+	SUBQ         $0x20, R8
+	JL           vectorsDone
+
+vectors:
+	VMOVUPS (DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	ADDQ    BX, DX
+	VPMAXSD Y2, Y1, Y1
+	VMOVUPS (DX), Y2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y3
+	ADDQ    BX, DX
+	VPMAXSD Y3, Y2, Y2
+	VPMAXSD Y2, Y1, Y1
+	VPMAXSD Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	SUBQ    $0x20, R8
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x20, R8
+	SUBQ $0x08, R8
+	JL   vectorDone
 
 vector:
-	VMOVUPS    (DX), Y1
-	VPMAXSD    Y1, Y0, Y0
-	VMOVAPS    Y0, Y0
-	ADDQ       BX, DX
-	SUBQ       $0x08, R8
-	JG         vector
+	VMOVUPS (DX), Y1
+	ADDQ    BX, DX
+	VPMAXSD Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	SUBQ    $0x08, R8
+	JGE     vector
+
+vectorDone:
+	ADDQ       $0x08, R8
 	VPERMILPS  $0x4e, Y0, Y1
 	VPMAXSD    Y1, Y0, Y0
 	VPERM2F128 $0x01, Y0, Y0, Y1
@@ -2999,22 +3325,54 @@ vector:
 // func avx2NarrowI8(dst []byte, src []float32)
 // Requires: AVX, AVX2
 TEXT ·avx2NarrowI8(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ src_len+32(FP), DX
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
+	MOVQ         src_len+32(FP), DX
+	VBROADCASTSS constants<>+200(SB), Y0
+	VMOVUPS      ·lanes+0(SB), Y1
+	VPSRLD       $0x01, Y1, Y2
+	VPSLLD       $0x02, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	SUBQ         $0x20, DX
+	JL           vectorsDone
+
+vectors:
+	VANDPS    (CX), Y0, Y2
+	VANDPS    32(CX), Y0, Y3
+	VPACKUSDW Y3, Y2, Y2
+	VANDPS    64(CX), Y0, Y3
+	VANDPS    96(CX), Y0, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPACKUSWB Y3, Y2, Y2
+	VPERMD    Y2, Y1, Y2
+	VMOVUPS   Y2, (AX)
+	ADDQ      $0x00000080, CX
+	ADDQ      $0x20, AX
+	SUBQ      $0x20, DX
+	JGE       vectors
+
+vectorsDone:
+	ADDQ $0x20, DX
+	SUBQ $0x08, DX
+	JL   vectorDone
 
 vector:
-	VMOVUPS      (CX), Y0
-	VBROADCASTSS constants<>+200(SB), Y1
-	VANDPS       Y1, Y0, Y0
-	VEXTRACTI128 $0x01, Y0, X1
-	VPACKUSDW    X1, X0, X1
-	VPACKUSWB    X1, X1, X1
-	VMOVQ        X1, (AX)
-	ADDQ         $0x20, CX
-	ADDQ         $0x08, AX
-	SUBQ         $0x08, DX
-	JG           vector
+	VANDPS    (CX), Y0, Y2
+	VANDPS    (CX), Y0, Y3
+	VPACKUSDW Y3, Y2, Y2
+	VANDPS    (CX), Y0, Y3
+	VANDPS    (CX), Y0, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPACKUSWB Y3, Y2, Y2
+	VPERMD    Y2, Y1, Y2
+	VMOVQ     X2, (AX)
+	ADDQ      $0x20, CX
+	ADDQ      $0x08, AX
+	SUBQ      $0x08, DX
+	JGE       vector
+
+vectorDone:
+	ADDQ $0x08, DX
 	VZEROUPPER
 	RET
 
@@ -3036,28 +3394,6 @@ vector:
 	VZEROUPPER
 	RET
 
-// func avx2NarrowU8(dst []byte, src []float32)
-// Requires: AVX, AVX2
-TEXT ·avx2NarrowU8(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ src_len+32(FP), DX
-
-vector:
-	VMOVUPS      (CX), Y0
-	VBROADCASTSS constants<>+200(SB), Y1
-	VANDPS       Y1, Y0, Y0
-	VEXTRACTI128 $0x01, Y0, X1
-	VPACKUSDW    X1, X0, X1
-	VPACKUSWB    X1, X1, X1
-	VMOVQ        X1, (AX)
-	ADDQ         $0x20, CX
-	ADDQ         $0x08, AX
-	SUBQ         $0x08, DX
-	JG           vector
-	VZEROUPPER
-	RET
-
 // func avx2WidenBool(dst []float32, src []byte)
 // Requires: AVX, AVX2, MMX+
 TEXT ·avx2WidenBool(SB), NOSPLIT, $0-48
@@ -3073,28 +3409,6 @@ vector:
 	ADDQ       $0x20, AX
 	SUBQ       $0x08, DX
 	JG         vector
-	VZEROUPPER
-	RET
-
-// func avx2NarrowBool(dst []byte, src []float32)
-// Requires: AVX, AVX2
-TEXT ·avx2NarrowBool(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ src_len+32(FP), DX
-
-vector:
-	VMOVUPS      (CX), Y0
-	VBROADCASTSS constants<>+200(SB), Y1
-	VANDPS       Y1, Y0, Y0
-	VEXTRACTI128 $0x01, Y0, X1
-	VPACKUSDW    X1, X0, X1
-	VPACKUSWB    X1, X1, X1
-	VMOVQ        X1, (AX)
-	ADDQ         $0x20, CX
-	ADDQ         $0x08, AX
-	SUBQ         $0x08, DX
-	JG           vector
 	VZEROUPPER
 	RET
 
@@ -8016,41 +8330,90 @@ residual:
 	IMULQ        R8, DI
 	ADDQ         MatMul_C+Tile_Data+0(AX), DI
 	MOVQ         MatMul_Cols+0(AX), R8
-	SUBQ         $0x10, R8
-	JL           panelDone
+	SUBQ         $0x40, R8
+	JL           panels4Done
 
-panel:
-	VMOVUPS    (DI), Y3
-	VMOVUPS    (SI), Y4
-	VPMADDUBSW Y2, Y4, Y4
-	VPMADDWD   Y0, Y4, Y4
-	VPADDD     Y4, Y3, Y3
+panels4:
+	VMOVUPS    (SI), Y3
+	VPMADDUBSW Y2, Y3, Y3
+	VPMADDWD   Y0, Y3, Y3
+	VPADDD     (DI), Y3, Y3
 	VMOVUPS    Y3, (DI)
-	VMOVUPS    32(DI), Y3
-	VMOVUPS    32(SI), Y4
-	VPMADDUBSW Y2, Y4, Y4
-	VPMADDWD   Y0, Y4, Y4
-	VPADDD     Y4, Y3, Y3
+	VMOVUPS    32(SI), Y3
+	VPMADDUBSW Y2, Y3, Y3
+	VPMADDWD   Y0, Y3, Y3
+	VPADDD     32(DI), Y3, Y3
 	VMOVUPS    Y3, 32(DI)
-	ADDQ       $0x40, DI
 	ADDQ       DX, SI
-	SUBQ       $0x10, R8
-	JGE        panel
+	VMOVUPS    (SI), Y3
+	VPMADDUBSW Y2, Y3, Y3
+	VPMADDWD   Y0, Y3, Y3
+	VPADDD     64(DI), Y3, Y3
+	VMOVUPS    Y3, 64(DI)
+	VMOVUPS    32(SI), Y3
+	VPMADDUBSW Y2, Y3, Y3
+	VPMADDWD   Y0, Y3, Y3
+	VPADDD     96(DI), Y3, Y3
+	VMOVUPS    Y3, 96(DI)
+	ADDQ       DX, SI
+	VMOVUPS    (SI), Y3
+	VPMADDUBSW Y2, Y3, Y3
+	VPMADDWD   Y0, Y3, Y3
+	VPADDD     128(DI), Y3, Y3
+	VMOVUPS    Y3, 128(DI)
+	VMOVUPS    32(SI), Y3
+	VPMADDUBSW Y2, Y3, Y3
+	VPMADDWD   Y0, Y3, Y3
+	VPADDD     160(DI), Y3, Y3
+	VMOVUPS    Y3, 160(DI)
+	ADDQ       DX, SI
+	VMOVUPS    (SI), Y3
+	VPMADDUBSW Y2, Y3, Y3
+	VPMADDWD   Y0, Y3, Y3
+	VPADDD     192(DI), Y3, Y3
+	VMOVUPS    Y3, 192(DI)
+	VMOVUPS    32(SI), Y3
+	VPMADDUBSW Y2, Y3, Y3
+	VPMADDWD   Y0, Y3, Y3
+	VPADDD     224(DI), Y3, Y3
+	VMOVUPS    Y3, 224(DI)
+	ADDQ       DX, SI
+	ADDQ       $0x00000100, DI
+	SUBQ       $0x40, R8
+	JGE        panels4
 
-panelDone:
+panels4Done:
+	ADDQ $0x40, R8
+	SUBQ $0x10, R8
+	JL   panels1Done
+
+panels1:
+	VMOVUPS    (SI), Y3
+	VPMADDUBSW Y2, Y3, Y3
+	VPMADDWD   Y0, Y3, Y3
+	VPADDD     (DI), Y3, Y3
+	VMOVUPS    Y3, (DI)
+	VMOVUPS    32(SI), Y3
+	VPMADDUBSW Y2, Y3, Y3
+	VPMADDWD   Y0, Y3, Y3
+	VPADDD     32(DI), Y3, Y3
+	VMOVUPS    Y3, 32(DI)
+	ADDQ       DX, SI
+	ADDQ       $0x40, DI
+	SUBQ       $0x10, R8
+	JGE        panels1
+
+panels1Done:
 	ADDQ $0x10, R8
 	SUBQ $0x08, R8
 	JL   vectorDone
 
 vector:
-	VMOVUPS    (DI), Y3
-	VMOVUPS    (SI), Y4
-	VPMADDUBSW Y2, Y4, Y4
-	VPMADDWD   Y0, Y4, Y4
-	VPADDD     Y4, Y3, Y3
+	VMOVUPS    (SI), Y3
+	VPMADDUBSW Y2, Y3, Y3
+	VPMADDWD   Y0, Y3, Y3
+	VPADDD     (DI), Y3, Y3
 	VMOVUPS    Y3, (DI)
-	ADDQ       $0x20, DI
-	ADDQ       $0x20, SI
 	SUBQ       $0x08, R8
 	JGE        vector
 

@@ -11,6 +11,8 @@ func avx512() *Path {
 	p.ops[Add] = avx512Add
 	p.ops[Sub] = avx512Sub
 	p.ops[Mul] = avx512Mul
+	p.ops[MulAdd] = avx512MulAdd
+	p.ops[MulMul] = avx512MulMul
 	p.ops[Div] = avx512Div
 	p.ops[Max] = avx512Max
 	p.ops[Min] = avx512Min
@@ -61,9 +63,9 @@ func avx512() *Path {
 	p.narrow[ir.F16] = avx512NarrowF16
 	p.narrow[ir.I8] = avx512NarrowI8
 	p.widen[ir.U8] = avx512WidenU8
-	p.narrow[ir.U8] = avx512NarrowU8
+	p.narrow[ir.U8] = p.narrow[ir.I8]
 	p.widen[ir.Bool] = avx512WidenBool
-	p.narrow[ir.Bool] = avx512NarrowBool
+	p.narrow[ir.Bool] = p.narrow[ir.I8]
 	p.fill = avx512Fill
 	p.transpose = avx512Transpose
 	p.transposeTo = avx512TransposeTo
@@ -160,6 +162,12 @@ func avx512Sub(a *Args)
 
 //go:noescape
 func avx512Mul(a *Args)
+
+//go:noescape
+func avx512MulAdd(a *Args)
+
+//go:noescape
+func avx512MulMul(a *Args)
 
 //go:noescape
 func avx512Div(a *Args)
@@ -312,13 +320,7 @@ func avx512NarrowI8(dst []byte, src []float32)
 func avx512WidenU8(dst []float32, src []byte)
 
 //go:noescape
-func avx512NarrowU8(dst []byte, src []float32)
-
-//go:noescape
 func avx512WidenBool(dst []float32, src []byte)
-
-//go:noescape
-func avx512NarrowBool(dst []byte, src []float32)
 
 //go:noescape
 func avx512Fill(dst []float32, v float32)

@@ -313,6 +313,216 @@ vectorDone:
 	VZEROUPPER
 	RET
 
+// func avx512MulAdd(a *byte)
+// Requires: AVX, AVX512F
+TEXT ·avx512MulAdd(SB), NOSPLIT, $8-8
+	MOVQ  a+0(FP), AX
+	MOVQ  Args_Out+Tile_Data+0(AX), CX
+	MOVQ  Args_Out+Tile_Stride+0(AX), DX
+	SUBQ  Args_Cols+0(AX), DX
+	MOVQ  Args_X+Tile_Data+0(AX), BX
+	MOVQ  Args_X+Tile_Step+0(AX), SI
+	MOVQ  Args_X+Tile_Stride+0(AX), DI
+	MOVQ  Args_Cols+0(AX), R8
+	IMULQ SI, R8
+	SUBQ  R8, DI
+	SHLQ  $0x02, DI
+	SHLQ  $0x06, SI
+	MOVQ  Args_Y+Tile_Data+0(AX), R8
+	MOVQ  Args_Y+Tile_Step+0(AX), R9
+	MOVQ  Args_Y+Tile_Stride+0(AX), R10
+	MOVQ  Args_Cols+0(AX), R11
+	IMULQ R9, R11
+	SUBQ  R11, R10
+	SHLQ  $0x02, R10
+	SHLQ  $0x06, R9
+	MOVQ  Args_Z+Tile_Data+0(AX), R11
+	MOVQ  Args_Z+Tile_Step+0(AX), R12
+	MOVQ  Args_Z+Tile_Stride+0(AX), R13
+	MOVQ  Args_Cols+0(AX), R14
+	IMULQ R12, R14
+	SUBQ  R14, R13
+	SHLQ  $0x02, R13
+	SHLQ  $0x06, R12
+	MOVQ  Args_Rows+0(AX), R14
+	MOVQ  Args_Cols+0(AX), AX
+	MOVQ  AX, (SP)
+
+row:
+	MOVQ (SP), AX
+	SUBQ $0x40, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VMOVUPS (R11), Z2
+	VMULPS  Z1, Z0, Z0
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS Z0, (CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VMOVUPS (R11)(R12*1), Z2
+	VMULPS  Z1, Z0, Z0
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS Z0, 64(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	LEAQ    (R11)(R12*2), R11
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VMOVUPS (R11), Z2
+	VMULPS  Z1, Z0, Z0
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS Z0, 128(CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VMOVUPS (R11)(R12*1), Z2
+	VMULPS  Z1, Z0, Z0
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS Z0, 192(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	LEAQ    (R11)(R12*2), R11
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x40, AX
+	SUBQ $0x10, AX
+	JL   vectorDone
+
+vector:
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VMOVUPS (R11), Z2
+	VMULPS  Z1, Z0, Z0
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
+	LEAQ    (R11)(R12*1), R11
+	ADDQ    $0x40, CX
+	SUBQ    $0x10, AX
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	ADDQ R13, R11
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R14
+	JG   row
+	VZEROUPPER
+	RET
+
+// func avx512MulMul(a *byte)
+// Requires: AVX, AVX512F
+TEXT ·avx512MulMul(SB), NOSPLIT, $8-8
+	MOVQ  a+0(FP), AX
+	MOVQ  Args_Out+Tile_Data+0(AX), CX
+	MOVQ  Args_Out+Tile_Stride+0(AX), DX
+	SUBQ  Args_Cols+0(AX), DX
+	MOVQ  Args_X+Tile_Data+0(AX), BX
+	MOVQ  Args_X+Tile_Step+0(AX), SI
+	MOVQ  Args_X+Tile_Stride+0(AX), DI
+	MOVQ  Args_Cols+0(AX), R8
+	IMULQ SI, R8
+	SUBQ  R8, DI
+	SHLQ  $0x02, DI
+	SHLQ  $0x06, SI
+	MOVQ  Args_Y+Tile_Data+0(AX), R8
+	MOVQ  Args_Y+Tile_Step+0(AX), R9
+	MOVQ  Args_Y+Tile_Stride+0(AX), R10
+	MOVQ  Args_Cols+0(AX), R11
+	IMULQ R9, R11
+	SUBQ  R11, R10
+	SHLQ  $0x02, R10
+	SHLQ  $0x06, R9
+	MOVQ  Args_Z+Tile_Data+0(AX), R11
+	MOVQ  Args_Z+Tile_Step+0(AX), R12
+	MOVQ  Args_Z+Tile_Stride+0(AX), R13
+	MOVQ  Args_Cols+0(AX), R14
+	IMULQ R12, R14
+	SUBQ  R14, R13
+	SHLQ  $0x02, R13
+	SHLQ  $0x06, R12
+	MOVQ  Args_Rows+0(AX), R14
+	MOVQ  Args_Cols+0(AX), AX
+	MOVQ  AX, (SP)
+
+row:
+	MOVQ (SP), AX
+	SUBQ $0x40, AX
+	JL   vectorsDone
+
+vectors:
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VMOVUPS (R11), Z2
+	VMULPS  Z1, Z0, Z0
+	VMULPS  Z2, Z0, Z0
+	VMOVUPS Z0, (CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VMOVUPS (R11)(R12*1), Z2
+	VMULPS  Z1, Z0, Z0
+	VMULPS  Z2, Z0, Z0
+	VMOVUPS Z0, 64(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	LEAQ    (R11)(R12*2), R11
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VMOVUPS (R11), Z2
+	VMULPS  Z1, Z0, Z0
+	VMULPS  Z2, Z0, Z0
+	VMOVUPS Z0, 128(CX)
+	VMOVUPS (BX)(SI*1), Z0
+	VMOVUPS (R8)(R9*1), Z1
+	VMOVUPS (R11)(R12*1), Z2
+	VMULPS  Z1, Z0, Z0
+	VMULPS  Z2, Z0, Z0
+	VMOVUPS Z0, 192(CX)
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (R8)(R9*2), R8
+	LEAQ    (R11)(R12*2), R11
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, AX
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x40, AX
+	SUBQ $0x10, AX
+	JL   vectorDone
+
+vector:
+	VMOVUPS (BX), Z0
+	VMOVUPS (R8), Z1
+	VMOVUPS (R11), Z2
+	VMULPS  Z1, Z0, Z0
+	VMULPS  Z2, Z0, Z0
+	VMOVUPS Z0, (CX)
+	LEAQ    (BX)(SI*1), BX
+	LEAQ    (R8)(R9*1), R8
+	LEAQ    (R11)(R12*1), R11
+	ADDQ    $0x40, CX
+	SUBQ    $0x10, AX
+	JGE     vector
+
+vectorDone:
+	ADDQ $0x10, AX
+	ADDQ DI, BX
+	ADDQ R10, R8
+	ADDQ R13, R11
+	LEAQ (CX)(DX*4), CX
+	SUBQ $0x01, R14
+	JG   row
+	VZEROUPPER
+	RET
+
 // func avx512Div(a *byte)
 // Requires: AVX, AVX512F
 TEXT ·avx512Div(SB), NOSPLIT, $8-8
@@ -2629,14 +2839,41 @@ TEXT ·avx512SumAlong(SB), NOSPLIT, $0-8
 row:
 	VBROADCASTSS constants<>+4(SB), Z0
 	MOVQ         Args_Cols+0(AX), R8
+	SUBQ         $0x40, R8
+	JL           vectorsDone
+
+vectors:
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VADDPS  Z2, Z1, Z1
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VADDPS  Z3, Z2, Z2
+	VADDPS  Z2, Z1, Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVAPS Z0, Z0
+	SUBQ    $0x40, R8
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x40, R8
+	SUBQ $0x10, R8
+	JL   vectorDone
 
 vector:
-	VMOVUPS    (DX), Z1
-	VADDPS     Z1, Z0, Z0
-	VMOVAPS    Z0, Z0
-	ADDQ       BX, DX
-	SUBQ       $0x10, R8
-	JG         vector
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VADDPS  Z1, Z0, Z0
+	VMOVAPS Z0, Z0
+	SUBQ    $0x10, R8
+	JGE     vector
+
+vectorDone:
+	ADDQ       $0x10, R8
 	VPERMILPS  $0x4e, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
@@ -2671,33 +2908,68 @@ TEXT ·avx512MaxAlong(SB), NOSPLIT, $0-8
 row:
 	VBROADCASTSS constants<>+108(SB), Z0
 	MOVQ         Args_Cols+0(AX), R8
+	SUBQ         $0x40, R8
+	JL           vectorsDone
+
+vectors:
+	VMOVUPS   (DX), Z1
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z2
+	ADDQ      BX, DX
+	VCMPPS    $0x03, Z2, Z2, K1
+	VMAXPS    Z1, Z2, Z1
+	VBLENDMPS Z2, Z1, K1, Z3
+	VMOVUPS   (DX), Z1
+	ADDQ      BX, DX
+	VMOVUPS   (DX), Z2
+	ADDQ      BX, DX
+	VCMPPS    $0x03, Z2, Z2, K1
+	VMAXPS    Z1, Z2, Z1
+	VBLENDMPS Z2, Z1, K1, Z4
+	VCMPPS    $0x03, Z4, Z4, K1
+	VMAXPS    Z3, Z4, Z1
+	VBLENDMPS Z4, Z1, K1, Z5
+	VCMPPS    $0x03, Z5, Z5, K1
+	VMAXPS    Z0, Z5, Z0
+	VBLENDMPS Z5, Z0, K1, Z6
+	VMOVAPS   Z6, Z0
+	SUBQ      $0x40, R8
+	JGE       vectors
+
+vectorsDone:
+	ADDQ $0x40, R8
+	SUBQ $0x10, R8
+	JL   vectorDone
 
 vector:
-	VMOVUPS    (DX), Z1
-	VCMPPS     $0x03, Z1, Z1, K1
-	VMAXPS     Z0, Z1, Z0
-	VBLENDMPS  Z1, Z0, K1, Z2
-	VMOVAPS    Z2, Z0
-	ADDQ       BX, DX
-	SUBQ       $0x10, R8
-	JG         vector
+	VMOVUPS   (DX), Z1
+	ADDQ      BX, DX
+	VCMPPS    $0x03, Z1, Z1, K1
+	VMAXPS    Z0, Z1, Z0
+	VBLENDMPS Z1, Z0, K1, Z7
+	VMOVAPS   Z7, Z0
+	SUBQ      $0x10, R8
+	JGE       vector
+
+vectorDone:
+	ADDQ       $0x10, R8
 	VPERMILPS  $0x4e, Z0, Z1
 	VCMPPS     $0x03, Z1, Z1, K1
 	VMAXPS     Z0, Z1, Z0
-	VBLENDMPS  Z1, Z0, K1, Z3
-	VSHUFF32X4 $0x4e, Z3, Z3, Z0
+	VBLENDMPS  Z1, Z0, K1, Z8
+	VSHUFF32X4 $0x4e, Z8, Z8, Z0
 	VCMPPS     $0x03, Z0, Z0, K1
-	VMAXPS     Z3, Z0, Z1
-	VBLENDMPS  Z0, Z1, K1, Z4
-	VPERMILPS  $0xb1, Z4, Z0
+	VMAXPS     Z8, Z0, Z1
+	VBLENDMPS  Z0, Z1, K1, Z9
+	VPERMILPS  $0xb1, Z9, Z0
 	VCMPPS     $0x03, Z0, Z0, K1
-	VMAXPS     Z4, Z0, Z1
-	VBLENDMPS  Z0, Z1, K1, Z5
-	VSHUFF32X4 $0xb1, Z5, Z5, Z0
+	VMAXPS     Z9, Z0, Z1
+	VBLENDMPS  Z0, Z1, K1, Z10
+	VSHUFF32X4 $0xb1, Z10, Z10, Z0
 	VCMPPS     $0x03, Z0, Z0, K1
-	VMAXPS     Z5, Z0, Z1
-	VBLENDMPS  Z0, Z1, K1, Z6
-	VMOVSS     X6, (CX)
+	VMAXPS     Z10, Z0, Z1
+	VBLENDMPS  Z0, Z1, K1, Z11
+	VMOVSS     X11, (CX)
 	ADDQ       $0x04, CX
 	ADDQ       SI, DX
 	SUBQ       $0x01, DI
@@ -2723,14 +2995,41 @@ TEXT ·avx512IntSumAlong(SB), NOSPLIT, $0-8
 row:
 	VBROADCASTSS constants<>+4(SB), Z0
 	MOVQ         Args_Cols+0(AX), R8
+	SUBQ         $0x40, R8
+	JL           vectorsDone
+
+vectors:
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VPADDD  Z2, Z1, Z1
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VPADDD  Z3, Z2, Z2
+	VPADDD  Z2, Z1, Z1
+	VPADDD  Z1, Z0, Z0
+	VMOVAPS Z0, Z0
+	SUBQ    $0x40, R8
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x40, R8
+	SUBQ $0x10, R8
+	JL   vectorDone
 
 vector:
-	VMOVUPS    (DX), Z1
-	VPADDD     Z1, Z0, Z0
-	VMOVAPS    Z0, Z0
-	ADDQ       BX, DX
-	SUBQ       $0x10, R8
-	JG         vector
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VPADDD  Z1, Z0, Z0
+	VMOVAPS Z0, Z0
+	SUBQ    $0x10, R8
+	JGE     vector
+
+vectorDone:
+	ADDQ       $0x10, R8
 	VPERMILPS  $0x4e, Z0, Z1
 	VPADDD     Z1, Z0, Z0
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
@@ -2765,14 +3064,41 @@ TEXT ·avx512IntMaxAlong(SB), NOSPLIT, $0-8
 row:
 	VBROADCASTSS constants<>+172(SB), Z0
 	MOVQ         Args_Cols+0(AX), R8
+	SUBQ         $0x40, R8
+	JL           vectorsDone
+
+vectors:
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VPMAXSD Z2, Z1, Z1
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VPMAXSD Z3, Z2, Z2
+	VPMAXSD Z2, Z1, Z1
+	VPMAXSD Z1, Z0, Z0
+	VMOVAPS Z0, Z0
+	SUBQ    $0x40, R8
+	JGE     vectors
+
+vectorsDone:
+	ADDQ $0x40, R8
+	SUBQ $0x10, R8
+	JL   vectorDone
 
 vector:
-	VMOVUPS    (DX), Z1
-	VPMAXSD    Z1, Z0, Z0
-	VMOVAPS    Z0, Z0
-	ADDQ       BX, DX
-	SUBQ       $0x10, R8
-	JG         vector
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VPMAXSD Z1, Z0, Z0
+	VMOVAPS Z0, Z0
+	SUBQ    $0x10, R8
+	JGE     vector
+
+vectorDone:
+	ADDQ       $0x10, R8
 	VPERMILPS  $0x4e, Z0, Z1
 	VPMAXSD    Z1, Z0, Z0
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
@@ -3050,23 +3376,6 @@ vector:
 	VZEROUPPER
 	RET
 
-// func avx512NarrowU8(dst []byte, src []float32)
-// Requires: AVX, AVX512F
-TEXT ·avx512NarrowU8(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ src_len+32(FP), DX
-
-vector:
-	VMOVUPS (CX), Z0
-	VPMOVDB Z0, (AX)
-	ADDQ    $0x40, CX
-	ADDQ    $0x10, AX
-	SUBQ    $0x10, DX
-	JG      vector
-	VZEROUPPER
-	RET
-
 // func avx512WidenBool(dst []float32, src []byte)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·avx512WidenBool(SB), NOSPLIT, $0-48
@@ -3082,23 +3391,6 @@ vector:
 	ADDQ       $0x40, AX
 	SUBQ       $0x10, DX
 	JG         vector
-	VZEROUPPER
-	RET
-
-// func avx512NarrowBool(dst []byte, src []float32)
-// Requires: AVX, AVX512F
-TEXT ·avx512NarrowBool(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ src_len+32(FP), DX
-
-vector:
-	VMOVUPS (CX), Z0
-	VPMOVDB Z0, (AX)
-	ADDQ    $0x40, CX
-	ADDQ    $0x10, AX
-	SUBQ    $0x10, DX
-	JG      vector
 	VZEROUPPER
 	RET
 

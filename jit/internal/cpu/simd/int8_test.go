@@ -61,6 +61,7 @@ func TestMultiplyInt8(t *testing.T) {
 			}
 		}
 		check(int8StripRows, p.Panel, 112) // B is dense, as the unrolled loop needs
+		check(3, 5*p.Panel+p.Lanes, 48)
 		check(MaxInt8Rows, p.Lanes, MaxInt8K)
 	})
 }

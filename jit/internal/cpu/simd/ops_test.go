@@ -93,7 +93,7 @@ func TestFunctionsAreAccurate(t *testing.T) {
 // eachElement runs op with each input dense, one row, and one value for each row.
 // It passes every result to check, with the inputs that made it.
 func eachElement(p *Path, op Op, check func(got, x, y, z float32)) {
-	const rows, cols, stride = 40, 48, 53
+	const rows, cols, stride = 24, 112, 117 // which takes both the unrolled loop and the plain one, on every path
 	for repeated := range 4 {
 		var in [3]Tile
 		for n := range in {
@@ -130,6 +130,13 @@ func TestArithmetic(t *testing.T) {
 				}
 				if ulps(got, want) != 0 {
 					t.Fatalf("op %d of %g and %g is %g, want %g", op, x, y, got, want)
+				}
+			})
+		}
+		for op, then := range map[Op]func(x, y float32) float32{MulAdd: add[float32], MulMul: func(x, y float32) float32 { return x * y }} {
+			eachElement(p, op, func(got, x, y, z float32) {
+				if want := then(float32(x*y), z); ulps(got, float64(want)) != 0 {
+					t.Fatalf("op %d of %g, %g and %g is %g, want %g", op, x, y, z, got, want)
 				}
 			})
 		}

@@ -24,6 +24,8 @@ var portableOps = [numOps]func(*Args){
 	Add:     binary(add[float32]),
 	Sub:     binary(func(x, y float32) float32 { return x - y }),
 	Mul:     binary(func(x, y float32) float32 { return x * y }),
+	MulAdd:  ternary(func(x, y, z float32) float32 { return float32(x*y) + z }), // the conversion forbids an FMA
+	MulMul:  ternary(func(x, y, z float32) float32 { return x * y * z }),
 	Div:     binary(func(x, y float32) float32 { return x / y }),
 	Max:     binary(larger[float32]),
 	Min:     binary(func(x, y float32) float32 { return min(x, y) }),
@@ -147,11 +149,11 @@ func binary[In, Out element](f func(x, y In) Out) func(*Args) {
 	}
 }
 
-func ternary(f func(x, y, z uint32) uint32) func(*Args) {
+func ternary[T element](f func(x, y, z T) T) func(*Args) {
 	return func(a *Args) {
 		for i := range a.Rows {
-			out := row[uint32](&a.Out, i)[:a.Cols]
-			x, y, z := row[uint32](&a.X, i), row[uint32](&a.Y, i), row[uint32](&a.Z, i)
+			out := row[T](&a.Out, i)[:a.Cols]
+			x, y, z := row[T](&a.X, i), row[T](&a.Y, i), row[T](&a.Z, i)
 			for j := len(out) - 1; j >= 0; j-- {
 				out[j] = f(x[j*a.X.Step], y[j*a.Y.Step], z[j*a.Z.Step])
 			}

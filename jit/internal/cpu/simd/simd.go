@@ -84,6 +84,9 @@ const (
 	Add
 	Sub
 	Mul
+	// MulAdd is X·Y + Z and MulMul is X·Y·Z, with X·Y rounded.
+	MulAdd
+	MulMul
 	Div
 	Max
 	Min

@@ -66,7 +66,7 @@ func (x *x86) tableReader(table reg.Register) func(codes vec) vec {
 func (x *x86) lookup() {
 	args := x.op("Lookup")
 	read := x.tableReader(x.quad(at(args, "Args_Y+Tile_Data")))
-	x.eachVector(args, 1, 1, func(in []vec) vec { return read(in[0]) })
+	x.eachVector(args, 1, false, func(in []vec) vec { return read(in[0]) })
 }
 
 func (x *x86) spread() {

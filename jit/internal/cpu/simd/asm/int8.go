@@ -31,9 +31,12 @@ func (x *x86) quadProducts() func(unsigned, signed, sum vec) {
 		return func(unsigned, signed, sum vec) { x.VPDPBUSD(signed, unsigned, sum) }
 	}
 	ones := x.bits(0x00010001)
-	return func(unsigned, signed, sum vec) {
-		x.VPADDD(x.op2(x.VPMADDWD, x.op2(x.VPMADDUBSW, unsigned, signed), ones), sum, sum)
-	}
+	return func(unsigned, signed, sum vec) { x.VPADDD(x.quadSums(unsigned, signed, ones), sum, sum) }
+}
+
+// quadSums returns the sum of the four products in each word, in AVX2. Each half of ones is 1.
+func (x *x86) quadSums(unsigned, signed, ones vec) vec {
+	return x.op2(x.VPMADDWD, x.op2(x.VPMADDUBSW, unsigned, signed), ones)
 }
 
 func (x *x86) multiplyInt8(symbol string, rows, vectors int) {
@@ -90,7 +93,7 @@ func (x *x86) addResiduals() {
 	x.begin(x.declare("AddResiduals", params, "int8.addResiduals"), params, "")
 	args, list := x.Load(x.Param("a"), x.GP64()), x.base("residuals")
 	panelStride := x.words(at(args, "MatMul_B+Right_PanelStride"))
-	addProducts, oddBytes := x.quadProducts(), x.bits(0xff00ff00)
+	ones, oddBytes := x.bits(0x00010001), x.bits(0xff00ff00)
 	// row returns the address of the row of a matrix that a byte of the residual names.
 	row := func(byteNumber int, data, stride string) reg.Register {
 		r := x.GP64()
@@ -102,23 +105,23 @@ func (x *x86) addResiduals() {
 	x.loop("residual", x.length("residuals"), 1, func() {
 		residual := x.and(x.op1(x.VBROADCASTSS, mem(list, 0)), oddBytes)
 		b, c := row(0, "MatMul_B+Right_Data", "MatMul_B+Right_KStride"), row(2, "MatMul_C+Tile_Data", "MatMul_C+Tile_Stride")
-		add := func(vectors int) {
+		add := func(first, vectors int) {
 			for j := range vectors {
-				sum := x.load(mem(c, j*x.bytes()))
-				addProducts(x.load(mem(b, j*x.bytes())), residual, sum)
-				x.VMOVUPS(sum, mem(c, j*x.bytes()))
+				sum := mem(c, (first+j)*x.bytes())
+				x.VMOVUPS(x.op2(x.VPADDD, x.quadSums(x.load(mem(b, j*x.bytes())), residual, ones), sum), sum)
 			}
-			x.advance(c, vectors*x.bytes())
 		}
 		cols := x.quad(at(args, "MatMul_Cols"))
-		x.while("panel", cols, x.vectors*x.lanes, func() {
-			add(x.vectors)
-			x.ADDQ(panelStride, b)
-		})
-		x.while("vector", cols, x.lanes, func() {
-			add(1)
-			x.advance(b, x.bytes())
-		})
+		for _, panels := range []int{unrolled, 1} {
+			x.while(fmt.Sprint("panels", panels), cols, panels*x.vectors*x.lanes, func() {
+				for panel := range panels {
+					add(panel*x.vectors, x.vectors)
+					x.ADDQ(panelStride, b)
+				}
+				x.advance(c, panels*x.vectors*x.bytes())
+			})
+		}
+		x.while("vector", cols, x.lanes, func() { add(0, 1) }) // at most once, in a panel of two
 		x.advance(list, 4)
 	})
 	x.end()

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -12,10 +14,10 @@ func (x *x86) moves() {
 	x.widen("I8", 1, func(m operand.Mem) vec { return x.op1(x.VPMOVSXBD, m) })
 	x.narrow("BF16", 2, func(a vec, m operand.Mem) { x.VMOVUPS(x.packHalves(x.toBF16(a)), m) })
 	x.narrow("F16", 2, func(a vec, m operand.Mem) { x.VMOVUPS(x.toF16(a), m) })
-	x.narrow("I8", 1, x.storeBytes)
+	x.narrowToBytes()
 	for _, dtype := range []string{"U8", "Bool"} {
 		x.widen(dtype, 1, func(m operand.Mem) vec { return x.op1(x.VPMOVZXBD, m) })
-		x.narrow(dtype, 1, x.storeBytes)
+		fmt.Fprintf(&x.fields, "p.narrow[ir.%s] = p.narrow[ir.I8]\n", dtype)
 	}
 	x.fill()
 	x.transpose("Transpose", "transpose", false)
@@ -60,14 +62,34 @@ func (x *x86) packHalves(a vec) vec {
 	return out
 }
 
-func (x *x86) storeBytes(a vec, to operand.Mem) {
+// narrowToBytes keeps the low byte of each word. AVX2 packs within each half of a vector, so it
+// takes four vectors and then puts their quarters in order.
+func (x *x86) narrowToBytes() {
 	if x.wide() {
-		x.VPMOVDB(a, to)
+		x.narrow("I8", 1, func(a vec, to operand.Mem) { x.VPMOVDB(a, to) })
 		return
 	}
-	packed := x.packHalves(x.and(a, x.bits(0xff)))
-	x.VPACKUSWB(packed, packed, packed)
-	x.VMOVQ(packed, to)
+	const params = "dst []byte, src []float32"
+	x.begin(x.declare("NarrowI8", params, "narrow[ir.I8]"), params, "")
+	dst, src, n := x.base("dst"), x.base("src"), x.length("src")
+	lowByte, lane := x.bits(0xff), x.load(global("lanes"))
+	order := x.or(x.shr(lane, 1), x.shl(lane, 2)) // 0 4 1 5 2 6 3 7, in the three bits that count
+	// pack returns the bytes of four vectors that lie so many bytes apart.
+	pack := func(apart int) vec {
+		low := func(i int) vec { return x.op2(x.VANDPS, lowByte, mem(src, i*apart)) }
+		return x.op2(x.VPERMD, order, x.op2(x.VPACKUSWB, x.op2(x.VPACKUSDW, low(0), low(1)), x.op2(x.VPACKUSDW, low(2), low(3))))
+	}
+	x.while("vectors", n, 4*x.lanes, func() {
+		x.VMOVUPS(pack(x.bytes()), mem(dst, 0))
+		x.advance(src, 4*x.bytes())
+		x.advance(dst, x.bytes())
+	})
+	x.while("vector", n, x.lanes, func() {
+		x.VMOVQ(pack(0).AsX(), mem(dst, 0))
+		x.advance(src, x.bytes())
+		x.advance(dst, x.lanes)
+	})
+	x.end()
 }
 
 func (x *x86) fill() {

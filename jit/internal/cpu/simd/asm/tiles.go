@@ -3,6 +3,7 @@ package main
 import (
 	"math"
 	"math/bits"
+	"slices"
 
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -11,28 +12,26 @@ import (
 // elementwise emits the loops of simd's elementwise ops. Division of integers
 // has no vector instruction, and stays in Go.
 func (x *x86) elementwise() {
-	unary := func(op string, f func(a vec) vec) { x.eachVector(x.op(op), 1, 1, func(v []vec) vec { return f(v[0]) }) }
-	binary := func(op string, f func(a, b vec) vec) {
-		x.eachVector(x.op(op), 2, 1, func(v []vec) vec { return f(v[0], v[1]) })
+	// The commonest ops are an instruction or two, which take less time than a loop around each vector.
+	short := []string{"Copy", "Add", "Sub", "Mul", "MulAdd", "MulMul", "ToFloat", "And", "Xor"}
+	loop := func(op string, inputs int, f func(v []vec) vec) {
+		x.eachVector(x.op(op), inputs, slices.Contains(short, op), f)
 	}
+	unary := func(op string, f func(a vec) vec) { loop(op, 1, func(v []vec) vec { return f(v[0]) }) }
+	binary := func(op string, f func(a, b vec) vec) { loop(op, 2, func(v []vec) vec { return f(v[0], v[1]) }) }
 	ternary := func(op string, f func(a, b, c vec) vec) {
-		x.eachVector(x.op(op), 3, 1, func(v []vec) vec { return f(v[0], v[1], v[2]) })
-	}
-	// The commonest ops are a single instruction, which would take less time than the loop around it.
-	unrolledUnary := func(op string, f func(a vec) vec) {
-		x.eachVector(x.op(op), 1, unrolled, func(v []vec) vec { return f(v[0]) })
-	}
-	unrolledBinary := func(op string, f func(a, b vec) vec) {
-		x.eachVector(x.op(op), 2, unrolled, func(v []vec) vec { return f(v[0], v[1]) })
+		loop(op, 3, func(v []vec) vec { return f(v[0], v[1], v[2]) })
 	}
 	instruction := func(emit func(...operand.Op)) func(a, b vec) vec {
 		return func(a, b vec) vec { return x.op2(emit, a, b) }
 	}
 
-	unrolledUnary("Copy", func(a vec) vec { return a })
-	unrolledBinary("Add", x.add)
-	unrolledBinary("Sub", x.sub)
-	unrolledBinary("Mul", x.mul)
+	unary("Copy", func(a vec) vec { return a })
+	binary("Add", x.add)
+	binary("Sub", x.sub)
+	binary("Mul", x.mul)
+	ternary("MulAdd", func(a, b, c vec) vec { return x.add(x.mul(a, b), c) })
+	ternary("MulMul", func(a, b, c vec) vec { return x.mul(x.mul(a, b), c) })
 	binary("Div", x.div)
 	binary("Max", x.max)
 	binary("Min", x.min)
@@ -52,7 +51,7 @@ func (x *x86) elementwise() {
 	unary("RoundBF16", func(a vec) vec { return x.shl(x.toBF16(a), 16) })
 	unary("RoundF16", func(a vec) vec { return x.op1(x.VCVTPH2PS, x.toF16(a)) })
 	unary("ToInt", x.saturate)
-	unrolledUnary("ToFloat", x.toFloat)
+	unary("ToFloat", x.toFloat)
 	binary("IntAdd", x.intAdd)
 	binary("IntSub", x.intSub)
 	binary("IntMul", instruction(x.VPMULLD))
@@ -60,9 +59,9 @@ func (x *x86) elementwise() {
 	binary("IntMin", instruction(x.VPMINSD))
 	binary("IntEq", func(a, b vec) vec { return x.truth(x.intEqual(a, b)) })
 	binary("IntLt", func(a, b vec) vec { return x.truth(x.intLess(a, b)) })
-	unrolledBinary("And", x.and)
+	binary("And", x.and)
 	binary("Or", x.or)
-	unrolledBinary("Xor", x.xor)
+	binary("Xor", x.xor)
 	binary("Shl", func(a, n vec) vec { return x.op2(x.VPSLLVD, a, x.and(n, x.bits(31))) })
 	binary("Shr", func(a, n vec) vec { return x.op2(x.VPSRAVD, a, x.and(n, x.bits(31))) })
 	ternary("Select", func(c, a, b vec) vec { return x.choose(x.intEqual(c, x.bits(0)), b, a) })
@@ -81,7 +80,7 @@ func (x *x86) gather() {
 	last := x.vec()
 	x.VMOVQ(size, last.AsX())
 	x.VPBROADCASTD(last.AsX(), last)
-	x.eachVector(args, 1, 1, func(in []vec) vec {
+	x.eachVector(args, 1, false, func(in []vec) vec {
 		offsets := x.op2(x.VPMINUD, in[0], last)
 		out, all := x.bits(0), x.intEqual(last, last)
 		if from := (operand.Mem{Base: memory, Index: offsets, Scale: 4}); x.wide() {
@@ -112,9 +111,8 @@ func (x *x86) cursor(args reg.Register, tile string) cursor {
 	return c
 }
 
-// eachVector emits the rest of an op that sets each vector of Out to f of the inputs' vectors. It
-// takes so many vectors at a time, which is 1 or even.
-func (x *x86) eachVector(args reg.Register, inputs, vectors int, f func([]vec) vec) {
+// eachVector emits the rest of an op that sets each vector of Out to f of the inputs' vectors.
+func (x *x86) eachVector(args reg.Register, inputs int, unrolls bool, f func([]vec) vec) {
 	out, outStride := x.quad(at(args, "Args_Out+Tile_Data")), x.quad(at(args, "Args_Out+Tile_Stride"))
 	x.SUBQ(at(args, "Args_Cols"), outStride)
 	var in []cursor
@@ -145,12 +143,12 @@ func (x *x86) eachVector(args reg.Register, inputs, vectors int, f func([]vec) v
 				x.LEAQ(mem(c.at, 0).Idx(c.nextVector, uint8(n)), c.at)
 			}
 		}
-		if vectors > 1 {
-			x.while("vectors", cols, vectors*x.lanes, func() {
-				for done := 0; done < vectors; done += 2 {
+		if unrolls {
+			x.while("vectors", cols, unrolled*x.lanes, func() {
+				for done := 0; done < unrolled; done += 2 {
 					take(done, 2)
 				}
-				x.advance(out, vectors*x.bytes())
+				x.advance(out, unrolled*x.bytes())
 			})
 		}
 		x.while("vector", cols, x.lanes, func() {
@@ -179,15 +177,19 @@ func (x *x86) folds() {
 	x.foldDown("MaxDown", minusInf, x.max)
 }
 
+// foldAlong folds four vectors with each other first, so that few steps wait for the total.
 func (x *x86) foldAlong(name string, identity uint32, f func(a, b vec) vec) {
 	args := x.op(name)
 	out, in := x.quad(at(args, "Args_Out+Tile_Data")), x.cursor(args, "X")
 	x.loop("row", x.quad(at(args, "Args_Rows")), 1, func() {
-		total := x.bits(identity)
-		x.loop("vector", x.quad(at(args, "Args_Cols")), x.lanes, func() {
-			x.VMOVAPS(f(total, x.load(mem(in.at, 0))), total)
+		total, cols := x.bits(identity), x.quad(at(args, "Args_Cols"))
+		next := func() vec {
+			v := x.load(mem(in.at, 0))
 			x.ADDQ(in.nextVector, in.at)
-		})
+			return v
+		}
+		x.while("vectors", cols, 4*x.lanes, func() { x.VMOVAPS(f(total, f(f(next(), next()), f(next(), next()))), total) })
+		x.while("vector", cols, x.lanes, func() { x.VMOVAPS(f(total, next()), total) })
 		x.VMOVSS(x.foldLanes(total, f).AsX(), mem(out, 0))
 		x.advance(out, 4)
 		x.ADDQ(in.nextRow, in.at)
