@@ -144,16 +144,16 @@ func TestMatricesPickedByAnIndex(t *testing.T) {
 }
 
 // A map keeps per-channel values in registers only if it fills the GPU many times over, so the
-// simulator takes the smallest one.
+// simulator and the assembler take the smallest one.
 func TestPerChannelValuesAreKept(t *testing.T) {
 	t.Parallel()
 	for i, channels := range []int{24, 96, 1000, 7} {
 		for _, d := range devices() {
 			elements := 18 << 20
-			if d.kind != "ptxas" && !d.isCard() {
+			if !d.isCard() {
 				elements = 700_000
 			}
-			if d.kind == "sim" {
+			if d.kind == "sim" || d.kind == "ptxas" {
 				d.target = "sm_50"
 			}
 			d.test(t, fmt.Sprint(channels), func(r *rig) {

@@ -6,6 +6,7 @@ package assembly
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,7 +76,9 @@ func (q *Queue) Check(ctx context.Context) (count int, err error) {
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for _, target := range slices.Sorted(maps.Keys(q.kernels)) {
-		for kernels := range slices.Chunk(slices.Collect(maps.Values(q.kernels[target])), batch) {
+		// Only kernels with an opcode to look for are disassembled, so they share batches.
+		all := slices.SortedFunc(maps.Values(q.kernels[target]), func(a, b kernel) int { return cmp.Compare(opcodes[a.MMA], opcodes[b.MMA]) })
+		for kernels := range slices.Chunk(all, batch) {
 			count += len(kernels)
 			group.Go(func() error {
 				faults := check(ctx, target, kernels)
