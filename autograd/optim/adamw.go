@@ -106,9 +106,9 @@ func (o *AdamW) StepWith(grads []*tensor.Tensor, lr, apply *tensor.Tensor) *tens
 	rate := lr.Div(beta1.biasCorrection(steps))
 	spread := beta2.biasCorrection(steps).Rsqrt()
 	decay := lr.Mul(given[1]).AddConst(1)
-	var signed, unsigned book
+	var signed, unsigned codebook.Book
 	if o.coded {
-		signed, unsigned = newBook(codebook.Signed()), newBook(codebook.Unsigned())
+		signed, unsigned = codebook.Signed().Book(), codebook.Unsigned().Book()
 	}
 	s := step{op: "AdamW.Step", weights: o.weightSet(), masters: o.MasterWeights, sparse: o.Sparse, apply: apply}
 	if o.StochasticRounding {

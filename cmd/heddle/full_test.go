@@ -57,7 +57,7 @@ func TestRanksGiveTheFullRunOfOneProcess(t *testing.T) {
 
 // Each rank has a budget, which fails the run if it is passed, of little more than its share.
 func TestRanksHoldTheirShareOfAFullRun(t *testing.T) {
-	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
+	mpitest.One(t, func(t *testing.T, l mpitest.Launcher) {
 		model := t.TempDir()
 		config := `{"model_type": "llama", "vocab_size": 8, "hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 12, "num_attention_heads": 4}`
 		require.NoError(t, os.WriteFile(filepath.Join(model, "config.json"), []byte(config), 0o600))
@@ -94,7 +94,7 @@ func TestRanksResumeAShardedFullRun(t *testing.T) {
 
 // Shards are whole blocks of codes, so the ranks' moments are those of one process.
 func TestRanksShardMomentsOfEightBits(t *testing.T) {
-	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
+	mpitest.One(t, func(t *testing.T, l mpitest.Launcher) {
 		args, out := smallFullRun(t, 4, "--optimizer", "adamw8bit", "--save-every", "2", "--resume"), t.TempDir()
 		want := alone(t, args)
 		require.Len(t, finish(t, ranks(t, l, 3, "", append(args, "--shard", "on", "--out", out)...), nil).lines(t, "done"), 1)

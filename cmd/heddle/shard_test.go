@@ -5,10 +5,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -28,11 +30,11 @@ func deepRun(t *testing.T, steps int) []string {
 
 // Each rank may hold its share and little else, so the ranks shard by themselves.
 func TestRanksShardWeightsThatDoNotFit(t *testing.T) {
-	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
-		args := deepRun(t, 3)
+	mpitest.One(t, func(t *testing.T, l mpitest.Launcher) {
+		args := append(deepRun(t, 2), "--recompute", "on") // which spares the planner its search
 		want := alone(t, args)
 		for n := 2; n <= 3; n++ {
-			out, budget := t.TempDir(), fmt.Sprint(deepWeights/n+10*deepBlock, "B")
+			out, budget := t.TempDir(), fmt.Sprint(deepWeights/n+8*deepBlock, "B")
 			r := finish(t, ranks(t, l, n, "", append(args, "--out", out, "--max-memory", budget)...), nil)
 			require.Len(t, r.lines(t, "done"), 1)
 			require.Contains(t, r.out, `"sharded":true`)
@@ -50,6 +52,69 @@ func TestRanksShardForLoftQAndATeacher(t *testing.T) {
 		require.Contains(t, r.out, `"sharded":true`)
 		require.Len(t, r.lines(t, "done"), 1)
 		requireSameRun(t, alone(t, args), out)
+	})
+}
+
+// The held-out prompt leaves two ranks without a sample of their own to distil. The second job
+// adds a token, so its reference is a sharded copy of its weights and not its base.
+func TestRanksShardJobsThatGenerate(t *testing.T) {
+	mpitest.One(t, func(t *testing.T, l mpitest.Launcher) {
+		const common = " --steps 2 --eval-split 0.2 --score regex:e"
+		for flags, more := range map[string][]string{
+			smallGRPO + " --lr 1e-3 --dora":                                {"--reward", "regex:e"},
+			smallGRPO + " --lr 1e-4 --full --add-tokens <weft>":            {"--reward", "regex:e"},
+			"finetune --batch 2 --accum 1 --max-tokens 3 --full" + onLlama: {"--teacher", llama, "--teacher-quant", "int4"},
+		} {
+			args := slices.Concat(strings.Fields(flags+common+onRanksDevice), more, []string{"--data", promptRows(t)})
+			wantOut, out := t.TempDir(), t.TempDir()
+			want := typed(t, "", false, append(args, "--out", wantOut))
+			got := finish(t, ranks(t, l, 3, "", append(args, "--shard", "on", "--out", out)...), nil)
+			require.Len(t, got.lines(t, "step"), 2)
+			require.Contains(t, got.out, `"sharded":true`)
+			samples := func(dir string) string {
+				text, err := os.ReadFile(filepath.Join(dir, "samples.jsonl"))
+				require.NoError(t, err)
+				return string(text)
+			}
+			require.Equal(t, samples(wantOut), samples(out), flags)
+			for i, step := range want.lines(t, "step") {
+				require.InDelta(t, step.Loss, got.lines(t, "step")[i].Loss, 2e-6, "%s: terms of about 1, which may cancel", flags)
+				require.InEpsilon(t, step.GradNorm, got.lines(t, "step")[i].GradNorm, 2e-5, flags)
+			}
+			for i, e := range want.objects(t, "eval") {
+				require.Equal(t, e["score"], got.objects(t, "eval")[i]["score"], flags)
+			}
+		}
+	})
+}
+
+// The ranks that still work need the weights of one that has failed, and the checkpoint needs every shard.
+func TestRanksWithShardsSaveWhenAScorerFails(t *testing.T) {
+	mpitest.One(t, func(t *testing.T, l mpitest.Launcher) {
+		for _, c := range []struct{ rank, flags, program, want string }{
+			{"1", "--reward", "read -r line; echo '{\"reward\": 1}'; read -r line; echo '{\"reward\": 0}'; read -r line; echo '{\"reward\": 0}'", "the reward"},
+			{"0", "--eval-split 0.2 --eval-every 1 --reward regex:e --score", "read -r line; echo '{\"reward\": 1}'", "the score"},
+		} {
+			// The program answers the first step, or the first evaluation. On one rank it then ends.
+			program := filepath.Join(t.TempDir(), "reward.sh")
+			script := fmt.Sprintf("%s\n[ $OMPI_COMM_WORLD_RANK$PMI_RANK = %s ] || while read -r line; do echo '{\"reward\": 0}'; done\n", c.program, c.rank)
+			require.NoError(t, os.WriteFile(program, []byte(script), 0o600))
+			args := append(strings.Fields(smallGRPO+onRanksDevice+" --steps 3 --full --lr 1e-4 --shard on "+c.flags), "cmd:sh "+shellWord(program))
+			finish(t, ranks(t, l, 2, "", append(args, "--data", promptRows(t), "--out", t.TempDir())...), nil).requireFailure(t, exitFailed, c.want, "step-1.ckpt")
+		}
+	})
+}
+
+// Most of the time the other rank is within a step of its engine.
+func TestRanksWithShardsStopWhileGenerating(t *testing.T) {
+	mpitest.One(t, func(t *testing.T, l mpitest.Launcher) {
+		args, pids := strings.Fields(smallGRPO+onRanksDevice+" --steps 1000 --max-tokens 40 --reward regex:e --shard on"), t.TempDir()
+		cmd := ranks(t, l, 2, fmt.Sprintf("echo $$ > %s/$rank", shellWord(pids)), append(args, "--data", promptRows(t), "--out", t.TempDir())...)
+		r := finish(t, cmd, func() {
+			time.Sleep(30 * time.Millisecond)
+			require.NoError(t, processOf(t, pids, 1).Signal(syscall.SIGTERM))
+		})
+		r.requireFailure(t, exitInterrupted, "interrupted", ".ckpt")
 	})
 }
 

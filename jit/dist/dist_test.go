@@ -146,7 +146,8 @@ func TestRanksSum(t *testing.T) {
 func TestRanksPassMoreThanOneMessage(t *testing.T) {
 	onRanks(t, func(w *World) {
 		const n = 4<<20 + 5
-		sums, err := w.Sum(t.Context(), open(t, w, "cpu"), tensor.FromSlice(ramp(n, w.Rank())))
+		dev := open(t, w, "cpu")
+		sums, err := w.Sum(t.Context(), dev, tensor.FromSlice(ramp(n, w.Rank())))
 		require.NoError(t, err)
 		require.True(t, slices.Equal(ramp(n, 3), read(t, sums[0])))
 
@@ -154,6 +155,19 @@ func TestRanksPassMoreThanOneMessage(t *testing.T) {
 		got, err := Gather(t.Context(), w, values[w.Rank()])
 		require.NoError(t, err)
 		require.True(t, slices.EqualFunc(values, got, bytes.Equal))
+
+		data := values[1]
+		if w.Rank() != 1 {
+			data = make([]byte, len(data))
+		}
+		require.NoError(t, w.Broadcast(t.Context(), data, 1))
+		require.True(t, bytes.Equal(values[1], data))
+		require.ErrorContains(t, w.Broadcast(t.Context(), data, 3), "no rank 3")
+
+		const third = n/3 + 1 // so that the last rank's part lies in two messages
+		part := w.ReduceScatter(tensor.FromSlice(ramp(3*third, w.Rank())))
+		require.NoError(t, dev.Run(t.Context(), part))
+		require.True(t, slices.Equal(ramp(3*third, 3)[w.Rank()*third:][:third], read(t, part)))
 		require.NoError(t, w.Close(nil))
 	})
 }

@@ -35,3 +35,18 @@ func Gather[T any](ctx context.Context, w *World, value T) ([]T, error) {
 	}
 	return values, nil
 }
+
+// Broadcast overwrites data with that of the rank root. It must be equally long on all ranks. Unlike
+// [Gather] it neither encodes nor allocates, so it suits much data. ctx is checked only before waiting.
+func (w *World) Broadcast(ctx context.Context, data []byte, root int) error {
+	if root < 0 || root >= w.Size() {
+		return fmt.Errorf("dist: there is no rank %d among %d", root, w.Size())
+	}
+	if err := w.usable(ctx); err != nil || w.Size() == 1 {
+		return err
+	}
+	if _, err := w.round(broadcasting, []int{root, len(data)}, nil, nil); err != nil {
+		return err
+	}
+	return w.answered(w.comm.Broadcast(data, root, w.timeout))
+}

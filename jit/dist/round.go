@@ -23,6 +23,7 @@ type intent uint64
 
 const (
 	gathering intent = iota
+	broadcasting
 	summing
 	running
 	// The ways to leave, from the least to the most serious.
@@ -31,7 +32,7 @@ const (
 	failed
 )
 
-var intents = [...]string{"gathers values", "sums tensors", "runs collectives", "has ended", "was interrupted", "failed"}
+var intents = [...]string{"gathers values", "broadcasts bytes", "sums tensors", "runs collectives", "has ended", "was interrupted", "failed"}
 
 // round returns the message of every rank, or the error that ends the world. A rank that has
 // failed passes its error as failure, and then waits only until a timeout.

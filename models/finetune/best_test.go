@@ -14,7 +14,7 @@ import (
 
 // overfitting returns a trial whose held-out loss falls for a few steps and then rises.
 func overfitting() *trial {
-	tr := newTrial()
+	tr := newFolderTrial()
 	tr.Steps, tr.EvalEvery, tr.Patience, tr.Schedule = 100, 2, 2, "constant"
 	tr.held = []dataset.Example{{Text: "the weaver counted seven bright lamps by the door"}}
 	return tr

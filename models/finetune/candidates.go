@@ -36,8 +36,7 @@ func (p *planner) passOptions(c memoryPlan) models.Pass {
 
 // stepTokens bounds the tokens of a step, divided evenly among the ranks.
 func (p *planner) stepTokens() int64 {
-	ranks := p.options.World.Size()
-	return min(int64((p.stepGroups+ranks-1)/ranks)*int64(p.rows.Longest), p.rows.Tokens)
+	return min(int64(ceilDiv(p.stepGroups, p.world.Size()))*int64(p.rows.Longest), p.rows.Tokens)
 }
 
 // microBatchSizes returns the sizes of buckets in falling order, from the one that holds

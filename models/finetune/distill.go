@@ -9,8 +9,6 @@ import (
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
-	"github.com/heddle-ml/heddle/models/internal/lora"
-	"github.com/heddle-ml/heddle/models/internal/pretrained"
 	"github.com/heddle-ml/heddle/models/internal/vocab"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -72,7 +70,6 @@ func (d Distill) Describe(data *dataset.Dataset) (Description, error) {
 	}
 	about.Settings["--beta"], about.Settings["the teacher's weights"] = d.Beta, weights
 	about.Settings["--teacher-quant"], about.Settings["the teacher's adapter"] = d.Teacher.Origin().Quant, teacher.lora.Fingerprint()
-	about.Models = []*models.Model{d.Teacher}
 	return about, d.Validate()
 }
 
@@ -86,7 +83,7 @@ func checkVocabulary(teacher *boundModel, data *dataset.Dataset) error {
 				id, ours[id], theirs[id])
 		}
 	}
-	if rows := teacher.base.Vocabulary(teacher.lora); len(ours) > rows {
+	if rows := teacher.vocabulary(); len(ours) > rows {
 		return fmt.Errorf("the teacher has another vocabulary: it knows %d tokens, and the model %d; take a teacher of the same family, and add no tokens", rows, len(ours))
 	}
 	return nil
@@ -122,7 +119,7 @@ func (d Distill) Groups(ctx context.Context, b *Batch) ([]Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	known := (*pretrained.Model)(d.Teacher).Vocabulary((*lora.Adapter)(d.TeacherAdapter))
+	known := boundTo(nil, d.Teacher, d.TeacherAdapter).vocabulary()
 	for i, e := range episodes {
 		if id := slices.Max(e.Row.IDs); int(id) >= known {
 			return nil, fmt.Errorf("%w: the model has sampled token %d, which is in no tokenizer and which the teacher lacks; try --top-p 0.99", jit.ErrIndex, id)

@@ -28,7 +28,7 @@ func (j *Job) notFinite(what string, value float64) error {
 }
 
 // uniformLoss is the loss of a model that gives every token the same probability.
-func (j *Job) uniformLoss() float64 { return math.Log(float64(j.base.Vocabulary(j.lora))) }
+func (j *Job) uniformLoss() float64 { return math.Log(float64(j.vocabulary())) }
 
 // checkLoss returns an error if a loss shows that the model has overflowed. That need
 // not be a NaN: a norm whose sum of squares overflows gives zeros, and so equal logits.

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
-	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 )
 
 // A job that generates does so from the very weights that it trains. The engine's cache
@@ -30,103 +28,4 @@ func (t *task) closeEngine() {
 		_ = t.engine.Close() // it only frees memory
 		t.engine = nil
 	}
-}
-
-// A generation is the memory that a job's engine takes in its turn. The zero value is none.
-type generation struct {
-	sequences, longest int // how many texts run at once, and the most tokens in one
-	// cache is the size of the engine's cache, which may be from least to wanted.
-	cache, least, wanted int
-	// workspace is an allowance for the engine's programs, which are compiled as they are needed.
-	workspace int
-}
-
-// include makes g large enough for so many texts at once, of which the longest and the mean have
-// the given lengths.
-func (g *generation) include(m *boundModel, sequences, mean, longest int) {
-	const (
-		mostSequences = 256  // more would not make a token cheaper
-		page          = 64   // the tokens that the cache allots at a time
-		stepTokens    = 2048 // the most that the engine computes at a time
-		// These bound the temporaries for an element of a token's hidden state and for a logit.
-		hiddenBytes, logitBytes = 64, 32
-	)
-	sequences = min(sequences, mostSequences)
-	g.sequences, g.longest = max(g.sequences, sequences), max(g.longest, longest)
-	g.least = max(g.least, 2*m.model.CacheBytes(longest+page))
-	g.wanted = max(g.wanted, g.least, (sequences+1)*m.model.CacheBytes(mean+page))
-	g.workspace = min(stepTokens, g.sequences*(g.longest+page))*m.model.Config().Hidden*hiddenBytes + g.sequences*m.base.Vocabulary(m.lora)*logitBytes
-	g.cache = g.least
-}
-
-func (g *generation) engineOptions() models.EngineOptions {
-	return models.EngineOptions{MaxMemory: g.cache, MaxSequences: g.sequences, MaxLength: g.longest}
-}
-
-// beyond returns how much more memory g takes than the workspace of programs.
-func (g *generation) beyond(programs []*jit.Program) int {
-	return max(g.cache+g.workspace-largestWorkspace(programs), 0)
-}
-
-func largestWorkspace(programs []*jit.Program) (bytes int) {
-	for _, p := range programs {
-		bytes = max(bytes, p.Memory().Workspace)
-	}
-	return bytes
-}
-
-// planGeneration returns what the job's engine needs.
-func (j *Job) planGeneration() (g generation) {
-	ranks := j.world.Size()
-	for _, s := range j.sources {
-		if s.Samples {
-			groups := s.stats()
-			sequences := min(j.batchRows*s.GroupsPerRow, groups.Rows) * s.GroupRows
-			g.include(j.boundModel, (sequences+ranks-1)/ranks, int(groups.Tokens)/groups.Rows, groups.Longest)
-		}
-	}
-	if j.options.Score != nil {
-		const opening = 64 // a bound on what opens the assistant's turn, which a row may lack
-		rows, answer := j.heldOut.data.Stats(), opening+j.scoreOptions().MaxTokens
-		if context := j.model.Config().Context; context > 0 {
-			answer = min(answer, context)
-		}
-		g.include(j.boundModel, (rows.Rows+ranks-1)/ranks, int(rows.Tokens)/rows.Rows+answer, rows.Longest+answer)
-	}
-	return g
-}
-
-// growCache gives the engine's cache what c leaves of the budget, up to what it can use. A resumed
-// run keeps the size that it had if it can, since that decides which texts are generated together.
-func (p *planner) growCache(ctx context.Context, c memoryPlan, state *checkpoint.State) error {
-	g := &p.generation
-	if g.sequences == 0 {
-		return nil
-	}
-	programs, err := p.compile(c)
-	if err != nil {
-		return err
-	}
-	size := cmp.Or(state.CacheBytes, g.wanted)
-	if p.budget > 0 {
-		turn := largestWorkspace(programs) + g.beyond(programs)
-		if room := p.budget - p.needs[c] + turn - g.workspace; state.CacheBytes == 0 || size > room {
-			size = min(size, room-room/32) // a margin for the allocator's rounding
-		}
-	}
-	for fits := false; !fits; size -= size / 4 { // other work on the device may leave less
-		g.cache = max(size, g.least)
-		fits, err = p.measure(ctx, c, true)
-		if err != nil {
-			return err
-		}
-		if !fits && g.cache == g.least {
-			return p.refuse(ctx, c)
-		}
-	}
-	if state.Step > 0 && g.cache != state.CacheBytes {
-		p.options.noticef("the cache for sampling has another size than the run began with, so its rounding will differ from an unbroken run's")
-	}
-	state.CacheBytes = g.cache
-	return nil
 }

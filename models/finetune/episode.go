@@ -34,15 +34,23 @@ type Episode struct {
 	messages []tokenizer.Message // so far
 	last     score.Sample        // of the model's turns
 
-	requests    chan models.Request // is closed when the rollout has ended
+	turns       chan turn // is closed when the rollout has ended
 	completions chan models.Completion
+}
+
+// A turn is what an episode asks the model to write next. Its fields are exported so that it
+// can be sent to other ranks.
+type turn struct {
+	Prompt    []int32
+	MaxTokens int
+	Seed      uint64
 }
 
 func newEpisode(number int, prompt dataset.Prompt, tok *tokenizer.Tokenizer, o models.GenerateOptions) *Episode {
 	return &Episode{
 		Prompt: prompt, Row: dataset.Row{IDs: slices.Clone(prompt.IDs), Targets: make([]bool, len(prompt.IDs))},
 		number: number, tok: tok, options: o, messages: slices.Clone(prompt.Messages), last: score.Sample{Prompt: prompt},
-		requests: make(chan models.Request, 1), completions: make(chan models.Completion, 1),
+		turns: make(chan turn, 1), completions: make(chan models.Completion, 1),
 	}
 }
 
@@ -56,15 +64,14 @@ func (e *Episode) Generate(ctx context.Context) (score.Sample, error) {
 		e.Truncated = true
 		return score.Sample{Prompt: e.Prompt}, ctx.Err()
 	}
-	request := models.Request{Prompt: slices.Clone(e.Row.IDs), GenerateOptions: e.options}
-	request.MaxTokens, request.Seed = e.room(), hash(e.options.Seed, uint64(len(e.Row.IDs)))
-	e.requests <- request
+	next := turn{slices.Clone(e.Row.IDs), e.room(), hash(e.options.Seed, uint64(len(e.Row.IDs)))}
+	e.turns <- next
 	select {
 	case <-ctx.Done():
 		e.Truncated = true // so that no later turn takes this one's answer
 		return score.Sample{}, ctx.Err()
 	case completion := <-e.completions:
-		e.addTurn(request.Prompt, completion)
+		e.addTurn(next.Prompt, completion)
 		return e.last, nil
 	}
 }

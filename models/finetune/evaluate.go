@@ -55,9 +55,13 @@ func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter
 	t.pairs = t.pairs && t.reference.model.model.SharesPrompts(max(s.Longest, s.LongestScored))
 	t.reference.programs = t.newScoring(t.reference.model, s.scoredRows(), s.LongestScored)
 	defer t.reference.programs.close()
+	others, err := t.otherModels()
+	if err != nil {
+		return Evaluation{}, err
+	}
 	fit, err := m.base.Fit(ctx, dev, 0, func() (*jit.Program, error) {
 		return t.forward.compile(t.forward.largestForward(t.passTokens), t.forward.pass)
-	}, s.otherModels()...)
+	}, frozenModels(others...)...)
 	defer fit.Release()
 	if err != nil {
 		return Evaluation{}, err
@@ -95,14 +99,14 @@ func (t *task) evaluate(ctx context.Context, s *source, step int, onGroup func(E
 	limit := t.forward.largestForward(t.passTokens).Tokens
 	var part, reported tally
 	var filling microBatch
-	var turn [][]microBatch // one for each rank
+	var round [][]microBatch // one for each rank
 	flush := func(last bool) error {
-		turn, filling = append(turn, []microBatch{filling}), microBatch{}
-		if len(turn) < t.world.Size() && !last {
+		round, filling = append(round, []microBatch{filling}), microBatch{}
+		if len(round) < t.world.Size() && !last {
 			return nil
 		}
-		shares := turn
-		turn = nil
+		shares := round
+		round = nil
 		var m microBatch
 		switch rank := t.world.Rank(); {
 		case t.sharded:
@@ -125,6 +129,9 @@ func (t *task) evaluate(ctx context.Context, s *source, step int, onGroup func(E
 
 	for rows := range s.batches(t.batchRows) {
 		d, err := t.makeGroups(ctx, s, step, rows)
+		if err == nil {
+			err = t.awaitRewards(ctx, d)
+		}
 		if err != nil {
 			return Evaluation{}, nil, err
 		}

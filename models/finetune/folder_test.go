@@ -31,7 +31,7 @@ func snapshot(t *testing.T, dir string) map[string]string {
 
 // brief returns a trial of one step, with held-out rows and a folder.
 func brief(t *testing.T) *trial {
-	tr := newTrial()
+	tr := newFolderTrial()
 	tr.Steps, tr.held, tr.Out, tr.Config = 1, tr.examples[:1], t.TempDir(), "steps: 1\n"
 	return tr
 }

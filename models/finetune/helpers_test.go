@@ -46,6 +46,14 @@ func newTrial() *trial {
 	return tr
 }
 
+// newFolderTrial is [newTrial] for the tests of a run's files, which plan many jobs. With two
+// kinds of module those compile in half the time.
+func newFolderTrial() *trial {
+	tr := newTrial()
+	tr.lora.Modules = []string{"v_proj", "down_proj"}
+	return tr
+}
+
 // An outcome is a job, and what it has reported.
 type outcome struct {
 	*Job

@@ -62,26 +62,6 @@ func (ps *programs) runTogether(ctx context.Context, ms []microBatch, planned ji
 	if m := p.Memory(); len(ms) > 1 && (m.Workspace > planned.Workspace || m.Host > planned.Host) {
 		return ps.runTogether(ctx, ms[:len(ms)/2], planned, more...)
 	}
-	var inputs, packed []*tensor.Tensor
-	defer func() {
-		for _, t := range packed {
-			t.Free() // a large one has device memory, and the plan allows for only one run's
-		}
-	}()
-	for _, m := range ms {
-		_, tensors, err := ps.pack(m)
-		if err != nil {
-			return nil, err
-		}
-		inputs, packed = slices.Concat(inputs, tensors, more), append(packed, tensors...)
-	}
-	outputs, err := p.Run(ctx, inputs...)
-	if err != nil {
-		return nil, err
-	}
-	var results []*tensor.Tensor
-	for own := range slices.Chunk(outputs, len(outputs)/len(ms)) {
-		results = append(results, own[0])
-	}
-	return results, nil
+	results, _, err := ps.queue(ctx, p, ms, more)
+	return results, err
 }

@@ -19,9 +19,7 @@ import (
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
-	"github.com/heddle-ml/heddle/models/internal/lora"
 	"github.com/heddle-ml/heddle/models/internal/pretrained"
-	"github.com/heddle-ml/heddle/tensor"
 )
 
 // A Job is one run of training. It is not safe for concurrent use, but several
@@ -43,73 +41,6 @@ type Job struct {
 	release func()
 	unplace func() // ends its reliance on where the model's weights are
 	started bool
-}
-
-// A Plan says what a job will do, and in how much memory.
-type Plan struct {
-	_ [0]func() // not comparable, so that it can gain any field
-
-	// Steps counts all steps, and Resumed those that were done before the job resumed.
-	Steps, Resumed int
-	// Tokens counts the data's tokens in all steps. It is an estimate if a partial epoch
-	// has over a million rows.
-	Tokens int64
-	// Trainable counts the adapter's parameters.
-	Trainable int
-
-	// PassTokens is the most tokens in a micro-batch, and Recomputed the number of
-	// blocks that the backward pass recomputes.
-	PassTokens, Recomputed int
-	// MLPTokens is the most tokens that go through an MLP at a time, or 0 for a whole micro-batch.
-	MLPTokens int
-	// Offloaded counts the recomputed blocks whose inputs are kept in host memory, and
-	// OffloadedEmbedding tells whether the embedding table is kept there.
-	Offloaded          int
-	OffloadedEmbedding bool
-	// Streamed counts the blocks whose weights are sent from the host for each use, as the head then
-	// is too. Of those weights, PinnedBytes are in host memory and FileBytes are read from files.
-	// Interleaved is the most micro-batches that share one such use.
-	Streamed, Interleaved  int
-	PinnedBytes, FileBytes int
-	// Sharded tells whether the ranks divide the weights among them.
-	Sharded bool
-	// SentBytes bounds the streamed or sharded frozen weights that a step brings to a device.
-	SentBytes int64
-	// HidingTokens estimates how many tokens must be interleaved for a card to compute as long as
-	// streaming takes. With fewer, the bus is the limit. It is 0 unless a card streams.
-	HidingTokens int
-	// MasterWeights tells whether 16-bit weights that are trained have fp32 copies. Optimizer is that
-	// of [Options], or "adamw8bit" where its moments do not fit, and OffloadedOptimizer tells whether
-	// its state is kept in host memory. Gradients is the dtype in which those of matrices are held.
-	MasterWeights, OffloadedOptimizer bool
-	Optimizer                         string
-	Gradients                         tensor.DType
-	// CacheBytes is the size of the cache for sampling, which takes turns at the memory of the
-	// micro-batches. It is 0 if the job generates nothing.
-	CacheBytes int
-	// CheckpointBytes is the size of the tensors in a checkpoint.
-	CheckpointBytes int64
-	// Bytes bounds the device memory that the job needs, with the model's weights.
-	// Budget is the device's capacity or [Options.MaxMemory], or 0 if neither is
-	// known. HostBytes is the size of what is offloaded, with PinnedBytes.
-	Bytes, Budget, HostBytes int
-}
-
-// A boundModel is a model with its adapter, which may be nil, and the device that runs them.
-type boundModel struct {
-	dev     *jit.Device
-	model   *models.Model
-	adapter *models.Adapter
-
-	// These are model and adapter, with the methods that only a training loop needs.
-	base *pretrained.Model
-	lora *lora.Adapter
-}
-
-// bind fails if the model is closed, or if the adapter does not fit it.
-func bind(dev *jit.Device, model *models.Model, adapter *models.Adapter) (*boundModel, error) {
-	m := &boundModel{dev, model, adapter, (*pretrained.Model)(model), (*lora.Adapter)(adapter)}
-	return m, m.base.Check(m.lora)
 }
 
 // New plans to train adapter, which belongs to model, on data. It loads none of
@@ -156,8 +87,8 @@ func New(ctx context.Context, dev *jit.Device, model *models.Model, adapter *mod
 	}
 	j.backward = &programs{lossGraph: &lossGraph{boundModel: m, task: j.task, objective: objective, groupRows: training.GroupRows}, compile: j.compileBackward}
 	j.planner = &planner{
-		boundModel: m, options: o, rows: training.stats(), stepGroups: o.Batch * training.GroupsPerRow,
-		params: j.params, backward: j.backward, forward: j.forwardPrograms(), generation: j.planGeneration(),
+		task: j.task, options: o, rows: training.stats(), stepGroups: o.Batch * training.GroupsPerRow,
+		params: j.params, backward: j.backward, planGeneration: j.planGeneration, generation: j.planGeneration(false),
 		needs: map[memoryPlan]int{}, memory: map[memoryPlan]jit.Memory{}, reservation: dev.NewReservation(),
 	}
 	j.unplace = func() {}
@@ -196,11 +127,16 @@ func (j *Job) prepare(ctx context.Context) (err error) {
 	if longest, limit := j.data.Stats().Longest, j.model.Config().Context; limit > 0 && longest > limit && j.training.GroupRows == 1 {
 		o.noticef("the longest row has %d tokens, and the model was made for %d; --max-length %[2]d would cut it", longest, limit)
 	}
+	others, err := j.otherModels()
+	if err != nil {
+		return err
+	}
+	all := append(others, j.boundModel) // a teacher is streamed first, since a step sends its blocks only once
 	j.state = &checkpoint.State{Date: o.day()}
 	j.state.Settings, err = j.settings()
 	j.state.Settings = append(j.state.Settings, j.training.settings()...)
 	if err == nil && o.Out != "" {
-		err = j.claimFolder(ctx)
+		err = j.claimFolder(ctx, all)
 	}
 	if err == nil {
 		err = j.followRankZero(ctx)
@@ -208,7 +144,7 @@ func (j *Job) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	j.planner.placer, err = pretrained.Place(ctx, j.frozenModels()...)
+	j.planner.placer, err = pretrained.Place(ctx, frozenModels(all...)...)
 	if err != nil {
 		return err
 	}

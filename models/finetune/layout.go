@@ -19,7 +19,7 @@ type layout struct {
 	sharding       *lora.Sharding // or nil if this rank has the whole weights
 	optimizer      string         // the one that matrices have
 	weights, grads []*tensor.Var
-	groups         []paramGroup // in the order of weights
+	groups         []*optim.AdamW // in the order of weights
 
 	update    *jit.Program // set once compiling has ended
 	compiling errgroup.Group

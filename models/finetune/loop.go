@@ -155,17 +155,22 @@ func (j *Job) train(ctx context.Context) error {
 	return j.checkLastUpdate(ctx)
 }
 
-// beforeStep reports whether a checkpoint is to follow a step. Ranks with shards must all save and
-// stop together, so this is where they take note of an interrupt.
+// beforeStep reports whether a checkpoint is to follow a step.
 func (j *Job) beforeStep(ctx context.Context, step int) (saving bool, err error) {
+	if err := j.checkInterrupt(ctx); err != nil {
+		return false, err
+	}
+	return j.params.anyRank(ctx, j.folder.saveDue(step))
+}
+
+// checkInterrupt is where ranks with shards of the trained weights take note of an interrupt, since
+// they must all save and stop together. Any other job finds it in its context.
+func (j *Job) checkInterrupt(ctx context.Context) error {
 	stop, err := j.params.anyRank(ctx, j.interrupted() != nil)
 	if err == nil && stop && j.params.sharding != nil {
 		err = cmp.Or(j.interrupted(), context.Canceled)
 	}
-	if err != nil {
-		return false, err
-	}
-	return j.params.anyRank(ctx, j.folder.saveDue(step))
+	return err
 }
 
 // record waits for a step and records it. It reports false if the gradient has

@@ -47,7 +47,7 @@ func (p *planner) measure(ctx context.Context, c memoryPlan, reserve bool) (rese
 		w.Programs = append(w.Programs, sparse)
 	}
 	p.noteMemory(c, w.Programs)
-	w.Extra += p.generation.beyond(w.Programs)
+	w.Extra += p.engineExcess(w.Programs)
 	w.Offloaded = p.params.offloaded()
 	if c.OffloadedEmbedding {
 		w.Offloaded = append(w.Offloaded, p.tables...)
@@ -97,8 +97,8 @@ func (p *planner) compile(c memoryPlan) (programs []*jit.Program, err error) {
 	}
 	if p.params.follow(c.Storage) || placed != p.placed || !reflect.DeepEqual(pass, p.backward.pass) || p.backward.byBucket[bucket] == nil {
 		p.backward.pass, p.placed = pass, placed
-		err = p.backward.close()
-		for _, ps := range p.forward {
+		err = errors.Join(p.backward.close(), p.measureVisits(c))
+		for _, ps := range p.forwardPrograms() {
 			ps.pass.MLPTokens, ps.pass.LossRows = min(cmp.Or(c.MLPTokens, evalMLPTokens), evalMLPTokens), pass.LossRows
 			err = errors.Join(err, ps.close())
 		}
@@ -106,7 +106,7 @@ func (p *planner) compile(c memoryPlan) (programs []*jit.Program, err error) {
 			return nil, err
 		}
 	}
-	for _, ps := range p.forward {
+	for _, ps := range p.forwardPrograms() {
 		forward, err := ps.get(ps.largestForward(c.PassTokens))
 		if err != nil {
 			return nil, err

@@ -18,14 +18,17 @@ import (
 // A planner finds the fastest memory plan that fits the device, and reserves its memory.
 // It compiles each plan that it tries, and asks the device what those programs need.
 type planner struct {
-	*boundModel
+	*task
 	options    Options
 	rows       dataset.Stats // of the training data, with each of the objective's groups as a row
 	stepGroups int           // the most of those in a step
 	params     *parameters
 	backward   *programs
-	forward    []*programs
-	generation generation
+
+	planGeneration func(sharded bool) generation
+	generation     generation // under storage
+	// visitBytes is the workspace in which a forward pass holds streamed or sharded weights, if the job generates.
+	visitBytes int
 
 	storage storage // that the candidates have
 	placer  *pretrained.Placer
@@ -97,7 +100,7 @@ func (p *planner) chooseWithinHost(ctx context.Context, state *checkpoint.State)
 		if err != nil {
 			return c, false, err
 		}
-		all, err := dist.Gather(ctx, p.options.World, finding{
+		all, err := dist.Gather(ctx, p.world, finding{
 			MoreInputs: fits && c.Offloaded > 0 && p.hostBytes(c) > p.hostBudget, // see [planner.noteMemory]
 			NoPinning:  fits && c.OffloadedEmbedding && isCard(p.dev) && !pretrained.CanOffload(ctx, p.dev, p.tables),
 		})
@@ -118,37 +121,43 @@ func (p *planner) choose(ctx context.Context, state *checkpoint.State, limits bu
 		if s.Sharded {
 			b = limits.least
 		}
-		p.storage, p.budget, p.hostBudget = s, b.Device, b.Host
+		p.storage, p.budget, p.hostBudget, p.generation = s, b.Device, b.Host, p.planGeneration(s.Sharded)
 	}
 	p.hostBudget = limits.least.Host // so that all ranks list the same storages
 	storages := p.storages(state)
 	last := len(storages) - 1
 	for _, s := range storages[:last] {
 		use(s)
-		found = false
-		if p.mayFit() {
+		switch {
+		case p.lora.IsFull() && p.canStream() && p.withinBudget(p.trainedBytes()): // streaming a teacher costs no precision
+			c, found, err = p.fitOrStream(ctx, state.MemoryPlan)
+		case p.mayFit():
 			c, found, err = p.firstFit(ctx, state.MemoryPlan)
+		default:
+			found = false
 		}
 		var all []bool
 		if err == nil {
-			all, err = dist.Gather(ctx, p.options.World, found)
+			all, err = dist.Gather(ctx, p.world, found)
 		}
 		if err != nil || !slices.Contains(all, false) {
 			return c, found, err
 		}
 	}
 	use(storages[last])
-	if p.hostBytes(memoryPlan{Storage: p.storage}) > p.hostBudget {
-		p.storage.OffloadedOptimizer = false
-	}
+	return p.fitOrStream(ctx, state.MemoryPlan)
+}
+
+// fitOrStream is [planner.firstFit], and if the budget is too small for that, [planner.stream].
+func (p *planner) fitOrStream(ctx context.Context, saved memoryPlan) (c memoryPlan, found bool, err error) {
 	if p.mustStream() {
-		return p.stream(ctx, state.MemoryPlan)
+		return p.stream(ctx, saved)
 	}
-	c, found, err = p.firstFit(ctx, state.MemoryPlan)
+	c, found, err = p.firstFit(ctx, saved)
 	if err != nil || found || !p.canStream() || p.withinBudget(p.needs[c]) {
 		return c, found, err
 	}
-	streamed, found, err := p.stream(ctx, state.MemoryPlan)
+	streamed, found, err := p.stream(ctx, saved)
 	if err == nil && p.needs[streamed] >= p.needs[c] { // a model of very few blocks gains nothing
 		return c, false, nil
 	}

@@ -47,8 +47,8 @@ func (m *microBatch) bucket() models.Bucket {
 
 func longestFirst(a, b microBatch) int { return cmp.Compare(b.tokens, a.tokens) }
 
-// pack joins groups of rows into few micro-batches of at most limit tokens, by first-fit decreasing.
-func pack(groups []microBatch, limit int) (packed []microBatch) {
+// packGroups joins groups of rows into few micro-batches of at most limit tokens, by first-fit decreasing.
+func packGroups(groups []microBatch, limit int) (packed []microBatch) {
 	slices.SortStableFunc(groups, longestFirst)
 	for _, g := range groups {
 		if i := slices.IndexFunc(packed, func(m microBatch) bool { return m.tokens+g.tokens <= limit }); i >= 0 {

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 	"github.com/heddle-ml/heddle/tensor"
@@ -63,9 +62,6 @@ type Description struct {
 	// SharedPrompt says that each group is two answers to one prompt, which is then computed once if the
 	// model allows. [Batch.LogProbs] and [Batch.Reference] take such pairs too, and LongestScored counts both rows.
 	SharedPrompt bool
-
-	// Models lists those that Loss passes to [Outputs.Of], so that their weights can be streamed or sharded too.
-	Models []*models.Model
 
 	// SameOrder gives every epoch the steps of the first, and NoDropout turns the adapter's dropout off.
 	SameOrder, NoDropout bool

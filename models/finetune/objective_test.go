@@ -164,7 +164,7 @@ func methodTrials(t *testing.T) map[string]*trial {
 func TestEveryMethodResumesIdentically(t *testing.T) {
 	for name, tr := range methodTrials(t) {
 		t.Run(name, func(t *testing.T) {
-			tr.examples = tr.examples[:3]
+			tr.examples, tr.lora.Modules = tr.examples[:3], newFolderTrial().lora.Modules
 			tr.Steps, tr.held, tr.EvalEvery = 5, tr.examples[:2], 2
 			tr.adjust = func(j *Job) { j.overlap = true }
 			want, whole := tr.unbroken(t)

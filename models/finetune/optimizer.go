@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/heddle-ml/heddle/autograd/optim"
+	"github.com/heddle-ml/heddle/internal/codebook"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -12,9 +13,6 @@ var optimizers = map[string]func(lr float64, weights ...*tensor.Var) *optim.Adam
 	"adamw":     optim.NewAdamW,
 	"adamw8bit": optim.NewAdamW8Bit,
 }
-
-// A paramGroup is the optimiser of some weights.
-type paramGroup = *optim.AdamW
 
 // A weightKind decides the precision of a weight's optimiser.
 type weightKind int
@@ -28,15 +26,12 @@ const (
 	vector
 )
 
-// momentBlock is the number of 8-bit moments that share a scale.
-const momentBlock = 256
-
 func (p *parameters) kindOf(w *tensor.Var) weightKind {
 	embedding := "." + p.base.Architecture().Embedding.Leaf() + ".weight"
 	switch {
 	case w.Value().Rank() < 2:
 		return vector
-	case p.lora.IsFull() && w.Value().Dim(1)%momentBlock == 0: // no two rows share a scale
+	case p.lora.IsFull() && w.Value().Dim(1)%codebook.MomentBlock == 0: // no two rows share a scale
 		return matrix
 	case strings.HasSuffix(w.Name(), embedding), strings.HasSuffix(w.Name(), ".trainable_tokens_delta"):
 		return table
@@ -46,7 +41,7 @@ func (p *parameters) kindOf(w *tensor.Var) weightKind {
 
 // newGroups gives an optimiser to the weights of each kind, with weight decay and without.
 // A checkpoint names each optimiser's count of steps after its first weight.
-func (p *parameters) newGroups(l *layout) (groups []paramGroup) {
+func (p *parameters) newGroups(l *layout) (groups []*optim.AdamW) {
 	for _, kind := range []weightKind{matrix, table, vector} {
 		for _, decays := range []bool{true, false} {
 			var weights []*tensor.Var

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/heddle-ml/heddle/autograd/optim"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -13,7 +14,7 @@ func TestResumeWithMomentsOfEightBits(t *testing.T) {
 	tr.Optimizer, tr.lora.Rank = "adamw8bit", 32 // which makes pairs large enough for codes
 	tr.lora.Modules, tr.lora.ModulesToSave = []string{"q_proj"}, []string{"embed_tokens"}
 	want, whole := tr.unbroken(t)
-	meanOf := func(g paramGroup) tensor.DType { return g.State()[1].Value().DType() }
+	meanOf := func(g *optim.AdamW) tensor.DType { return g.State()[1].Value().DType() }
 	require.Equal(t, tensor.U8, meanOf(whole.params.groups[0]))
 	require.Equal(t, tensor.F32, meanOf(whole.params.groups[1]), "the embedding's")
 

@@ -56,7 +56,8 @@ type Options struct {
 	// memory: "on" all, "off" none, "auto" as many as the device's budget demands.
 	Recompute string
 	// Shard says whether the ranks of World divide the weights among them: "on", "off", or with "auto"
-	// or "" if the job does not fit otherwise. Frozen weights that still do not fit are streamed.
+	// or "" if the job does not fit otherwise. Frozen weights that still do not fit are streamed. In a job
+	// that generates, "auto" streams those and does not divide them.
 	Shard string
 	// MaxMemory bounds [Plan.Bytes], to leave room for other work on the device.
 	// With 0 the job may take all that is left.

@@ -56,7 +56,7 @@ func TestPack(t *testing.T) {
 		{[]int{30, 30, 70, 70}, 100, [][]int{{2, 0}, {3, 1}}}, // in file order it would take three
 	} {
 		var got [][]int
-		for _, p := range pack(rowsOfLengths(c.tokens...), c.limit) {
+		for _, p := range packGroups(rowsOfLengths(c.tokens...), c.limit) {
 			require.Equal(t, p.tokens-len(p.groups), p.targets)
 			got = append(got, rowNumbers(p))
 		}

@@ -23,6 +23,7 @@ type Outputs struct {
 	groups, rows int
 	inputs       []input          // that the loss has asked for
 	placeholders []*tensor.Tensor // of inputs
+	others       []*boundModel    // that the loss has passed to Of
 }
 
 // RowSums adds up x, which is [targets], over each row, and returns F32 [groups, rows].
@@ -48,9 +49,10 @@ func (o *Outputs) Value(name string) *tensor.Tensor { return o.input(input{rowVa
 func (o *Outputs) TargetValue(name string) *tensor.Tensor { return o.input(input{targetValue, name}) }
 
 // Of returns the results of another model for the same rows, with no dropout. The model
-// must be on the job's device or on none yet, and adapter may be nil. With [Description.SharedPrompt]
-// it must share prompts if the job's model does.
+// must be on the job's device or on none yet, and adapter may be nil. Its weights are streamed or sharded
+// as the job's frozen ones are. With [Description.SharedPrompt] it must share prompts if the job's model does.
 func (o *Outputs) Of(model *models.Model, adapter *models.Adapter) *models.Outputs {
+	o.others = append(o.others, boundTo(o.task.dev, model, adapter))
 	return model.Forward(o.batch, models.Pass{Adapter: adapter, MLPTokens: o.pass.MLPTokens, LossRows: o.pass.LossRows, MaxLength: o.pass.MaxLength})
 }
 

@@ -51,11 +51,11 @@ func TestPlotStaysInItsFrame(t *testing.T) {
 
 func TestCardKeepsTextAsText(t *testing.T) {
 	history := &checkpoint.State{Settings: []checkpoint.Setting{{Name: "--modules", Value: "a``<b>`"}}}
-	page := string(card(models.Origin{Model: "org/x\"\nevil", Revision: "main"}, "XForCausalLM", "rows\n\n<script>", history))
+	page := string(modelCard(models.Origin{Model: "org/x\"\nevil", Revision: "main"}, "XForCausalLM", "rows\n\n<script>", history))
 	require.Contains(t, page, `base_model: "org/x\"\nevil"`+"\n")
 	require.Contains(t, page, `base = XForCausalLM.from_pretrained("org/x\"\nevil", revision="main")`+"\n")
 	require.Contains(t, page, "of `\"rows\\n\\n<script>\"`.")
 	require.Contains(t, page, "- --modules: ``` a``<b>` ```\n")
-	require.Contains(t, string(card(models.Origin{Model: "org/x:Q8_0", Revision: "main"}, "XForCausalLM", "", history)), `base_model: "org/x"`)
-	require.NotContains(t, string(card(models.Origin{Model: "/a/folder"}, "XForCausalLM", "", history)), "base_model")
+	require.Contains(t, string(modelCard(models.Origin{Model: "org/x:Q8_0", Revision: "main"}, "XForCausalLM", "", history)), `base_model: "org/x"`)
+	require.NotContains(t, string(modelCard(models.Origin{Model: "/a/folder"}, "XForCausalLM", "", history)), "base_model")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/heddle-ml/heddle/internal/safetensors"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 	"github.com/heddle-ml/heddle/models/internal/lora"
+	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -178,7 +179,7 @@ func (p *parameters) restore(ctx context.Context, file *checkpoint.File) error {
 }
 
 func (p *parameters) close() (err error) {
-	if p.sharding != nil && !isLoaded(p.weights[0]) { // the job has not run
+	if p.sharding != nil && !weights.IsLoaded(p.weights[0]) { // the job has not run
 		p.lora.Shard(nil)
 	}
 	for _, l := range p.layouts {
@@ -195,9 +196,6 @@ func values(vars []*tensor.Var) []*tensor.Tensor {
 	return ts
 }
 
-func isLoaded(v *tensor.Var) bool {
-	storage, _ := (*ir.Var)(v).Storage()
-	return storage != nil
-}
+func bytesOf(v *tensor.Var) int { return weights.Group{v}.Bytes() }
 
-func bytesOf(v *tensor.Var) int { return v.Value().Size() * v.Value().DType().Bytes() }
+func totalBytes(vars []*tensor.Var) int { return weights.Group(vars).Bytes() }

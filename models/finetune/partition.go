@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/heddle-ml/heddle/autograd/optim"
+	"github.com/heddle-ml/heddle/internal/codebook"
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/dist"
 	"github.com/heddle-ml/heddle/models/internal/lora"
@@ -18,9 +19,6 @@ import (
 // The ranges are whole blocks of 8-bit moments. So the ranks' Vars, end to end and less their
 // padding, are the bytes of one process's, and a checkpoint suits any number of ranks.
 
-// minCodedSize is the size below which a weight's moments never have 8 bits.
-const minCodedSize = 4096
-
 // newSharding returns this rank's shards, which start from the adapter's weights.
 func (p *parameters) newSharding() *lora.Sharding {
 	w := p.options.World
@@ -30,9 +28,9 @@ func (p *parameters) newSharding() *lora.Sharding {
 		if _, init := (*ir.Var)(v).Storage(); init != nil { // so that v never gets memory
 			whole = (*tensor.Tensor)(init)
 		}
-		size := (whole.Size() + w.Size()*momentBlock - 1) / (w.Size() * momentBlock) * momentBlock
-		if whole.Size() >= minCodedSize {
-			size = max(size, minCodedSize)
+		size := (whole.Size() + w.Size()*codebook.MomentBlock - 1) / (w.Size() * codebook.MomentBlock) * codebook.MomentBlock
+		if whole.Size() >= codebook.MinCodedSize {
+			size = max(size, codebook.MinCodedSize)
 		}
 		padded := whole.Reshape(-1).Pad(0, 0, w.Size()*size-whole.Size())
 		s.Shards[v] = tensor.NewVar(v.Name(), padded.Slice(0, w.Rank()*size, (w.Rank()+1)*size))

@@ -3,6 +3,7 @@ package finetune
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
@@ -43,18 +44,36 @@ func (ps *programs) run(ctx context.Context, m microBatch, more ...*tensor.Tenso
 	if err != nil {
 		return nil, nil, err
 	}
-	batch, inputs, err := ps.pack(m)
+	results, batches, err := ps.queue(ctx, p, []microBatch{m}, more)
 	if err != nil {
 		return nil, nil, err
 	}
-	outputs, err := p.Run(ctx, append(inputs, more...)...)
-	for _, t := range inputs {
-		t.Free() // a large one has device memory, and the plan allows for only one batch
+	return results[0], batches[0], nil
+}
+
+// queue is [programs.run] for the program p of one or more micro-batches, which all get the further inputs.
+func (ps *programs) queue(ctx context.Context, p *jit.Program, ms []microBatch, more []*tensor.Tensor) (results []*tensor.Tensor, batches []*models.Batch, _ error) {
+	var inputs, packed []*tensor.Tensor
+	defer func() {
+		for _, t := range packed {
+			t.Free() // a large one has device memory, and the plan allows for only one run's
+		}
+	}()
+	for _, m := range ms {
+		batch, tensors, err := ps.pack(m)
+		if err != nil {
+			return nil, nil, err
+		}
+		inputs, packed, batches = slices.Concat(inputs, tensors, more), append(packed, tensors...), append(batches, batch)
 	}
+	outputs, err := p.Run(ctx, inputs...)
 	if err != nil {
 		return nil, nil, err
 	}
-	return outputs[0], batch, nil
+	for own := range slices.Chunk(outputs, len(outputs)/len(ms)) {
+		results = append(results, own[0])
+	}
+	return results, batches, nil
 }
 
 // close empties the cache.

@@ -1,6 +1,7 @@
 package finetune
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -39,6 +40,23 @@ func fromRankZero[T any](ctx context.Context, w *dist.World, value T) (none T, e
 		return none, err
 	}
 	return values[0], nil
+}
+
+// shareFailure returns this rank's failure, or else that of another. The ranks thus fail together,
+// and can still meet to save a checkpoint.
+func shareFailure(ctx context.Context, w *dist.World, failure error) error {
+	own := ""
+	if failure != nil {
+		own = failure.Error()
+	}
+	messages, err := dist.Gather(ctx, w, own)
+	if err := cmp.Or(failure, err); err != nil {
+		return err
+	}
+	if rank := slices.IndexFunc(messages, func(m string) bool { return m != "" }); rank >= 0 {
+		return fmt.Errorf("rank %d: %s", rank, messages[rank])
+	}
+	return nil
 }
 
 // followRankZero gives every rank the state that rank 0 has found, and refuses a rank that

@@ -19,7 +19,7 @@ func TestRankShare(t *testing.T) {
 		}
 		require.ElementsMatch(t, rowNumbers(join(rows)), assigned)
 		require.LessOrEqual(t, slices.Max(tokens)-slices.Min(tokens), slices.Max(lengths), "shares differ by less than a row")
-		require.Equal(t, pack(slices.Clone(rows), 4096), pack(rankShare(rows, 0, 1), 4096), "one rank packs as if there were none")
+		require.Equal(t, packGroups(slices.Clone(rows), 4096), packGroups(rankShare(rows, 0, 1), 4096), "one rank packs as if there were none")
 	})
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
-	"github.com/heddle-ml/heddle/tensor"
+	"github.com/heddle-ml/heddle/models/internal/lora"
 )
 
 // The reference of DPO and KTO is the model as it is before the first step. A job runs it
@@ -31,16 +31,16 @@ type reference struct {
 	// model is that model itself, or nil as long as no loss has needed it.
 	model *boundModel
 	// snapshot holds the Vars of its adapter, if they are a copy of those that are trained.
-	snapshot []*tensor.Var
+	snapshot []lora.Twin
 }
 
+// referenceModel returns the model before training. The planner may try the trained weights whole
+// and in shards, and their copy follows.
 func (t *task) referenceModel() *boundModel {
-	if r := &t.reference; r.model == nil {
-		adapter := t.lora.Snapshot()
-		r.model = &boundModel{t.dev, t.model, (*models.Adapter)(adapter), t.base, adapter}
-		if adapter != nil {
-			r.snapshot = adapter.Vars()
-		}
+	if r := &t.reference; r.model == nil || r.snapshot != nil && r.model.lora.IsSharded() != t.lora.IsSharded() {
+		var adapter *lora.Adapter
+		adapter, r.snapshot = t.lora.Snapshot()
+		r.model = boundTo(t.dev, t.model, (*models.Adapter)(adapter))
 	}
 	return t.reference.model
 }
@@ -48,9 +48,8 @@ func (t *task) referenceModel() *boundModel {
 // takeSnapshot gives the reference the adapter's weights. It comes before a checkpoint's are
 // loaded, so a resumed run has the same reference.
 func (t *task) takeSnapshot(ctx context.Context) error {
-	trained := t.adapter.Vars()
-	for i, v := range t.reference.snapshot {
-		if err := t.dev.Run(ctx, v.Set(trained[i].Value().Cast(v.Value().DType()))); err != nil {
+	for _, twin := range t.reference.snapshot {
+		if err := t.dev.Run(ctx, twin.Set(twin.Of.Value())); err != nil {
 			return err
 		}
 	}
@@ -143,7 +142,7 @@ func (t *task) logProbs(ctx context.Context, ps *programs, rows []dataset.Row) (
 		return nil, err
 	}
 	for _, row := range rows {
-		if id := slices.Max(row.IDs); int(id) >= ps.base.Vocabulary(ps.lora) {
+		if id := slices.Max(row.IDs); int(id) >= ps.vocabulary() {
 			return nil, fmt.Errorf("%w: the reference lacks token %d, which the adapter adds; name a --reference that has it", jit.ErrIndex, id)
 		}
 	}
@@ -186,6 +185,9 @@ func (j *Job) prepareReference(ctx context.Context) (err error) {
 	steps := min(j.plan.Steps, j.order.perEpoch())
 	noticed, saved := time.Now(), time.Now()
 	for step := 1; step <= steps; step++ {
+		if err := j.checkInterrupt(ctx); err != nil {
+			return err
+		}
 		if _, err := j.makeGroups(ctx, j.training, step, j.order.rowsOf(step)); err != nil {
 			return fmt.Errorf("computing the reference for step %d: %w", step, err)
 		}

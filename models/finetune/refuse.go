@@ -33,7 +33,7 @@ func (p *planner) refuse(ctx context.Context, smallest memoryPlan) error {
 		return err
 	}
 	if length > 0 {
-		ways = append(ways, p.backward.task.sources[0].flagsFor(length))
+		ways = append(ways, p.sources[0].flagsFor(length))
 	}
 	enough := p.needs[smallest] + p.needs[smallest]/64 // a margin, since the allocator's slabs grow with the budget
 	if total := p.dev.Info().TotalMemory; total == 0 || enough <= total {
@@ -69,7 +69,7 @@ func (p *planner) refuse(ctx context.Context, smallest memoryPlan) error {
 		advice += "; --dtype bf16 halves the weights"
 	}
 	detail := ", of which the model's weights are " + bytesize.Format(weights)
-	if smallest.Streamed > 0 {
+	if smallest.Streamed > 0 && !p.lora.IsFull() {
 		detail = " even with the model's weights streamed"
 	}
 	return fmt.Errorf("%w: with rows of %d tokens the job needs %s%s, and there is %s; %s",

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"slices"
 	"sync"
 
 	"github.com/heddle-ml/heddle/jit/dist"
@@ -13,108 +14,121 @@ import (
 // Only rank 0 has files. This file carries tensors between those and the other ranks, a
 // chunk at a time, so that no rank holds more than its own part of any.
 
-// relayBytes is the most that one message holds.
+// relayBytes is the size of a chunk.
 const relayBytes = 8 << 20
 
-// A message is a request of rank 0 about a range of a checkpoint's tensor, or a rank's answer.
-type message struct {
-	Name       string // or "" once rank 0 has no more requests
-	Start, End int64
-	// Load is set if Data is to be loaded, and Last if it ends the tensor. Otherwise rank 0 asks for the bytes.
-	Load, Last bool
-	Data       []byte
+// A request is what rank 0 asks of the other ranks. Broadcasts of the bytes follow it.
+type request struct {
+	Name string // of a checkpoint's tensor, or "" once rank 0 has no more requests
+	// Load is set if rank 0 sends the whole tensor, of Size bytes. Otherwise it asks the rank Owner
+	// for so many bytes of its shard, from Offset on.
+	Load         bool
+	Owner        int
+	Offset, Size int64
 }
 
-// A relay is rank 0's side of those messages.
+// A relay carries out requests.
 type relay struct {
-	sync.Mutex // an upload may read from several goroutines
-	exchange   func(message) ([]message, error)
+	ctx   context.Context //nolint:containedctx // for a reader, within one call of onRankZero
+	world *dist.World
+
+	mu    sync.Mutex // an upload may read from several goroutines
+	chunk []byte
+}
+
+// next returns rank 0's request. The other ranks pass an empty one.
+func (r *relay) next(q request) (request, error) { return fromRankZero(r.ctx, r.world, q) }
+
+func (r *relay) buffer(size int64) []byte {
+	r.chunk = slices.Grow(r.chunk[:0], int(size))
+	return r.chunk[:size]
 }
 
 // onRankZero calls f on rank 0. Until it returns, the other ranks take part in its loads and reads.
 // If f fails, they wait for this rank to leave the world.
 func (p *parameters) onRankZero(ctx context.Context, f func() error) error {
-	w := p.options.World
-	exchange := func(m message) ([]message, error) { return dist.Gather(ctx, w, m) }
+	r := &relay{ctx: ctx, world: p.options.World}
 	switch {
-	case w.Size() == 1:
+	case r.world.Size() == 1:
 		return f()
-	case w.Rank() > 0:
-		return p.serve(ctx, exchange)
+	case r.world.Rank() > 0:
+		return p.serve(r)
 	}
-	p.relay = &relay{exchange: exchange}
+	p.relay = r
 	defer func() { p.relay = nil }()
 	if err := f(); err != nil {
 		return err
 	}
-	_, err := exchange(message{})
+	_, err := r.next(request{})
 	return err
 }
 
-func (p *parameters) serve(ctx context.Context, exchange func(message) ([]message, error)) error {
-	var own []byte // of the tensor that is being loaded
+func (p *parameters) serve(r *relay) error {
 	for {
-		messages, err := exchange(message{})
-		if err != nil || messages[0].Name == "" {
+		q, err := r.next(request{})
+		switch {
+		case err != nil || q.Name == "":
+			return err
+		case q.Load:
+			err = p.receive(r, q)
+		default:
+			err = r.read(q, p.named(q.Name), r.buffer(q.Size))
+		}
+		if err != nil {
 			return err
 		}
-		m, v := messages[0], p.named(messages[0].Name)
-		if !m.Load {
-			if _, err := p.answer(m, exchange); err != nil {
-				return err
-			}
-			continue
-		}
-		if m.Start == 0 {
-			own = make([]byte, bytesOf(v))
-		}
-		if first, start, end := p.overlap(v, m); start < end {
-			copy(own[start-first:], m.Data[start-m.Start:end-m.Start])
-		}
-		if m.Last {
-			if err := p.lora.WriteLocked(ctx, func() error { return p.set(ctx, v, bytes.NewReader(own)) }); err != nil {
-				return err
-			}
-		}
 	}
 }
 
-// overlap returns the offset of this rank's v in the whole tensor, and the part of m's range that it holds.
-func (p *parameters) overlap(v *tensor.Var, m message) (first, start, end int64) {
-	size := int64(bytesOf(v))
-	if p.isShard(v) {
-		first = int64(p.options.World.Rank()) * size
-	}
-	return first, max(m.Start, first), min(m.End, first+size)
-}
-
-// answer gives the bytes that this rank has of a request's range, and returns those of every rank.
-func (p *parameters) answer(m message, exchange func(message) ([]message, error)) ([]message, error) {
-	v := p.named(m.Name)
-	first, start, end := p.overlap(v, m)
-	data := make([]byte, max(end-start, 0))
-	if len(data) > 0 {
-		if _, err := v.Value().ReadAt(data, start-first); err != nil {
-			return nil, err
+// read fills data, on every rank, with the range of the shard v that q asks for.
+func (r *relay) read(q request, v *tensor.Var, data []byte) error {
+	if q.Owner == r.world.Rank() {
+		if _, err := v.Value().ReadAt(data, q.Offset); err != nil {
+			return err
 		}
 	}
-	return exchange(message{Data: data})
+	return r.world.Broadcast(r.ctx, data, q.Owner)
 }
 
 // send loads a whole tensor into the other ranks' Vars of that name, within [parameters.onRankZero].
 // Outside it, it does nothing.
 func (p *parameters) send(name string, data *io.SectionReader) error {
-	for start := int64(0); p.relay != nil && start < data.Size(); start += relayBytes {
-		end := min(start+relayBytes, data.Size())
-		m := message{Name: name, Start: start, End: end, Load: true, Last: end == data.Size(), Data: make([]byte, end-start)}
-		if _, err := io.ReadFull(io.NewSectionReader(data, start, end-start), m.Data); err != nil {
+	r := p.relay
+	if r == nil {
+		return nil
+	}
+	if _, err := r.next(request{Name: name, Load: true, Size: data.Size()}); err != nil {
+		return err
+	}
+	for at := int64(0); at < data.Size(); at += relayBytes {
+		chunk := r.buffer(min(data.Size()-at, relayBytes))
+		if _, err := io.ReadFull(io.NewSectionReader(data, at, relayBytes), chunk); err != nil {
 			return err
 		}
-		if _, err := p.relay.exchange(m); err != nil {
+		if err := r.world.Broadcast(r.ctx, chunk, 0); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// receive is the other ranks' side of [parameters.send]. Each keeps its own part.
+func (p *parameters) receive(r *relay, q request) error {
+	v := p.named(q.Name)
+	own, first := make([]byte, bytesOf(v)), int64(0)
+	if p.isShard(v) {
+		first = int64(r.world.Rank()) * int64(len(own))
+	}
+	for at := int64(0); at < q.Size; at += relayBytes {
+		chunk := r.buffer(min(q.Size-at, relayBytes))
+		if err := r.world.Broadcast(r.ctx, chunk, 0); err != nil {
+			return err
+		}
+		if start, end := max(at, first), min(at+int64(len(chunk)), first+int64(len(own))); start < end {
+			copy(own[start-first:], chunk[start-at:end-at])
+		}
+	}
+	return p.lora.WriteLocked(r.ctx, func() error { return p.set(r.ctx, v, bytes.NewReader(own)) })
 }
 
 // A stateReader reads the present bytes of the tensor that has a name in a checkpoint. If
@@ -124,26 +138,35 @@ type stateReader struct {
 	name string
 }
 
-func (r stateReader) ReadAt(data []byte, offset int64) (n int, err error) {
-	if v := r.named(r.name); !r.isShard(v) {
+func (s stateReader) ReadAt(data []byte, offset int64) (n int, err error) {
+	v := s.named(s.name)
+	if !s.isShard(v) {
 		return v.Value().ReadAt(data, offset)
 	}
-	r.relay.Lock()
-	defer r.relay.Unlock()
-	for end := offset + int64(len(data)); offset < end; offset += relayBytes {
-		m := message{Name: r.name, Start: offset, End: min(offset+relayBytes, end)}
-		if _, err := r.relay.exchange(m); err != nil {
+	for shard := int64(bytesOf(v)); n < len(data); {
+		at := offset + int64(n)
+		q := request{Name: s.name, Owner: int(at / shard), Offset: at % shard}
+		q.Size = min(int64(len(data)-n), shard-q.Offset, relayBytes)
+		if err := s.relay.fetch(q, v, data[n:][:q.Size]); err != nil {
 			return n, err
 		}
-		answers, err := r.answer(m, r.relay.exchange)
-		if err != nil {
-			return n, err
-		}
-		for _, a := range answers {
-			n += copy(data[n:], a.Data)
-		}
+		n += int(q.Size)
 	}
 	return n, nil
+}
+
+// fetch is rank 0's side of [relay.read]. Its own shard needs no message.
+func (r *relay) fetch(q request, v *tensor.Var, data []byte) error {
+	if q.Owner == 0 {
+		_, err := v.Value().ReadAt(data, q.Offset)
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, err := r.next(q); err != nil {
+		return err
+	}
+	return r.read(q, v, data)
 }
 
 // initialiseWeights gives an adapter its first values, for [parameters.shareWeights]. Every rank

@@ -71,11 +71,3 @@ func (r *result) close() {
 		r.cpu = nil
 	}
 }
-
-// resultNoun is what messages call a job's result.
-func (m *boundModel) resultNoun() string {
-	if m.lora.IsFull() {
-		return "model"
-	}
-	return "adapter"
-}

@@ -10,19 +10,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 )
 
-// claimFolder locks the run's folder, and finds the checkpoint to resume from.
-func (j *Job) claimFolder(ctx context.Context) error {
+// claimFolder locks the run's folder, which must hold none of the models that it reads, and finds the checkpoint to resume from.
+func (j *Job) claimFolder(ctx context.Context, read []*boundModel) error {
 	f, err := openFolder(j.options)
 	if err != nil {
 		return err
 	}
 	j.folder = f
-	for _, model := range append([]*models.Model{j.model}, j.training.Models...) {
-		if name := model.Origin().Model; f.out.holdsModel(name) {
+	for _, m := range read {
+		if name := m.model.Origin().Model; f.out.holdsModel(name) {
 			return fmt.Errorf("a run in %s would replace %s, which it starts from; choose another --out", f.out, name)
 		}
 	}

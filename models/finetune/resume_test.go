@@ -56,7 +56,7 @@ func (tr *trial) unbroken(t *testing.T) (dir string, r *outcome) {
 
 func TestResumeIsIdentical(t *testing.T) {
 	for _, dtype := range []tensor.DType{tensor.F32, tensor.F16} {
-		tr := newTrial()
+		tr := newFolderTrial()
 		tr.Steps, tr.held, tr.EvalEvery, tr.dtype = 12, tr.examples[:2], 4, dtype
 		tr.adjust = func(j *Job) {
 			j.overlap = true
@@ -76,7 +76,7 @@ func TestResumeIsIdentical(t *testing.T) {
 }
 
 func TestResumeSkipsADamagedCheckpoint(t *testing.T) {
-	tr := newTrial()
+	tr := newFolderTrial()
 	tr.Steps, tr.SaveEvery = 6, 2
 	want, _ := tr.unbroken(t)
 	store := tr.interrupt(t, 4).folder.checkpoints()
@@ -97,7 +97,7 @@ func TestResumeSkipsADamagedCheckpoint(t *testing.T) {
 }
 
 func TestResumeAfterAFailedSave(t *testing.T) {
-	tr := newTrial()
+	tr := newFolderTrial()
 	tr.Steps, tr.SaveEvery = 6, 2
 	want, _ := tr.unbroken(t)
 	obstacle := runDir(tr.Out).checkpoints().Path(4)
@@ -117,7 +117,7 @@ func TestResumeAfterAFailedSave(t *testing.T) {
 }
 
 func TestCheckpointComesWithTime(t *testing.T) {
-	tr := newTrial()
+	tr := newFolderTrial()
 	var job *Job
 	tr.Steps, tr.Out, tr.adjust = 6, t.TempDir(), func(j *Job) { job = j }
 	tr.OnStep = func(s Step) {
@@ -131,7 +131,7 @@ func TestCheckpointComesWithTime(t *testing.T) {
 }
 
 func TestResumeNamesTheDifference(t *testing.T) {
-	first := newTrial()
+	first := newFolderTrial()
 	first.Out = t.TempDir()
 	first.interrupt(t, 1)
 	first.Resume = true
@@ -154,7 +154,7 @@ func TestResumeNamesTheDifference(t *testing.T) {
 }
 
 func TestFolderIsGuarded(t *testing.T) {
-	tr := newTrial()
+	tr := newFolderTrial()
 	tr.Out = t.TempDir()
 	refused := func(want string) {
 		t.Helper()

@@ -22,9 +22,15 @@ func TestNoStepTrainsOnShiftedRewards(t *testing.T) {
 	defer program.Close()
 	tr := newGRPOTrial(func(g *GRPO) { g.Beta, g.Rewards = 0, []score.Scorer{program} })
 	tr.Steps = 1
+	var before []float32
+	tr.adjust = func(j *Job) {
+		require.NoError(t, j.dev.Run(t.Context(), values(j.params.weights)...))
+		before = flatten(t, j.params.weights)
+	}
 	r, err := tr.attempt(t.Context(), t)
 	require.ErrorContains(t, err, "more rewards than")
 	require.Empty(t, r.steps)
+	require.Equal(t, before, r.weights(t))
 }
 
 func TestRewardsThatDoNotApply(t *testing.T) {

@@ -1,18 +1,12 @@
 package finetune
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
-	"path/filepath"
 	"slices"
-	"strings"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/heddle-ml/heddle/jit/dist"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/score"
@@ -42,8 +36,6 @@ func DefaultGenerateOptions() models.GenerateOptions {
 	return models.GenerateOptions{MaxTokens: 512, Temperature: 1, TopP: 1, RepetitionPenalty: 1}
 }
 
-const rewardMetric = "reward"
-
 func samplingRules(o models.GenerateOptions) []rule {
 	const most = 1 << 24 // as many as a micro-batch may have
 	return []rule{{o.MaxTokens >= 1 && o.MaxTokens <= most, "--max-tokens", o.MaxTokens, "from 1 to 2^24"}, positive("--temperature", o.Temperature)}
@@ -55,38 +47,6 @@ func (s Sampling) rules() []rule {
 		rule{!slices.Contains(s.Rewards, nil), "--reward", nil, "a scorer"},
 		rule{len(s.weights()) == len(s.Rewards) && !slices.ContainsFunc(s.weights(), func(w float64) bool { return !finite(w) }),
 			"--reward-weights", s.RewardWeights, "one number for each --reward"})
-}
-
-func (s Sampling) weights() []float64 {
-	if s.RewardWeights == nil {
-		return slices.Repeat([]float64{1}, len(s.Rewards))
-	}
-	return s.RewardWeights
-}
-
-func (s Sampling) rewardNames() (names []string) {
-	for _, r := range s.Rewards {
-		names = append(names, scorerName(r))
-	}
-	return names
-}
-
-// scorerName names a scorer for messages and the model card. Of a program it gives only
-// the file's name, since its folder may change and its arguments may be secret.
-func scorerName(s score.Scorer) string {
-	named, ok := s.(fmt.Stringer)
-	switch {
-	case s == nil:
-		return "none"
-	case !ok:
-		return "a Go function"
-	}
-	command, ok := strings.CutPrefix(named.String(), "cmd:")
-	if !ok {
-		return named.String()
-	}
-	program, _, _ := strings.Cut(strings.TrimSpace(command), " ")
-	return "cmd:" + filepath.Base(program)
 }
 
 // describeSampling returns the description of an objective that trains on one sample of each row.
@@ -113,30 +73,24 @@ func (b *Batch) Sample(ctx context.Context, rows []int, s Sampling) ([]*Episode,
 	if err := firstInvalid(s.rules()...); err != nil {
 		return nil, err
 	}
+	s.Generate.Adapter, s.Generate.LogProbs = b.task.adapter, true
+	if s.Generate.Stop == nil {
+		s.Generate.Stop = b.task.model.DefaultGenerateOptions().Stop
+	}
 	episodes, err := b.newEpisodes(rows, s)
 	if err != nil {
 		return nil, err
 	}
-	w := b.task.world
-	mine := episodes[len(episodes)*w.Rank()/w.Size() : len(episodes)*(w.Rank()+1)/w.Size()] // so that a prompt's samples share its pages
-	err = b.task.withEngine(ctx, func(engine *models.Engine) error { return s.play(ctx, engine, mine) })
-	if err == nil {
-		err = s.verifyRewards(ctx)
-	}
-	if err := shareEpisodes(ctx, w, episodes, mine, err); err != nil {
+	if err := b.task.play(ctx, s, episodes); err != nil {
 		return nil, err
 	}
 	b.reportEpisodes(episodes, s)
-	b.episodes = append(b.episodes, episodes...)
+	b.episodes, b.scorers = append(b.episodes, episodes...), append(b.scorers, s.Rewards...)
 	return episodes, nil
 }
 
 func (b *Batch) newEpisodes(rows []int, s Sampling) (episodes []*Episode, err error) {
 	o := s.Generate
-	o.Adapter, o.LogProbs = b.task.adapter, true
-	if o.Stop == nil {
-		o.Stop = b.task.model.DefaultGenerateOptions().Stop
-	}
 	// Held-out prompts get the same draws each time, so that two evaluations differ by the model alone.
 	key := hash(b.task.seed, uint64(b.Step))
 	if b.HeldOut {
@@ -156,127 +110,6 @@ func (b *Batch) newEpisodes(rows []int, s Sampling) (episodes []*Episode, err er
 		}
 	}
 	return episodes, nil
-}
-
-// play runs the rollouts of episodes, and scores each when it has ended. The engine gets all
-// requests of a turn in one call and in order. Its batches, and so the last bits of the
-// results, thus do not depend on which goroutine is faster.
-func (s Sampling) play(ctx context.Context, engine *models.Engine, episodes []*Episode) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for _, e := range episodes {
-		group.Go(func() error {
-			if err := s.playOne(ctx, e); err != nil {
-				return fmt.Errorf("a sample of row %d: %w", e.number+1, err)
-			}
-			return nil
-		})
-	}
-	group.Go(func() error {
-		for live := episodes; len(live) > 0; {
-			var asking []*Episode
-			var requests []models.Request
-			for _, e := range live {
-				if request, ok := <-e.requests; ok {
-					asking, requests = append(asking, e), append(requests, request)
-				}
-			}
-			for completion, err := range engine.Complete(ctx, requests...) {
-				if err != nil {
-					return err
-				}
-				asking[completion.Request].completions <- completion
-			}
-			live = asking
-		}
-		return nil
-	})
-	return group.Wait()
-}
-
-// verifyRewards fails if a reward program may have given its rewards to the wrong samples.
-func (s Sampling) verifyRewards(ctx context.Context) error {
-	var group errgroup.Group
-	for _, scorer := range s.Rewards {
-		group.Go(func() error { return score.Verify(ctx, scorer) })
-	}
-	if err := group.Wait(); err != nil {
-		return fmt.Errorf("the reward: %w", err)
-	}
-	return nil
-}
-
-func (s Sampling) playOne(ctx context.Context, e *Episode) (err error) {
-	if s.Rollout != nil {
-		err = s.Rollout(ctx, e)
-	} else {
-		_, err = e.Generate(ctx)
-	}
-	close(e.requests)
-	if err != nil {
-		return err
-	}
-	return s.reward(ctx, e)
-}
-
-// reward scores an episode that has ended.
-func (s Sampling) reward(ctx context.Context, e *Episode) error {
-	for i, scorer := range s.Rewards {
-		value, err := scorer.Score(ctx, e.last)
-		if errors.Is(err, score.ErrNotApplicable) {
-			e.Scores = append(e.Scores, math.NaN())
-			continue
-		} else if err != nil {
-			return fmt.Errorf("the reward: %w", err)
-		}
-		e.Scores, e.Reward = append(e.Scores, value), e.Reward+s.weights()[i]*value
-	}
-	if !(math.Abs(e.Reward) <= math.MaxFloat32) {
-		return fmt.Errorf("the reward is %v, but must be a finite number", e.Reward)
-	}
-	if s.Rollout == nil && len(s.Rewards) > 0 && len(withoutNaN(e.Scores)) == 0 {
-		e.Reward = math.NaN()
-	}
-	return nil
-}
-
-// withoutNaN returns those of some rewards or scores that apply.
-func withoutNaN(xs []float64) []float64 { return slices.DeleteFunc(slices.Clone(xs), math.IsNaN) }
-
-// shareEpisodes fills in those of all that other ranks have played. If one rank has failed, all
-// do, and they can still meet to save a checkpoint.
-func shareEpisodes(ctx context.Context, w *dist.World, all, mine []*Episode, failure error) error {
-	if w.Size() == 1 || ctx.Err() != nil {
-		return cmp.Or(failure, ctx.Err())
-	}
-	type share struct {
-		Episodes []*Episode
-		Failure  string
-	}
-	own := share{Episodes: mine}
-	if failure != nil {
-		own = share{Failure: failure.Error()}
-	}
-	shares, err := dist.Gather(ctx, w, own)
-	if err := cmp.Or(failure, err); err != nil {
-		return err
-	}
-	for rank, s := range shares {
-		if s.Failure != "" {
-			return fmt.Errorf("rank %d: %s", rank, s.Failure)
-		}
-		for _, e := range s.Episodes {
-			all[0].Row, all[0].LogProbs, all[0].Truncated, all[0].Reward, all[0].Scores = e.Row, e.LogProbs, e.Truncated, e.Reward, e.Scores
-			all = all[1:]
-		}
-	}
-	return nil
-}
-
-func rewardsOf(episodes []*Episode) (rewards []float64) {
-	for _, e := range episodes {
-		rewards = append(rewards, e.Reward)
-	}
-	return rewards
 }
 
 func (b *Batch) reportEpisodes(episodes []*Episode, s Sampling) {

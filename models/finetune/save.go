@@ -254,7 +254,7 @@ func (f *folder) writeResult(s *checkpoint.State) error {
 	if err := f.checkForeign(); err != nil { // such files may have come during the run
 		return err
 	}
-	if err := errors.Join(f.writePlot(s), f.writeCard(card(f.params.model.Origin(), f.params.base.Architecture().Class(), f.options.DataName, s))); err != nil {
+	if err := errors.Join(f.writePlot(s), f.writeCard(modelCard(f.params.model.Origin(), f.params.base.Architecture().Class(), f.options.DataName, s))); err != nil {
 		return err
 	}
 	return errors.Join(f.stageResult("."), f.flush())

@@ -1,7 +1,9 @@
 package finetune
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/heddle-ml/heddle/models"
@@ -26,15 +28,49 @@ func (j *Job) addScore(ctx context.Context, e *Evaluation) error {
 	if j.options.Score == nil {
 		return nil
 	}
-	return j.withEngine(ctx, func(engine *models.Engine) error {
-		summary, err := score.Evaluate(ctx, engine, j.heldOut.data, j.options.Score, score.EvaluateOptions{Generate: j.scoreOptions(), World: j.world})
-		if err != nil {
-			return objectiveError{fmt.Errorf("the score: %w", err)}
+	var summary score.Summary
+	err := j.withEngine(ctx, func(engine *models.Engine) (err error) {
+		if j.sharded {
+			summary, err = j.scoreInLockstep(ctx, engine)
+		} else {
+			summary, err = score.Evaluate(ctx, engine, j.heldOut.data, j.options.Score, score.EvaluateOptions{Generate: j.scoreOptions(), World: j.world})
 		}
-		if e.Metrics == nil {
-			e.Metrics = map[string]float64{}
-		}
-		e.Metrics[scoreMetric] = summary.Score
-		return nil
+		return err
 	})
+	if err != nil {
+		return objectiveError{fmt.Errorf("the score: %w", err)}
+	}
+	if e.Metrics == nil {
+		e.Metrics = map[string]float64{}
+	}
+	e.Metrics[scoreMetric] = summary.Score
+	return nil
+}
+
+// scoreInLockstep has every rank answer every prompt, as [task.poolTurns] does, and rank 0 score the answers.
+// A failure of the scorer waits until all are answered, since the other ranks need this one's weights.
+func (j *Job) scoreInLockstep(ctx context.Context, engine *models.Engine) (score.Summary, error) {
+	scoring, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	scorer := score.Func(func(_ context.Context, s score.Sample) (float64, error) {
+		if j.world.Rank() > 0 || scoring.Err() != nil {
+			return 0, nil
+		}
+		value, err := j.options.Score.Score(scoring, s)
+		switch {
+		case err == nil && !finite(value):
+			fail(fmt.Errorf("the scorer gave a score of %v", value))
+		case err == nil || errors.Is(err, score.ErrNotApplicable):
+			return value, err
+		default:
+			fail(err)
+		}
+		return 0, nil
+	})
+	summary, err := score.Evaluate(ctx, engine, j.heldOut.data, scorer, score.EvaluateOptions{Generate: j.scoreOptions()})
+	err = cmp.Or(context.Cause(scoring), err, score.Verify(ctx, j.options.Score))
+	if err := shareFailure(ctx, j.world, err); err != nil {
+		return score.Summary{}, err
+	}
+	return fromRankZero(ctx, j.world, summary)
 }

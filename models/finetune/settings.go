@@ -45,8 +45,8 @@ func (j *Job) settings() ([]checkpoint.Setting, error) {
 	add("--dtype", dtypeName(model.DType()))
 	add("--quant", origin.Quant)
 	add("--matmul", j.base.MatMul())
-	add(trainingRows, describe(j.data))
-	add(heldOutRows, describe(o.Eval))
+	add(trainingRows, describeRows(j.data))
+	add(heldOutRows, describeRows(o.Eval))
 	add("--adapter", filepath.Base(cmp.Or(redact.URL(o.AdapterName), "none")))
 	if j.training.Name != sftName { // for which it may be the reference, which checkpoints do not hold
 		add("the weights of --adapter", j.lora.Fingerprint())
@@ -79,8 +79,8 @@ func (j *Job) settings() ([]checkpoint.Setting, error) {
 	return list, nil
 }
 
-// describe identifies rows by their content, wherever they came from.
-func describe(data *dataset.Dataset) string {
+// describeRows identifies rows by their content, wherever they came from.
+func describeRows(data *dataset.Dataset) string {
 	if data == nil {
 		return "none"
 	}

@@ -6,30 +6,23 @@ import (
 	"github.com/heddle-ml/heddle/models"
 )
 
-// mayShard reports whether the ranks can divide the weights among them. They cannot if they
-// generate, since each would run its own number of steps, and all must take part in every gather.
-func (p *planner) mayShard() bool {
-	return p.options.World != nil && p.options.Shard != "off" && p.generation.sequences == 0
-}
-
 // checkShard refuses --shard on where it cannot be followed.
 func (p *planner) checkShard() error {
-	switch o := p.options; {
-	case o.Shard != "on" || o.World == nil:
-	case !p.mayShard():
-		return errors.New("--shard on cannot be used by a job that generates, as GRPO and --score do; leave it out, and weights that do not fit are streamed from the host")
-	case !p.lora.IsFull() && !p.placer.Movable():
+	if p.options.Shard == "on" && p.world != nil && !p.lora.IsFull() && !p.placer.Movable() {
 		return errors.New("--shard on needs a model whose weights are not loaded yet, and that no other job uses")
 	}
 	return nil
 }
 
 // frozenStorages is [planner.storages] for an adapter, whose base is frozen. Streaming comes after the last.
+//
+// By itself, a job that generates streams and does not shard. Each token would gather all weights,
+// where streaming sends only those that do not fit.
 func (p *planner) frozenStorages() []storage {
-	switch o := p.options; {
-	case p.mayShard() && o.Shard == "on":
+	switch shard := p.options.Shard; {
+	case shard == "on" && p.world != nil:
 		return []storage{{Sharded: true}}
-	case p.mayShard() && o.World.Size() > 1:
+	case shard != "off" && p.world.Size() > 1 && !p.generates():
 		return []storage{{}, {Sharded: true}, {}}
 	}
 	return []storage{{}}
@@ -39,11 +32,11 @@ func (p *planner) frozenStorages() []storage {
 func (t *task) share(groups []microBatch, limit int) []microBatch {
 	rank, ranks := t.world.Rank(), t.world.Size()
 	if !t.sharded {
-		return pack(rankShare(groups, rank, ranks), limit)
+		return packGroups(rankShare(groups, rank, ranks), limit)
 	}
 	shares := make([][]microBatch, ranks)
 	for r := range shares {
-		shares[r] = pack(rankShare(groups, r, ranks), limit)
+		shares[r] = packGroups(rankShare(groups, r, ranks), limit)
 	}
 	return lockstep(shares, rank)
 }

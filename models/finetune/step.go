@@ -120,6 +120,9 @@ func (j *Job) queueRest(ctx context.Context, s *pendingStep) error {
 	if err := j.queue(ctx, s, len(s.microBatches)); err != nil {
 		return err
 	}
+	if err := j.awaitRewards(ctx, s.groupedBatch); err != nil {
+		return err
+	}
 	return j.lora.WriteLocked(ctx, func() (err error) {
 		if err := j.params.completeGradient(ctx, len(s.microBatches)); err != nil {
 			return err

@@ -28,23 +28,34 @@ func (p *planner) storages(state *checkpoint.State) (list []storage) {
 	case o.MasterWeights == "on":
 		least = best
 	}
-	shard := p.mayShard() && o.World.Size() > 1
-	for _, s := range slices.Compact([]storage{best, least}) {
-		if !shard || o.Shard != "on" {
-			list = append(list, s)
-		}
-		if shard {
-			s.Sharded = true
-			list = append(list, s)
-		}
+	whole := slices.Compact([]storage{best, least})
+	sharded := slices.Clone(whole)
+	for i := range sharded {
+		sharded[i].Sharded = true
 	}
-	least = list[len(list)-1]
-	if half && o.World.Size() == 1 { // ranks add up their gradients in fp32
+	switch {
+	case o.Shard == "off" || p.world.Size() == 1:
+		return p.withLastResorts(whole)
+	case o.Shard == "on":
+		return p.withLastResorts(sharded)
+	case p.generates(): // each token would gather all weights, which is slower than any other saving
+		return append(p.withLastResorts(whole), p.withLastResorts(sharded)...)
+	}
+	for i := range whole {
+		list = append(list, whole[i], sharded[i])
+	}
+	return p.withLastResorts(list)
+}
+
+// withLastResorts follows the last of some storages with the savings that are left.
+func (p *planner) withLastResorts(list []storage) []storage {
+	least := list[len(list)-1]
+	if p.model.DType() != tensor.F32 && p.world.Size() == 1 { // ranks add up their gradients in fp32
 		least.HalfGradients = true
 		list = append(list, least)
 	}
-	if p.hostBudget > 0 {
-		least.OffloadedOptimizer = true
+	least.OffloadedOptimizer = true
+	if p.hostBudget > 0 && p.hostBytes(memoryPlan{Storage: least}) <= p.hostBudget {
 		list = append(list, least)
 	}
 	return list
@@ -54,38 +65,18 @@ func (p *planner) storages(state *checkpoint.State) (list []storage) {
 func (p *planner) storageFor(tokens int) storage {
 	s := p.storage
 	// Of several ranks, one may get more than its share of a step's rows, or none.
-	s.OneMicroBatch = p.lora.IsFull() && p.options.World.Size() == 1 && int64(tokens) >= p.stepTokens()
+	s.OneMicroBatch = p.lora.IsFull() && p.world.Size() == 1 && int64(tokens) >= p.stepTokens()
 	return s
 }
 
 // mayFit reports whether the weights, gradients and optimiser state alone are within the
 // budget under p.storage. That spares compiling plans that cannot fit.
-func (p *planner) mayFit() bool {
+func (p *planner) mayFit() bool { return p.withinBudget(p.frozenBytes() + p.trainedBytes()) }
+
+// trainedBytes returns what the trained weights, their gradients and the optimiser's state take on the device under p.storage.
+func (p *planner) trainedBytes() int {
 	l := p.params.layoutFor(p.candidates()[0].Storage)
-	return p.withinBudget(p.frozenBytes() + totalBytes(l.weights) + totalBytes(l.grads) + totalBytes(l.moments()) - totalBytes(l.offloaded()))
-}
-
-// reportStorage records the choice in plan, and warns if it has less precision than was asked for.
-func (p *planner) reportStorage(plan *Plan, s storage) {
-	o, l := p.options, p.params.layoutFor(s)
-	plan.MasterWeights = p.lora.IsFull() && p.model.DType() != tensor.F32 && !s.StochasticRounding
-	plan.Optimizer, plan.Gradients = l.optimizer, l.grads[0].Value().DType()
-	plan.OffloadedOptimizer, plan.CheckpointBytes = s.OffloadedOptimizer, int64(totalBytes(p.params.layoutFor(s.Precision()).state()))
-	switch {
-	case plan.Resumed > 0: // the choice was made when the run began
-	case s.StochasticRounding && o.MasterWeights != "off":
-		o.noticef("fp32 master weights do not fit, so updates are rounded stochastically into %s weights, and AdamW's moments have 8 bits; --master-weights on forbids that",
-			dtypeName(p.model.DType()))
-	case s.Moments8Bit:
-		o.noticef("AdamW's moments do not fit in fp32, so they have 8 bits; --master-weights on forbids that")
-	}
-}
-
-func totalBytes(vars []*tensor.Var) (n int) {
-	for _, v := range vars {
-		n += bytesOf(v)
-	}
-	return n
+	return totalBytes(l.weights) + totalBytes(l.grads) + totalBytes(l.moments()) - totalBytes(l.offloaded())
 }
 
 // headRows returns the rows in a chunk of logits under c if the head is trained, given the usual

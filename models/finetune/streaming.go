@@ -19,20 +19,15 @@ const (
 	maxInterleavedBlocks = 2048
 )
 
-// frozenModels returns the models whose weights the job may take off the device. A teacher goes
-// first, since a step sends its blocks only once. A full fine-tune chooses its own storage instead.
-func (j *Job) frozenModels() []*pretrained.Model {
-	if j.lora.IsFull() {
-		return nil
+// frozenModels returns those of some models whose own weights are read, and may be taken off the
+// device. Under a full adapter they are not.
+func frozenModels(list ...*boundModel) (frozen []*pretrained.Model) {
+	for _, m := range list {
+		if !m.lora.IsFull() {
+			frozen = append(frozen, m.base)
+		}
 	}
-	return append(j.training.otherModels(), j.base)
-}
-
-func (d Description) otherModels() (others []*pretrained.Model) {
-	for _, m := range d.Models {
-		others = append(others, (*pretrained.Model)(m))
-	}
-	return others
+	return frozen
 }
 
 // canStream reports whether weights may be streamed under p.storage.
@@ -53,7 +48,7 @@ func (p *planner) place(c memoryPlan) error {
 		to.Offloaded = p.tables
 	}
 	if c.Sharded {
-		to.Rank, to.Ranks = p.options.World.Rank(), p.options.World.Size()
+		to.Rank, to.Ranks = p.world.Rank(), p.world.Size()
 	}
 	return p.placer.Try(to)
 }
@@ -72,7 +67,7 @@ func (p *planner) frozenBytes() int {
 
 // microBatches bounds the number of a rank's micro-batches of so many tokens in a step.
 func (p *planner) microBatches(tokens int) int {
-	ranks, perBatch := p.options.World.Size(), max(tokens/p.rows.Longest, 1)
+	ranks, perBatch := p.world.Size(), max(tokens/p.rows.Longest, 1)
 	if int64(tokens) >= p.stepTokens() {
 		return 1
 	}

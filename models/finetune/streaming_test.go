@@ -36,7 +36,7 @@ func deepTrial(t *testing.T, keys string) *trial {
 
 func TestJobThatDoesNotFitIsStreamed(t *testing.T) {
 	tr := deepTrial(t, "")
-	tr.held = tr.examples[:2]
+	tr.held, tr.lora.Modules = tr.examples[:2], []string{"q_proj", "down_proj"}
 	want := tr.run(t)
 	const block = (4*64*64 + 3*64*256) * 4
 
@@ -95,6 +95,7 @@ func TestStreamingChangesNoBitOfAnyKindOfWeight(t *testing.T) {
 
 func TestHostBudgetDividesPinnedWeightsFromFiles(t *testing.T) {
 	tr := deepTrial(t, "")
+	tr.lora.Modules = []string{"q_proj"}
 	r, err := tr.plan(t)
 	require.NoError(t, err)
 	const block, table, inputs = (4*64*64 + 3*64*256) * 4, 2048 * 64 * 4, 12 * 64 * 64 * 4
@@ -157,7 +158,16 @@ func TestLockstepGivesRanksTheSameBuckets(t *testing.T) {
 }
 
 func TestTeacherThatDoesNotFitIsStreamed(t *testing.T) {
-	tr, name := newTrial(), deepModel(t, "")
+	t.Run("beside an adapter", func(t *testing.T) { checkTeacherIsStreamed(t, newTrial()) })
+	t.Run("before all weights lose precision", func(t *testing.T) {
+		tr := newTrial()
+		tr.lora.Full = true
+		checkTeacherIsStreamed(t, tr)
+	})
+}
+
+func checkTeacherIsStreamed(t *testing.T, tr *trial) {
+	name := deepModel(t, `, "num_hidden_layers": 6, "intermediate_size": 1024`)
 	tr.model, tr.Steps, tr.Recompute = narrowLlama(t), 1, "on"
 	tr.objective = func(*models.Model) Objective {
 		teacher, err := models.Load(t.Context(), name, models.DefaultOptions())
@@ -169,8 +179,22 @@ func TestTeacherThatDoesNotFitIsStreamed(t *testing.T) {
 	tr.device.MaxMemory = want.plan.Bytes - 1<<20
 	r := tr.run(t)
 	require.Equal(t, want.steps, r.steps)
+	require.Equal(t, want.weights(t), r.weights(t))
 	require.Positive(t, r.plan.Streamed)
+	require.Equal(t, "adamw", r.plan.Optimizer)
 	require.Nil(t, (*ir.Var)(r.model.Vars()[0]).Stream(), "the student stays")
+}
+
+// The engine needs room for the blocks that it visits, where a step's workspace has them too.
+func TestStreamedJobGeneratesWithinItsPlan(t *testing.T) {
+	tr := newGRPOTrial(func(g *GRPO) { g.Beta, g.Generations, g.Generate.MaxTokens = 0, 2, 2 })
+	tr.model, tr.Steps, tr.Recompute = deepModel(t, `, "num_hidden_layers": 6, "hidden_size": 256, "intermediate_size": 1024`), 1, "on"
+	tr.lora.Modules = []string{"q_proj"}
+	tr.device.MaxMemory = 20 << 20
+	r := tr.run(t)
+	require.Positive(t, r.plan.Streamed)
+	require.Greater(t, r.planner.engineWorkspace(), r.planner.generation.workspace+2*3*256*1024*4, "the MLPs of two blocks")
+	require.LessOrEqual(t, r.dev.Stats().PeakBytes, r.plan.Bytes)
 }
 
 // DoRA's magnitudes are computed from the base, which must not load it before the plan has placed it.

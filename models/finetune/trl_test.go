@@ -128,6 +128,7 @@ func TestAgainstTRL(t *testing.T) {
 			defer job.Close()
 
 			require.NoError(t, job.start(ctx))
+			job.interrupted = ctx.Err
 			require.NoError(t, job.prepareReference(ctx))
 			for _, w := range adapter.Vars() {
 				if strings.Contains(w.Name(), "lora_B") {

@@ -98,7 +98,7 @@ func TestImportsFollowTheLayers(t *testing.T) {
 			}
 			if own, ok := strings.CutPrefix(imported, module); ok {
 				assert.LessOrEqual(t, layerOf(layers, own), layerOf(layers, pkg), "%s imports %s, which comes after it", name, own)
-				below := within(own, "internal") || own == "ptx"
+				below := within(own, "internal") || own == "ptx" || own == "tensor" && pkg == "internal/codebook" // which rounds in tensor ops
 				assert.False(t, within(pkg, "internal") && !below, "%s imports %s, which is above internal/", name, own)
 			}
 			for _, rule := range forbidden {

@@ -61,11 +61,12 @@ var errClosed = errors.New("the engine is closed")
 
 // An Engine is models.Engine.
 type Engine struct {
-	loop  *loop
-	stop  context.CancelCauseFunc
-	wake  chan struct{}
-	done  chan struct{} // is closed when the goroutine has ended
-	cause error         // of that
+	loop    *loop
+	stop    context.CancelCauseFunc
+	stopped func() error // the error of the runs' context
+	wake    chan struct{}
+	done    chan struct{} // is closed when the goroutine has ended
+	cause   error         // of that
 
 	mu    sync.Mutex
 	inbox []func() // for the goroutine to call between steps
@@ -83,6 +84,7 @@ func New(ctx context.Context, dev *jit.Device, m *pretrained.Model, o Options) (
 	}
 	e := &Engine{loop: l, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	ctx, e.stop = context.WithCancelCause(ctx)
+	e.stopped = ctx.Err
 	go e.run(ctx)
 	return e, nil
 }
@@ -150,7 +152,7 @@ func (e *Engine) Generate(ctx context.Context, requests []Request, yield func(To
 			return e.cause
 		}
 	}
-	if errors.Is(err, context.Canceled) && ctx.Err() == nil { // a step met the engine's end
+	if errors.Is(err, context.Canceled) && ctx.Err() == nil && e.stopped() != nil { // a step met the engine's end, and not another rank's
 		<-e.done
 		return e.cause
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/internal/layers"
@@ -12,7 +13,8 @@ import (
 // for many sequences as for one, so a good share of the device is left to the cache.
 func (l *loop) fitWeights(ctx context.Context) {
 	const cacheShare = 0.25
-	if l.fit.Release == nil {
+	readsBase := func(s *sequence) bool { return !s.Adapter.IsFull() }
+	if l.fit.Release == nil && slices.ContainsFunc(l.scheduler.candidates(), readsBase) {
 		l.fit, _ = l.model.Fit(ctx, l.dev, cacheShare, l.compilePrefill) // an error would come from the first step too
 	}
 }

@@ -304,13 +304,13 @@ func (a *Architecture) LoadGGUF(file *weights.Checkpoint, o weights.Options) err
 	if err := a.GGUF.unstack(file); err != nil {
 		return err
 	}
-	return a.Modules.LoadGGUF(file, func(t weights.Tensor) weights.Placement { return a.GGUF.place(t, file) }, o)
+	return a.Modules.LoadGGUF(file, func(t weights.Tensor) weights.GGUFLayout { return a.GGUF.place(t, file) }, o)
 }
 
 // place says where an export would put t, which is where file has it.
-func (g *GGUF) place(t weights.Tensor, file *weights.Checkpoint) weights.Placement {
+func (g *GGUF) place(t weights.Tensor, file *weights.Checkpoint) weights.GGUFLayout {
 	m := t.Module
-	p, suffix := weights.Placement{Conversion: g.Conversion(m)}, strings.TrimPrefix(t.Name, m.Path)
+	p, suffix := weights.GGUFLayout{Conversion: g.Conversion(m)}, strings.TrimPrefix(t.Name, m.Path)
 	add := func(name string, shape []int) { p.Names, p.Shapes = append(p.Names, name), append(p.Shapes, shape) }
 	if t.Name != m.WeightName() {
 		p.Inputs = weights.Swap{}

@@ -136,7 +136,7 @@ func TestMergedQwen35StaysMultimodal(t *testing.T) {
 	require.NoError(t, err)
 	require.True(t, checkpoint.Has("model.language_model.embed_tokens.weight"))
 	for name, want := range qwen35Others {
-		got, err := checkpoint.TakeIntoMemory(name, want.Shape)
+		got, err := checkpoint.TakeIntoMemory(name, want.Shape...)
 		require.NoError(t, err)
 		require.Equal(t, want.Values, fixture.Values(t, dev, got.Whole().Cast(tensor.F32)))
 	}

@@ -106,7 +106,7 @@ func (b *Base) Load(s *Saved, tok *tokenizer.Tokenizer, rename func(string) stri
 		take = s.Take
 	}
 	a, err := b.build(s.Config, func(p param) (*tensor.Tensor, error) {
-		stored, err := take(p.name, p.shape)
+		stored, err := take(p.name, p.shape...)
 		if err != nil {
 			return nil, err
 		}
@@ -138,7 +138,7 @@ func (b *Base) takeFrozen(a *Adapter, c *weights.Checkpoint) error {
 			if !c.Has(name) {
 				continue
 			}
-			s, err := c.TakeIntoMemory(name, []int{a.vocabulary, m.Shape[1]})
+			s, err := c.TakeIntoMemory(name, a.vocabulary, m.Shape[1])
 			if err != nil {
 				return err
 			}

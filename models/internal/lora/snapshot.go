@@ -7,16 +7,22 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-// Snapshot returns an adapter that is a with zeros for its Vars, in the same order, so that they
-// can be set to a's at some moment and kept while a is trained. It shares all else with a, so free
-// only its Vars. It is nil for a full adapter that is still the base model.
-func (a *Adapter) Snapshot() *Adapter {
+// A Twin is a Var of a snapshot, and Of the one whose value it is to keep.
+type Twin struct {
+	*tensor.Var
+	Of *tensor.Var
+}
+
+// Snapshot returns an adapter that is a with zeros for its Vars, or for its shards if it has any. They
+// can be set to a's at some moment, and kept while a is trained. It shares all else with a, so free
+// only those twins. It is nil for a full adapter that is still the base model.
+func (a *Adapter) Snapshot() (*Adapter, []Twin) {
 	if a.isBase() {
-		return nil
+		return nil, nil
 	}
 	s := &Adapter{
 		config: a.config, modules: a.modules, vocabulary: a.vocabulary, frozen: a.frozen, baseTokenizer: a.baseTokenizer,
@@ -24,10 +30,21 @@ func (a *Adapter) Snapshot() *Adapter {
 	}
 	s.origin.Store(a.origin.Load())
 	s.tokenizer.Store(a.tokenizer.Load())
-	twins := map[*tensor.Var]*tensor.Var{}
-	for _, v := range a.vars {
-		twins[v] = tensor.NewVar(v.Name()+".snapshot", tensor.Zeros(v.Value().DType(), v.Value().Shape()...))
-		s.vars = append(s.vars, twins[v])
+	twinOf := func(v *tensor.Var) Twin {
+		return Twin{tensor.NewVar(v.Name()+".snapshot", tensor.Zeros(v.Value().DType(), v.Value().Shape()...)), v}
+	}
+	sharding, shards := a.sharding.Load(), map[*tensor.Var]*tensor.Var{}
+	twins, held := map[*tensor.Var]*tensor.Var{}, make([]Twin, len(a.vars))
+	for i, v := range a.vars {
+		held[i] = twinOf(v)
+		twins[v], s.vars = held[i].Var, append(s.vars, held[i].Var)
+		if sharding != nil {
+			held[i] = twinOf(sharding.Shards[v])
+			shards[twins[v]] = held[i].Var
+		}
+	}
+	if sharding != nil {
+		s.Shard(&Sharding{Shards: shards, Gather: sharding.Gather})
 	}
 	for name, v := range a.copies {
 		s.copies[name] = twins[v]
@@ -42,15 +59,11 @@ func (a *Adapter) Snapshot() *Adapter {
 		rows.Values = twins[r.Values]
 		s.rows[i] = &rows
 	}
-	return s
+	return s, held
 }
 
 // isBase reports whether a is a full adapter whose Vars have yet to be read from the model's files.
 func (a *Adapter) isBase() bool {
-	loaded := func(v *tensor.Var) bool {
-		_, init := (*ir.Var)(v).Storage()
-		return init == nil
-	}
 	addsTokens := a.config.vocabulary != 0 // whose rows start anew, even where the model has spare ones
-	return a.IsFull() && a.source == nil && !addsTokens && !slices.ContainsFunc(a.vars, loaded)
+	return a.IsFull() && a.source == nil && !addsTokens && !slices.ContainsFunc(a.vars, weights.IsLoaded)
 }

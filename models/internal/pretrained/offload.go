@@ -19,7 +19,7 @@ func (m *Model) OffloadableTables(a *lora.Adapter) (tables []*tensor.Var) {
 		if module.Kind != weights.Embedding || table == m.arch.Head.Weight || table.Packed() || a.Weight(module) != table {
 			continue
 		}
-		if v := (*ir.Var)(table.Var); !isLoaded(table.Var) || v.OnHost() && v.Stream() == nil {
+		if v := (*ir.Var)(table.Var); !weights.IsLoaded(table.Var) || v.OnHost() && v.Stream() == nil {
 			tables = append(tables, table.Var)
 		}
 	}
@@ -29,7 +29,7 @@ func (m *Model) OffloadableTables(a *lora.Adapter) (tables []*tensor.Var) {
 // CanOffload reports whether tables are in host memory. If they are not loaded yet, it tries
 // to offload a Var of their size, which fails where the system limits pinned memory.
 func CanOffload(ctx context.Context, dev *jit.Device, tables []*tensor.Var) bool {
-	if storage, _ := (*ir.Var)(tables[0]).Storage(); storage != nil {
+	if weights.IsLoaded(tables[0]) {
 		return (*ir.Var)(tables[0]).OnHost()
 	}
 	// An upload goes straight to the host, and so takes none of the device's memory.

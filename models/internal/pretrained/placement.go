@@ -87,13 +87,8 @@ func Place(ctx context.Context, models ...*Model) (*Placer, error) {
 func (m *Model) placed() placed {
 	p := placed{Model: m}
 	p.blocks, p.tables = m.arch.Groups()
-	p.movable = !m.Trainable() && len(p.blocks) > 0 && !slices.ContainsFunc(slices.Concat(p.blocks...), isLoaded)
+	p.movable = !m.Trainable() && len(p.blocks) > 0 && !slices.ContainsFunc(slices.Concat(p.blocks...), weights.IsLoaded)
 	return p
-}
-
-func isLoaded(v *tensor.Var) bool {
-	_, init := (*ir.Var)(v).Storage()
-	return init == nil
 }
 
 func (p *Placer) unlock() {

@@ -148,12 +148,12 @@ func (c *Checkpoint) remove(name string) (safetensors.Tensor, error) {
 	return t, nil
 }
 
-// take removes a tensor, which must hold floats of the given shape.
-func (c *Checkpoint) take(name string, shape ...int) (Stored, error) {
+// Take removes a tensor of floats of the given shape. It is read when a run needs it, so c must stay open.
+func (c *Checkpoint) Take(name string, shape ...int) (Stored, error) {
 	return c.takeIf(name, tensor.DType.IsFloat, "F32, BF16 or F16", shape)
 }
 
-// takeArray is take for a tensor of one dtype.
+// takeArray is Take for a tensor of one dtype.
 func (c *Checkpoint) takeArray(name string, dtype tensor.DType, shape ...int) (Stored, error) {
 	return c.takeIf(name, func(d tensor.DType) bool { return d == dtype }, string(safetensors.DTypeOf(ir.DType(dtype))), shape)
 }
@@ -173,9 +173,8 @@ func (c *Checkpoint) takeIf(name string, fits func(tensor.DType) bool, wanted st
 	return FromBytes(t.Data, dtype, shape), nil
 }
 
-// TakeIntoMemory removes a tensor of floats of the given shape, and reads it at once
-// so that it outlives its file.
-func (c *Checkpoint) TakeIntoMemory(name string, shape []int) (Stored, error) {
+// TakeIntoMemory is Take, but reads the tensor at once so that it outlives its file.
+func (c *Checkpoint) TakeIntoMemory(name string, shape ...int) (Stored, error) {
 	if t, ok := c.Tensors[name]; ok && slices.Equal(t.Shape, shape) {
 		raw := make([]byte, t.Data.Size())
 		if _, err := io.ReadFull(t.Data, raw); err != nil {
@@ -184,7 +183,7 @@ func (c *Checkpoint) TakeIntoMemory(name string, shape []int) (Stored, error) {
 		t.Data = io.NewSectionReader(bytes.NewReader(raw), 0, t.Data.Size())
 		c.Tensors[name] = t
 	}
-	return c.take(name, shape...)
+	return c.Take(name, shape...)
 }
 
 // Rename gives each tensor the name that f returns, and drops it if that is "".

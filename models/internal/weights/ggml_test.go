@@ -75,7 +75,7 @@ func ggmlWeight(t *testing.T, kind gguf.Type, out, in int, swapped bool) (*weigh
 			raw[block] = 120 + raw[block]%8
 		}
 	}
-	want, p := make([]float32, out*in), weights.Placement{Names: []string{"w"}, Shapes: [][]int{{out, in}}}
+	want, p := make([]float32, out*in), weights.GGUFLayout{Names: []string{"w"}, Shapes: [][]int{{out, in}}}
 	for i := range want {
 		at := i
 		if swapped {
@@ -86,7 +86,7 @@ func ggmlWeight(t *testing.T, kind gguf.Type, out, in int, swapped bool) (*weigh
 	info := safetensors.Info{Name: "w", DType: safetensors.DType(kind.String()), Shape: p.Shapes[0]}
 	c := &weights.Checkpoint{Tensors: map[string]safetensors.Tensor{"w": {Info: info, Data: io.NewSectionReader(bytes.NewReader(raw), 0, int64(len(raw)))}}}
 	m := &weights.Module{Path: "up_proj", Shape: info.Shape}
-	require.NoError(t, (&weights.Modules{All: []*weights.Module{m}}).LoadGGUF(c, func(weights.Tensor) weights.Placement { return p }, weights.Options{}))
+	require.NoError(t, (&weights.Modules{All: []*weights.Module{m}}).LoadGGUF(c, func(weights.Tensor) weights.GGUFLayout { return p }, weights.Options{}))
 	return m.Weight, want
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-// A Placement says how a GGUF holds one of a module's tensors.
-type Placement struct {
+// A GGUFLayout says how a GGUF holds one of a module's tensors.
+type GGUFLayout struct {
 	Names  []string
 	Shapes [][]int // of the tensors with those names
 	Conversion
@@ -33,9 +33,9 @@ func (c *Checkpoint) IsQuantized() bool {
 
 // LoadGGUF is [Modules.Load] for a GGUF. The weights get the order and the values that
 // they have in transformers, so an adapter fits the model that the GGUF was made of.
-func (ms *Modules) LoadGGUF(c *Checkpoint, place func(Tensor) Placement, o Options) error {
+func (ms *Modules) LoadGGUF(c *Checkpoint, place func(Tensor) GGUFLayout, o Options) error {
 	for _, t := range ms.Tensors() {
-		g := ggufWeight{Tensor: t, Placement: place(t)}
+		g := ggufWeight{Tensor: t, GGUFLayout: place(t)}
 		for i, name := range g.Names {
 			piece, err := c.remove(name)
 			if err != nil {
@@ -60,7 +60,7 @@ func typeOf(t safetensors.Tensor) gguf.Type { return gguf.TypeNamed(string(t.DTy
 // A ggufWeight is a module's tensor with the pieces of a GGUF that hold it.
 type ggufWeight struct {
 	Tensor
-	Placement
+	GGUFLayout
 	pieces []safetensors.Tensor
 }
 
@@ -183,7 +183,7 @@ func (c *Checkpoint) TakeVector(name string) ([]float32, error) {
 	if n < 1 || n > MaxSize {
 		return nil, fmt.Errorf("tensor %q has %d elements", name, n)
 	}
-	s, err := c.take(name, n)
+	s, err := c.Take(name, n)
 	if err != nil {
 		return nil, err
 	}

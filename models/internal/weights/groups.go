@@ -1,6 +1,9 @@
 package weights
 
-import "github.com/heddle-ml/heddle/tensor"
+import (
+	"github.com/heddle-ml/heddle/internal/ir"
+	"github.com/heddle-ml/heddle/tensor"
+)
 
 // A Group is the arrays that come to the device together if a model is streamed or sharded.
 type Group []*tensor.Var
@@ -27,4 +30,10 @@ func (ms *Modules) Groups() (blocks, tables []Group) {
 		}
 	}
 	return blocks, tables
+}
+
+// IsLoaded reports whether a run has given v its initial value.
+func IsLoaded(v *tensor.Var) bool {
+	_, init := (*ir.Var)(v).Storage()
+	return init == nil
 }

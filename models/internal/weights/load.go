@@ -112,7 +112,7 @@ func (c *Checkpoint) takeWeight(t Tensor, q *Quantization, o Options) (w *Weight
 		}
 		s, err = r.takeFloats()
 	} else {
-		s, err = c.take(t.Name, t.Shape...)
+		s, err = c.Take(t.Name, t.Shape...)
 	}
 	if err != nil {
 		return nil, err

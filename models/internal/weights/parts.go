@@ -147,10 +147,10 @@ func (r *partReader) takeFloats() (Stored, error) {
 			return a.read(start*parts, end*parts).Reshape(end-start, shape[1], shape[2])
 		}}, r.err
 	case r.m.Transposed:
-		s, err := r.c.take(r.names[0], shape[0], shape[2], shape[1])
+		s, err := r.c.Take(r.names[0], shape[0], shape[2], shape[1])
 		return Stored{s.DType, shape, func(start, end int) *tensor.Tensor { return s.Rows(start, end).T() }}, err
 	}
-	return r.c.take(r.names[0], shape...)
+	return r.c.Take(r.names[0], shape...)
 }
 
 // A partArray holds an array for each matrix of a weight.

@@ -1,9 +1,6 @@
 package weights
 
 import (
-	"bytes"
-	"math"
-
 	"github.com/heddle-ml/heddle/internal/codebook"
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/tensor"
@@ -45,17 +42,7 @@ func quantizeNF4(matrix func() *tensor.Tensor, shape []int) packing {
 // encodeBlocks cuts the F32 x into blocks, and returns their codes, [blocks, size], and
 // scales, [blocks]. Zeros fill the last block.
 func encodeBlocks(table *codebook.Table, x *tensor.Tensor, size int) (codes, scales *tensor.Tensor) {
-	x = x.Reshape(-1).Pad(0, 0, (size-x.Size()%size)%size).Reshape(-1, size)
-	scales = x.Abs().Max(1)
-	// A block of zeros gives NaN here, and so the code of 0.
-	return nearest(table, x.Mul(tensor.Full(tensor.F32, 1).Div(scales).Unsqueeze(1))), scales
-}
-
-// nearest returns the I32 code nearest to each element of the F32 x, by the rule of [codebook.Table].
-func nearest(table *codebook.Table, x *tensor.Tensor) *tensor.Tensor {
-	upper := x.Bitcast(tensor.I32).ShiftRight(tensor.Full(tensor.I32, 16)).And(tensor.Full(tensor.I32, math.MaxUint16))
-	code := tensor.FromReader(tensor.U8, bytes.NewReader(table.Lowest), len(table.Lowest)).Take(0, upper)
-	return code.Cast(tensor.I32).Add(x.Greater(tensor.FromSlice(table.Limits).Take(0, code)).Cast(tensor.I32))
+	return table.Book().Encode(x.Reshape(-1).Pad(0, 0, (size-x.Size()%size)%size).Reshape(-1, size))
 }
 
 // quantizeAffine spaces the codes evenly from the least to the largest element

@@ -2,7 +2,9 @@ package weights
 
 import (
 	"fmt"
+	"io"
 
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -17,6 +19,15 @@ type Stored struct {
 
 // Whole returns all the rows.
 func (s Stored) Whole() *tensor.Tensor { return s.Rows(0, s.Shape[0]) }
+
+// FromBytes returns the tensor whose row-major elements are in data.
+func FromBytes(data io.ReaderAt, dtype tensor.DType, shape []int) Stored {
+	rowBytes := int64(ir.Size(shape[1:]) * dtype.Bytes())
+	return Stored{dtype, shape, func(start, end int) *tensor.Tensor {
+		part := io.NewSectionReader(data, int64(start)*rowBytes, int64(end-start)*rowBytes)
+		return tensor.FromReader(dtype, part, append([]int{end - start}, shape[1:]...)...)
+	}}
+}
 
 // Current returns the present values of a Var, to be exported as dtype.
 func Current(v *tensor.Var, dtype tensor.DType) Stored {
@@ -50,6 +61,15 @@ type packing struct {
 // Plain returns a weight that the device holds as floats of the given dtype.
 func Plain(name string, s Stored, dtype tensor.DType) *Weight {
 	return &Weight{Var: tensor.NewVar(name, s.Whole().Cast(dtype)), Stored: s}
+}
+
+// Derived returns a weight whose floats each pass computes from v, as it would unpack codes.
+func Derived(v *tensor.Var, dtype tensor.DType, shape []int, floats func(*tensor.Tensor) *tensor.Tensor) *Weight {
+	return &Weight{
+		Var:    v,
+		Stored: Stored{dtype, shape, func(start, end int) *tensor.Tensor { return floats(v.Value()).Slice(0, start, end) }},
+		unpack: func(arrays []*tensor.Tensor) *tensor.Tensor { return floats(arrays[0]) },
+	}
 }
 
 // packedWeight returns a quantised weight that stands for a matrix of the given dtype and shape.

@@ -16,8 +16,8 @@ import (
 // cardMark tells a card of ours, which may be replaced, from a user's README.
 const cardMark = "<!-- Written by heddle finetune. Remove this line to keep your edits. -->"
 
-// card returns a model card for the Hub. class is the one in which transformers must load the base.
-func card(base models.Origin, class, data string, history *checkpoint.State) []byte {
+// modelCard returns a model card for the Hub. class is the one in which transformers must load the base.
+func modelCard(base models.Origin, class, data string, history *checkpoint.State) []byte {
 	var page bytes.Buffer
 	line := func(format string, args ...any) { fmt.Fprintf(&page, format+"\n", args...) }
 	line("---")

@@ -3,6 +3,8 @@ package finetune
 import (
 	"fmt"
 	"slices"
+
+	"github.com/heddle-ml/heddle/tensor"
 )
 
 // rates are those of a typical card from some target on: the operations a second that its matmuls
@@ -38,4 +40,20 @@ func (p *planner) reportWeights(plan *Plan, c memoryPlan) {
 	// The forward pass is the hardest case: it sends each weight, and does two operations for each parameter.
 	card := typicalRates[slices.IndexFunc(typicalRates, func(r rates) bool { return r.sm <= sm })]
 	plan.HidingTokens = int(float64(usage.Pinned+usage.Files) / card.bus * card.flops / (2 * float64(usage.ActiveParameters)))
+}
+
+// reportStorage records the choice in plan, and warns if it has less precision than was asked for.
+func (p *planner) reportStorage(plan *Plan, s storage) {
+	o, l := p.options, p.params.layoutFor(s)
+	plan.MasterWeights = p.lora.IsFull() && p.model.DType() != tensor.F32 && !s.StochasticRounding
+	plan.Optimizer, plan.Gradients = l.optimizer, l.grads[0].Value().DType()
+	plan.OffloadedOptimizer, plan.CheckpointBytes = s.OffloadedOptimizer, int64(totalBytes(p.params.layoutFor(s.Precision()).state()))
+	switch {
+	case plan.Resumed > 0: // the choice was made when the run began
+	case s.StochasticRounding && o.MasterWeights != "off":
+		o.noticef("fp32 master weights do not fit, so updates are rounded stochastically into %s weights, and AdamW's moments have 8 bits; --master-weights on forbids that",
+			dtypeName(p.model.DType()))
+	case s.Moments8Bit:
+		o.noticef("AdamW's moments do not fit in fp32, so they have 8 bits; --master-weights on forbids that")
+	}
 }

@@ -1,0 +1,104 @@
+package finetune
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/heddle-ml/heddle/models/score"
+)
+
+const rewardMetric = "reward"
+
+func (s Sampling) weights() []float64 {
+	if s.RewardWeights == nil {
+		return slices.Repeat([]float64{1}, len(s.Rewards))
+	}
+	return s.RewardWeights
+}
+
+func (s Sampling) rewardNames() (names []string) {
+	for _, r := range s.Rewards {
+		names = append(names, scorerName(r))
+	}
+	return names
+}
+
+// scorerName names a scorer for messages and the model card. Of a program it gives only
+// the file's name, since its folder may change and its arguments may be secret.
+func scorerName(s score.Scorer) string {
+	named, ok := s.(fmt.Stringer)
+	switch {
+	case s == nil:
+		return "none"
+	case !ok:
+		return "a Go function"
+	}
+	command, ok := strings.CutPrefix(named.String(), "cmd:")
+	if !ok {
+		return named.String()
+	}
+	program, _, _ := strings.Cut(strings.TrimSpace(command), " ")
+	return "cmd:" + filepath.Base(program)
+}
+
+// reward scores an episode that has ended.
+func (s Sampling) reward(ctx context.Context, e *Episode) error {
+	for i, scorer := range s.Rewards {
+		value, err := scorer.Score(ctx, e.last)
+		if errors.Is(err, score.ErrNotApplicable) {
+			e.Scores = append(e.Scores, math.NaN())
+			continue
+		} else if err != nil {
+			return fmt.Errorf("the reward: %w", err)
+		}
+		e.Scores, e.Reward = append(e.Scores, value), e.Reward+s.weights()[i]*value
+	}
+	if !(math.Abs(e.Reward) <= math.MaxFloat32) {
+		return fmt.Errorf("the reward is %v, but must be a finite number", e.Reward)
+	}
+	if s.Rollout == nil && len(s.Rewards) > 0 && len(withoutNaN(e.Scores)) == 0 {
+		e.Reward = math.NaN()
+	}
+	return nil
+}
+
+// withoutNaN returns those of some rewards or scores that apply.
+func withoutNaN(xs []float64) []float64 { return slices.DeleteFunc(slices.Clone(xs), math.IsNaN) }
+
+func rewardsOf(episodes []*Episode) (rewards []float64) {
+	for _, e := range episodes {
+		rewards = append(rewards, e.Reward)
+	}
+	return rewards
+}
+
+// verifyRewards starts to check that no reward program has given its rewards to the wrong samples. That
+// means listening for one too many, so it goes on while the backward pass runs. It returns nil for no scorers.
+func verifyRewards(ctx context.Context, scorers []score.Scorer) *errgroup.Group {
+	if len(scorers) == 0 {
+		return nil
+	}
+	verifying := new(errgroup.Group)
+	for _, scorer := range scorers {
+		verifying.Go(func() error { return score.Verify(ctx, scorer) })
+	}
+	return verifying
+}
+
+// awaitRewards returns once the rewards of d may be used, on every rank.
+func (t *task) awaitRewards(ctx context.Context, d *groupedBatch) error {
+	if d.verifying == nil {
+		return nil
+	}
+	if err := shareFailure(ctx, t.world, d.verifying.Wait()); err != nil {
+		return objectiveError{fmt.Errorf("the reward: %w", err)}
+	}
+	return nil
+}
