@@ -133,13 +133,13 @@ func TestReasoningFollowsTheRowsVariables(t *testing.T) {
 
 func TestRowsOfAChatAreHeldOutTogether(t *testing.T) {
 	f := setUp(t, "qwen3").template(chatML(lastTurnOnly, ""))
-	var data string
+	var data strings.Builder
 	turns := []int{3, 1, 2, 1, 1, 3}
 	for i, n := range turns {
 		exchange := fmt.Sprintf(`{"role": "user", "content": "%d"},%s`, i, thoughtful)
-		data += chatOf(slices.Repeat([]string{exchange}, n)...)
+		data.WriteString(chatOf(slices.Repeat([]string{exchange}, n)...))
 	}
-	d := f.must(f.read("d.jsonl", data))
+	d := f.must(f.read("d.jsonl", data.String()))
 	for seed := range uint64(8) {
 		train, held, err := d.Split(0.34, seed)
 		require.NoError(t, err)

@@ -131,7 +131,7 @@ func (j *Job) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	all := append(others, j.boundModel) // a teacher is streamed first, since a step sends its blocks only once
+	all := slices.Concat(others, []*boundModel{j.boundModel}) // a teacher is streamed first, since a step sends its blocks only once
 	j.state = &checkpoint.State{Date: o.day()}
 	j.state.Settings, err = j.settings()
 	j.state.Settings = append(j.state.Settings, j.training.settings()...)

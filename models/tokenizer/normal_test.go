@@ -14,10 +14,11 @@ func TestInertCharactersChangeNoText(t *testing.T) {
 	for name, form := range forms {
 		rewrite := normalizing(form.Form, form.inert())
 		for c := range rune(1 << 16) {
-			text := parts[random.IntN(len(parts))] + string(c)
+			pieces := []string{parts[random.IntN(len(parts))], string(c)}
 			for range random.IntN(4) {
-				text += parts[random.IntN(len(parts))]
+				pieces = append(pieces, parts[random.IntN(len(parts))])
 			}
+			text := strings.Join(pieces, "")
 			d := draft{text: text}
 			require.NoError(t, rewrite(&d))
 			if got, want := d.result(), form.String(text); got != want {

@@ -3,6 +3,7 @@ package pytorch
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/heddle-ml/heddle/internal/safetensors"
 )
@@ -90,8 +91,8 @@ func newView(args tuple) (*view, error) {
 		return nil, errors.New("a tensor is a negated or conjugated view")
 	}
 	v.shape = make([]int, len(shape))
-	for axis := len(shape) - 1; axis >= 0; axis-- {
-		n, ok := shape[axis].(int64)
+	for axis, extent := range slices.Backward(shape) {
+		n, ok := extent.(int64)
 		if !ok || n < 0 || n > maxElements/max(v.size, 1) {
 			return nil, errors.New("a tensor has an impossible shape")
 		}

@@ -15,9 +15,10 @@ import "math"
 const (
 	// int8StripRows is StripRows for int8, which leaves AVX2 the registers for its constant and products.
 	int8StripRows = 4
-	// MaxInt8Rows and MaxInt8K limit what is packed at once, since a residual has a byte for its row
-	// and one for its quad.
-	MaxInt8Rows, MaxInt8K = 256, 4 * 256
+	// MaxInt8Rows limits what is packed at once, since a residual has a byte for its row.
+	MaxInt8Rows = 256
+	// MaxInt8K does so too, since it has another byte for its quad.
+	MaxInt8K = 4 * 256
 	// int8Vector is the number of bytes that the assembly packs at a time.
 	int8Vector = 32
 )
