@@ -9,13 +9,14 @@ import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
 from . import shape, turn
+from .dtypes import DTYPES
 
 PAGE, CHUNK, TIMED = 256, 2048, 12  # the tokens of a page and of a step of prefill, and the steps to time
 
 
 def step_seconds(args: argparse.Namespace, sequences: int, **overrides: object) -> float:
     """The first sequences decode while the others are prefilled, so only the steps that all take part in are timed."""
-    model = shape.draw(shape.config(args.model, **overrides), args.device, turn.DTYPES[args.dtype]).eval()
+    model = shape.draw(shape.config(args.model, **overrides), args.device, DTYPES[args.dtype]).eval()
     tokens = TIMED + 4 + sequences * args.context // (CHUNK - sequences)
     pages = sequences * ((args.context + tokens) // PAGE + 2)
     results = model.generate_batch(
@@ -42,7 +43,7 @@ if __name__ == "__main__":
     parser.add_argument("--model", required=True, help="a folder with a config.json")
     parser.add_argument("--batch", type=int, default=64, help="the sequences")
     parser.add_argument("--context", type=int, default=980, help="the tokens of each prompt")
-    parser.add_argument("--dtype", choices=turn.DTYPES, default="bf16")
+    parser.add_argument("--dtype", choices=DTYPES, default="bf16")
     arguments = parser.parse_args()
     torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a kernel for each new number of keys
     turn.take(arguments.wait, functools.partial(measure, arguments), functools.partial(warm_up, arguments))

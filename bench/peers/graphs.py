@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from . import turn
+from .dtypes import DTYPES
 from .inputs import Inputs, Run, noise
 from .workloads import WORKLOADS, Variant
 
@@ -71,7 +72,7 @@ def prepare(args: argparse.Namespace, workload: str, variant: Variant, compiled:
     with keeping_failure(candidate):
         if compiled:
             lock.guard_inductor()
-        candidate.run = variant.build(Inputs(args.device, turn.DTYPES[args.dtype], args.small, compiled))
+        candidate.run = variant.build(Inputs(args.device, DTYPES[args.dtype], args.small, compiled))
         with lock.held() if variant.tunes and not compiled else contextlib.nullcontext():
             results = [y.detach().double() for y in candidate.run()]
         projection = (results[0] * noise(0, 1, results[0].shape, args.device)).sum()
@@ -126,7 +127,7 @@ def main(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = turn.parser(__doc__)
     parser.add_argument("workloads", nargs="+", choices=WORKLOADS, metavar="NAME")
-    parser.add_argument("--dtype", choices=turn.DTYPES, default="bf16")
+    parser.add_argument("--dtype", choices=DTYPES, default="bf16")
     parser.add_argument("--duration", type=float, default=0.12, help="in seconds, as for heddle bench graphs")
     parser.add_argument("--small", action="store_true", help="use tiny sizes")
     parser.add_argument("--eager", action="store_true", help="leave torch.compile out")

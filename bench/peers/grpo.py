@@ -14,6 +14,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from ..shapes import TOKENIZER
 from . import shape, training, turn
+from .dtypes import DTYPES
 
 
 class Stopwatch(TrainerCallback):
@@ -40,7 +41,7 @@ def take_step(args: argparse.Namespace, batch: int, tokens: int, **overrides: ob
     def reward(completions: list[str], **_: object) -> list[float | None]:
         return [float(bool(re.search(args.reward, text))) for text in completions]
 
-    model = shape.draw(shape.config(args.model, **overrides), args.device, turn.DTYPES[args.dtype])
+    model = shape.draw(shape.config(args.model, **overrides), args.device, DTYPES[args.dtype])
     tokenizer, watch = AutoTokenizer.from_pretrained(TOKENIZER), Stopwatch()
     tokenizer.pad_token = tokenizer.eos_token
     page = 256

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from . import turn
+from .dtypes import DTYPES
 
 Function = Callable[..., object]
 WARM_UP, TIMED = 2, 5  # rounds
@@ -173,7 +174,7 @@ def backward_of(f: Callable[..., Tensor], frozen: int) -> Function:
 
 
 def main(args: argparse.Namespace) -> None:
-    bench = Bench(args.device, turn.DTYPES[args.dtype], args.duration)
+    bench = Bench(args.device, DTYPES[args.dtype], args.duration)
 
     def each(action: Callable[[Workload], None]) -> None:
         for workload in getattr(bench, args.suite)():
@@ -189,6 +190,6 @@ def main(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = turn.parser(__doc__)
     parser.add_argument("suite", choices=["matmul", "int8", "attention", "fused", "dequant"])
-    parser.add_argument("--dtype", choices=turn.DTYPES, default="bf16")
+    parser.add_argument("--dtype", choices=DTYPES, default="bf16")
     parser.add_argument("--duration", type=float, default=0.5, help="in seconds, as for heddle bench")
     main(parser.parse_args())

@@ -23,6 +23,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from . import fp8, shape, training, turn, vendored_fla
+from .dtypes import DTYPES
 from .training import IGNORED, Batch, Loss, Trainer
 
 CAPTURED = ("graph", "fp8")
@@ -41,7 +42,7 @@ def choose_kernels(stack: str, device: str) -> None:
 
 
 def load_base(args: argparse.Namespace, **overrides: object) -> Any:
-    dtype = torch.float32 if args.full else turn.DTYPES[args.dtype]
+    dtype = torch.float32 if args.full else DTYPES[args.dtype]
     config = shape.config(args.model, use_cache=False, **overrides)
     if args.quant == "none":
         return shape.draw(config, args.device, dtype)

@@ -8,10 +8,6 @@ import sys
 import traceback
 from collections.abc import Callable
 
-import torch
-
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-
 
 def parser(doc: str | None) -> argparse.ArgumentParser:
     p = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -44,7 +40,8 @@ def take(wait: bool, measure: Callable[[], None], warm_up: Callable[[], None] = 
         except Exception:  # The peers share the card's memory and may run out of it. Any other error will recur in measure.
             traceback.print_exc()
         gc.collect()
-        torch.cuda.empty_cache()
+        if torch := sys.modules.get("torch"):  # which llama.cpp's peer does not need
+            torch.cuda.empty_cache()
         emit("ready")
         if not sys.stdin.readline():
             return

@@ -11,6 +11,7 @@ from unsloth import FastLanguageModel
 
 from ..shapes import TOKENIZER
 from . import shape, training, turn
+from .dtypes import DTYPES
 from .training import IGNORED, Batch, Rows, Step, Trainer
 
 
@@ -44,7 +45,7 @@ def without_weights(model: str, **overrides: object) -> str:
 def build(args: argparse.Namespace, folder: str) -> Step:
     longest = max(map(len, training.read_rows(args.rows, args.batch * args.steps)))
     model, _ = FastLanguageModel.from_pretrained(
-        folder, max_seq_length=2 * longest, dtype=turn.DTYPES[args.dtype], load_in_4bit=args.quant == "nf4",
+        folder, max_seq_length=2 * longest, dtype=DTYPES[args.dtype], load_in_4bit=args.quant == "nf4",
         use_gradient_checkpointing=False, tokenizer_name=with_pad_token(str(TOKENIZER)), fix_tokenizer=False, local_files_only=True)
     model = FastLanguageModel.get_peft_model(model, **training.lora(model, args.modules, args.dropout), use_gradient_checkpointing=False)
     FastLanguageModel.for_training(model, use_gradient_checkpointing=False)
