@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -57,6 +58,44 @@ func TestInt8IsNearTheExactResult(t *testing.T) {
 			assert.Less(t, fixture.Distance(losses, wantLosses), 0.01*fixture.Norm(wantLosses))
 			assert.Less(t, fixture.Distance(gradient, wantGradient), 0.1*fixture.Norm(wantGradient))
 		})
+	}
+}
+
+// One input of each down_proj is 64 times as large as in the plain model, whose results are the same.
+func TestInt8KeepsItsPrecisionBesideMassiveActivations(t *testing.T) {
+	t.Parallel()
+	dev, batch := fixture.OpenCPU(t), fixture.Pack(fixture.Rows)
+	massive := func(ts fixture.Tensors) {
+		for name, w := range ts {
+			switch inputs := w.Shape[len(w.Shape)-1]; {
+			case strings.Contains(name, "up_proj"):
+				for i := range inputs {
+					w.Values[i] *= 64
+				}
+			case strings.Contains(name, "down_proj"):
+				for i := 0; i < len(w.Values); i += inputs {
+					w.Values[i] /= 64
+				}
+			}
+		}
+	}
+	withoutAttention := func(ts fixture.Tensors) { // whose errors would hide the MLP's
+		for name, w := range ts {
+			if strings.Contains(name, "o_proj") {
+				clear(w.Values)
+			}
+		}
+	}
+	for _, quant := range []string{"none", "int8"} {
+		miss := func(edits ...func(fixture.Tensors)) float64 {
+			dir := fixture.ModelFolder(t, fixture.Object{"hidden_size": 64, "intermediate_size": 256}, append(edits, withoutAttention)...)
+			hidden := func(edits ...func(*models.Options)) []float32 {
+				m := fixture.Load(t, dir, append(edits, fixture.Quant(quant))...)
+				return fixture.Values(t, dev, m.Forward(batch, models.Pass{}).Hidden())
+			}
+			return fixture.Distance(hidden(inInt8), hidden())
+		}
+		assert.Less(t, miss(massive), 1.3*miss(), quant)
 	}
 }
 

@@ -2,6 +2,7 @@ package layers
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/tensor"
@@ -133,8 +134,10 @@ type MLP struct {
 
 // New declares such a layer at s.
 func (m MLP) New(s Scope) Layer {
+	first := len(s.decoder.All)
 	gateUpProj := newProjections(s, m.Hidden, m.Bias, m.Fused, []string{"gate_proj", "up_proj"}, m.Intermediate, m.Intermediate)
 	downProj := NewLinear(s.In(cmp.Or(m.Down, "down_proj")), m.Intermediate, m.Hidden, m.Bias)
+	downProj.GateUp = slices.Clone(s.decoder.All[first:downProj.Index])
 	return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 		gateUp := gateUpProj(p, x)
 		return downProj.Forward(p, m.Activation(gateUp[0]).Mul(gateUp[1]))

@@ -33,26 +33,28 @@ func nearestInt8(x *tensor.Tensor) *tensor.Tensor {
 	return x.AddConst(0x1.8p23).Bitcast(tensor.I32).Cast(tensor.I8)
 }
 
-func reciprocal(x *tensor.Tensor) *tensor.Tensor { return tensor.Full(tensor.F32, 1).Div(x) }
+func reciprocal(x *tensor.Tensor) *tensor.Tensor { return tensor.Full(x.DType(), 1).Div(x) }
 
-// rowScales hold the [RowScale] of a weight, and its reciprocal to save a division in each thread.
-type rowScales struct{ scale, reciprocal *tensor.Var }
+// A divisor is an array of a weight, with its reciprocal to save a division in each thread.
+type divisor struct{ scale, reciprocal *tensor.Var }
 
-func (w *Weight) addRowScales(name string, matrix *tensor.Tensor) rowScales {
-	scale := tensor.NewVar(w.Name()+name, RowScale(matrix))
-	r := rowScales{scale, tensor.NewVar(scale.Name()+".reciprocal", reciprocal(scale.Value()))}
+func (w *Weight) addDivisor(name string, value *tensor.Tensor) divisor {
+	scale := tensor.NewVar(w.Name()+name, value)
+	r := divisor{scale, tensor.NewVar(scale.Name()+".reciprocal", reciprocal(scale.Value()))}
 	w.scales = append(w.scales, r.scale, r.reciprocal)
 	return r
 }
 
-func (r rowScales) round(matrix *tensor.Tensor) Int8 {
+func (r divisor) round(matrix *tensor.Tensor) Int8 {
 	return Int8{nearestInt8(matrix.Mul(r.reciprocal.Value())), r.scale.Value()}
 }
 
 // int8Scales are the scales of a weight W that is multiplied in 8 bits.
 type int8Scales struct {
-	rotated, plain rowScales // of W·H/32 and of W, for the Hadamard matrix H
-	held           bool      // the weight's codes are those of W·H/32
+	// smoothing is S, which multiplies the columns of W and divides those of its input. If it is nil, S is 1.
+	smoothing      *divisor
+	rotated, plain divisor // the [RowScale] of W·S·H/32 and of W, for the Hadamard matrix H
+	held           bool    // the weight's codes are those of W·S·H/32
 }
 
 // multiplyInInt8 prepares the blocks' matrices for int8 matmuls. Floats are replaced by their 8-bit
@@ -64,31 +66,75 @@ func (ms *Modules) multiplyInInt8() {
 			continue
 		}
 		w.int8 = &int8Scales{held: !w.Packed()}
-		if w.int8.held {
-			matrix := rotate(w.Whole())
-			w.int8.rotated = w.addRowScales(".rotated_scale", matrix)
-			w.Var = tensor.NewVar(t.Name, w.int8.rotated.round(matrix).Codes)
-			w.unpack = func(a []*tensor.Tensor) *tensor.Tensor { return a[0].Cast(tensor.F32).Hadamard().Mul(a[1]) }
-		} else {
-			w.int8.rotated = w.addRowScales(".rotated_scale", rotate(w.Floats()))
+		if gateUp := t.Module.GateUp; gateUp != nil {
+			w.int8.smoothing = new(w.addDivisor(".smoothing", smoothingOf(gateUp)))
 		}
-		w.int8.plain = w.addRowScales(".scale", w.Floats().Cast(tensor.F32))
+		if w.int8.held {
+			matrix := w.rotate(w.Whole())
+			w.int8.rotated = w.addDivisor(".rotated_scale", RowScale(matrix))
+			w.Var = tensor.NewVar(t.Name, w.int8.rotated.round(matrix).Codes)
+			w.unpack = func(a []*tensor.Tensor) *tensor.Tensor {
+				return w.smooth(a[0].Cast(tensor.F32).Hadamard().Mul(w.int8.rotated.scale.Value()))
+			}
+		} else {
+			w.int8.rotated = w.addDivisor(".rotated_scale", RowScale(w.rotate(w.Floats())))
+		}
+		w.int8.plain = w.addDivisor(".scale", RowScale(w.Floats().Cast(tensor.F32)))
 	}
 }
 
-func rotate(w *tensor.Tensor) *tensor.Tensor {
-	return w.Cast(tensor.F32).Hadamard().MulConst(1.0 / ir.HadamardBlock)
+// smoothingOf returns a factor for each input of a gated MLP's last matrix.
+//
+// At a row's first token a few of those inputs are thousands of times the others, and a later block
+// cancels what they add. That leaves only their rounding errors. They come from the longest rows of the gate
+// and up matrices, so no data is needed to find them. A factor above 8 would cost the other columns more
+// precision than it saves. Factors are powers of two, which BF16 holds and inverts exactly.
+func smoothingOf(gateUp []*Module) *tensor.Tensor {
+	const (
+		largest  = 8
+		exponent = 0x7f800000
+	)
+	var squares []*tensor.Tensor
+	for _, m := range gateUp {
+		rows := m.Weight.Floats().Cast(tensor.F32)
+		squares = append(squares, rows.Mul(rows).Sum(1))
+	}
+	norms := tensor.Concat(0, squares...).Sqrt().Reshape(2, -1).Split(0, 1, 1)
+	size := norms[0].Mul(norms[1]).Squeeze(0).AddConst(0x1p-100)
+	return size.Div(size.Mean()).Clamp(1, largest).Bitcast(tensor.I32).And(i32(exponent)).Bitcast(tensor.F32).Cast(tensor.BF16)
+}
+
+// smooth returns the F32 x divided by S.
+func (w *Weight) smooth(x *tensor.Tensor) *tensor.Tensor {
+	if s := w.int8.smoothing; s != nil {
+		return x.Mul(s.reciprocal.Value().Cast(tensor.F32))
+	}
+	return x
+}
+
+// rotate returns W·S·H/32, given the floats of W.
+func (w *Weight) rotate(floats *tensor.Tensor) *tensor.Tensor {
+	floats = floats.Cast(tensor.F32)
+	if s := w.int8.smoothing; s != nil {
+		floats = floats.Mul(s.scale.Value().Cast(tensor.F32))
+	}
+	return floats.Hadamard().MulConst(1.0 / ir.HadamardBlock)
 }
 
 // InInt8 reports whether w is multiplied in 8 bits, and if so whether the device holds it in that form.
 func (w *Weight) InInt8() (multiplied, held bool) { return w.int8 != nil, w.int8 != nil && w.int8.held }
 
-// Rotated returns W·H/32, so that x·Wᵀ is x.Hadamard() times its transpose.
+// RotateInput returns x/S·H, in F32. x·Wᵀ is that times the transpose of [Weight.Rotated].
+func (w *Weight) RotateInput(x *tensor.Tensor) *tensor.Tensor {
+	return w.smooth(x.Cast(tensor.F32)).Hadamard()
+}
+
+// Rotated returns W·S·H/32.
 func (w *Weight) Rotated() Int8 {
 	if w.int8.held {
 		return Int8{w.Value(), w.int8.rotated.scale.Value()}
 	}
-	return w.int8.rotated.round(rotate(w.Floats()))
+	return w.int8.rotated.round(w.rotate(w.Floats()))
 }
 
 // Rounded returns W itself. The backward pass needs a transposed copy of the codes anyway, and

@@ -53,6 +53,9 @@ type Module struct {
 	// files have that layout: Shape and Weight are [experts, out, in] here too.
 	Transposed bool
 	PerToken   int // how many of the experts a token goes through
+	// GateUp is set for the last matrix of a gated MLP. It has the one or two modules whose
+	// rows give the gates, and then the values that those multiply.
+	GateUp []*Module
 	// Init and BiasInit draw the values of a random model. If they are nil, a matrix
 	// is normally distributed and anything else is zero.
 	Init, BiasInit Initializer
