@@ -36,7 +36,7 @@ of preference data shows each answer, and says which is preferred.`,
 			if !model.set.Changed("limit") {
 				limit = math.MaxInt
 			}
-			return showData(ctx, c, &model, &data, limit)
+			return showData(ctx, c, &model, &data, &method, limit)
 		}),
 	}
 	model.addNames(cmd.Flags())
@@ -47,7 +47,7 @@ of preference data shows each answer, and says which is preferred.`,
 	return cmd
 }
 
-func showData(ctx context.Context, c *console, model *modelFlags, data *dataFlags, limit int) error {
+func showData(ctx context.Context, c *console, model *modelFlags, data *dataFlags, method *methodFlags, limit int) error {
 	name, o, err := model.resolve(ctx, c)
 	if err != nil {
 		return err
@@ -62,6 +62,9 @@ func showData(ctx context.Context, c *console, model *modelFlags, data *dataFlag
 		return err
 	}
 	defer rows.Close()
+	if err := method.settle(c, rows); err != nil {
+		return err
+	}
 	for i := 0; i < min(limit, rows.Len()) && ctx.Err() == nil && c.failed() == nil; i++ {
 		if err := showRow(c, rows, i); err != nil {
 			return err

@@ -110,6 +110,7 @@ func TestDataShowsWhatIsPreferred(t *testing.T) {
 	require.Regexp(t, `(?s)row 1, chosen: .*⟦ red spools<\|eot_id\|>⟧.*row 1, rejected: .*⟦ boats<\|eot_id\|>⟧`, shown)
 	require.Contains(t, heddle(t, "data --json --model "+llama, "--data", pairRows(t)).objects(t, "row")[0], "rejected_mask")
 	require.Equal(t, false, heddle(t, "data --json --model "+llama, "--data", labelledRows(t)).objects(t, "row")[1]["label"])
+	require.Contains(t, heddle(t, "data --model "+llama, "--data", labelledRows(t)).err, "method: kto")
 }
 
 func TestEvalGivesTheHeldOutFiguresOfARun(t *testing.T) {
