@@ -53,8 +53,8 @@ func (j *Job) scoreInLockstep(ctx context.Context, engine *models.Engine) (score
 	scoring, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	scorer := score.Func(func(_ context.Context, s score.Sample) (float64, error) {
-		if failed := scoring.Err() != nil; failed || j.world.Rank() > 0 {
-			return 0, nil
+		if j.world.Rank() > 0 || scoring.Err() != nil {
+			return 0, nil //nolint:nilerr // the failure is reported once all are answered
 		}
 		value, err := j.options.Score.Score(scoring, s)
 		switch {
