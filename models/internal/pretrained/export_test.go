@@ -1,4 +1,7 @@
 package pretrained
 
-// ParseGeneration is for the tests of package pretrained_test.
-var ParseGeneration = (*Model).parseGeneration
+// These are for the tests of package pretrained_test.
+var (
+	ParseGeneration = (*Model).parseGeneration
+	Release         = &release
+)

@@ -1,12 +1,14 @@
 package pretrained
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -16,10 +18,22 @@ import (
 
 // The cache of streamed weights that are computed on load has a folder for each model and way of
 // storing it. Its name is that of the model, a digest of which model and way it is, and a digest
-// of the version of the model's files.
+// of the versions of the model's files and of heddle.
 var weightFolder = regexp.MustCompile(`^([\w.-]+-[0-9a-f]{16})-[0-9a-f]{16}$`)
 
 var unsafeInName = regexp.MustCompile(`[^\w.-]`)
+
+// release is the version of heddle in this executable.
+var release = func() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, m := range append(info.Deps, &info.Main) {
+			if m.Path == "github.com/heddle-ml/heddle" {
+				return cmp.Or(m.Replace, m).Version
+			}
+		}
+	}
+	return ""
+}()
 
 // weightCache returns m's folder in that cache, or "" for none. Random weights are not worth keeping.
 func (m *Model) weightCache() (string, error) {
@@ -32,7 +46,7 @@ func (m *Model) weightCache() (string, error) {
 		return "", err
 	}
 	// A file's name covers only the graph that computes it, and that may start from other Vars, as the
-	// scales of an int8 matmul do. So all that decides those must be in the folder's name.
+	// scales of an int8 matmul do. So all that decides those must be in the folder's name, heddle's release too.
 	model := fmt.Sprintln(m.source.PinnedName(), m.loader.DType, m.loader.Quant, m.loader.MatMul)
 	if m.source.Revision != "" { // which never changes, but may have several GGUFs
 		model += version
@@ -44,7 +58,7 @@ func (m *Model) weightCache() (string, error) {
 		version += files
 	}
 	name := fmt.Sprintf("%.100s-%.8x-%.8x",
-		unsafeInName.ReplaceAllString(filepath.Base(m.source.Name), "_"), digest(model), digest(version))
+		unsafeInName.ReplaceAllString(filepath.Base(m.source.Name), "_"), digest(model), digest(version+release))
 	pruneWeightCache(root, name)
 	return filepath.Join(root, name), nil
 }

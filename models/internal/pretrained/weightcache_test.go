@@ -65,3 +65,16 @@ func TestWeightCacheFollowsTheFilesAndIsPruned(t *testing.T) {
 		require.DirExists(t, foreign)
 	}
 }
+
+func TestAnotherReleaseReplacesTheCachedWeights(t *testing.T) {
+	dir, cache, release := fixture.ModelFolder(t, nil), t.TempDir(), *pretrained.Release
+	t.Cleanup(func() { *pretrained.Release = release })
+	use := func(release string) string {
+		*pretrained.Release = release
+		return streamAll(t, fixture.Load(t, dir, func(o *models.Options) { o.Quant, o.WeightCacheDir = "nf4", cache }))
+	}
+	old := use("v0.2.0")
+	require.NoError(t, os.MkdirAll(old, 0o700))
+	require.NotEqual(t, old, use("v0.3.0"))
+	require.NoDirExists(t, old)
+}
