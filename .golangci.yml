@@ -34,6 +34,9 @@ linters:
   settings:
     gocyclo:
       min-complexity: 40 # a switch over the ops is long, but flat
+    modernize:
+      disable:
+        - slicesbackward # in a closure it allocates, which the CPU's loops must not
     nolintlint:
       require-explanation: true
       require-specific: true

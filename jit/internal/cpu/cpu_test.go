@@ -165,13 +165,15 @@ func TestRunsAtOnce(t *testing.T) {
 
 func TestKernelsDoNotAllocate(t *testing.T) {
 	p, buffers := build(t, attentionBlock())
-	program, pool := Compile(p), acquirePool(fastest)
-	defer pool.release()
-	pool.threads = 1
-	assert.Zero(t, testing.AllocsPerRun(2, func() {
-		for _, l := range program.launches {
-			pool.bind(buffers, l.buffers, l.offsets)
-			l.kernel.run(pool)
-		}
-	}))
+	for _, path := range simd.Paths() {
+		program, pool := compile(p, path, 2), acquirePool(path)
+		pool.threads = 1
+		assert.Zero(t, testing.AllocsPerRun(2, func() {
+			for _, l := range program.launches {
+				pool.bind(buffers, l.buffers, l.offsets)
+				l.kernel.run(pool)
+			}
+		}), path.Name)
+		pool.release()
+	}
 }

@@ -1,7 +1,5 @@
 package simd
 
-import "slices"
-
 // TableWords is the size of the table of Lookup.
 const TableWords = 16
 
@@ -54,7 +52,7 @@ func lookup(a *Args) {
 	table := (*[TableWords]float32)(a.Y.Data)
 	for i := range a.Rows {
 		out, x := a.Out.Row(i, a.Cols), row[uint32](&a.X, i)
-		for j := range slices.Backward(out) { // backwards, as in unary
+		for j := len(out) - 1; j >= 0; j-- { // backwards, as in unary
 			out[j] = table[x[j*a.X.Step]%TableWords]
 		}
 	}

@@ -2,7 +2,6 @@ package simd
 
 import (
 	"math"
-	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 )
@@ -132,7 +131,7 @@ func unary[In, Out element](f func(In) Out) func(*Args) {
 	return func(a *Args) {
 		for i := range a.Rows {
 			out, x := row[Out](&a.Out, i)[:a.Cols], row[In](&a.X, i)
-			for j := range slices.Backward(out) {
+			for j := len(out) - 1; j >= 0; j-- {
 				out[j] = f(x[j*a.X.Step])
 			}
 		}
@@ -143,7 +142,7 @@ func binary[In, Out element](f func(x, y In) Out) func(*Args) {
 	return func(a *Args) {
 		for i := range a.Rows {
 			out, x, y := row[Out](&a.Out, i)[:a.Cols], row[In](&a.X, i), row[In](&a.Y, i)
-			for j := range slices.Backward(out) {
+			for j := len(out) - 1; j >= 0; j-- {
 				out[j] = f(x[j*a.X.Step], y[j*a.Y.Step])
 			}
 		}
@@ -155,7 +154,7 @@ func ternary[T element](f func(x, y, z T) T) func(*Args) {
 		for i := range a.Rows {
 			out := row[T](&a.Out, i)[:a.Cols]
 			x, y, z := row[T](&a.X, i), row[T](&a.Y, i), row[T](&a.Z, i)
-			for j := range slices.Backward(out) {
+			for j := len(out) - 1; j >= 0; j-- {
 				out[j] = f(x[j*a.X.Step], y[j*a.Y.Step], z[j*a.Z.Step])
 			}
 		}
@@ -166,7 +165,7 @@ func gather(a *Args) {
 	memory := a.Y.Data
 	for i := range a.Rows {
 		out, x := a.Out.Row(i, a.Cols), row[uint32](&a.X, i)
-		for j := range slices.Backward(out) {
+		for j := len(out) - 1; j >= 0; j-- {
 			out[j] = memory[min(uint(x[j*a.X.Step]), uint(len(memory)-1))]
 		}
 	}
