@@ -103,10 +103,10 @@ func (m *matMul) chooseTiling(path *simd.Path, kSize, threads int) {
 	if len(m.epilogue.reductions) > 0 {
 		narrowest *= ceilDiv(m.cols, narrowest)
 	}
-	if m.streams { // about two blocks for each thread, unless those would be too small or too large
+	if m.streams { // two blocks for each thread, unless those would be too small or too large
 		least := ceilDiv(minTaskMACs, kSize*max(m.rows, 2*maxMatVecRows))
 		m.height, m.group = m.rows, 1
-		m.width = evenPartSize(m.cols, min(max(ceilDiv(m.batch*m.cols, 2*threads-1), least), maxStreamedCols), slabRows)
+		m.width = evenPartSize(m.cols, min(max(ceilDiv(m.batch*m.cols, 2*threads), least), maxStreamedCols), slabRows)
 		return
 	}
 	for height := simd.StripRows; height <= maxBlockRows; height += simd.StripRows {

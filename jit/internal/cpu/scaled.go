@@ -88,7 +88,10 @@ func (s *scaled) linear(e, code *plan.Expr) (scale, zero *step, ok bool) {
 		return nil, nil, false
 	}
 	op := floatOps[e.Op]
-	if op == simd.Mul {
+	switch {
+	case op == simd.Mul && scale.kind == stepConstant && scale.value == 1:
+		scale = float(y)
+	case op == simd.Mul:
 		scale = r.op(op, scale, float(y))
 	}
 	return scale, r.op(op, zero, float(y)), true
