@@ -49,10 +49,11 @@ class Decoding:
     quant: str = "none"
     adapters: int = 0
     on_cpu: bool = False
+    gguf: bool = False  # whether the base is the file that llama.cpp gets
 
     def __str__(self) -> str:
         notes = [self.quant] * (self.quant != "none") + [f"adapters={self.adapters}"] * bool(self.adapters) + ["cpu"] * self.on_cpu
-        return " ".join(["decode", self.model, f"{self.sequences}x{self.context}", *notes])
+        return " ".join(["decode", self.model + ".gguf" * self.gguf, f"{self.sequences}x{self.context}", *notes])
 
 
 @dataclass(frozen=True)
@@ -107,19 +108,19 @@ class Commands:
                    self._peer_env() | self._threads(step.on_cpu), is_peer=True, after=[rows], beside=[self._export(step.model)] * loads)
 
     def decode(self, d: Decoding) -> Job:
-        argv = ["bench", "decode", "--model", self._random(d.model), *self._decode_flags(d), "--quant", d.quant,
+        model, exports = self._gguf(d.model) if d.gguf else (self._random(d.model), [])
+        argv = ["bench", "decode", "--model", model, *self._decode_flags(d), "--quant", d.quant,
                 "--adapters", str(d.adapters), "--duration", "100ms", *self._device_flags(d.on_cpu)]
-        return Job(f"heddle {d}", self._heddle(*argv), self._threads(d.on_cpu))
+        return Job(f"heddle {d}", self._heddle(*argv), self._threads(d.on_cpu), beside=exports)
 
     def peer_decode(self, d: Decoding) -> Job:
         argv = ["--model", str(self._config(d.model)), *self._decode_flags(d), *self._device_flags(d.on_cpu)]
         return Job(f"batching {d}", self._peer("batching", *argv), self._peer_env(), is_peer=True)
 
     def llama_cpp(self, d: Decoding) -> Job:
-        folder = self.work / f"{d.model}-gguf"
-        export = self._heddle("export", "--model", self._random(d.model), "--device", "cpu", "--format", "gguf", "--type", "Q8_0", "--out", str(folder))
-        argv = ["--model", str(folder / "model.gguf"), *self._decode_flags(d), "--threads", str(self.threads)]
-        return Job(f"llama.cpp {d}", self._peer("llama_cpp", *argv), self._peer_env(), is_peer=True, beside=[Job(f"export {d.model} gguf", export)])
+        model, exports = self._gguf(d.model)
+        argv = ["--model", model, *self._decode_flags(d), "--threads", str(self.threads)]
+        return Job(f"llama.cpp {d}", self._peer("llama_cpp", *argv), self._peer_env(), is_peer=True, beside=exports)
 
     def grpo(self, r: Rollout, *flags: str, steps: int) -> Job:
         job = self.finetune(Step(r.model, steps, str(r.prompt_tokens), r.prompts), "--reward", f"regex:{REWARDED}",
@@ -213,6 +214,12 @@ class Commands:
 
     def _config(self, model: str) -> Path:
         return (shapes.tiny_folder(self.work) if self.trial else shapes.FOLDER) / model
+
+    def _gguf(self, model: str) -> tuple[str, list[Job]]:
+        """Returns the path of the model in Q8_0, and the jobs that write it."""
+        folder = self.work / f"{model}-gguf"
+        export = self._heddle("export", "--model", self._random(model), "--device", "cpu", "--format", "gguf", "--type", "Q8_0", "--out", str(folder))
+        return str(folder / "model.gguf"), [Job(f"export {model} gguf", export)]
 
     def _random(self, model: str) -> str:
         return f"random:{self._config(model) if self.trial else model}"

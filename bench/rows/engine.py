@@ -26,7 +26,7 @@ def rows(c: Commands) -> list[Row]:
             _floor(c, "Llama-3-8B in NF4, one sequence", Decoding("llama3-8b", quant="nf4"), 0.5),
             _floor(c, "Qwen3-0.6B, one sequence", Decoding("qwen3-0.6b"), 0.4),
         ]),
-        Row("decode-cpu", ENGINE, [_on_cpu(c, "one sequence", 1), _on_cpu(c, "16 sequences", 16)], on_cpu=True),
+        Row("decode-cpu", ENGINE, _on_cpu(c, "one sequence", 1) + _on_cpu(c, "16 sequences", 16), on_cpu=True),
     ]
 
 
@@ -38,6 +38,8 @@ def _beside_batching(c: Commands, title: str, decoding: Decoding, goal: float) -
     return [_floor(c, title, decoding, goal), Comparison(title, SPEED, c.decode(decoding), "batching", c.peer_decode(decoding), names=NAMES)]
 
 
-def _on_cpu(c: Commands, title: str, sequences: int) -> Comparison:
-    decoding = Decoding("smollm2-135m", sequences, quant="int8", on_cpu=True)
-    return Comparison(f"SmolLM2-135M in 8 bits on the CPU, {title}", SPEED, c.decode(decoding), "llama.cpp", c.llama_cpp(decoding), 0.8, NAMES)
+def _on_cpu(c: Commands, title: str, sequences: int) -> list[Comparison]:
+    decoding = Decoding("smollm2-135m", sequences, on_cpu=True)
+    bases = {"from the same Q8_0 file": replace(decoding, gguf=True), "quantised to int8 on load": replace(decoding, quant="int8")}
+    return [Comparison(f"SmolLM2-135M on the CPU {name}, {title}", SPEED, c.decode(ours), "llama.cpp", c.llama_cpp(decoding), 0.8, NAMES)
+            for name, ours in bases.items()]
