@@ -45,7 +45,7 @@ func (in *input) times(p *Pass, m *weights.Module) *tensor.Tensor {
 
 func (in *input) timesInt8(w *weights.Weight) *tensor.Tensor {
 	if in.junction == nil {
-		rotated := w.RotateInput(in.x) // only a layer that is alone with its input smooths it
+		rotated := w.RotateInput(in.x) // layers that share an input smooth it alike
 		in.quantized = weights.RoundToInt8(rotated, weights.RowScale(rotated))
 		in.junction = withAdjoint(tensor.Zeros(tensor.F32), in.x, func(*tensor.Tensor) *tensor.Tensor { return in.gradient() })
 	}

@@ -61,20 +61,21 @@ func TestInt8IsNearTheExactResult(t *testing.T) {
 	}
 }
 
-// One input of each down_proj is 64 times as large as in the plain model, whose results are the same.
+// In each MLP, an input of some matrices is larger than in the plain model, whose results are the same.
 func TestInt8KeepsItsPrecisionBesideMassiveActivations(t *testing.T) {
 	t.Parallel()
 	dev, batch := fixture.OpenCPU(t), fixture.Pack(fixture.Rows)
-	massive := func(ts fixture.Tensors) {
-		for name, w := range ts {
-			switch inputs := w.Shape[len(w.Shape)-1]; {
-			case strings.Contains(name, "up_proj"):
-				for i := range inputs {
-					w.Values[i] *= 64
+	enlarge := func(factor float32, source string, readers ...string) func(fixture.Tensors) {
+		return func(ts fixture.Tensors) {
+			for name, w := range ts {
+				in := func(part string) bool { return strings.Contains(name, part) }
+				if in(source) {
+					for i := range len(w.Values) / w.Shape[0] {
+						w.Values[i] *= factor
+					}
 				}
-			case strings.Contains(name, "down_proj"):
-				for i := 0; i < len(w.Values); i += inputs {
-					w.Values[i] /= 64
+				for i := 0; slices.ContainsFunc(readers, in) && i < len(w.Values); i += w.Shape[1] {
+					w.Values[i] /= factor
 				}
 			}
 		}
@@ -95,7 +96,8 @@ func TestInt8KeepsItsPrecisionBesideMassiveActivations(t *testing.T) {
 			}
 			return fixture.Distance(hidden(inInt8), hidden())
 		}
-		assert.Less(t, miss(massive), 1.3*miss(), quant)
+		assert.Less(t, miss(enlarge(64, "up_proj", "down_proj")), 1.3*miss(), "a long row, %s", quant)
+		assert.Less(t, miss(enlarge(32, "post_attention_layernorm", "gate_proj", "up_proj")), 1.3*miss(), "a large scale, %s", quant)
 	}
 }
 

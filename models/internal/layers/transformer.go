@@ -22,6 +22,7 @@ type RMSNorm struct {
 func (n RMSNorm) New(s Scope) Layer {
 	m := s.module(weights.Norm, false, n.Size)
 	if n.ZeroCentered {
+		m.ZeroCentered = true
 		return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 			return x.Cast(tensor.F32).RMSNorm(n.Epsilon).Mul(p.weight(m, p.DType).Cast(tensor.F32).AddConst(1)).Cast(p.DType)
 		}
@@ -138,6 +139,11 @@ func (m MLP) New(s Scope) Layer {
 	gateUpProj := newProjections(s, m.Hidden, m.Bias, m.Fused, []string{"gate_proj", "up_proj"}, m.Intermediate, m.Intermediate)
 	downProj := NewLinear(s.In(cmp.Or(m.Down, "down_proj")), m.Intermediate, m.Hidden, m.Bias)
 	downProj.GateUp = slices.Clone(s.decoder.All[first:downProj.Index])
+	if before := s.decoder.All[first-1]; before.Kind == weights.Norm && before.Shape[0] == m.Hidden {
+		for _, proj := range downProj.GateUp {
+			proj.Norm = before
+		}
+	}
 	return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 		gateUp := gateUpProj(p, x)
 		return downProj.Forward(p, m.Activation(gateUp[0]).Mul(gateUp[1]))

@@ -66,8 +66,8 @@ func (ms *Modules) multiplyInInt8() {
 			continue
 		}
 		w.int8 = &int8Scales{held: !w.Packed()}
-		if gateUp := t.Module.GateUp; gateUp != nil {
-			w.int8.smoothing = new(w.addDivisor(".smoothing", smoothingOf(gateUp)))
+		if factors := t.Module.smoothing(); factors != nil {
+			w.int8.smoothing = new(w.addDivisor(".smoothing", factors))
 		}
 		if w.int8.held {
 			matrix := w.rotate(w.Whole())
@@ -81,27 +81,6 @@ func (ms *Modules) multiplyInInt8() {
 		}
 		w.int8.plain = w.addDivisor(".scale", RowScale(w.Floats().Cast(tensor.F32)))
 	}
-}
-
-// smoothingOf returns a factor for each input of a gated MLP's last matrix.
-//
-// At a row's first token a few of those inputs are thousands of times the others, and a later block
-// cancels what they add. That leaves only their rounding errors. They come from the longest rows of the gate
-// and up matrices, so no data is needed to find them. A factor above 8 would cost the other columns more
-// precision than it saves. Factors are powers of two, which BF16 holds and inverts exactly.
-func smoothingOf(gateUp []*Module) *tensor.Tensor {
-	const (
-		largest  = 8
-		exponent = 0x7f800000
-	)
-	var squares []*tensor.Tensor
-	for _, m := range gateUp {
-		rows := m.Weight.Floats().Cast(tensor.F32)
-		squares = append(squares, rows.Mul(rows).Sum(1))
-	}
-	norms := tensor.Concat(0, squares...).Sqrt().Reshape(2, -1).Split(0, 1, 1)
-	size := norms[0].Mul(norms[1]).Squeeze(0).AddConst(0x1p-100)
-	return size.Div(size.Mean()).Clamp(1, largest).Bitcast(tensor.I32).And(i32(exponent)).Bitcast(tensor.F32).Cast(tensor.BF16)
 }
 
 // smooth returns the F32 x divided by S.

@@ -56,6 +56,10 @@ type Module struct {
 	// GateUp is set for the last matrix of a gated MLP. It has the one or two modules whose
 	// rows give the gates, and then the values that those multiply.
 	GateUp []*Module
+	// Norm is set for those gate and up modules, if a norm gives them their input.
+	Norm *Module
+	// ZeroCentered is set for a norm whose scale is 1 + weight.
+	ZeroCentered bool
 	// Init and BiasInit draw the values of a random model. If they are nil, a matrix
 	// is normally distributed and anything else is zero.
 	Init, BiasInit Initializer
