@@ -73,7 +73,7 @@ fuzz: ## every fuzz target in turn; minimising what it finds would take most of 
 lint: ## needs golangci-lint 2
 	for module in $(MODULES); do (cd $$module && go vet ./... && golangci-lint run ./...) || exit; done
 
-cross: ## compiles everything for the other platforms
+cross: ## compiles everything for the other platforms, unoptimised to save time
 	for platform in windows/amd64 darwin/arm64 linux/arm64; do \
-		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./... || exit; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -gcflags 'all=-N -l -dwarf=false' ./... || exit; \
 	done
