@@ -213,7 +213,7 @@ func (g *GGUF) Conversion(m *weights.Module) (c weights.Conversion) {
 		return deltaNetConversion(g.deltaNet, m)
 	case leaf == "A_log":
 		c.NegExp = true
-	case m.Kind == weights.Norm && g.t.norm.ZeroCentered:
+	case m.ZeroCentered:
 		c.Offset = 1
 	case g.interleavedRoPE && (leaf == "q_proj" || leaf == "k_proj"):
 		c.Outputs = weights.Swap{A: 2, B: g.HeadSize / 2, Run: 1}

@@ -48,6 +48,7 @@ func (h HyperConnections) newMix(s Scope) Layer {
 // newNorm declares a zero-centred [RMSNorm] of each stream by itself.
 func (h HyperConnections) newNorm(s Scope) Layer {
 	m := s.module(weights.Norm, false, h.Streams*h.Hidden)
+	m.ZeroCentered = true
 	return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
 		scale := p.weight(m, p.DType).Cast(tensor.F32).AddConst(1).Reshape(h.Streams, h.Hidden)
 		return h.split(x).Cast(tensor.F32).RMSNorm(h.Epsilon).Mul(scale).Cast(p.DType).Reshape(x.Shape()...)
