@@ -69,13 +69,15 @@ func TestInt8KeepsItsPrecisionBesideMassiveActivations(t *testing.T) {
 		return func(ts fixture.Tensors) {
 			for name, w := range ts {
 				in := func(part string) bool { return strings.Contains(name, part) }
-				if in(source) {
+				switch {
+				case in(source):
 					for i := range len(w.Values) / w.Shape[0] {
 						w.Values[i] *= factor
 					}
-				}
-				for i := 0; slices.ContainsFunc(readers, in) && i < len(w.Values); i += w.Shape[1] {
-					w.Values[i] /= factor
+				case slices.ContainsFunc(readers, in):
+					for i := 0; i < len(w.Values); i += w.Shape[1] {
+						w.Values[i] /= factor
+					}
 				}
 			}
 		}
