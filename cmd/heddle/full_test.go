@@ -59,7 +59,8 @@ func TestRanksGiveTheFullRunOfOneProcess(t *testing.T) {
 func TestRanksHoldTheirShareOfAFullRun(t *testing.T) {
 	mpitest.One(t, func(t *testing.T, l mpitest.Launcher) {
 		model := t.TempDir()
-		config := `{"model_type": "llama", "vocab_size": 8, "hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 12, "num_attention_heads": 4}`
+		width := widthForBudgets(256, 1536)
+		config := fmt.Sprintf(`{"model_type": "llama", "vocab_size": 8, "hidden_size": %d, "intermediate_size": %d, "num_hidden_layers": 12, "num_attention_heads": %d}`, width, 3*width, width/64)
 		require.NoError(t, os.WriteFile(filepath.Join(model, "config.json"), []byte(config), 0o600))
 		args := append(strings.Fields("finetune --json --full --master-weights on --steps 2 --batch 3 --accum 1 --data random:8"+onRanksDevice), "--model", "random:"+model)
 		whole := typed(t, "", false, append(args, "--out", t.TempDir()))

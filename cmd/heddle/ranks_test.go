@@ -32,6 +32,15 @@ import (
 // with, compute. HEDDLE_TEST_DEVICE=cuda makes that a card.
 var onRanksDevice = " --dtype fp32 --device " + cmp.Or(os.Getenv("HEDDLE_TEST_DEVICE"), "cpu")
 
+// widthForBudgets returns the width of a model whose ranks get a budget near their share. On a card its
+// weights must also outweigh the memory that is set aside for the driver.
+func widthForBudgets(onCPU, onCard int) int {
+	if strings.Contains(onRanksDevice, "cuda") {
+		return onCard
+	}
+	return onCPU
+}
+
 // ranks returns the command line args as so many ranks. Each first runs a line of
 // shell, with its number in $rank and its arguments in $@.
 func ranks(t *testing.T, l mpitest.Launcher, n int, shell string, args ...string) *exec.Cmd {

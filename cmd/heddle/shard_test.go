@@ -17,24 +17,23 @@ import (
 	"github.com/heddle-ml/heddle/test/mpitest"
 )
 
-// The weights of deepRun's model, of which each of the 32 blocks has a 32nd.
-const deepBlock, deepWeights = (4*128*128 + 3*128*512) * 4, 32 * (4*128*128 + 3*128*512) * 4
-
-// deepRun is smallRun for a model whose weights outweigh all else.
-func deepRun(t *testing.T, steps int) []string {
+// deepRun is smallRun for a model of some width, whose 32 blocks outweigh all else.
+func deepRun(t *testing.T, steps, width int) []string {
 	dir := t.TempDir()
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(`{"model_type": "llama", "num_hidden_layers": 32,
-		"hidden_size": 128, "intermediate_size": 512, "num_attention_heads": 2, "vocab_size": 16, "tie_word_embeddings": false}`), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.json"), fmt.Appendf(nil, `{"model_type": "llama", "num_hidden_layers": 32,
+		"hidden_size": %d, "intermediate_size": %d, "num_attention_heads": %d, "vocab_size": 16, "tie_word_embeddings": false}`, width, 4*width, width/64), 0o600))
 	return append(smallRun(t, steps), "--model", "random:"+dir, "--modules", "q_proj,down_proj", "--rank", "2")
 }
 
 // Each rank may hold its share and little else, so the ranks shard by themselves.
 func TestRanksShardWeightsThatDoNotFit(t *testing.T) {
 	mpitest.One(t, func(t *testing.T, l mpitest.Launcher) {
-		args := append(deepRun(t, 2), "--recompute", "on") // which spares the planner its search
+		width := widthForBudgets(128, 1024)
+		block := (4 + 3*4) * width * width * 4
+		args := append(deepRun(t, 2, width), "--recompute", "on") // which spares the planner its search
 		want := alone(t, args)
 		for n := 2; n <= 3; n++ {
-			out, budget := t.TempDir(), fmt.Sprint(deepWeights/n+8*deepBlock, "B")
+			out, budget := t.TempDir(), fmt.Sprint(32*block/n+8*block, "B")
 			r := finish(t, ranks(t, l, n, "", append(args, "--out", out, "--max-memory", budget)...), nil)
 			require.Len(t, r.lines(t, "done"), 1)
 			require.Contains(t, r.out, `"sharded":true`)
