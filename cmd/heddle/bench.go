@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -42,7 +43,7 @@ func benchCommand(c *console) *cobra.Command {
 		Short: "Time kernels, training steps and decoding",
 		Long: `Bench gives the median time of each workload beside its floor: what its arithmetic or
 its memory traffic alone would take, at the rates of a large matmul and a large copy,
-which are measured first. With no suite named, it runs the last five of these:
+which are measured too. With no suite named, it runs the last five of these:
 
   step       a training step of --model on --data
   decode     a step of generation by --model, for --batch sequences
@@ -111,16 +112,20 @@ func (f *benchFlags) run(ctx context.Context, c *console, suites []string) error
 		c.event("bench", line)
 		c.printf("%-36s %10.4f ms %8.3g TFLOP/s %6.0f GB/s %4.0f%% of the floor's speed\n", r.Name, ms, tflops, gbs, 100*share)
 	}
-	if err := inIsolation(ctx, b, f.model.jit, (*bench.Bench).Calibrate); err != nil {
-		return err
-	}
-	timed = 0
+	calibrate := sync.OnceValue(func() error {
+		defer func() { timed = 0 }()
+		return inIsolation(ctx, b, f.model.jit, (*bench.Bench).Calibrate)
+	})
 	for _, suite := range slices.Compact(suites) {
-		switch suite {
-		case "step":
+		if suite != "decode" {
+			err = calibrate()
+		}
+		switch {
+		case err != nil:
+		case suite == "step":
 			err = f.step(ctx, c, s, b)
-		case "decode":
-			err = f.decode.run(ctx, c, s, b, f.lora)
+		case suite == "decode":
+			err = f.decode.run(ctx, c, s, b, f.lora, calibrate)
 		default:
 			err = inIsolation(ctx, b, f.model.jit, kernelSuites[suite])
 		}

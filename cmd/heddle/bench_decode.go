@@ -31,7 +31,7 @@ func (f *decodeFlags) check() error {
 	)
 }
 
-func (f *decodeFlags) run(ctx context.Context, c *console, s *setup, b *bench.Bench, o models.AdapterOptions) error {
+func (f *decodeFlags) run(ctx context.Context, c *console, s *setup, b *bench.Bench, o models.AdapterOptions, calibrate func() error) error {
 	d := f.Decoding
 	if s.adapter != nil {
 		d.Adapters = append(d.Adapters, s.adapter)
@@ -45,9 +45,16 @@ func (f *decodeFlags) run(ctx context.Context, c *console, s *setup, b *bench.Be
 		defer a.Free() // all are in use until the end
 		d.Adapters = append(d.Adapters, a)
 	}
-	kernels, err := b.Decode(ctx, s.model, d)
-	if err == nil && *f.profile {
+	result, kernels, err := b.Decode(ctx, s.model, d)
+	if err != nil {
+		return err
+	}
+	if err := calibrate(); err != nil { // only now, since short kernels run slower for a while after its matmuls
+		return err
+	}
+	b.Add(result)
+	if *f.profile {
 		printProfile(c, kernels, 1, &b.Rates)
 	}
-	return err
+	return nil
 }

@@ -61,12 +61,13 @@ func (b *Bench) Calibrate(ctx context.Context) error {
 		return err
 	}
 	b.Rates = Rates{copied.Bytes / copied.Time.Seconds(), multiplied.Flops / multiplied.Time.Seconds()}
-	b.report(copied)
-	b.report(multiplied)
+	b.Add(copied)
+	b.Add(multiplied)
 	return nil
 }
 
-func (b *Bench) report(r Result) {
+// Add reports a result with its floor.
+func (b *Bench) Add(r Result) {
 	r.Floor = b.Rates.Floor(r.Flops, r.Bytes)
 	b.Report(r)
 }
@@ -97,7 +98,7 @@ func (b *Bench) run(ctx context.Context, workloads []workload) error {
 		if err != nil {
 			return err
 		}
-		b.report(r)
+		b.Add(r)
 	}
 	return nil
 }

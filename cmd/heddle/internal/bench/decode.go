@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/heddle-ml/heddle/jit"
@@ -18,38 +19,41 @@ type Decoding struct {
 	Sample    bool              // with the settings of Qwen3's generation_config.json, and not greedily
 }
 
-// Decode gives the mean time of an engine's step, in which each sequence gets a token, and returns that
-// step's kernels. Each sequence has pages of its own, but they are not prefilled: its prompt's keys are zeros.
+// Decode returns the time and the kernels of an engine's step, in which each sequence gets a token. The
+// time is the mean over a call, and the median of several calls.
+// Each sequence has pages of its own, but they are not prefilled: its prompt's keys are zeros.
 //
 // The floor is reading the base's weights and the sequences' keys, values and recurrent states once.
-func (b *Bench) Decode(ctx context.Context, model *models.Model, d Decoding) ([]jit.Kernel, error) {
-	const warmUp = 3
+func (b *Bench) Decode(ctx context.Context, model *models.Model, d Decoding) (Result, []jit.Kernel, error) {
+	const warmUp, rounds = 3, 5
 	steps := b.scaled(int(max(min(b.Duration/(4*time.Millisecond), 128), 16)), 16)
 	engine, err := model.NewEngine(ctx, b.Device, models.EngineOptions{MaxSequences: d.Sequences, MaxLength: d.Context + steps, SkipPrefill: true})
 	if err != nil {
-		return nil, err
+		return Result{}, nil, err
 	}
 	defer engine.Close()
 	if engine.Context() < d.Context+steps {
-		return nil, fmt.Errorf("decode: the model's context has no room for %d tokens and %d steps; lower --context", d.Context, steps)
+		return Result{}, nil, fmt.Errorf("decode: the model's context has no room for %d tokens and %d steps; lower --context", d.Context, steps)
 	}
-	// Longer texts may take another program, so both ends are warmed up before the last call is timed.
-	var took time.Duration
-	for _, run := range []struct{ prompt, steps int }{{d.Context + steps - warmUp, warmUp}, {d.Context, warmUp}, {d.Context, steps}} {
-		requests, start := d.requests(model, run.prompt, run.steps), time.Now()
+	// Longer texts may take another program, so both ends are warmed up first.
+	type call struct{ prompt, steps int }
+	var took []time.Duration
+	for _, c := range append([]call{{d.Context + steps - warmUp, warmUp}, {d.Context, warmUp}}, slices.Repeat([]call{{d.Context, steps}}, rounds)...) {
+		requests, start := d.requests(model, c.prompt, c.steps), time.Now()
 		for _, err := range engine.Generate(ctx, requests...) {
 			if err != nil {
-				return nil, err
+				return Result{}, nil, err
 			}
 		}
-		took = time.Since(start)
+		took = append(took, time.Since(start))
 	}
+	median := slices.Sorted(slices.Values(took[len(took)-rounds:]))[rounds/2]
 	kernels, err := engine.Kernels(ctx)
 	if err != nil {
-		return nil, err
+		return Result{}, nil, err
 	}
-	if engine.Stats().Steps > 2*warmUp+steps {
-		return nil, fmt.Errorf("decode: the device cannot run %d sequences of %d tokens in one step; lower --batch, --context or --adapters", d.Sequences, d.Context)
+	if engine.Stats().Steps > 2*warmUp+rounds*steps {
+		return Result{}, nil, fmt.Errorf("decode: the device cannot run %d sequences of %d tokens in one step; lower --batch, --context or --adapters", d.Sequences, d.Context)
 	}
 	name := "decode one token"
 	if d.Sequences > 1 {
@@ -57,8 +61,7 @@ func (b *Bench) Decode(ctx context.Context, model *models.Model, d Decoding) ([]
 	}
 	elements, bytes := matmulWeights(model, d.Sequences)
 	cache := d.Sequences * model.CacheBytes(d.Context+steps/2) // halfway through the timing
-	b.report(Result{Name: name, Time: took / time.Duration(steps), Flops: 2 * size(d.Sequences, elements), Bytes: float64(bytes + cache)})
-	return kernels, nil
+	return Result{Name: name, Time: median / time.Duration(steps), Flops: 2 * size(d.Sequences, elements), Bytes: float64(bytes + cache)}, kernels, nil
 }
 
 func (d Decoding) requests(model *models.Model, prompt, steps int) []models.Request {

@@ -41,7 +41,7 @@ func (b *Bench) Step(ctx context.Context, model *models.Model, adapter *models.A
 	if adapter.Options().Full {
 		matmuls = 3
 	}
-	b.report(Result{
+	b.Add(Result{
 		Name: fmt.Sprintf("step of %d tokens", tokens), Time: time.Duration(median(perToken) * float64(tokens)),
 		Flops: 2 * matmuls * size(tokens, elements), Bytes: matmuls * float64(bytes), PeakBytes: b.Device.Stats().PeakBytes, Tokens: tokens,
 	})
