@@ -14,6 +14,8 @@ import (
 type input struct {
 	x       *tensor.Tensor
 	experts *tensor.Tensor // the matrix of a stack that each block of x takes, or nil
+	// lowRank has the results of those layers' first LoRA matmuls, if they were computed together.
+	lowRank map[*weights.Module]*tensor.Tensor
 
 	quantized weights.Int8
 	junction  *tensor.Tensor

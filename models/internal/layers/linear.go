@@ -1,6 +1,8 @@
 package layers
 
 import (
+	"slices"
+
 	"github.com/heddle-ml/heddle/autograd"
 	"github.com/heddle-ml/heddle/models/internal/lora"
 	"github.com/heddle-ml/heddle/models/internal/weights"
@@ -29,7 +31,10 @@ func (l Linear) forward(p *Pass, in *input) *tensor.Tensor {
 	}
 	// LoRA's first matmul comes before the base's, so that its second can continue in
 	// the accumulator of the base's.
-	pair, lowRank := l.lora(p, x)
+	pair, lowRank := p.Adapter.Pair(l.Module), in.lowRank[l.Module]
+	if lowRank == nil {
+		_, lowRank = l.lora(p, x)
+	}
 	y := l.base(p, in)
 	if pair != nil {
 		y = y.Add(lowRank.MatMul(pair.B.Value().Cast(p.DType).T()))
@@ -73,6 +78,31 @@ func (l Linear) lora(p *Pass, x *tensor.Tensor) (*lora.Pair, *tensor.Tensor) {
 		return nil, nil
 	}
 	return pair, l.project(p, l.dropout(p, pair, x), pair.A.Value()).MulConst(pair.Scale)
+}
+
+// loraTogether is [Linear.lora] for layers that read one x. It multiplies by all their As at once, so
+// that x is read once in each direction. It returns nil if that does not suit their pairs.
+func loraTogether(p *Pass, x *tensor.Tensor, linears []Linear) map[*weights.Module]*tensor.Tensor {
+	linears = slices.DeleteFunc(slices.Clone(linears), func(l Linear) bool { return p.Adapter.Pair(l.Module) == nil })
+	if len(linears) < 2 || p.Stack != nil {
+		return nil
+	}
+	var as []*tensor.Tensor
+	var ranks []int
+	scale := p.Adapter.Pair(linears[0].Module).Scale
+	for _, l := range linears {
+		pair := p.Adapter.Pair(l.Module)
+		a := pair.A.Value()
+		if p.DropoutKeys != nil && pair.Dropout > 0 || pair.Scale != scale {
+			return nil
+		}
+		as, ranks = append(as, a), append(ranks, a.Dim(0))
+	}
+	lowRank := map[*weights.Module]*tensor.Tensor{}
+	for i, part := range linears[0].project(p, x, tensor.Concat(0, as...)).MulConst(scale).Split(1, ranks...) {
+		lowRank[linears[i].Module] = part
+	}
+	return lowRank
 }
 
 // project returns x·aᵀ for the A of a pair.
@@ -183,7 +213,7 @@ func newProjections(s Scope, in int, biased bool, fused string, names []string, 
 		linears = append(linears, NewLinear(s.In(name), in, outs[i], biased))
 	}
 	return func(p *Pass, x *tensor.Tensor) (ys []*tensor.Tensor) {
-		shared := &input{x: x}
+		shared := &input{x: x, lowRank: loraTogether(p, x, linears)}
 		for _, l := range linears {
 			ys = append(ys, l.forward(p, shared))
 		}
