@@ -23,6 +23,8 @@ type Kernel struct {
 	loop   Mainloop // NewMMA sets it
 	mma    *MMA
 	packed map[pair]ptx.Reg // the word that each pair was unpacked from
+	// afterReads, if not nil, runs in the next matmul between its last reads of shared memory and its last atoms.
+	afterReads func()
 	roles
 }
 
@@ -33,8 +35,8 @@ func NewKernel(name string, t ptx.Target) *Kernel {
 	return k
 }
 
-// NewEarlyKernel starts a kernel whose first code may run beside the launch before it, and
-// can thus only prefetch. [Kernel.Enter] ends that part.
+// NewEarlyKernel starts a kernel whose first code may run beside the launch before it, and can
+// thus access no memory. [Kernel.Enter] or [Kernel.EnterAfter] ends that part.
 func NewEarlyKernel(name string, t ptx.Target) *Kernel {
 	k := &Kernel{Kernel: ptx.NewKernel(name, t), packed: map[pair]ptx.Reg{}}
 	k.launch.Early = t.Has(ptxops.AwaitGrids, 0)

@@ -57,7 +57,7 @@ type Term struct {
 	From, To ptx.Reg // the range of K, in stages, never empty; what lies past a matrix's edge is zero
 	K        int     // K of a stage, if not the Tiling's; the stage must hold it
 
-	// Factors, if not nil, turn the integer sums into floats after this term, and the terms that
+	// Factors, if not nil, scale the sums after this term, and the terms that
 	// follow have floats as operands. The function loads them while the last stages are multiplied.
 	Factors func(sum *Frag) []Factor
 
@@ -102,6 +102,7 @@ func (p *MatMul) Tile(row, col ptx.Reg, terms []Term, finish func(sum *Frag)) {
 				mma.multiply(sum, tiles[0], tiles[1], !overwrite)
 				overwrite = false
 			},
+			oneMatMul: true,
 		}
 		if k.specialised() && !k.producing {
 			p.overlap(t, step, holding)

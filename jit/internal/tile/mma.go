@@ -160,13 +160,20 @@ func (m *MMA) emitAtoms(acc *Frag, a Operand, b Shared, from ptx.Reg, kSize int)
 	if m.kern.loop.TF32() {
 		readA, readB = m.kern.roundedToTF32(readA), m.kern.roundedToTF32(readB)
 	}
-	for d := 0; d < kSize; d += m.k {
+	each := func(d int, atom func(c, x, y []ptx.Reg)) {
 		for col := 0; col < acc.share.col; col += m.n {
 			for row := 0; row < acc.share.row; row += m.m {
-				x, y := m.registers(readA, la, coord{row, d}), m.registers(readB, lb, coord{col, d})
-				m.kern.MMA(p, acc.atom(m.c, coord{row, col}), x, y)
+				atom(acc.atom(m.c, coord{row, col}), m.registers(readA, la, coord{row, d}), m.registers(readB, lb, coord{col, d}))
 			}
 		}
+	}
+	for d := 0; d < kSize; d += m.k {
+		if then := m.kern.afterReads; then != nil && d+m.k >= kSize {
+			m.kern.afterReads = nil
+			each(d, func(_, _, _ []ptx.Reg) {}) // the readers keep what they load
+			then()
+		}
+		each(d, func(c, x, y []ptx.Reg) { m.kern.MMA(p, c, x, y) })
 	}
 }
 

@@ -25,9 +25,15 @@ func (p *prefetcher) loop(from ptx.Reg) {
 	zero := k.Const(ptx.S32, 0)
 
 	k.Do(ptx.SyncBlock) // an earlier loop may still be reading
+	rotates := p.steps[0].oneMatMul && k.loop.Copy == CopyAsync && !k.loop.OnCUDACores() && !k.loop.Async()
 	for n := range p.ahead() {
 		p.fetch(n, from, zero)
+		rotates = rotates && len(p.copier.pending) == 0
 		p.copier.flush()
+	}
+	if rotates {
+		p.rotatedLoop(from)
+		return
 	}
 	k.For(from, p.end, 1, func(i ptx.Reg) {
 		for n, s := range p.steps {
@@ -47,6 +53,25 @@ func (p *prefetcher) loop(from ptx.Reg) {
 	if k.loop.Copy == CopyAsync {
 		k.Do(ptx.CopyAsyncWait, 0)
 	}
+}
+
+// rotatedLoop is the rest of loop for a matmul whose copies are all asynchronous. The barrier comes as
+// soon as a stage has been read into registers, so that its last atoms keep the tensor cores busy while
+// the copies that refill it are started.
+func (p *prefetcher) rotatedLoop(from ptx.Reg) {
+	k, s, zero := p.k, p.steps[0], p.k.Const(ptx.S32, 0)
+	refill := func(n int, i ptx.Reg) {
+		k.Do(ptx.CopyAsyncWait, p.ahead()-1)
+		k.Do(ptx.SyncBlock)
+		p.fetch(n, i, zero)
+	}
+	refill(p.ahead(), from)
+	k.For(from, p.end, 1, func(i ptx.Reg) {
+		k.afterReads = func() { refill(p.stages, i) }
+		s.Use(i, zero, p.tiles(p.read, s.Load(i, zero)))
+		p.advance(p.read)
+	})
+	k.Do(ptx.CopyAsyncWait, 0)
 }
 
 // step uses one stage while fetch fills another.

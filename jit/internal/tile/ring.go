@@ -55,6 +55,8 @@ type Step struct {
 
 	Load func(i, j ptx.Reg) []Window        // may be called for an i past the end, and must have no effects
 	Use  func(i, j ptx.Reg, tiles []Shared) // must wait for its matmuls
+
+	oneMatMul bool // whether it is a loop's only step, and Use reads the tiles in a single matmul
 }
 
 // Loop runs the steps in turn for each i from from up to to, with the copies as
