@@ -196,3 +196,24 @@ func TestGatesOnHalves(t *testing.T) {
 		}
 	}
 }
+
+// The gradient of a LoRA layer's input under dropout adds a short matmul, masked by packed bits, to the base's.
+func TestMaskedShortMatMulsJoinASum(t *testing.T) {
+	t.Parallel()
+	for i, c := range []struct{ m, n, k int }{{512, 512, 80}, {520, 544, 72}} {
+		each(t, fmt.Sprint(c), func(r *rig) {
+			d := []tensor.DType{tensor.BF16, tensor.F16}[i]
+			masked := func() *twin.Value {
+				bits, words := r.packedCodes(1, c.m, c.n)
+				kept := bits.As(words.Tensor.Unpack(1)).Cast(tensor.Bool)
+				return twin.Where(kept, r.gaussian(d, c.m, 16).MatMul(r.gaussian(d, 16, c.n)), twin.Full(d, 0)).Mul(twin.Full(d, 1.25))
+			}
+			base := func() *twin.Value { return r.gaussian(d, c.m, c.k).MatMul(r.gaussian(d, c.k, c.n)) }
+			if i == 0 {
+				r.check(is("one layer", base().Add(masked())))
+			} else {
+				r.check(is("two layers", masked().Add(base()).Add(masked()).Add(base())))
+			}
+		})
+	}
+}

@@ -49,6 +49,32 @@ func TestQuantize(t *testing.T) {
 	}
 }
 
+// TestProjectionsOfOneRow has matrices of several widths that share a launch, and a K that
+// the threads divide unevenly.
+func TestProjectionsOfOneRow(t *testing.T) {
+	t.Parallel()
+	for i, k := range []int{64, 576, 2112} {
+		for _, packed := range []bool{false, true} {
+			each(t, fmt.Sprint(k, packed), func(r *rig) {
+				d := twin.Floats[(i+1)%3]
+				x := r.gaussian(d, 1, k)
+				var claims []claim
+				for _, n := range []int{64, 16, 48} {
+					weight := r.gaussian(d, n, k)
+					if packed {
+						codes, words := r.packedCodes(4, n, k)
+						table, scale := r.gaussian(tensor.F32, 16), r.gaussian(tensor.F32, n, k/64)
+						q := tensor.Quantized{Bits: 4, Codes: words.Tensor, Scale: scale.Tensor, Table: table.Tensor}
+						weight = table.Take(0, codes.Reshape(n, k/64, 64)).Mul(scale.Unsqueeze(2)).Cast(d).Reshape(n, k).As(q.Dequantize(d))
+					}
+					claims = append(claims, is(fmt.Sprint(n, " columns"), x.MatMul(weight.T()).Add(r.gaussian(d, n))))
+				}
+				r.check(claims...)
+			})
+		}
+	}
+}
+
 // TestDequantizedMatMul has weights that are unpacked in registers for few rows,
 // and into scratch memory for many.
 func TestDequantizedMatMul(t *testing.T) {

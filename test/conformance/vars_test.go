@@ -62,6 +62,28 @@ func TestUpdates(t *testing.T) {
 	}
 }
 
+// In the replays of a program, a kernel loads constant weights before the launch before it has
+// ended. It must not do so with weights that the program writes.
+func TestReplaysReadUpdatedWeights(t *testing.T) {
+	t.Parallel()
+	unchecked.each(t, "fp32", func(r *rig) {
+		const n = 256
+		ones := tensor.Full(tensor.F32, 1, n, n)
+		constant, counter := tensor.NewVar("constant", ones), tensor.NewVar("counter", ones.MulConst(0))
+		x, counted := tensor.Placeholder(tensor.F32, 1, n), counter.Set(counter.Value().AddConst(1))
+		p, err := r.dev.Compile([]*tensor.Tensor{x}, x.MatMul(counted.T()).MatMul(constant.Value().T()).Max(), counted)
+		require.NoError(r, err)
+		defer p.Close()
+		for run := 1; run <= 20; run++ {
+			results, err := p.Run(r.Context(), ones.Slice(0, 0, 1))
+			require.NoError(r, err)
+			got, err := tensor.Item[float32](results[0])
+			require.NoError(r, err)
+			require.InDelta(r, run*n*n, got, 0)
+		}
+	})
+}
+
 // TestCache decodes from keys and values that each run extends in place.
 func TestCache(t *testing.T) {
 	t.Parallel()

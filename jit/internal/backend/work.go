@@ -105,7 +105,7 @@ func expressions(p *plan.Plan, k *plan.Kernel) (w Work) {
 	}
 	const rows, cols, alongK = 1<<plan.Batch | 1<<plan.Row, 1 << plan.Col, 1 << plan.K
 	for _, matmul := range k.MatMuls {
-		w.Flops += 2 * points(rows|cols) * float64(matmul.K)
+		w.Flops += 2 * points(rows) * float64(k.AllCols()) * float64(matmul.K)
 		extents[plan.K] = max(extents[plan.K], matmul.K)
 	}
 

@@ -58,6 +58,7 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 	}
 	p := &program{device: d, plan: pl, layout: layout{plan: pl}, transfers: map[int][]*plan.Kernel{}, collectives: backend.CollectivesOf(pl)}
 	committed, batcher := backend.Committed(pl), batcher{target: d.target, watchdog: d.watchdog}
+	constant := pl.Constants() // which is enough, since launches overlap only within one CUDA graph
 	for i, k := range pl.Kernels {
 		if k.Kind == plan.Transfer || k.Kind == plan.Join {
 			p.transfers[len(p.steps)], batcher.cut = append(p.transfers[len(p.steps)], k), true
@@ -69,6 +70,7 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 			for _, a := range c.Args {
 				s.regions = append(s.regions, regionOf(a))
 			}
+			c.Launch = c.LoadingAhead(func(slot int) bool { return constant[k.Buffers[slot]] })
 			if k.Beside && nth == 0 {
 				c.Launch = c.Beside()
 			} else if k.Late {
@@ -82,21 +84,9 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 			p.committed = len(p.steps)
 		}
 	}
-	if decodes(pl) {
-		for i := 1; i < len(p.steps); i++ {
-			p.steps[i-1].Launch = p.steps[i-1].Before(p.steps[i].Launch)
-		}
-	}
 	p.layout.finish()
 	p.batches, p.replays = batcher.batches, !d.Profile && len(p.steps) >= minGraphLaunches && backend.GraphsOf(pl).Graphs > 0
 	return p, nil
-}
-
-// decodes reports whether a plan has matmuls, and all are bound by reading their weights. The
-// rest of its time goes to launches, so it pays to have several launches waiting on the card.
-func decodes(pl *plan.Plan) bool {
-	matmuls := slices.DeleteFunc(slices.Clone(pl.Kernels), func(k *plan.Kernel) bool { return k.Kind != plan.MatMul })
-	return len(matmuls) > 0 && !slices.ContainsFunc(matmuls, func(k *plan.Kernel) bool { return !gen.BoundByReading(k) })
 }
 
 func (p *program) Workspace() int {

@@ -4,7 +4,6 @@ package gen
 
 import (
 	"github.com/heddle-ml/heddle/internal/ir"
-	"github.com/heddle-ml/heddle/internal/ptxops"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/jit/internal/tile"
 	"github.com/heddle-ml/heddle/ptx"
@@ -13,10 +12,14 @@ import (
 // Planning returns the options with which to plan for a target.
 func Planning(t ptx.Target) plan.Options {
 	return plan.Options{
-		WholeRow: 128, MaxEpilogue: 18, Waves: t.Has(ptxops.AwaitGrids, 0),
+		WholeRow: 128, MaxEpilogue: 18, Waves: launchesOverlap(t),
 		SortScatters: true, AlignMatMuls: true, MiddleReductions: true, PitchedAttention: true, PageMultiple: attnPageMultiple,
 		KMajorInt8: true, ContinuesInt8: func(floats ir.DType) bool { return tile.CanContinue(t, memoryTypes[floats]) },
-		Write: func(c *ir.Call) any { return write(c, t) },
+		MasksSums: func(d ir.DType) bool { // other kernels have too few registers
+			return d.Class() == ir.F32 && tile.FastestMainloop(t, memoryTypes[d]).Roles == tile.Specialised
+		},
+		BatchesMatMul: func(k *plan.Kernel) bool { return isMatVec(k) && k.Cols%atomCols == 0 },
+		Write:         func(c *ir.Call) any { return write(c, t) },
 	}
 }
 

@@ -2,6 +2,7 @@ package gen
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,7 +21,7 @@ import (
 // These tests check the choices that the generator makes. The conformance suite
 // runs its kernels.
 
-func launchesOf(t *testing.T, target string, roots ...*tensor.Tensor) (launches []*tile.Launch) {
+func graphFor(t *testing.T, target string, roots ...*tensor.Tensor) (*ir.Graph, ptx.Target) {
 	t.Helper()
 	nodes := make([]*ir.Node, len(roots))
 	for i, root := range roots {
@@ -30,6 +31,19 @@ func launchesOf(t *testing.T, target string, roots ...*tensor.Tensor) (launches 
 	require.NoError(t, err)
 	card, err := ptx.ParseTarget(target)
 	require.NoError(t, err)
+	return g, card
+}
+
+// plannedFor plans with the target's own options.
+func plannedFor(t *testing.T, target string, roots ...*tensor.Tensor) (*plan.Plan, ptx.Target) {
+	t.Helper()
+	g, card := graphFor(t, target, roots...)
+	return plan.New(g, Planning(card)), card
+}
+
+func launchesOf(t *testing.T, target string, roots ...*tensor.Tensor) (launches []*tile.Launch) {
+	t.Helper()
+	g, card := graphFor(t, target, roots...)
 	for _, k := range plan.New(g, plan.Options{}).Kernels {
 		some, err := Generate(k, card)
 		require.NoError(t, err, "%v", k)
@@ -139,5 +153,58 @@ func TestPairsOfAGatheredRowAreLoadedTogether(t *testing.T) {
 	halves := rows.Reshape(1024, 256, 2).Split(2, 1)
 	for _, l := range launchesOf(t, "sm_80", tensor.Concat(2, halves[0].Mul(halves[1]), halves[0].Add(halves[1]))) {
 		assert.NotRegexp(t, `ld\.global(\.nc)?\.b16`, l.PTX)
+	}
+}
+
+func TestUnpackingKeepsSeveralLoadsInFlight(t *testing.T) {
+	q := tensor.Quantized{
+		Bits: 4, Codes: tensor.Placeholder(tensor.I32, 4096, 512),
+		Scale: tensor.Placeholder(tensor.F32, 4096, 64), Table: tensor.Placeholder(tensor.F32, 16),
+	}
+	assert.Contains(t, launchesOf(t, "sm_80", q.Dequantize(tensor.BF16))[0].Why, "4×8")
+}
+
+func TestProjectionsOfOneRowShareALaunch(t *testing.T) {
+	x := tensor.Placeholder(tensor.BF16, 1, 1024)
+	project := func(n int) *tensor.Tensor { return x.MatMul(tensor.Placeholder(tensor.BF16, n, 1024).T()) }
+	p, _ := plannedFor(t, "sm_86", project(2048), project(512), project(512), project(24))
+	require.Len(t, p.Kernels, 2, "a block's columns must not reach into the next matrix")
+	assert.Equal(t, []int{512, 512}, p.Kernels[0].OtherCols)
+}
+
+func TestOnlyConstantWeightsAreLoadedAhead(t *testing.T) {
+	x, w := tensor.Placeholder(tensor.F32, 1, 256), tensor.NewVar("w", tensor.Zeros(tensor.F32, 256, 256))
+	square := w.Value().MatMul(w.Value())
+	for name, c := range map[string]struct {
+		roots []*tensor.Tensor
+		ahead bool
+	}{
+		"constant": {[]*tensor.Tensor{x.MatMul(w.Value().T())}, true},
+		"updated":  {[]*tensor.Tensor{x.MatMul(w.Set(w.Value().Exp()).T())}, false},
+		"computed": {[]*tensor.Tensor{square, x.MatMul(square.T())}, false},
+	} {
+		p, card := plannedFor(t, "sm_90", c.roots...)
+		last, constant := p.Kernels[len(p.Kernels)-1], p.Constants()
+		launches, err := Generate(last, card)
+		require.NoError(t, err)
+		require.Contains(t, launches[0].Why, "while the launch before runs", name)
+		ahead := launches[0].LoadingAhead(func(slot int) bool { return constant[last.Buffers[slot]] })
+		assert.Equal(t, c.ahead, ahead != launches[0], name)
+	}
+}
+
+func TestOnlyAMaskOfPackedBitsJoinsASumOfMatMuls(t *testing.T) {
+	param := func(shape ...int) *tensor.Tensor { return tensor.Placeholder(tensor.BF16, shape...) }
+	bits := tensor.Placeholder(tensor.I32, 1024, 32).Unpack(1).Cast(tensor.Bool)
+	drawn := tensor.Uniform(tensor.Placeholder(tensor.I32, 1024), 1024).Less(tensor.Full(tensor.F32, 0.9))
+	for _, c := range []struct {
+		target  string
+		mask    *tensor.Tensor
+		kernels int
+	}{{"sm_90", bits, 1}, {"sm_90", drawn, 2}, {"sm_86", bits, 2}} {
+		masked := tensor.Where(c.mask, param(1024, 16).MatMul(param(16, 1024)), tensor.Zeros(tensor.BF16)).MulConst(2)
+		p, _ := plannedFor(t, c.target, param(1024, 512).MatMul(param(512, 1024)).Add(masked))
+		matmuls := slices.DeleteFunc(p.Kernels, func(k *plan.Kernel) bool { return k.Kind != plan.MatMul })
+		assert.Len(t, matmuls, c.kernels, c.target)
 	}
 }

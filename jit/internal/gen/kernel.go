@@ -18,17 +18,22 @@ type kernel struct {
 
 	index        ptx.Type  // U32, or U64 if some index may reach 2^31
 	slots        []ptx.Reg // addresses, declared at their first use
+	used         []bool    // whether the code so far accesses each slot
 	fault        ptx.Reg
 	constantRuns map[runKey]int
 }
 
 func newKernel(family string, pk *plan.Kernel, t ptx.Target) *kernel {
 	k := newEarlyKernel(family, pk, t)
-	k.Enter()
-	if pk.Copies > 1 {
-		k.chooseCopy()
-	}
+	k.enter()
 	return k
+}
+
+func (k *kernel) enter() {
+	k.Enter()
+	if k.plan.Copies > 1 {
+		k.chooseCopy(func(other int) ptx.Reg { return k.Block(1).Lt(other) })
+	}
 }
 
 // newEarlyKernel is newKernel as [tile.NewEarlyKernel] is [tile.NewKernel].
@@ -43,7 +48,7 @@ func newEarlyKernel(family string, pk *plan.Kernel, t ptx.Target) *kernel {
 	}
 	k := &kernel{
 		Kernel: tile.NewEarlyKernel(strings.Join(name, "_"), t), plan: pk,
-		index: ptx.U32, slots: make([]ptx.Reg, len(pk.Slots)), constantRuns: map[runKey]int{},
+		index: ptx.U32, slots: make([]ptx.Reg, len(pk.Slots)), used: make([]bool, len(pk.Slots)), constantRuns: map[runKey]int{},
 	}
 	if largestIndex(pk) >= 1<<31-1<<24 { // with room for the threads past the end
 		k.index = ptx.U64
@@ -52,7 +57,7 @@ func newEarlyKernel(family string, pk *plan.Kernel, t ptx.Target) *kernel {
 }
 
 func largestIndex(pk *plan.Kernel) int {
-	largest := pk.Batch * pk.Rows * pk.Cols
+	largest := pk.Batch * pk.Rows * pk.AllCols()
 	if pk.Kind == plan.Sort {
 		largest *= 2 // its threads and counts can outnumber its keys
 	}
@@ -79,16 +84,16 @@ func largestIndex(pk *plan.Kernel) int {
 	return largest
 }
 
-// chooseCopy selects the buffers of copy number blockIdx.y, by a binary search that is uniform across
-// the block.
-func (k *kernel) chooseCopy() {
+// chooseCopy selects the buffers of the block's copy, by a binary search that is uniform across the
+// block. before tells whether that copy comes before another.
+func (k *kernel) chooseCopy(before func(other int) ptx.Reg) {
 	for slot := range k.slots {
 		k.slots[slot] = k.Var(ptx.U64, 0)
 	}
 	var search func(first, end int)
 	search = func(first, end int) {
 		if mid := (first + end) / 2; mid > first {
-			k.IfElse(k.Block(1).Lt(mid), func() { search(first, mid) }, func() { search(mid, end) })
+			k.IfElse(before(mid), func() { search(first, mid) }, func() { search(mid, end) })
 			return
 		}
 		for slot, address := range k.slots {
@@ -98,8 +103,25 @@ func (k *kernel) chooseCopy() {
 	search(0, k.plan.Copies)
 }
 
+// chooseColumns lays the columns of a matmul's copies end to end, and gives each block the next n. It
+// selects the block's copy, and returns its first column there.
+func (k *kernel) chooseColumns(n int) ptx.Reg {
+	col := k.Block(0).To(k.index).Mul(n)
+	if k.plan.Copies == 1 {
+		return col
+	}
+	starts, start, own := make([]ptx.Reg, k.plan.Copies), k.plan.Cols, col
+	for i, cols := range k.plan.OtherCols {
+		starts[i+1], start = k.extent(start), start+cols
+		own = col.Lt(starts[i+1]).Select(own, col.Sub(starts[i+1]))
+	}
+	k.chooseCopy(func(other int) ptx.Reg { return col.Lt(starts[other]) })
+	return own
+}
+
 // slot returns the address of a slot's array.
 func (k *kernel) slot(i int) ptx.Reg {
+	k.used[i] = true
 	if !k.slots[i].Valid() {
 		k.slots[i] = k.Buffer(i)
 	}
@@ -145,6 +167,7 @@ const (
 	warpSize     = 32
 	wordBytes    = 4
 	blockThreads = 256 // the default block size
+	maxResident  = 16  // blocks on a multiprocessor, which every target allows
 )
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -26,7 +26,7 @@ type matmulKernel struct {
 }
 
 func matmul(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
-	m := &matmulKernel{kernel: newEarlyKernel("matmul", pk, t), down: plan.Row, across: plan.Col}
+	m := &matmulKernel{kernel: newKernel("matmul", pk, t), down: plan.Row, across: plan.Col}
 	m.elem = operandType(pk.MatMuls[0].A)
 	m.matmulShape = matmulShape{batch: pk.Batch, m: pk.Rows, n: pk.Cols, concurrent: max(pk.Sharers, 1)}
 	const few = 32
@@ -49,7 +49,6 @@ func matmul(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	m.Resident = m.BlocksPerSM
 	m.rows, m.cols = m.Int(m.m), m.Int(m.n)
 	if uses := m.usesOfOperand(); uses > 1 {
-		m.Enter()
 		return m.holdOperand(uses)
 	}
 
@@ -64,10 +63,6 @@ func matmul(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		reducer = newSplitReducer(m.Kernel, 0, items/m.splits, m.splits, m.M*m.N)
 	}
 	find := func(item ptx.Reg) workItem { return locate(reducer.locate(item)) }
-	if BoundByReading(pk) && pk.Cols >= 4*pk.Rows && pk.Batch == 1 {
-		m.prefetchFirstTile(func() workItem { return find(m.Block(0)) })
-	}
-	m.Enter()
 	terms, finish := m.terms(), m.epilogue()
 	work := func(item ptx.Reg) {
 		at := find(item)
@@ -167,7 +162,7 @@ func (m *matmulKernel) terms() func(workItem) []tile.Term {
 		}
 		terms[slices.Index(m.kSizes, slices.Max(m.kSizes))].NearEnd = m.prefetcher(at)
 		if m.scaled && !m.scalesAfterSplit() {
-			terms[m.plan.IntegerMatMuls()-1].Factors = func(sum *tile.Frag) []tile.Factor { return m.factors(at, sum) }
+			terms[m.plan.ScaledMatMuls()-1].Factors = func(sum *tile.Frag) []tile.Factor { return m.factors(at, sum) }
 		}
 		return terms
 	}

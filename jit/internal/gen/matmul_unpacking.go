@@ -18,7 +18,6 @@ const (
 	unpackingCols     = blockThreads / warpSize * atomCols
 	unpackingMostRows = 128
 	unpackingLanes    = 32 // the most consecutive elements of K that a thread takes in a step
-	prefetchSteps     = 8  // between prefetches; ptxas moves a step's loads so late that they hide only the L2 cache's latency
 	vectorElements    = 8  // of 16 bits, in the widest access
 )
 
@@ -55,7 +54,7 @@ func matmulUnpacking(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		fewUnpackingOps = 10 // which leave room for two blocks' registers, as those of NF4 and of integers do
 	)
 	first := pk.MatMuls[0]
-	u := &unpackingKernel{kernel: newKernel("unpacking", pk, t), height: max(powerOfTwo(pk.Rows), 16)}
+	u := &unpackingKernel{kernel: newEarlyKernel("unpacking", pk, t), height: max(powerOfTwo(pk.Rows), 16)}
 	loop := tile.Mainloop{Unit: t.UnitFor(operandType(first.B)), Elem: operandType(first.B)}
 	u.Resident = 1
 	if loop.Async() && u.height <= 64 && opsPerElement(first.B) <= fewUnpackingOps && elementLoads(first.A.Value, map[*plan.Expr]bool{}) <= 1 {
@@ -77,8 +76,9 @@ func matmulUnpacking(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	u.batch, u.firstCol, u.split, u.splits = batch, column.Mul(unpackingCols), split, reducer.splits.As(ptx.S32)
 
 	u.sums = u.mma.Zeros(unpackingCols, u.height)
-	for _, p := range pk.MatMuls {
-		u.add(p)
+	u.add(first, u.enterAfter)
+	for _, p := range pk.MatMuls[1:] {
+		u.add(p, immediately)
 	}
 	u.AwaitLate()
 	reducer.reduce(which, split, slices.Concat(u.sums.V...), u.storeSums)
@@ -105,20 +105,13 @@ func (u *unpackingKernel) stepsOf(p plan.MatMulSpec) (from, to ptx.Reg) {
 	return u.split.Mul(steps).Div(u.splits), u.split.Add(1).Mul(steps).Div(u.splits)
 }
 
-// add sums one matmul. While a step is dequantised and multiplied, the next one's loads are in flight.
-func (u *unpackingKernel) add(p plan.MatMulSpec) {
+// add sums one matmul. start emits the loads of its tables and of its first weights. While a step is
+// dequantised and multiplied, the next one's loads are in flight.
+func (u *unpackingKernel) add(p plan.MatMulSpec, start func(load func())) {
 	lanes := quarterOf(p)
 	from, to := u.stepsOf(p)
-	if guard := u.plan.Guard(); guard != nil {
-		to = u.pointAt(plan.K, 1).value(guard, 0).Select(to, from)
-	}
 	outer, lastK := u.pointAt(plan.K, lanes), u.Int(p.K-lanes)
-	outer.loadWarpTables()
 	var columns []*point
-	for _, offset := range u.sums.RowAt {
-		col := u.firstCol.Add(u.sums.Row).Add(offset).Min(u.Int(p.B.Extent - 1))
-		columns = append(columns, outer.fork().at(plan.Col, col).hoistFrom(p.B.Value, plan.K))
-	}
 	// weightsAt repeats the last elements past the end of K, where the rows are zeros.
 	weightsAt := func(step ptx.Reg) (points []*point) {
 		k := step.MulAdd(quad, u.Lane().And(quad-1)).Mul(lanes).Min(lastK)
@@ -127,20 +120,29 @@ func (u *unpackingKernel) add(p plan.MatMulSpec) {
 		}
 		return points
 	}
+	var table *tabulator
+	var codes *carriedLoads
+	start(func() {
+		outer.loadWarpTables(plan.Reachable(p.B.Value))
+		for _, offset := range u.sums.RowAt {
+			col := u.firstCol.Add(u.sums.Row).Add(offset).Min(u.Int(p.B.Extent - 1))
+			columns = append(columns, outer.fork().at(plan.Col, col).hoistFrom(p.B.Value, 1<<plan.K))
+		}
+		codes, table = u.carryLoads(p.B.Value, weightsAt(from)), u.tabulate(p.B, lanes)
+	})
+	if guard := u.plan.Guard(); guard != nil {
+		to = u.pointAt(plan.K, 1).value(guard, 0).Select(to, from)
+	}
 	// One of a thread's two columns uses the table, which spreads the work over different execution units.
 	unpack := []func(*point) []ptx.Reg{func(at *point) []ptx.Reg { return at.pairs(p.B) }, func(at *point) []ptx.Reg { return at.pairs(p.B) }}
-	if table := u.tabulate(p.B, lanes); table != nil && !table.loads && !p.B.Value.Uses.Has(plan.Batch) {
+	if table != nil && !table.loads && !p.B.Value.Uses.Has(plan.Batch) {
 		unpack[0] = table.pairs
 	}
 	tileAt := func(step ptx.Reg) tile.Shared { return u.stages.Tile(step, u.height, quad*lanes) }
 
 	u.If(from.Lt(to), func() {
-		codes := u.carryLoads(p.B.Value, weightsAt(from))
 		u.loadRows(p, from)(tileAt(from))
 		u.For(from, to, 1, func(step ptx.Reg) {
-			u.If(step.Sub(from).And(prefetchSteps-1).Eq(0), func() {
-				u.pointAt(plan.K, 1).prefetchColumns(p.B, u.firstCol, unpackingCols, step.Add(1).Mul(quad*lanes))
-			})
 			u.mma.Publish()
 			next := step.Add(1).Min(to.Sub(1))
 			storeRows, keepCodes := u.loadRows(p, next), codes.load(weightsAt(next))
@@ -157,25 +159,30 @@ func (u *unpackingKernel) add(p plan.MatMulSpec) {
 	})
 }
 
-// loadRows computes a step's tile of rows, and returns the function that stores it. Eight consecutive
-// threads take eight rows, so that their stores go to different banks.
+// loadRows computes a step's tile of rows, and returns the function that stores it. Consecutive threads
+// take consecutive vectors, since a load takes a cycle for each line that eight threads touch.
 func (u *unpackingKernel) loadRows(p plan.MatMulSpec, step ptx.Reg) (store func(tile.Shared)) {
-	const together = 8
 	lanes := quarterOf(p)
 	vectors, lastRow, end := lanes/vectorElements, u.Int(p.A.Extent-1), u.Int(p.K)
 	var stores []func(tile.Shared)
 	for first := 0; first < u.height*vectors; first += blockThreads {
 		item := u.Thread().Add(first)
-		group, member := divMod(item, together)
-		high, vector := divMod(group, vectors)
-		row, exists := high.MulAdd(together, member), ptx.Reg{}
+		row, vector := divMod(item, vectors)
+		var exists ptx.Reg
 		if first+blockThreads > u.height*vectors {
 			exists = item.Lt(u.height * vectors)
 		}
 		var quarters [quad][]ptx.Reg
+		inRow := func(k ptx.Reg) *point {
+			return u.pointAt(plan.K, vectorElements).at(plan.Row, row.Min(lastRow)).at(plan.K, k)
+		}
+		origin := inRow(step.MulAdd(quad*lanes, vector.Mul(vectorElements)))
 		for i := range quarters {
-			k := step.MulAdd(quad, i).MulAdd(lanes, vector.Mul(vectorElements))
-			at := u.pointAt(plan.K, vectorElements).at(plan.Row, row.Min(lastRow)).at(plan.K, k.Min(end.Sub(vectorElements)))
+			at := origin.shifted(i * lanes)
+			k := at.vars[plan.K].As(ptx.S32)
+			if p.K%(quad*lanes) != 0 {
+				at = inRow(k.Min(end.Sub(vectorElements)))
+			}
 			u.When(exists, func() { quarters[i] = at.pairs(p.A) })
 			for j := 0; p.K%(quad*lanes) != 0 && j < len(quarters[i]); j++ {
 				quarters[i][j] = k.Lt(end).Select(quarters[i][j], 0)
@@ -191,7 +198,7 @@ func (u *unpackingKernel) loadRows(p plan.MatMulSpec, step ptx.Reg) (store func(
 }
 
 func (u *unpackingKernel) storeSums() {
-	const atOnce = 8
+	const inFlight = 8
 	rows, cols := u.Int(u.plan.Rows), u.Int(u.plan.Cols)
 	for i, sums := range u.sums.V {
 		col := u.firstCol.Add(u.sums.Row).Add(u.sums.RowAt[i])
@@ -202,7 +209,7 @@ func (u *unpackingKernel) storeSums() {
 			p.bindSums([]ptx.Reg{sum})
 			points = append(points, guarded{p, row.Lt(rows).And(col.Lt(cols))})
 		}
-		for some := range slices.Chunk(points, atOnce) {
+		for some := range slices.Chunk(points, inFlight) {
 			some.store()
 		}
 	}

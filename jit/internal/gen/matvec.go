@@ -29,52 +29,125 @@ func packed(o plan.Operand) bool {
 	return slices.ContainsFunc(contiguousLoads(plan.Reachable(o.Value), plan.K), func(e *plan.Expr) bool { return e.ConstantRun(plan.K) > 1 })
 }
 
-// matVec gives each block a few columns of the result. Its threads divide K among them, and
-// dequantise the matrix in registers.
+// A matVecKernel gives each team of threads a few columns of the result. They divide K among
+// them, and dequantise the matrix in registers.
+type matVecKernel struct {
+	team
+	cols int  // of a team
+	held bool // whether all of the first matrix is loaded at once, and ahead of the wait
+
+	col, sums []ptx.Reg
+}
+
 func matVec(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
-	const maxCols = 4 // each element of the row is loaded once for that many
-	k := &team{kernel: newKernel("matvec", pk, t), teams: 1}
-	first := pk.MatMuls[0]
-	cols := min(maxCols, pk.Cols&-pk.Cols)
-	for cols > 1 && pk.Cols/cols < 4*t.SMs {
-		cols /= 2
-	}
-	k.size = min(max(powerOfTwo(first.K/kLanes(first)), warpSize), blockThreads)
-	if packed(first.B) {
-		k.size = warpSize * unpackingWarps(k.size/warpSize, pk.Cols/cols, t)
-	}
+	k := &matVecKernel{team: team{kernel: newEarlyKernel("matvec", pk, t)}}
+	k.chooseLayout()
 	k.assignThreads(false)
-	k.Why = fmt.Sprintf("one row: %d threads divide K for %d columns, %d elements at a time", k.size, cols, kLanes(first))
+	k.Why = fmt.Sprintf("one row: %d threads divide K for %d columns, %d elements at a time", k.size, k.cols, kLanes(pk.MatMuls[0]))
+	if k.held {
+		k.Why += ", and load them while the launch before runs"
+	}
 	if pk.TF32 {
 		k.Why += matVecIsExact
 	}
 
-	col, sums := make([]ptx.Reg, cols), k.zeros(cols)
-	for i := range col {
-		col[i] = k.Block(0).To(k.index).MulAdd(cols, i)
+	first := k.number.To(k.index).MulAdd(k.cols, k.chooseColumns(k.teams*k.cols))
+	for i := range k.cols {
+		k.col = append(k.col, first.Add(i))
 	}
-	for _, p := range pk.MatMuls {
-		k.loopK(p, kLanes(p), k.member.To(k.index), k.size, func(at *point, inside ptx.Reg) {
-			k.When(inside, func() {
-				a := at.rounded(p.A)
-				for i, sum := range sums {
-					total := sum
-					for lane, b := range at.fork().at(plan.Col, col[i]).rounded(p.B) {
-						total = a[lane].MulAdd(b, total)
-					}
-					sum.Set(total)
-				}
-			})
+	k.sums = k.zeros(k.cols)
+	result, looped := strip{{k.point(plan.Col, k.cols).at(plan.Col, first), k.member.Eq(0)}}, pk.MatMuls
+	if k.held {
+		k.addHeld(looped[0], result)
+		looped = looped[1:]
+	} else {
+		k.Enter()
+	}
+	for _, p := range looped {
+		k.add(p)
+	}
+	result[0].bindSums(k.combine(floatSum, k.sums, result[0].inside))
+	if !k.held {
+		k.AwaitLate()
+	}
+	k.If(result[0].inside, func() { result[0].evaluate(false)() })
+	return k.Finish(pk.AllCols() / k.cols / k.teams)
+}
+
+func (k *matVecKernel) chooseLayout() {
+	const (
+		maxCols     = 4         // each element of the row is loaded once for that many
+		heldCols    = 2         // of a team
+		heldVectors = 4         // of each of those, in a thread
+		heldThreads = 1024      // on a multiprocessor, so that each has 64 registers
+		heldBytes   = 128 << 10 // on a multiprocessor, which is half of its registers
+	)
+	pk, t, first := k.plan, k.Target(), k.plan.MatMuls[0]
+	vectors, all := first.K/kLanes(first), pk.AllCols()
+	even := pk.Cols | atomCols // a power of two that divides the columns of every copy
+	even &= -even
+	k.held = launchesOverlap(t) && first.B.Matrix != nil && vectors <= heldVectors*blockThreads && all*first.K*first.B.DType.Bytes() <= heldBytes*t.SMs
+	if k.held {
+		k.cols, k.size = min(heldCols, even), max(powerOfTwo(ceilDiv(vectors, heldVectors)), warpSize)
+		k.teams = min(blockThreads/k.size, even/k.cols)
+		k.Resident = min(heldThreads/k.size/k.teams, maxResident)
+		return
+	}
+	k.cols, k.teams, k.size = min(maxCols, even), 1, min(max(powerOfTwo(vectors), warpSize), blockThreads)
+	for k.cols > 1 && all/k.cols < 4*t.SMs {
+		k.cols /= 2
+	}
+	if packed(first.B) {
+		k.size = warpSize * unpackingWarps(k.size/warpSize, all/k.cols, t)
+	}
+}
+
+// add sums one matmul in a loop.
+func (k *matVecKernel) add(p plan.MatMulSpec) {
+	lanes := kLanes(p)
+	outer := k.point(plan.K, lanes)
+	outer.loadWarpTables(plan.Reachable(p.B.Value))
+	k.loopK(p.K, k.member.To(k.index).Mul(lanes), k.size*lanes, func(_, kIndex, inside ptx.Reg) {
+		at := outer.fork().at(plan.K, kIndex)
+		k.When(inside, func() {
+			a := at.rounded(p.A)
+			for i, col := range k.col {
+				k.addDot(i, a, at.fork().at(plan.Col, col).rounded(p.B))
+			}
 		})
-	}
-	sums = k.combine(floatSum, sums, k.member.Eq(0))
-	k.AwaitLate()
-	k.If(k.member.Eq(0), func() {
-		p := k.point(plan.Col, cols).at(plan.Col, col[0])
-		p.bindSums(sums)
-		p.evaluate(false)()
 	})
-	return k.Finish(pk.Cols / cols)
+}
+
+// addHeld enters the kernel and sums one matmul. What is left after the wait takes one round of loads:
+// those of the row, and those of the epilogue at result.
+func (k *matVecKernel) addHeld(p plan.MatMulSpec, result strip) {
+	lanes := kLanes(p)
+	var row, weights strip
+	for start := 0; start < p.K; start += k.size * lanes {
+		at := guarded{point: k.point(plan.K, lanes).at(plan.K, k.member.MulAdd(lanes, start))}
+		if start+k.size*lanes > p.K {
+			at.inside = at.vars[plan.K].Lt(p.K)
+		}
+		row = append(row, at)
+		for _, col := range k.col {
+			weights = append(weights, guarded{at.fork().at(plan.Col, col), at.inside})
+		}
+	}
+	k.enterHolding(weights, []*plan.Expr{p.B.Value})
+	k.AwaitLate()
+	result.load(directLoads(k.epilogueExprs()))
+	row.load(directLoads(plan.Reachable(p.A.Value)))
+	for i, b := range weights {
+		k.When(b.inside, func() { k.addDot(i%k.cols, row[i/k.cols].rounded(p.A), b.rounded(p.B)) })
+	}
+}
+
+func (k *matVecKernel) addDot(col int, a, b []ptx.Reg) {
+	total := k.sums[col]
+	for lane := range a {
+		total = a[lane].MulAdd(b[lane], total)
+	}
+	k.sums[col].Set(total)
 }
 
 var floatSum = &plan.Expr{Op: ir.OpReduceSum, DType: ir.F32}
@@ -98,19 +171,16 @@ func unpackingWarps(warps, blocks int, t ptx.Target) int {
 	return warps
 }
 
-// loopK divides a matmul's K among some threads, in vectors of lanes, and visits the vectors
-// of the thread with the given index. All threads run every iteration. inside is valid if some
-// vectors may be past the end.
-func (k *kernel) loopK(p plan.MatMulSpec, lanes int, thread ptx.Reg, threads int, visit func(at *point, inside ptx.Reg)) {
-	step, end, outer := threads*lanes, k.extent(p.K), k.point(plan.K, lanes)
-	outer.loadWarpTables()
+// loopK visits a thread's places along a K of some size, from first on. All threads run every
+// iteration. inside is valid if some places may be past the end.
+func (k *kernel) loopK(size int, first ptx.Reg, step int, visit func(start, kIndex, inside ptx.Reg)) {
+	end := k.extent(size)
 	k.For(0, end, step, func(start ptx.Reg) {
-		kIndex := thread.MulAdd(lanes, start)
-		var inside ptx.Reg
-		if p.K%step != 0 {
+		kIndex, inside := first.Add(start), ptx.Reg{}
+		if size%step != 0 {
 			inside = kIndex.Lt(end)
 		}
-		visit(outer.fork().at(plan.K, kIndex), inside)
+		visit(start, kIndex, inside)
 	})
 }
 

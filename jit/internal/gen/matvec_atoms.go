@@ -36,8 +36,8 @@ type atomKernel struct {
 }
 
 func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
-	first, blocks := pk.MatMuls[0], ceilDiv(pk.Cols, atomCols)
-	m := &atomKernel{team: team{kernel: newKernel("matvec", pk, t), teams: warpSize}}
+	first, blocks := pk.MatMuls[0], ceilDiv(pk.AllCols(), atomCols)
+	m := &atomKernel{team: team{kernel: newEarlyKernel("matvec", pk, t), teams: warpSize}}
 	m.atom.Elem = memoryTypes[first.B.DType]
 	m.atom.Unit = tile.WarpMainloop(t, m.atom.Elem).Unit
 	for range powerOfTwo(ceilDiv(pk.Rows, atomRows)) {
@@ -48,10 +48,11 @@ func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	m.Why = fmt.Sprintf("few rows: %d warps divide K for %d columns, and dequantise them into the operands of %s", m.size, atomCols, m.atom.Unit)
 
 	m.rows, m.cols = m.extent(pk.Rows), m.extent(pk.Cols)
-	top := m.Block(0).MulAdd(atomCols, m.Lane().Shr(2)).To(m.index)
+	top := m.chooseColumns(atomCols).Add(m.Lane().Shr(2).To(m.index))
 	m.col = [2]ptx.Reg{top, top.Add(atomCols / 2)}
-	for _, p := range pk.MatMuls {
-		m.add(p)
+	m.add(first, m.enterAfter)
+	for _, p := range pk.MatMuls[1:] {
+		m.add(p, immediately)
 	}
 	m.finish()
 	l, err := m.Finish(blocks)
@@ -76,12 +77,11 @@ func (m *atomKernel) warps(blocks int) int {
 // resident returns the blocks that must fit on a multiprocessor, which limits a thread's
 // registers. Only Hopper's code fits in 72, and without a limit ptxas spills too.
 func (m *atomKernel) resident() int {
-	const maxBlocks = 16
 	warps := 20
 	if m.Target().ISA == 90 {
 		warps = unpackingWarpsOnSM
 	}
-	return min(warps/m.size, maxBlocks)
+	return min(warps/m.size, maxResident)
 }
 
 // lanes returns how many consecutive elements of K a thread takes. With one atom, that is a
@@ -93,36 +93,58 @@ func (m *atomKernel) lanes(p plan.MatMulSpec) int {
 	return min(2*kLanes(p), p.K&-p.K)
 }
 
-func (m *atomKernel) add(p plan.MatMulSpec) {
+// add sums one matmul. start emits the loads of its tables and of its first weights.
+func (m *atomKernel) add(p plan.MatMulSpec, start func(load func())) {
 	lanes := m.lanes(p)
-	thread := m.member.MulAdd(quad, m.Lane().And(quad-1)).To(m.index)
-	cols := []ptx.Reg{m.col[0].Min(m.cols.Sub(1)), m.col[1].Min(m.cols.Sub(1))}
+	firstK, step, lastK := m.member.MulAdd(quad, m.Lane().And(quad-1)).To(m.index).Mul(lanes), m.size*quad*lanes, m.extent(p.K-lanes)
+	outer := m.point(plan.K, lanes)
+	weightsAt := func(k ptx.Reg) (points []*point) {
+		for _, col := range m.col {
+			points = append(points, outer.fork().at(plan.K, k).at(plan.Col, col.Min(m.cols.Sub(1))))
+		}
+		return points
+	}
+	var table *tabulator
+	var codes *carriedLoads
+	start(func() {
+		codes = m.carryLoads(p.B.Value, weightsAt(firstK.Min(lastK)))
+		outer.loadWarpTables(plan.Reachable(p.B.Value))
+		table = m.tabulate(p.B, lanes)
+		outer.hoistFrom(p.B.Value, 1<<plan.K|1<<plan.Col)
+	})
 	first := func(at *point) []ptx.Reg { return at.pairs(p.B) }
-	if t := m.tabulate(p.B, lanes); t != nil {
+	if table != nil {
 		// One of a thread's two columns uses the table. The other is computed directly, which
 		// spreads the work over different execution units.
-		first = t.pairs
-		m.Why += fmt.Sprintf("; half are looked up, in a table of the values of each %d codes", t.run)
-		if len(m.sums) == 1 && !t.loads {
+		first = table.pairs
+		m.Why += fmt.Sprintf("; half are looked up, in a table of the values of each %d codes", table.run)
+		if len(m.sums) == 1 && !table.loads {
 			m.Resident = m.resident()
 		}
 	}
 	rowsAt := m.rowReader(p.A, lanes)
-	m.loopK(p, lanes, thread, m.size*quad, func(at *point, inside ptx.Reg) {
-		padded := func(words []ptx.Reg) []ptx.Reg {
+	m.loopK(p.K, firstK, step, func(start, kIndex, inside ptx.Reg) {
+		// The vector may cover only half of an atom's K.
+		whole := func(words []ptx.Reg) []ptx.Reg { return append(words, m.Const(ptx.U32, 0)) }
+		padded := func(words []ptx.Reg) []ptx.Reg { // past the end of K the weights repeat, and the rows are zeros
 			for i := 0; inside.Valid() && i < len(words); i++ {
 				words[i] = inside.Select(words[i], 0)
 			}
-			return append(words, m.Const(ptx.U32, 0)) // in case the vector covers only half of an atom's K
+			return whole(words)
 		}
-		var top, bottom []ptx.Reg
 		rows := make([][]ptx.Reg, len(m.sums))
 		m.When(inside, func() {
 			for n := range rows {
-				rows[n] = padded(rowsAt(at, n))
+				rows[n] = padded(rowsAt(outer.fork().at(plan.K, kIndex), n))
 			}
-			top, bottom = padded(first(at.fork().at(plan.Col, cols[0]))), padded(at.fork().at(plan.Col, cols[1]).pairs(p.B))
 		})
+		// The branch also keeps ptxas from dequantising everything while the rows load, which would spill.
+		if p.K%step != 0 {
+			kIndex = kIndex.Min(lastK)
+		}
+		m.If(start.Ne(0), func() { codes.load(weightsAt(kIndex))() })
+		weights := codes.bind(weightsAt(kIndex))
+		top, bottom := whole(first(weights[0])), whole(weights[1].pairs(p.B))
 		kWords := 1 // words of a row in one atom
 		if m.atom.Unit == ptx.M16N8K16 {
 			kWords = 2

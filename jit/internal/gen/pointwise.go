@@ -49,7 +49,7 @@ func pointwise(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	span, whole := rounds*vectors*k.Threads*lanes, pk.Cols-pk.Cols%lanes
 	first, end := k.Block(0).To(k.index).MulAdd(span, k.Thread().Mul(lanes).To(k.index)), k.extent(whole)
 	if rounds == 1 {
-		outer.loadWarpTables()
+		outer.loadWarpTables(pk.Exprs)
 	}
 	outer.hoist(1<<plan.Col, 0)
 	switch row := oddRow(pk, lanes); {
@@ -106,8 +106,12 @@ func (k *kernel) unroll(lanes int) int {
 	const most = 4
 	bytes := 0
 	for _, e := range k.plan.Exprs {
-		if e.Op == plan.OpLoad && e.Uses.Has(plan.Col) {
+		switch {
+		case e.Op != plan.OpLoad || !e.Uses.Has(plan.Col):
+		case len(k.plan.Reductions) > 0: // whose threads loop, and need their registers
 			bytes += lanes * e.DType.Bytes()
+		case e.Index.Max >= warpSize: // a smaller array is a table
+			bytes += ceilDiv(lanes, e.ConstantRun(plan.Col)) * e.DType.Bytes()
 		}
 	}
 	if bytes == 0 || len(k.plan.Exprs) > smallCode {

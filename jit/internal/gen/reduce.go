@@ -23,11 +23,18 @@ type reducer struct {
 }
 
 func reduce(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
-	r := &reducer{team: team{kernel: newKernel("reduce", pk, t)}}
+	r := &reducer{team: team{kernel: newEarlyKernel("reduce", pk, t)}}
 	r.chooseLayout()
 	rowsEach, colsEach := 1, r.lanes
 	if r.along == plan.Row {
 		rowsEach, colsEach = r.lanes, 1
+	}
+	blocks := ceilDiv(pk.Rows, r.teams*rowsEach)
+	// So few blocks are bound by latency. They load all that they can at once, and the weights ahead.
+	const eagerLoads = 16
+	eager := r.resident && blocks <= t.SMs && pk.Copies == 1 && len(directLoads(pk.Exprs))*r.vectors <= eagerLoads
+	if !eager {
+		r.enter()
 	}
 	r.assignThreads(r.along == plan.Row)
 	// A team past the end repeats the last row, so that shuffles and barriers stay
@@ -37,6 +44,13 @@ func reduce(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	outer := r.point(r.along, r.lanes).at(plan.Row, row.Min(lastRow))
 
 	walk, exists := r.walker(outer, r.member.Mul(colsEach).To(r.index), r.size*colsEach), row.Le(lastRow)
+	if eager {
+		loads := directLoads(pk.Exprs)
+		walk(func(s strip) {
+			r.enterHolding(s, slices.DeleteFunc(slices.Clone(loads), func(e *plan.Expr) bool { return !pk.Slots[e.Slot].Param }))
+			s.load(loads)
+		})
+	}
 	passes := len(pk.Reductions)
 	// If no store needs a result of the last pass, the stores join that pass, which saves reading the
 	// row again.
@@ -59,7 +73,7 @@ func reduce(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		}
 		r.When(r.member.Eq(0), outer.evaluate(true))
 	})
-	return r.Finish(ceilDiv(pk.Rows, r.teams*rowsEach), pk.Copies)
+	return r.Finish(blocks, pk.Copies)
 }
 
 // chooseLayout chooses how threads cover the rows.
@@ -88,11 +102,15 @@ func (r *reducer) chooseLayout() {
 		r.size = max(r.size, warpSize)
 	}
 	r.vectors = ceilDiv(count, r.size)
-	// The length of a single row is often a number of tokens. It must stay an argument, so that all
-	// lengths share one kernel.
-	r.resident = pk.Rows > 1 && r.vectors <= min(most/r.lanes, mostVectors)
+	// The length of a single row is often a number of tokens, unless the row is normalised. It must
+	// then stay an argument, so that all lengths share one kernel.
+	normalises := slices.ContainsFunc(pk.Stores, func(s plan.Store) bool { return !s.PerRow && s.Value.Pass > 0 })
+	r.resident = (pk.Rows > 1 || normalises) && r.vectors <= min(most/r.lanes, mostVectors)
 	if r.resident {
 		r.teams = max(blockThreads/r.size, 1)
+		if pk.Rows == 1 {
+			r.teams = max(warpSize/r.size, 1)
+		}
 		r.Why = "each row stays in the registers of " + threads(r.size)
 		return
 	}

@@ -120,14 +120,14 @@ func (s *skinnyKernel) fragment(o plan.Operand, first ptx.Reg, n int, k, end ptx
 	first, k = first.Min(s.Int(o.Extent-n)), k.Min(end.Sub(skinnySide))
 	rows := make([][]ptx.Reg, n)
 	if runsAlong(plan.Reachable(o.Value), o.Outer, plan.K) {
-		outer := s.pointAt(o.Outer, n).at(o.Outer, first).hoistFrom(o.Value, plan.K)
+		outer := s.pointAt(o.Outer, n).at(o.Outer, first).hoistFrom(o.Value, 1<<plan.K)
 		for j := range skinnySide {
 			for i, v := range outer.fork().at(plan.K, k.Add(j)).all(o.Value) {
 				rows[i] = append(rows[i], v)
 			}
 		}
 	} else {
-		outer := s.pointAt(plan.K, skinnySide).at(plan.K, k).hoistFrom(o.Value, o.Outer)
+		outer := s.pointAt(plan.K, skinnySide).at(plan.K, k).hoistFrom(o.Value, 1<<o.Outer)
 		for i := range rows {
 			rows[i] = outer.fork().at(o.Outer, first.Add(i)).all(o.Value)
 		}
@@ -142,10 +142,10 @@ func (s *skinnyKernel) fragment(o plan.Operand, first ptx.Reg, n int, k, end ptx
 	return words
 }
 
-// hoistFrom evaluates the parts of e that do not depend on v, and returns p.
-func (p *point) hoistFrom(e *plan.Expr, v plan.Var) *point {
+// hoistFrom evaluates the parts of e that use no variable in inner, and returns p.
+func (p *point) hoistFrom(e *plan.Expr, inner plan.Vars) *point {
 	for _, part := range plan.Reachable(e) {
-		if !part.Uses.Has(v) {
+		if part.Uses&inner == 0 {
 			p.all(part)
 		}
 	}

@@ -6,12 +6,12 @@ import (
 	"github.com/heddle-ml/heddle/ptx"
 )
 
-// loadWarpTables loads small lookup tables, such as the codebook of 4-bit codes, into registers, with
-// one entry in each lane of a warp. A lookup is then a shuffle, so whole warps must execute p and its
-// forks.
-func (p *point) loadWarpTables() {
+// loadWarpTables loads the small lookup tables among exprs, such as the codebook of 4-bit codes, into
+// registers, with one entry in each lane of a warp. A lookup is then a shuffle, so whole warps must
+// execute p and its forks.
+func (p *point) loadWarpTables(exprs []*plan.Expr) {
 	p.tables = map[*plan.Expr]ptx.Reg{}
-	for _, e := range p.plan.Exprs {
+	for _, e := range exprs {
 		if e.Op != plan.OpLoad || e.DType.Class().Bytes() != 4 || p.plan.Slots[e.Slot].Written || len(e.Index.Terms) != 1 {
 			continue
 		}

@@ -19,7 +19,7 @@ type matmulShape struct {
 	transposed    bool // neither operand of some matmul is contiguous along K
 	heavyOperand  bool // an operand is computed from three or more arrays, whose elements all wait in registers
 	wholeRows     bool // the epilogue reduces rows, which must lie in one warp
-	scaled        bool // integer sums are multiplied by factors, which wait in registers
+	scaled        bool // sums are multiplied by factors, which wait in registers
 	heavyEpilogue bool // the epilogue needs many registers
 	usesRandom    bool // the epilogue uses random numbers, which ptxas computes early and keeps in registers
 }

@@ -35,7 +35,7 @@ func transposeBytes(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	// A thread past an edge repeats another's work, so that its loads need no predicate.
 	store, columns := pk.Stores[0], make([][]ptx.Reg, lanes)
 	outer := k.point(plan.Col, lanes).at(plan.Batch, batch).at(plan.Col, col.Min(lastCol))
-	outer.loadWarpTables()
+	outer.loadWarpTables(k.plan.Exprs)
 	outer.hoist(1<<plan.Row, 0)
 	for first := 0; first < rows; first += wordBytes { // packing early frees the registers
 		var values [wordBytes][]ptx.Reg

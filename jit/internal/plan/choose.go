@@ -118,7 +118,7 @@ func (p *planner) usages() map[*node]usage {
 				}
 				d.sliced += times * float64(n.size()) / float64(in.size())
 			}
-			d.repeated = d.repeated || n.op == ir.OpExpand || i >= len(n.operands())
+			d.repeated = d.repeated || n.op == ir.OpExpand || i >= len(n.operands()) && in.size() < n.size()
 			if n.op == ir.OpMatMul && i < len(n.operands()) {
 				if in.size() >= n.size()*maxOperandReuse {
 					d.addMatMul(n)

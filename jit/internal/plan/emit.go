@@ -79,7 +79,7 @@ func (p *planner) emitKernel(g *group) *Kernel {
 		l.record(n.op)
 	}
 	for i, n := range l.slots {
-		k.Slots = append(k.Slots, Slot{n.dtype, slices.Contains(written, i)})
+		k.Slots = append(k.Slots, Slot{n.dtype, slices.Contains(written, i), n.op == ir.OpLeaf})
 		k.Buffers = append(k.Buffers, n.buffer)
 		if n.offloaded() {
 			k.restores = append(k.restores, i)

@@ -186,6 +186,8 @@ func (f *fuser) mergeNeighbours(n, overwritten *node) {
 		case a.kind == MatMul && (i >= len(producers) || len(b.members) > 1):
 			// Tensor cores idle during an epilogue, so it takes only direct consumers of the matmul.
 		case a.kind == MatMul && b.rows > 0 && (b.inner > 1 || !f.holdsRows(a.members[0], b.size/b.rows)):
+		case a.kind == MatMul && a.members[0].isShort() && n.gathers():
+			// An epilogue has few loads in flight, and this one has no main loop to hide them.
 		case a.kind == MatMul && f.MaxEpilogue > 0 && b.cost > f.MaxEpilogue:
 		case a.kind == MatMul && a.members[0].in[0].dtype == ir.I8 && other.uses > 1:
 			// The result is stored anyway, and usually goes on to a kernel that quantises its rows,
@@ -200,6 +202,11 @@ func (f *fuser) mergeNeighbours(n, overwritten *node) {
 
 func (n *node) isShort() bool {
 	return n.op == ir.OpMatMul && len(n.in) == 2 && n.in[0].shape[len(n.shape)-1] <= 4*maxOperandReuse
+}
+
+// gathers reports whether n picks its elements from an array that is larger than it.
+func (n *node) gathers() bool {
+	return slices.ContainsFunc(n.reads, func(a access) bool { return a.pattern == anywhere && a.node.size() > n.size() })
 }
 
 // holdsRows reports whether a matmul's epilogue can reduce rows of cols elements.

@@ -35,6 +35,18 @@ func (h hazards) record(k *Kernel, position int) {
 	}
 }
 
+// Constants reports for each buffer whether it is a parameter that no kernel writes.
+func (p *Plan) Constants() []bool {
+	uses, constant := newHazards(p), make([]bool, len(p.Buffers))
+	for _, k := range p.Kernels {
+		uses.record(k, 1)
+	}
+	for b := range p.Params {
+		constant[b] = uses.lastWrite[b] == 0
+	}
+	return constant
+}
+
 // written reports whether k writes Buffers[i].
 func (k *Kernel) written(i int) bool { return k.Slots[i%len(k.Slots)].Written }
 

@@ -27,6 +27,7 @@ func (p *planner) mergeMatMuls() {
 		case ir.OpWhere:
 			fuseGuard(n)
 		case ir.OpAdd:
+			p.takeMask(n, barrier)
 			p.sumMatMuls(n, barrier)
 		case ir.OpPermute:
 			p.transposeMatMul(n)

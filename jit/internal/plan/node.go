@@ -7,7 +7,7 @@ import (
 )
 
 // A node is the planner's mutable copy of an instruction. An OpMatMul may have several pairs of
-// inputs, and is then the sum of their matmuls. Its last inputs may be factors; see int8.go.
+// inputs, and is then the sum of their matmuls. Its last inputs may be factors; see int8.go and masks.go.
 type node struct {
 	op    ir.Op
 	dtype ir.DType

@@ -30,6 +30,10 @@ type Options struct {
 	// the device can add matmuls of some floats to their scaled sum, in one kernel; see Kernel.Factors.
 	KMajorInt8    bool
 	ContinuesInt8 func(floats ir.DType) bool
+	// MasksSums, if not nil, reports whether a mask may be among the Factors of matmuls of some floats.
+	MasksSums func(ir.DType) bool
+	// BatchesMatMul, if not nil, reports whether a MatMul may have Copies.
+	BatchesMatMul func(*Kernel) bool
 	// MaxEpilogue, if not 0, limits the cost of the arithmetic that fuses into a matmul's epilogue.
 	// Beyond it, a separate kernel is faster than leaving the tensor cores idle.
 	MaxEpilogue int

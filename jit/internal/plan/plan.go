@@ -97,11 +97,13 @@ type Kernel struct {
 	Ops string
 
 	// Slots describes the kernel's array arguments, which expressions refer to by number. Buffers has
-	// the plan's buffer for each slot. A Map may stand for Copies independent kernels that share one
-	// launch; Buffers then lists the buffers of each copy in turn.
+	// the plan's buffer for each slot. A Map or a MatMul may stand for Copies independent kernels that
+	// share one launch; Buffers then lists the buffers of each copy in turn.
 	Slots   []Slot
 	Buffers []int
 	Copies  int
+	// OtherCols has the Cols of each copy of a MatMul after the first. None is larger.
+	OtherCols []int
 	// Offsets has, for each of Buffers, the bytes into it at which the slot starts.
 	// They are multiples of 16.
 	Offsets []int
@@ -127,9 +129,9 @@ type Kernel struct {
 	// must be computed before any is stored.
 	Stores []Store
 
-	// MatMuls has those of I8 first. If there are Factors, the integer sum is cast to F32 and
-	// multiplied by each in turn, and the other matmuls are added to that. No factor depends on
-	// both Row and Col.
+	// MatMuls has those of I8 first. If there are Factors, the sum of the first ScaledMatMuls is cast
+	// to F32 and multiplied by each in turn, and the other matmuls are added to that. No factor depends
+	// on both Row and Col, except a mask of Bool, which makes the sum 0 where it is false.
 	MatMuls []MatMulSpec
 	Factors []*Expr
 	Sum     ir.DType // to which the sum may be rounded
@@ -151,6 +153,7 @@ type Kernel struct {
 type Slot struct {
 	DType   ir.DType
 	Written bool
+	Param   bool // whether it holds a parameter of the graph, and not a kernel's result
 }
 
 // A Store rounds Value to the slot's dtype and writes it. Value has the Class of that dtype.

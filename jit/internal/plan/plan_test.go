@@ -274,3 +274,11 @@ func TestOffloadKeepsNoneAndOverlapsItsCopies(t *testing.T) {
 	assert.Equal(t, 14, transfers)
 	assert.Equal(t, 2, exposed, "only the last copy to the host and the first copy back have no kernel to overlap with")
 }
+
+func TestOnlyALongMatMulGathersInItsEpilogue(t *testing.T) {
+	rows := bf16(4096, 512).Take(0, tensor.Placeholder(tensor.I32, 1024))
+	for depth, kernels := range map[int]int{32: 2, 1024: 1} {
+		p := planOf(t, bf16(1024, depth).MatMul(bf16(depth, 512)).Add(rows))
+		assert.Len(t, p.Kernels, kernels, summary(p))
+	}
+}

@@ -19,7 +19,7 @@ func (k *Kernel) String() string {
 	}
 	fmt.Fprintf(&b, "%v %dx%dx%d", k.Kind, k.Batch, k.Rows, k.Cols)
 	for _, s := range k.Slots {
-		write(" {", s.DType.String(), " ", strconv.FormatBool(s.Written), "}")
+		write(" {", s.DType.String(), " ", strconv.FormatBool(s.Written), " ", strconv.FormatBool(s.Param), "}")
 	}
 	write("\n")
 	for _, e := range k.Exprs {

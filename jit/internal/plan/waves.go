@@ -48,8 +48,8 @@ func (k *Kernel) operandBuffers() (buffers []int) {
 		roots = append(roots, p.A.Value, p.B.Value)
 	}
 	for _, e := range Reachable(roots...) {
-		if e.Op == OpLoad {
-			buffers = append(buffers, k.Buffers[e.Slot])
+		for i := e.Slot; e.Op == OpLoad && i < len(k.Buffers); i += len(k.Slots) {
+			buffers = append(buffers, k.Buffers[i])
 		}
 	}
 	return buffers
@@ -76,7 +76,7 @@ func (p *planner) formWaves() {
 		if delayed[k] {
 			earliest = max(earliest, at-1)
 		}
-		for k.joinsWaves() && at > earliest && waves[at-1].bytes+allocated <= limit {
+		for k.joinsWaves(order.after(k) == 0) && at > earliest && waves[at-1].bytes+allocated <= limit {
 			at--
 		}
 		if at == len(waves) {
@@ -119,9 +119,13 @@ func countSharers(wave []*Kernel) {
 }
 
 // joinsWaves reports whether k may move into an earlier wave. A kernel with so many short blocks that
-// it fills the GPU gains nothing from that, unless it has no input to wait for, as the transpose of a weight.
-func (k *Kernel) joinsWaves() bool {
-	const mostPoints = 1 << 22
+// it fills the GPU gains nothing from that, unless it has no input to wait for, as when it transposes or
+// unpacks a weight. Unpacking a whole stack of experts early makes a step slower.
+func (k *Kernel) joinsWaves(waitsForNothing bool) bool {
+	mostPoints := 1 << 22
+	if waitsForNothing {
+		mostPoints = 1 << 26
+	}
 	return k.Kind == MatMul || k.Kind == Transpose || (k.Kind == Map || k.Kind == Scatter) && k.Copies*k.Rows*k.Cols <= mostPoints
 }
 
@@ -172,7 +176,7 @@ func (p *planner) largeMatMulAfter(i int, lives []lifetime) int {
 // work returns a matmul's multiply-adds, and 0 for another kernel.
 func (k *Kernel) work() (n float64) {
 	for _, p := range k.MatMuls {
-		n += float64(k.Batch*k.Rows*k.Cols) * float64(p.K)
+		n += float64(k.Batch*k.Rows*k.AllCols()) * float64(p.K)
 	}
 	return n
 }

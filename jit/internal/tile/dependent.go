@@ -18,17 +18,7 @@ const (
 	atEntry = iota
 	atExit
 	atAwaitLate
-	afterRelease // at its entry too, but only once it has let the next launch start
 )
-
-// WhileWaiting emits code that runs only if the launch is about to wait at its entry.
-func (k *Kernel) WhileWaiting(code func()) {
-	if k.launch.Early {
-		k.If(k.waitsAtEntry(), code)
-	}
-}
-
-func (k *Kernel) waitsAtEntry() ptx.Reg { return k.waits.Eq(atEntry).Or(k.waits.Eq(afterRelease)) }
 
 // Enter waits for the launch before, if this one waits at its entry, and lets the next one start.
 func (k *Kernel) Enter() {
@@ -37,8 +27,21 @@ func (k *Kernel) Enter() {
 	}
 	k.If(k.waits.Eq(atEntry), func() { k.Do(ptxops.AwaitGrids) })
 	k.Do(ptxops.ReleaseGrids)
-	k.If(k.waits.Eq(afterRelease), func() { k.Do(ptxops.AwaitGrids) })
-	k.If(k.waitsAtEntry().Not(), func() { k.Do(ptx.Fence) }) // or L1 might serve what earlier launches have overwritten
+	k.If(k.waits.Ne(atEntry), func() { k.Do(ptx.Fence) }) // or L1 might serve what earlier launches have overwritten
+}
+
+// EnterAfter is Enter for a kernel that starts by loading what is usually constant, such as weights.
+// load emits that, and returns the slots that it reads. See [Launch.LoadingAhead].
+func (k *Kernel) EnterAfter(load func() (slots []int)) {
+	if !k.launch.Early {
+		load()
+		return
+	}
+	k.launch.ahead = len(k.launch.Args)
+	ahead := k.Int(0).Ne(0)
+	k.IfElse(ahead, func() { k.If(k.waits.Ne(atEntry), func() { k.Do(ptxops.ReleaseGrids) }) }, k.Enter)
+	k.launch.firstSlots = load()
+	k.If(ahead, k.Enter)
 }
 
 // AwaitLate marks the start of a matmul's epilogue; see [Launch.Late].
@@ -65,22 +68,25 @@ func (l *Launch) Beside() *Launch { return l.waiting(atExit, l.Early) }
 // epilogue is not.
 func (l *Launch) Late() *Launch { return l.waiting(atAwaitLate, l.canBeLate) }
 
-// Before returns l as it may be when next follows it. If both wait at their entry, l lets next start
-// before it waits itself. A chain of short launches is then set up several ahead, and not one by one.
-// A launch that does not wait there relies on l's having waited.
-func (l *Launch) Before(next *Launch) *Launch {
-	waitsAtEntry := func(l *Launch) bool {
-		return l.Early && (l.Args[0].Value == atEntry || l.Args[0].Value == afterRelease)
+// LoadingAhead returns l with the loads of [Kernel.EnterAfter] before its wait, if they read
+// only slots that are constant: no launch that may still be running writes them.
+func (l *Launch) LoadingAhead(constant func(slot int) bool) *Launch {
+	if len(l.firstSlots) == 0 || slices.ContainsFunc(l.firstSlots, func(slot int) bool { return !constant(slot) }) {
+		return l
 	}
-	return l.waiting(afterRelease, waitsAtEntry(l) && waitsAtEntry(next))
+	return l.withArg(l.ahead, 1)
 }
 
 func (l *Launch) waiting(when int64, can bool) *Launch {
 	if !can {
 		return l
 	}
+	return l.withArg(0, when)
+}
+
+func (l *Launch) withArg(i int, value int64) *Launch {
 	other := *l
 	other.Args = slices.Clone(l.Args)
-	other.Args[0].Value = when
+	other.Args[i].Value = value
 	return &other
 }

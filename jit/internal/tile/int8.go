@@ -35,8 +35,7 @@ func CanContinue(t ptx.Target, floats ptx.Type) bool {
 	return integers.OnCUDACores() == after.OnCUDACores()
 }
 
-// ToFloats returns the integer sums f as F32, each multiplied by the factors of its row and
-// of its column, in turn.
+// ToFloats returns the sums f as F32, each multiplied by its factors in turn.
 func (f *Frag) ToFloats(factors []Factor) *Frag {
 	g := *f
 	g.V = make([][]ptx.Reg, len(f.V))
@@ -44,7 +43,11 @@ func (f *Frag) ToFloats(factors []Factor) *Frag {
 		for j, sum := range row {
 			x := sum.To(ptx.F32)
 			for _, factor := range factors {
-				x = x.Mul(factor(i, j))
+				if by := factor(i, j); by.Type() == ptx.Pred {
+					x = by.Select(x, 0)
+				} else {
+					x = x.Mul(by)
+				}
 			}
 			g.V[i] = append(g.V[i], f.k.Var(ptx.F32, x))
 		}
@@ -52,5 +55,6 @@ func (f *Frag) ToFloats(factors []Factor) *Frag {
 	return &g
 }
 
-// A Factor returns the F32 by which to multiply V[i][j] of a [Frag].
+// A Factor returns the F32 by which to multiply V[i][j] of a [Frag], or a predicate for
+// whether to keep it.
 type Factor func(i, j int) ptx.Reg

@@ -23,8 +23,10 @@ type Launch struct {
 	Atom string // "fma", "m8n8k4", "m16n8k8", "m16n8k16" or "wgmma"; empty if it multiplies no tiles
 	Why  string // the path and tiling chosen, and the reason, for Explain
 
-	canBeLate bool
-	firstItem int // the argument, counted from 1, that Kernel.Item adds; 0 if none
+	canBeLate  bool
+	firstSlots []int // that Kernel.EnterAfter loads
+	ahead      int   // the argument that lets it do so before the wait
+	firstItem  int   // the argument, counted from 1, that Kernel.Item adds; 0 if none
 }
 
 // Offset returns l with the address of each slot moved on by some bytes.
