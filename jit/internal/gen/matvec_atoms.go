@@ -138,10 +138,10 @@ func (m *atomKernel) add(p plan.MatMulSpec, start func(load func())) {
 				rows[n] = padded(rowsAt(outer.fork().at(plan.K, kIndex), n))
 			}
 		})
-		// The branch also keeps ptxas from dequantising everything while the rows load, which would spill.
 		if p.K%step != 0 {
 			kIndex = kIndex.Min(lastK)
 		}
+		// The branch also keeps ptxas from dequantising everything while the rows load, which would spill.
 		m.If(start.Ne(0), func() { codes.load(weightsAt(kIndex))() })
 		weights := codes.bind(weightsAt(kIndex))
 		top, bottom := whole(first(weights[0])), whole(weights[1].pairs(p.B))
