@@ -75,10 +75,14 @@ func (m *atomKernel) warps(blocks int) int {
 }
 
 // resident returns the blocks that must fit on a multiprocessor, which limits a thread's
-// registers. Only Hopper's code fits in 72, and without a limit ptxas spills too.
-func (m *atomKernel) resident() int {
+// registers. Only Hopper's code fits in 72, and without a limit ptxas spills too. A loop that
+// runs past the end of K needs more, for its guards.
+func (m *atomKernel) resident(guarded bool) int {
 	warps := 20
-	if m.Target().ISA == 90 {
+	switch {
+	case guarded:
+		warps = 16
+	case m.Target().ISA == 90:
 		warps = unpackingWarpsOnSM
 	}
 	return min(warps/m.size, maxResident)
@@ -119,7 +123,7 @@ func (m *atomKernel) add(p plan.MatMulSpec, start func(load func())) {
 		first = table.pairs
 		m.Why += fmt.Sprintf("; half are looked up, in a table of the values of each %d codes", table.run)
 		if len(m.sums) == 1 && !table.loads {
-			m.Resident = m.resident()
+			m.Resident = m.resident(p.K%step != 0)
 		}
 	}
 	rowsAt := m.rowReader(p.A, lanes)
