@@ -91,10 +91,14 @@ func (p *point) loadInterleaved(e *plan.Expr, shared int) bool {
 	return true
 }
 
-// contiguousLoads returns the loads among exprs that are contiguous along v, and whose addresses
-// depend on no other load.
+// directLoads returns the loads among exprs whose addresses depend on no other value.
+func directLoads(exprs []*plan.Expr) []*plan.Expr {
+	return slices.DeleteFunc(slices.Clone(exprs), func(e *plan.Expr) bool { return e.Op != plan.OpLoad || len(e.Inputs()) > 0 })
+}
+
+// contiguousLoads returns those of the directLoads that are contiguous along v.
 func contiguousLoads(exprs []*plan.Expr, v plan.Var) []*plan.Expr {
-	return slices.DeleteFunc(slices.Clone(exprs), func(e *plan.Expr) bool { return !e.RunsAlong(v) || len(e.Inputs()) > 0 })
+	return slices.DeleteFunc(directLoads(exprs), func(e *plan.Expr) bool { return !e.RunsAlong(v) })
 }
 
 // store writes the values of every lane to x in a slot.

@@ -1,8 +1,6 @@
 package gen
 
 import (
-	"slices"
-
 	"github.com/heddle-ml/heddle/internal/ptxops"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 	"github.com/heddle-ml/heddle/ptx"
@@ -41,22 +39,6 @@ func (k *kernel) enterHolding(s strip, loads []*plan.Expr) {
 			}
 		}
 	}
-}
-
-// load issues some loads at every point, so that they are in flight together.
-func (s strip) load(loads []*plan.Expr) {
-	for _, p := range s {
-		p.When(p.inside, func() {
-			for _, e := range loads {
-				p.all(e)
-			}
-		})
-	}
-}
-
-// directLoads returns the loads among exprs whose addresses depend on no other value.
-func directLoads(exprs []*plan.Expr) []*plan.Expr {
-	return slices.DeleteFunc(slices.Clone(exprs), func(e *plan.Expr) bool { return e.Op != plan.OpLoad || len(e.Inputs()) > 0 })
 }
 
 // launchesOverlap reports whether a kernel can start before the one before it has ended.

@@ -191,9 +191,9 @@ func (a *attnKernel) factor() float64 {
 func (a *attnKernel) cap(scores *tile.Frag) {
 	switch {
 	case a.softCap > 0:
-		attnUpdate(scores, func(_, _ int, x ptx.Reg) ptx.Reg { return a.fastTanh(x.Mul(a.scale / a.softCap)) })
+		scores.Update(func(_, _ int, x ptx.Reg) ptx.Reg { return a.fastTanh(x.Mul(a.scale / a.softCap)) })
 	case a.scale <= 0:
-		attnUpdate(scores, func(_, _ int, x ptx.Reg) ptx.Reg { return x.Mul(a.scale) })
+		scores.Update(func(_, _ int, x ptx.Reg) ptx.Reg { return x.Mul(a.scale) })
 	}
 }
 
@@ -204,13 +204,4 @@ func (a *attnKernel) fastTanh(x ptx.Reg) ptx.Reg {
 		return a.Do(ptx.Tanh, x)
 	}
 	return a.Do(ptx.FastRcp, a.Do(ptx.FastExp2, x.Mul(2*math.Log2E)).Add(1)).MulAdd(-2, 1)
-}
-
-// attnUpdate replaces each of a thread's elements of f.
-func attnUpdate(f *tile.Frag, with func(i, j int, x ptx.Reg) ptx.Reg) {
-	for i, row := range f.V {
-		for j, x := range row {
-			x.Set(with(i, j, x))
-		}
-	}
 }

@@ -79,7 +79,7 @@ func attnQueryGradient(s attnShape, t ptx.Target, before *tile.Launch) (*tile.La
 				a.recomputeProbs(t.scores[0], func(i, _ int) ptx.Reg { return shifts[i] })
 				a.mma.WaitLast(0)
 				t.scored()
-				attnUpdate(t.scores[1], func(i, _ int, x ptx.Reg) ptx.Reg { return x.Sub(rows.delta[i]) })
+				t.scores[1].Update(func(i, _ int, x ptx.Reg) ptx.Reg { return x.Sub(rows.delta[i]) })
 				return attnScoreGradient(t)
 			}}},
 		})
@@ -113,7 +113,7 @@ func (a *attnKernel) recomputeProbs(scores *tile.Frag, shift func(i, j int) ptx.
 	if a.softCap > 0 {
 		probs = a.mma.Zeros(a.rows, a.step)
 	}
-	attnUpdate(scores, func(i, j int, x ptx.Reg) ptx.Reg {
+	scores.Update(func(i, j int, x ptx.Reg) ptx.Reg {
 		w := a.Do(ptx.FastExp2, x.MulAdd(a.factor(), shift(i, j)))
 		if probs == scores {
 			return w
@@ -127,13 +127,13 @@ func (a *attnKernel) recomputeProbs(scores *tile.Frag, shift func(i, j int) ptx.
 // attnScoreGradient returns the gradient of the scaled scores. It follows recomputeProbs, and the
 // subtraction of delta from the gradient of the probabilities.
 func attnScoreGradient(t *attnIter) *tile.Frag {
-	attnUpdate(t.scores[1], func(i, j int, x ptx.Reg) ptx.Reg { return x.Mul(t.scores[0].V[i][j]) })
+	t.scores[1].Update(func(i, j int, x ptx.Reg) ptx.Reg { return x.Mul(t.scores[0].V[i][j]) })
 	return t.scores[1]
 }
 
 func (a *attnKernel) storeGradient(acc *tile.Frag, scale float32, m tile.Matrix, it attnItem) {
 	if scale != 1 {
-		attnUpdate(acc, func(_, _ int, x ptx.Reg) ptx.Reg { return x.Mul(scale) })
+		acc.Update(func(_, _ int, x ptx.Reg) ptx.Reg { return x.Mul(scale) })
 	}
 	acc.Store(m.Batch(it.head, it.batch), it.row, it.col)
 }

@@ -135,7 +135,7 @@ func (a *attnKernel) combine(op ptx.Op, values []ptx.Reg) ptx.Reg {
 
 // rescale brings acc to the scale of the latest probabilities.
 func (s *attnSoftmax) rescale() {
-	attnUpdate(s.acc, func(i, _ int, x ptx.Reg) ptx.Reg { return x.Mul(s.correction[i]) })
+	s.acc.Update(func(i, _ int, x ptx.Reg) ptx.Reg { return x.Mul(s.correction[i]) })
 }
 
 // store writes acc, divided by the sum of the probabilities, and each row's lse.

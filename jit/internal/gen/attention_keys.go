@@ -163,7 +163,7 @@ func (a *attnKernel) keySums(kind attnKeyKernel, first ptx.Reg) (sums []attnSum)
 			t.scored()
 			if t.stats.dProbs == nil {
 				minusDelta := t.scores[1].LoadRow(t.stats.tile, attnStatMinusDelta)
-				attnUpdate(t.scores[1], func(_, j int, x ptx.Reg) ptx.Reg { return x.Add(minusDelta[j]) })
+				t.scores[1].Update(func(_, j int, x ptx.Reg) ptx.Reg { return x.Add(minusDelta[j]) })
 			}
 			return attnScoreGradient(t)
 		}})

@@ -39,7 +39,7 @@ func attnWriteStats(s attnShape, t ptx.Target) (*tile.Launch, error) {
 	a, n := &attnKernel{Kernel: tile.NewKernel("attention_stats", t), attnShape: s}, s.stats()
 	a.Threads, a.Why = warps*warpSize, "lays out what the kernels for dk and dv need to know of each query"
 	ranges, scratch, pitch := a.ranges(), a.Scratch(n.bytes), a.Long(4*n.length())
-	item, items := a.Block(0).MulAdd(warps, a.Thread().Shr(5)), s.batch*n.blocks*s.heads
+	item, items := a.Block(0).MulAdd(warps, a.Warp()), s.batch*n.blocks*s.heads
 	a.If(item.Lt(a.Int(items)), func() {
 		spanIndex, head := divMod(item, s.heads)
 		batch, block := divMod(spanIndex, a.Int(n.blocks))
@@ -117,6 +117,6 @@ func (a *attnKernel) preload(c *attnColumns, next attnColumns, scores int) {
 	}
 	if c.dProbs != nil {
 		minusDelta := layout.LoadRow(next.tile, attnStatMinusDelta)
-		attnUpdate(c.dProbs, func(_, j int, _ ptx.Reg) ptx.Reg { return minusDelta[j] })
+		c.dProbs.Update(func(_, j int, _ ptx.Reg) ptx.Reg { return minusDelta[j] })
 	}
 }

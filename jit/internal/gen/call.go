@@ -21,18 +21,18 @@ type userKernel struct {
 	err    error
 }
 
-// write is the plan.Options.Write of a target.
-func write(c *ir.Call, t ptx.Target) any {
-	launch, err := build(c, t)
+// writeUserKernel is the plan.Options.Write of a target.
+func writeUserKernel(c *ir.Call, t ptx.Target) any {
+	launch, err := runBuilder(c, t)
 	if launch == nil && err == nil {
 		return nil
 	}
 	return userKernel{launch, err}
 }
 
-// build runs the op's builder, and returns no launch if that declines. The kernel is not a
+// runBuilder runs the op's builder, and returns no launch if that declines. The kernel is not a
 // tile.Kernel: it starts only after the previous launch has ended, so it may return at any point.
-func build(c *ir.Call, t ptx.Target) (_ *tile.Launch, err error) {
+func runBuilder(c *ir.Call, t ptx.Target) (_ *tile.Launch, err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("its builder panicked: %v", p)

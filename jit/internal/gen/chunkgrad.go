@@ -137,12 +137,12 @@ func (c *chunkGradKernel) storeSums() {
 // throughStates adds what passes through some rows of the states, which are columns of the keys.
 func (c *chunkGradKernel) throughStates(terms []stateTerm, carries bool, first, n int) {
 	unscaled := make([]*tile.Frag, len(terms))
-	var windows []gradWindow
+	var windows []chunkWindow
 	for _, t := range terms {
-		windows = append(windows, gradWindow{slot: t.grad, rows: ir.ChunkTokens}, gradWindow{slot: t.state, row: first, rows: n})
+		windows = append(windows, chunkWindow{slot: t.grad, rows: ir.ChunkTokens}, chunkWindow{slot: t.state, row: first, rows: n})
 	}
 	if carries || c.resident { // where every crew takes the same stage
-		windows = append(windows, gradWindow{slot: ir.ChunkGradS, row: first, rows: n}, gradWindow{slot: ir.ChunkGradDS, row: first, rows: n})
+		windows = append(windows, chunkWindow{slot: ir.ChunkGradS, row: first, rows: n}, chunkWindow{slot: ir.ChunkGradDS, row: first, rows: n})
 	}
 	c.contract(unscaled, n, c.ValueSize, windows, func(rest []tile.Shared) {
 		if carries {
@@ -156,7 +156,7 @@ func (c *chunkGradKernel) throughStates(terms []stateTerm, carries bool, first, 
 			c.add(func(tiles []tile.Shared) {
 				x, dots := unscaled[m].Cols(col, cols), c.zeroForEachRow()
 				factors, keys := x.LoadColumn(tiles[0], t.factor), x.Load(tiles[1], offset)
-				attnUpdate(c.grad.Cols(first+col, cols), func(i, j int, grad ptx.Reg) ptx.Reg {
+				c.grad.Cols(first+col, cols).Update(func(i, j int, grad ptx.Reg) ptx.Reg {
 					dots[i] = x.V[i][j].MulAdd(keys[i][j], dots[i])
 					return x.V[i][j].MulAdd(factors[i], grad)
 				})
@@ -170,9 +170,9 @@ func (c *chunkGradKernel) throughStates(terms []stateTerm, carries bool, first, 
 
 // throughPairs adds what passes through a matrix between tokens.
 func (c *chunkGradKernel) throughPairs(t pairTerm) {
-	tokens := func(slots ...int) (windows []gradWindow) {
+	tokens := func(slots ...int) (windows []chunkWindow) {
 		for _, slot := range slots {
-			windows = append(windows, gradWindow{slot: slot, rows: ir.ChunkTokens})
+			windows = append(windows, chunkWindow{slot: slot, rows: ir.ChunkTokens})
 		}
 		return windows
 	}
@@ -185,7 +185,7 @@ func (c *chunkGradKernel) throughPairs(t pairTerm) {
 		weights := grad[0]
 		if t.writers {
 			beta, weights = weights.LoadColumn(tiles[0], ir.ChunkBeta), c.mma.Zeros(ir.ChunkTokens, ir.ChunkTokens)
-			attnUpdate(weights, func(i, j int, _ ptx.Reg) ptx.Reg { return grad[0].V[i][j].Mul(beta[i]) })
+			weights.Update(func(i, j int, _ ptx.Reg) ptx.Reg { return grad[0].V[i][j].Mul(beta[i]) })
 		}
 		c.weights.Set(weights)
 	}, gradFactors)
@@ -225,7 +225,7 @@ func (c *chunkGradKernel) decay(t pairTerm, grad *tile.Frag, factors tile.Shared
 	}
 	ownCoarse, ownFine := grad.LoadColumn(factors, ir.ChunkCoarse), grad.LoadColumn(factors, ir.ChunkFine)
 	coarse, fine, beta := grad.LoadRow(factors, ir.ChunkCoarse), grad.LoadRow(factors, ir.ChunkFine), grad.LoadRow(factors, ir.ChunkBeta)
-	attnUpdate(grad, func(i, j int, x ptx.Reg) ptx.Reg {
+	grad.Update(func(i, j int, x ptx.Reg) ptx.Reg {
 		log := ownCoarse[i].Sub(coarse[j]).Add(ownFine[i].Sub(fine[j]))
 		x = x.Mul(t.scale).Mul(c.Do(ptx.FastExp2, log.Mul(float64(sign)*math.Log2E)))
 		if !t.writers {

@@ -43,19 +43,13 @@ type chunkGradKernel struct {
 type gradStep struct {
 	start   func() // runs before the first repetition; may be nil
 	times   int    // if above 1, the step repeats, and its windows move right each time
-	windows []gradWindow
+	windows []chunkWindow
 	use     func([]tile.Shared)
 }
 
-// A gradWindow is a part of the matrix that an input has for one chunk and head.
-type gradWindow struct {
-	slot, row, col, rows, cols int
-	asOperand                  bool
-}
+var gradFactors = chunkWindow{slot: ir.ChunkGradFactors, rows: ir.NumChunkFactors, cols: ir.ChunkTokens}
 
-var gradFactors = gradWindow{slot: ir.ChunkGradFactors, rows: ir.NumChunkFactors, cols: ir.ChunkTokens}
-
-func (w gradWindow) isState() bool { return w.slot == ir.ChunkGradS || w.slot == ir.ChunkGradDS }
+func isGradState(w chunkWindow) bool { return w.slot == ir.ChunkGradS || w.slot == ir.ChunkGradDS }
 
 // holdsChunks reports whether the kernel is resident. That takes Hopper's shared memory, and
 // wgmma, whose operands need no registers. With smaller keys or ragged values, it would spill.
@@ -88,7 +82,7 @@ func newChunkGradKernel(pk *plan.Kernel, t ptx.Target, results []int) *chunkGrad
 		c.crews = append(c.crews, c.list(result))
 	}
 
-	bytes := func(windows []gradWindow) (sum int) {
+	bytes := func(windows []chunkWindow) (sum int) {
 		for _, w := range windows {
 			sum += loop.StageBytes(c.declare(w.slot), w.rows, w.cols)
 		}
@@ -128,7 +122,7 @@ func (c *chunkGradKernel) declare(slot int) ptx.Type {
 }
 
 // distinct returns the windows of some steps that pass a test, each once and in the order of their slots.
-func distinct(steps []gradStep, keep func(gradWindow) bool) (windows []gradWindow) {
+func distinct(steps []gradStep, keep func(chunkWindow) bool) (windows []chunkWindow) {
 	for _, s := range steps {
 		for _, w := range s.windows {
 			if keep(w) && !slices.Contains(windows, w) {
@@ -136,21 +130,21 @@ func distinct(steps []gradStep, keep func(gradWindow) bool) (windows []gradWindo
 			}
 		}
 	}
-	slices.SortStableFunc(windows, func(a, b gradWindow) int { return a.slot - b.slot })
+	slices.SortStableFunc(windows, func(a, b chunkWindow) int { return a.slot - b.slot })
 	return windows
 }
 
-func (c *chunkGradKernel) heldWindows() []gradWindow {
-	return distinct(slices.Concat(c.crews...), func(w gradWindow) bool { return c.resident && !w.isState() })
+func (c *chunkGradKernel) heldWindows() []chunkWindow {
+	return distinct(slices.Concat(c.crews...), func(w chunkWindow) bool { return c.resident && !isGradState(w) })
 }
 
 // passing returns the windows that a step's own stage holds.
-func (c *chunkGradKernel) passing(s gradStep) []gradWindow {
-	return distinct([]gradStep{s}, func(w gradWindow) bool { return !c.resident || w.isState() })
+func (c *chunkGradKernel) passing(s gradStep) []chunkWindow {
+	return distinct([]gradStep{s}, func(w chunkWindow) bool { return !c.resident || isGradState(w) })
 }
 
 // locate returns windows of the block's i-th head, in the j-th repetition of their step.
-func (c *chunkGradKernel) locate(windows []gradWindow, i, j ptx.Reg) (located []tile.Window) {
+func (c *chunkGradKernel) locate(windows []chunkWindow, i, j ptx.Reg) (located []tile.Window) {
 	chunk := c.chunk
 	if !c.resident { // or ptxas would keep the address of every input in registers, and spill
 		chunk = c.Do(ptx.Shuffle, chunk, 0)
@@ -160,17 +154,13 @@ func (c *chunkGradKernel) locate(windows []gradWindow, i, j ptx.Reg) (located []
 		if w.slot == ir.ChunkGradQ || w.slot == ir.ChunkGradK {
 			head, _ = divMod(c.firstHead, c.Heads/c.KeyHeads)
 		}
-		window := c.inputs[w.slot].Batch(head, chunk).Window(c.Const(ptx.S32, w.row), j.MulAdd(w.cols, w.col), w.rows, w.cols)
-		if w.asOperand {
-			window = window.AsOperand()
-		}
-		located = append(located, window)
+		located = append(located, w.in(c.inputs[w.slot].Batch(head, chunk), c.Const(ptx.S32, w.row), j.MulAdd(w.cols, w.col)))
 	}
 	return located
 }
 
 // run emits a step for the block's i-th head, given the tiles of some windows.
-func (c *chunkGradKernel) run(s gradStep, i ptx.Reg, windows []gradWindow, tiles []tile.Shared) {
+func (c *chunkGradKernel) run(s gradStep, i ptx.Reg, windows []chunkWindow, tiles []tile.Shared) {
 	c.head = c.firstHead.Add(i)
 	var own []tile.Shared
 	for _, w := range s.windows {
@@ -217,22 +207,22 @@ func (c *chunkGradKernel) residentHead(list []gradStep, i ptx.Reg) {
 	release(c.held)
 }
 
-func (c *chunkGradKernel) add(use func([]tile.Shared), windows ...gradWindow) {
+func (c *chunkGradKernel) add(use func([]tile.Shared), windows ...chunkWindow) {
 	c.steps = append(c.steps, gradStep{windows: windows, use: use})
 }
 
 // keys returns a window that holds some columns of the queries or the keys, and where they start in it.
-func (c *chunkGradKernel) keys(slot, col, cols int) (w gradWindow, offset int) {
+func (c *chunkGradKernel) keys(slot, col, cols int) (w chunkWindow, offset int) {
 	if c.resident {
-		return gradWindow{slot: slot, rows: ir.ChunkTokens, cols: c.width}, col
+		return chunkWindow{slot: slot, rows: ir.ChunkTokens, cols: c.width}, col
 	}
-	return gradWindow{slot: slot, col: col, rows: ir.ChunkTokens, cols: cols}, 0
+	return chunkWindow{slot: slot, col: col, rows: ir.ChunkTokens, cols: cols}, 0
 }
 
 // contract makes each result, of n columns, the matmul of a window by the transpose of the next.
 // The windows have kSize columns, which contract cuts into slices. If there are further
 // windows, also gets each slice of them.
-func (c *chunkGradKernel) contract(results []*tile.Frag, n, kSize int, windows []gradWindow, also func([]tile.Shared)) {
+func (c *chunkGradKernel) contract(results []*tile.Frag, n, kSize int, windows []chunkWindow, also func([]tile.Shared)) {
 	depth := min(c.depth, chunkWidth(kSize))
 	for i := range windows {
 		windows[i].cols, windows[i].asOperand = depth, !c.resident

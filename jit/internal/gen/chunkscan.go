@@ -53,7 +53,7 @@ func (c *chunkScanKernel) forward() {
 	if c.Delta {
 		c.withFactors(ir.ChunkErase, &r, func(erase []ptx.Reg) {
 			c.mma.Wait(0)
-			attnUpdate(r, func(i, j int, x ptx.Reg) ptx.Reg { return x.MulAdd(erase[j], e.V[i][j]) })
+			r.Update(func(i, j int, x ptx.Reg) ptx.Reg { return x.MulAdd(erase[j], e.V[i][j]) })
 			e = nil
 		})
 		c.timesTranspose(&e, c.operand(&r), ir.ChunkT)
@@ -101,7 +101,7 @@ func (c *chunkScanKernel) backward() {
 // scale multiplies each token's column of f by its factor.
 func (c *chunkScanKernel) scale(f **tile.Frag, row int) {
 	c.withFactors(row, f, func(factors []ptx.Reg) {
-		attnUpdate(*f, func(_, j int, x ptx.Reg) ptx.Reg { return x.Mul(factors[j]) })
+		(*f).Update(func(_, j int, x ptx.Reg) ptx.Reg { return x.Mul(factors[j]) })
 	})
 }
 
@@ -110,7 +110,7 @@ func (c *chunkScanKernel) scaled(f **tile.Frag, row int) *chunkOperand {
 	var scaled *tile.Frag
 	c.withFactors(row, f, func(factors []ptx.Reg) {
 		scaled = c.mma.Zeros(chunkRows, ir.ChunkTokens)
-		attnUpdate(scaled, func(i, j int, _ ptx.Reg) ptx.Reg { return (*f).V[i][j].Mul(factors[j]) })
+		scaled.Update(func(i, j int, _ ptx.Reg) ptx.Reg { return (*f).V[i][j].Mul(factors[j]) })
 	})
 	return c.operand(&scaled)
 }
@@ -118,7 +118,7 @@ func (c *chunkScanKernel) scaled(f **tile.Frag, row int) *chunkOperand {
 func (c *chunkScanKernel) carry() {
 	c.add(factorsWindow, func(factors tile.Shared) {
 		carry := c.Load(ptx.F32, factors.At(ir.ChunkCarry, c.Const(ptx.S32, 0)))
-		attnUpdate(c.state, func(_, _ int, x ptx.Reg) ptx.Reg { return x.Mul(carry) })
+		c.state.Update(func(_, _ int, x ptx.Reg) ptx.Reg { return x.Mul(carry) })
 	})
 }
 

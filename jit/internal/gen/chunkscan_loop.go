@@ -10,31 +10,6 @@ import (
 	"github.com/heddle-ml/heddle/ptx"
 )
 
-const (
-	chunkWarps     = 4
-	chunkRows      = 16 * chunkWarps
-	chunkWidthStep = 32 // which every atom divides
-)
-
-// chunkWidth pads the size of a key or a value.
-func chunkWidth(size int) int { return ceilDiv(size, chunkWidthStep) * chunkWidthStep }
-
-// chunkMatrices describes a slot that holds a matrix for each chunk and head.
-type chunkMatrices struct {
-	elem                      ptx.Type
-	chunks, heads, rows, cols int
-	interleaved               bool // whether the axis of the rows comes before that of the heads
-}
-
-func (m chunkMatrices) declare(k *tile.Kernel, slot int) tile.Matrix {
-	rows, heads := tile.Axis{Size: m.rows, Stride: m.cols}, tile.Axis{Size: m.heads, Stride: m.rows * m.cols}
-	if m.interleaved {
-		rows.Stride, heads.Stride = m.heads*m.cols, m.cols
-	}
-	chunks := tile.Axis{Size: m.chunks, Stride: m.heads * m.rows * m.cols}
-	return k.Matrix(tile.Place{Slot: slot}, m.elem, rows, tile.Axis{Size: m.cols, Stride: 1}, heads, chunks)
-}
-
 // A chunkScanKernel is the kernel of an ir.OpChunkScan under construction.
 //
 // The work on a chunk is a list of steps, each of which reads at most one window of an input.
@@ -63,12 +38,6 @@ type chunkScanKernel struct {
 type chunkStep struct {
 	window chunkWindow // the zero value for none
 	use    func(tile.Shared)
-}
-
-// A chunkWindow is a part of the matrix that an input has for one chunk and head.
-type chunkWindow struct {
-	slot, row, col, rows, cols int
-	asOperand                  bool
 }
 
 var factorsWindow = chunkWindow{slot: ir.ChunkFactors, rows: ir.ChunkCarry + 1, cols: ir.ChunkTokens}
@@ -201,11 +170,7 @@ func (c *chunkScanKernel) locate(w chunkWindow, chunk ptx.Reg) tile.Window {
 	case ir.ChunkQ, ir.ChunkK:
 		head, _ = divMod(head, c.Heads/c.KeyHeads)
 	}
-	window := c.inputs[w.slot].Batch(head, chunk).Window(c.Const(ptx.S32, w.row), col, w.rows, w.cols)
-	if w.asOperand {
-		return window.AsOperand()
-	}
-	return window
+	return w.in(c.inputs[w.slot].Batch(head, chunk), c.Const(ptx.S32, w.row), col)
 }
 
 // The methods below add steps. They take pointers, since a Frag exists only once the step that

@@ -19,7 +19,7 @@ func Planning(t ptx.Target) plan.Options {
 			return d.Class() == ir.F32 && tile.FastestMainloop(t, memoryTypes[d]).Roles == tile.Specialised
 		},
 		BatchesMatMul: func(k *plan.Kernel) bool { return isMatVec(k) && k.Cols%atomCols == 0 },
-		Write:         func(c *ir.Call) any { return write(c, t) },
+		Write:         func(c *ir.Call) any { return writeUserKernel(c, t) },
 	}
 }
 

@@ -158,6 +158,14 @@ func (k *kernel) vector(extent int) int {
 // one.
 func (k *kernel) vectorWithTail(extent int) int { return k.vector(powerOfTwo(extent+1) / 2) }
 
+// zeros returns n accumulators of a type, set to 0.
+func (k *kernel) zeros(t ptx.Type, n int) (sums []ptx.Reg) {
+	for range n {
+		sums = append(sums, k.Var(t, 0))
+	}
+	return sums
+}
+
 var memoryTypes = [...]ptx.Type{
 	ir.F32: ptx.F32, ir.BF16: ptx.BF16, ir.F16: ptx.F16,
 	ir.I32: ptx.S32, ir.I8: ptx.S8, ir.U8: ptx.U8, ir.Bool: ptx.U8,
@@ -174,3 +182,6 @@ func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
 // powerOfTwo returns the smallest power of two that is at least n.
 func powerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
+
+// scratchAt returns the argument for an address in the workspace.
+func scratchAt(offset int) tile.Arg { return tile.Arg{Kind: tile.ArgScratch, Value: int64(offset)} }

@@ -11,8 +11,10 @@ import (
 // longer than a stage takes.
 
 func (m *matmulKernel) canDeferEpilogue() bool {
-	return m.staged() && m.plan.Sum.Bytes() == 2 && !m.wholeRows && !m.viaRegisters && (!m.gathers || m.N <= 128) && !m.heavyEpilogue && !m.usesRandom && m.splits == 1 && m.WarpsN == 1 &&
-		m.N%tile.StagedCols == 0 && ceilDiv(m.kSizes[0], m.K) > m.N/tile.StagedCols
+	inPieces := m.staged() && m.plan.Sum.Bytes() == 2 && !m.wholeRows && m.splits == 1 && m.WarpsN == 1 && m.N%tile.StagedCols == 0
+	fitsRegisters := !m.viaRegisters && (!m.gathers || m.N <= 128) && !m.heavyEpilogue && !m.usesRandom
+	enoughStages := ceilDiv(m.kSizes[0], m.K) > m.N/tile.StagedCols
+	return inPieces && fitsRegisters && enoughStages
 }
 
 // loopDeferred is a block's loop over its items, with each epilogue deferred to the next item.

@@ -40,26 +40,11 @@ func (m *matmulKernel) chooseCopies(loop tile.Mainloop) {
 				_, isStrided := strided(o)
 				m.gathers = true
 				m.viaRegisters = m.viaRegisters || isStrided || !loop.CanGather() || !o.Gathered()
-				m.heavyOperand = m.heavyOperand || elementLoads(o.Value, map[*plan.Expr]bool{}) > 2
+				m.heavyOperand = m.heavyOperand || elementLoads(o) > 2
 			}
 		}
 	}
 	m.gathers = m.gathers && !m.viaRegisters
-}
-
-// elementLoads counts the loads in e that differ from one K to the next and are not table lookups.
-func elementLoads(e *plan.Expr, seen map[*plan.Expr]bool) (n int) {
-	if seen[e] {
-		return 0
-	}
-	seen[e] = true
-	if e.Op == plan.OpLoad && len(e.Inputs()) == 0 && e.ConstantRun(plan.K) == 1 {
-		n++
-	}
-	for _, in := range e.Inputs() {
-		n += elementLoads(in, seen)
-	}
-	return n
 }
 
 // operand declares o, and returns the function that finds it in an item's batch.

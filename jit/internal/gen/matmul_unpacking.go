@@ -24,9 +24,8 @@ const (
 // unpacksBesideRows reports whether [matmulUnpacking] can compute a matmul, and is the best way to.
 func unpacksBesideRows(pk *plan.Kernel, t ptx.Target) bool {
 	first := pk.MatMuls[0]
-	unit := tile.WarpMainloop(t, operandType(first.B)).Unit
 	inWords := slices.ContainsFunc(loadsAlongK(first.B.Value), func(e *plan.Expr) bool { return e.RunsAlong(plan.K) && e.ConstantRun(plan.K) > 1 })
-	if !inWords || unit != ptx.M16N8K8 && unit != ptx.M16N8K16 || len(pk.Reductions) > 0 || pk.Rows > unpackingMostRows {
+	if !inWords || !takesPairs(first.B, t) || len(pk.Reductions) > 0 || pk.Rows > unpackingMostRows {
 		return false
 	}
 	if pk.Batch == 1 && pk.Rows <= 2*atomRows || pk.Batch > 1 && !first.B.Value.Uses.Has(plan.Batch) || pk.Cols < unpackingCols/2 {
@@ -57,7 +56,7 @@ func matmulUnpacking(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	u := &unpackingKernel{kernel: newEarlyKernel("unpacking", pk, t), height: max(powerOfTwo(pk.Rows), 16)}
 	loop := tile.Mainloop{Unit: t.UnitFor(operandType(first.B)), Elem: operandType(first.B)}
 	u.Resident = 1
-	if loop.Async() && u.height <= 64 && opsPerElement(first.B) <= fewUnpackingOps && elementLoads(first.A.Value, map[*plan.Expr]bool{}) <= 1 {
+	if loop.Async() && u.height <= 64 && opsPerElement(first.B) <= fewUnpackingOps && elementLoads(first.A) <= 1 {
 		u.Resident = 2
 	}
 	u.mma = u.NewMMA(loop, unpackingCols, u.height, blockThreads/warpSize, 1)
@@ -83,11 +82,6 @@ func matmulUnpacking(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	u.AwaitLate()
 	reducer.reduce(which, split, slices.Concat(u.sums.V...), u.storeSums)
 	return u.Finish(tiles * splits)
-}
-
-// opsPerElement counts the expressions of o that differ from one K to the next.
-func opsPerElement(o plan.Operand) int {
-	return len(slices.DeleteFunc(plan.Reachable(o.Value), func(e *plan.Expr) bool { return e.ConstantRun(plan.K) != 1 }))
 }
 
 // quarterOf returns the elements of K that a thread takes in each step of a matmul.
@@ -134,7 +128,8 @@ func (u *unpackingKernel) add(p plan.MatMulSpec, start func(load func())) {
 		to = u.pointAt(plan.K, 1).value(guard, 0).Select(to, from)
 	}
 	// One of a thread's two columns uses the table, which spreads the work over different execution units.
-	unpack := []func(*point) []ptx.Reg{func(at *point) []ptx.Reg { return at.pairs(p.B) }, func(at *point) []ptx.Reg { return at.pairs(p.B) }}
+	compute := func(at *point) []ptx.Reg { return at.pairs(p.B) }
+	unpack := [2]func(*point) []ptx.Reg{compute, compute}
 	if table != nil && !table.loads && !p.B.Value.Uses.Has(plan.Batch) {
 		unpack[0] = table.pairs
 	}

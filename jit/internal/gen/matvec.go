@@ -2,7 +2,6 @@ package gen
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/jit/internal/plan"
@@ -21,12 +20,6 @@ func readsAlongK(pk *plan.Kernel) bool {
 		}
 	}
 	return pk.Batch == 1 && len(pk.Reductions) == 0 && pk.IntegerMatMuls() == 0
-}
-
-// packed reports whether several elements of o along K come from one word, as quantised
-// weights do.
-func packed(o plan.Operand) bool {
-	return slices.ContainsFunc(contiguousLoads(plan.Reachable(o.Value), plan.K), func(e *plan.Expr) bool { return e.ConstantRun(plan.K) > 1 })
 }
 
 // A matVecKernel gives each team of threads a few columns of the result. They divide K among
@@ -55,7 +48,7 @@ func matVec(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	for i := range k.cols {
 		k.col = append(k.col, first.Add(i))
 	}
-	k.sums = k.zeros(k.cols)
+	k.sums = k.zeros(ptx.F32, k.cols)
 	result, looped := strip{{k.point(plan.Col, k.cols).at(plan.Col, first), k.member.Eq(0)}}, pk.MatMuls
 	if k.held {
 		k.addHeld(looped[0], result)
@@ -152,13 +145,6 @@ func (k *matVecKernel) addDot(col int, a, b []ptx.Reg) {
 
 var floatSum = &plan.Expr{Op: ir.OpReduceSum, DType: ir.F32}
 
-func (k *kernel) zeros(n int) (sums []ptx.Reg) {
-	for range n {
-		sums = append(sums, k.Var(ptx.F32, 0))
-	}
-	return sums
-}
-
 // unpackingWarpsOnSM leaves each thread 72 registers.
 const unpackingWarpsOnSM = 28
 
@@ -189,18 +175,10 @@ func (k *kernel) loopK(size int, first ptx.Reg, step int, visit func(start, kInd
 func kLanes(p plan.MatMulSpec) int {
 	const limit = 32
 	lanes := limit
-	for _, e := range plan.Reachable(p.B.Value) {
-		if e.Op == plan.OpLoad && len(e.Inputs()) == 0 && e.Uses.Has(plan.K) {
+	for _, e := range directLoads(plan.Reachable(p.B.Value)) {
+		if e.Uses.Has(plan.K) {
 			lanes = min(lanes, powerOfTwo(e.ConstantRun(plan.K))*maxAccess/e.DType.Bytes())
 		}
 	}
 	return min(lanes, p.K&-p.K)
-}
-
-// rounded returns an operand's value in every lane, rounded to its dtype.
-func (p *point) rounded(o plan.Operand) []ptx.Reg {
-	if o.Value.DType == o.DType || o.DType == ir.F32 {
-		return p.all(o.Value)
-	}
-	return p.all(&plan.Expr{Op: ir.OpCast, DType: o.DType, In: []*plan.Expr{o.Value}, Uses: o.Value.Uses})
 }

@@ -20,14 +20,14 @@ const (
 	maxAtoms           = 4
 )
 
+// unpacksIntoAtoms reports whether [matVecOnAtoms] can compute a matmul.
 func unpacksIntoAtoms(pk *plan.Kernel, t ptx.Target) bool {
 	first := pk.MatMuls[0]
-	unit := tile.WarpMainloop(t, memoryTypes[first.B.DType]).Unit
-	return readsAlongK(pk) && pk.Rows <= maxAtoms*atomRows && packed(first.B) && (unit == ptx.M16N8K8 || unit == ptx.M16N8K16)
+	return readsAlongK(pk) && pk.Rows <= maxAtoms*atomRows && packed(first.B) && takesPairs(first.B, t)
 }
 
-// An atomKernel gives each block 16 columns, and divides K among its warps.
-type atomKernel struct {
+// An atomMatVecKernel gives each block 16 columns, and divides K among its warps.
+type atomMatVecKernel struct {
 	team
 	atom       ptx.Product
 	rows, cols ptx.Reg
@@ -37,11 +37,11 @@ type atomKernel struct {
 
 func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	first, blocks := pk.MatMuls[0], ceilDiv(pk.AllCols(), atomCols)
-	m := &atomKernel{team: team{kernel: newEarlyKernel("matvec", pk, t), teams: warpSize}}
-	m.atom.Elem = memoryTypes[first.B.DType]
-	m.atom.Unit = tile.WarpMainloop(t, m.atom.Elem).Unit
+	m := &atomMatVecKernel{team: team{kernel: newEarlyKernel("matvec", pk, t), teams: warpSize}}
+	m.atom = warpAtom(first.B, t)
+	m.Atom = m.atom.Unit.String()
 	for range powerOfTwo(ceilDiv(pk.Rows, atomRows)) {
-		m.sums = append(m.sums, m.zeros(4))
+		m.sums = append(m.sums, m.zeros(ptx.F32, 4))
 	}
 	m.size = m.warps(blocks)
 	m.assignThreads(true)
@@ -55,17 +55,13 @@ func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 		m.add(p, immediately)
 	}
 	m.finish()
-	l, err := m.Finish(blocks)
-	if err == nil {
-		l.Atom = m.atom.Unit.String()
-	}
-	return l, err
+	return m.Finish(blocks)
 }
 
 // warps returns the number of warps in a block, chosen so that all run equally many
 // iterations. It is as large as lets all blocks be resident at once, since only other warps
 // can hide a warp's loads.
-func (m *atomKernel) warps(blocks int) int {
+func (m *atomMatVecKernel) warps(blocks int) int {
 	first, limit := m.plan.MatMuls[0], max(16/len(m.sums), 4)
 	if m.plan.Sharers > 1 { // whose blocks must fit beside these
 		limit = min(limit, 8)
@@ -77,7 +73,7 @@ func (m *atomKernel) warps(blocks int) int {
 // resident returns the blocks that must fit on a multiprocessor, which limits a thread's
 // registers. Only Hopper's code fits in 72, and without a limit ptxas spills too. A loop that
 // runs past the end of K needs more, for its guards.
-func (m *atomKernel) resident(guarded bool) int {
+func (m *atomMatVecKernel) resident(guarded bool) int {
 	warps := 20
 	switch {
 	case guarded:
@@ -90,7 +86,7 @@ func (m *atomKernel) resident(guarded bool) int {
 
 // lanes returns how many consecutive elements of K a thread takes. With one atom, that is a
 // whole 32-byte sector of codes.
-func (m *atomKernel) lanes(p plan.MatMulSpec) int {
+func (m *atomMatVecKernel) lanes(p plan.MatMulSpec) int {
 	if len(m.sums) > 1 {
 		return kLanes(p)
 	}
@@ -98,7 +94,7 @@ func (m *atomKernel) lanes(p plan.MatMulSpec) int {
 }
 
 // add sums one matmul. start emits the loads of its tables and of its first weights.
-func (m *atomKernel) add(p plan.MatMulSpec, start func(load func())) {
+func (m *atomMatVecKernel) add(p plan.MatMulSpec, start func(load func())) {
 	lanes := m.lanes(p)
 	firstK, step, lastK := m.member.MulAdd(quad, m.Lane().And(quad-1)).To(m.index).Mul(lanes), m.size*quad*lanes, m.extent(p.K-lanes)
 	outer := m.point(plan.K, lanes)
@@ -170,7 +166,7 @@ func (m *atomKernel) add(p plan.MatMulSpec, start func(load func())) {
 //
 // A single row is spread over all eight of an atom, each of which has an eighth of
 // the run and zeros elsewhere. A warp then reads it in one access instead of eight.
-func (m *atomKernel) rowReader(o plan.Operand, lanes int) func(at *point, n int) []ptx.Reg {
+func (m *atomMatVecKernel) rowReader(o plan.Operand, lanes int) func(at *point, n int) []ptx.Reg {
 	own := m.Lane().Shr(2)
 	if m.plan.Rows > 1 || lanes < 2*atomRows {
 		return func(at *point, n int) (words []ptx.Reg) {
@@ -201,7 +197,7 @@ func (m *atomKernel) rowReader(o plan.Operand, lanes int) func(at *point, n int)
 }
 
 // finish adds up the warps' sums, and has the first warp do the stores.
-func (m *atomKernel) finish() {
+func (m *atomMatVecKernel) finish() {
 	for i := 0; m.plan.Rows == 1 && i < len(m.sums[0]); i += 2 { // see rowReader
 		sum := m.sums[0][i].Add(m.sums[0][i+1])
 		for lanes := 1; lanes < quad; lanes *= 2 {
@@ -220,14 +216,4 @@ func (m *atomKernel) finish() {
 	}
 	m.AwaitLate()
 	m.If(m.member.Eq(0), points.store)
-}
-
-// pairs returns the lanes of a 16-bit operand two to a word, with a zero after an
-// odd one.
-func (p *point) pairs(o plan.Operand) []ptx.Reg {
-	values := p.all(o.Value)
-	if len(values) == 1 {
-		values = append(values, p.Const(ptx.F32, 0))
-	}
-	return p.Pack(memoryTypes[o.DType], values...)
 }

@@ -93,6 +93,16 @@ func (p *point) hoist(inner plan.Vars, pass int) {
 	}
 }
 
+// hoistFrom evaluates the parts of e that use no variable in inner, and returns p.
+func (p *point) hoistFrom(e *plan.Expr, inner plan.Vars) *point {
+	for _, part := range plan.Reachable(e) {
+		if part.Uses&inner == 0 {
+			p.all(part)
+		}
+	}
+	return p
+}
+
 // all returns e in every lane.
 func (p *point) all(e *plan.Expr) []ptx.Reg {
 	values := make([]ptx.Reg, p.lanes)

@@ -11,9 +11,9 @@ import (
 	"github.com/heddle-ml/heddle/ptx"
 )
 
-// A reducer emits a kernel with reductions. A team of threads shares each row. It makes one pass over
+// A reduceKernel emits a kernel with reductions. A team of threads shares each row. It makes one pass over
 // the row for each level of reductions, and one for the stores.
-type reducer struct {
+type reduceKernel struct {
 	team
 	along plan.Var // the contiguous axis, along which lanes and thread indices run
 	lanes int
@@ -23,7 +23,7 @@ type reducer struct {
 }
 
 func reduce(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
-	r := &reducer{team: team{kernel: newEarlyKernel("reduce", pk, t)}}
+	r := &reduceKernel{team: team{kernel: newEarlyKernel("reduce", pk, t)}}
 	r.chooseLayout()
 	rowsEach, colsEach := 1, r.lanes
 	if r.along == plan.Row {
@@ -77,7 +77,7 @@ func reduce(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 }
 
 // chooseLayout chooses how threads cover the rows.
-func (r *reducer) chooseLayout() {
+func (r *reduceKernel) chooseLayout() {
 	const (
 		preferred, most = 16, 32 // elements of a row in one thread's registers
 		mostVectors     = 8
@@ -133,7 +133,7 @@ func threads(n int) string {
 }
 
 // chooseLayoutStrided is chooseLayout for rows whose elements are strided, as in a column sum.
-func (r *reducer) chooseLayoutStrided() {
+func (r *reduceKernel) chooseLayoutStrided() {
 	const (
 		lineBytes   = 256 // contiguous bytes that a block reads
 		eachAtLeast = 8   // elements of a row for each thread; with fewer, combining takes longer than reading
@@ -157,7 +157,7 @@ func (r *reducer) chooseLayoutStrided() {
 }
 
 // walker returns a function that visits the thread's part of its row.
-func (r *reducer) walker(outer *point, first ptx.Reg, step int) func(visit func(strip)) {
+func (r *reduceKernel) walker(outer *point, first ptx.Reg, step int) func(visit func(strip)) {
 	if !r.resident {
 		return r.loopingWalker(outer, first, step)
 	}
@@ -176,7 +176,7 @@ func (r *reducer) walker(outer *point, first ptx.Reg, step int) func(visit func(
 // loopingWalker loops over a row of any length in vectors. If the rows of the main array are not
 // aligned, the loop starts at the first aligned element. The few elements before and after the vectors
 // are handled one per thread.
-func (r *reducer) loopingWalker(outer *point, first ptx.Reg, step int) func(visit func(strip)) {
+func (r *reduceKernel) loopingWalker(outer *point, first ptx.Reg, step int) func(visit func(strip)) {
 	cols := r.extent(r.plan.Cols)
 	start, end, skew := r.Const(r.index, 0), cols, (*plan.Index)(nil)
 	ragged := r.along == plan.Col && r.plan.Cols%r.lanes != 0
@@ -200,7 +200,7 @@ func (r *reducer) loopingWalker(outer *point, first ptx.Reg, step int) func(visi
 
 // misalignedRows returns the index of the first load that is contiguous along whole rows, or nil if
 // those rows are aligned.
-func (r *reducer) misalignedRows() *plan.Index {
+func (r *reduceKernel) misalignedRows() *plan.Index {
 	for _, e := range contiguousLoads(r.plan.Exprs, plan.Col) {
 		if walk := e.Index.Along(plan.Col); e.Uses.Has(plan.Row) && walk.Stride == 1 && walk.Run == 0 {
 			if walk.Vector(r.lanes) {
@@ -213,7 +213,7 @@ func (r *reducer) misalignedRows() *plan.Index {
 }
 
 // pass makes one pass over the row to compute reductions, and binds their results in outer.
-func (r *reducer) pass(outer *point, reductions []*plan.Expr, walk func(func(strip))) {
+func (r *reduceKernel) pass(outer *point, reductions []*plan.Expr, walk func(func(strip))) {
 	rows := 1
 	if r.along == plan.Row {
 		rows = r.lanes

@@ -67,37 +67,37 @@ func (k scanKernel) decays() ptx.Reg { return k.Scratch(k.Chunks() * k.chunkByte
 // state.
 func (k scanKernel) sums() ptx.Reg { return k.slot(k.Result(ir.ScanChunks)) }
 
-// A chunk is the steps of one channel that a thread holds in registers, while it
+// A scanChunk is the steps of one channel that a thread holds in registers, while it
 // goes through the states one at a time.
-type chunk struct {
+type scanChunk struct {
 	scanKernel
 	number, channel ptx.Reg
 	delta, cut      []ptx.Reg
 }
 
-func (k scanKernel) eachChunk(body func(c chunk)) (*tile.Launch, error) {
+func (k scanKernel) eachChunk(body func(c scanChunk)) (*tile.Launch, error) {
 	return k.each(k.Chunks()*k.Channels, func(thread ptx.Reg) {
-		c := chunk{scanKernel: k, number: quotient(thread, k.Channels), channel: remainder(thread, k.Channels)}
+		c := scanChunk{scanKernel: k, number: quotient(thread, k.Channels), channel: remainder(thread, k.Channels)}
 		c.delta, c.cut = c.column(ir.ScanDelta), c.row(ir.ScanCut, k.Const(ptx.S32, 0))
 		body(c)
 	})
 }
 
 // steps returns the thread's addresses in a slot of [steps, channels].
-func (c chunk) steps(slot int) []ptx.Addr {
+func (c scanChunk) steps(slot int) []ptx.Addr {
 	size := c.plan.Slots[slot].DType.Bytes()
 	first := c.slot(slot).Index(c.number, ir.ScanChunk*c.Channels*size).Index(c.channel, size)
 	return perStep(func(t int) ptx.Addr { return first.At(t * c.Channels * size) })
 }
 
 // column loads the thread's elements from a slot of [steps, channels].
-func (c chunk) column(slot int) []ptx.Reg {
+func (c scanChunk) column(slot int) []ptx.Reg {
 	at := c.steps(slot)
 	return perStep(func(t int) ptx.Reg { return c.read(c.plan.Slots[slot].DType, 1, at[t].ReadOnly())[0] })
 }
 
 // setColumn stores the thread's elements of a result of [steps, channels].
-func (c chunk) setColumn(result int, values []ptx.Reg) {
+func (c scanChunk) setColumn(result int, values []ptx.Reg) {
 	slot := c.Result(result)
 	for t, at := range c.steps(slot) {
 		c.write(c.plan.Slots[slot].DType, at, values[t:t+1])
@@ -105,38 +105,35 @@ func (c chunk) setColumn(result int, values []ptx.Reg) {
 }
 
 // rowAt returns the address of the chunk in one row of a slot of [rows, steps].
-func (c chunk) rowAt(slot int, row ptx.Reg) ptx.Reg {
+func (c scanChunk) rowAt(slot int, row ptx.Reg) ptx.Reg {
 	return c.slot(slot).Index(c.number, ir.ScanChunk*wordBytes).Index(row, c.Long(c.Steps*wordBytes))
 }
 
 // row loads the chunk's steps at rowAt. All threads of a warp read the same elements.
-func (c chunk) row(slot int, row ptx.Reg) []ptx.Reg {
+func (c scanChunk) row(slot int, row ptx.Reg) []ptx.Reg {
 	return c.LoadFloats(ptx.F32, ir.ScanChunk, c.rowAt(slot, row).At(0).ReadOnly())
 }
 
 // state returns the thread's address in an array of [chunks, states, channels].
-func (c chunk) state(array, s ptx.Reg) ptx.Addr {
+func (c scanChunk) state(array, s ptx.Reg) ptx.Addr {
 	return array.Index(c.number, c.chunkBytes()).Index(s.MulAdd(c.Channels, c.channel), wordBytes).At(0)
 }
 
 // inputs returns delta·x.
-func (c chunk) inputs() []ptx.Reg {
+func (c scanChunk) inputs() []ptx.Reg {
 	x := c.column(ir.ScanX)
 	return perStep(func(t int) ptx.Reg { return c.delta[t].Mul(x[t]) })
 }
 
 // eachState loops over the states. It passes body the state's index, its entry of A, and its decay at
 // each step.
-func (c chunk) eachState(body func(s, a ptx.Reg, decay []ptx.Reg)) {
+func (c scanChunk) eachState(body func(s, a ptx.Reg, decay []ptx.Reg)) {
 	c.For(0, c.States, 1, func(s ptx.Reg) {
 		a := c.Load(ptx.F32, c.slot(ir.ScanA).Index(s.MulAdd(c.Channels, c.channel), wordBytes).At(0).ReadOnly())
 		rate := a.Mul(math.Log2E)
 		body(s, a, perStep(func(t int) ptx.Reg { return c.Do(ptx.FastExp2, c.delta[t].MulAdd(rate, c.cut[t])) }))
 	})
 }
-
-// totals returns an accumulator for each step, set to 0.
-func (c chunk) totals() []ptx.Reg { return perStep(func(int) ptx.Reg { return c.Var(ptx.F32, 0) }) }
 
 func perStep[T any](f func(t int) T) []T {
 	values := make([]T, ir.ScanChunk)
@@ -149,7 +146,7 @@ func perStep[T any](f func(t int) T) []T {
 func scanSummary(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	k := newScanKernel("summary", pk, t)
 	k.Why = fmt.Sprintf("computes the decay and the sum of each chunk of %d steps, with a thread for each channel", ir.ScanChunk)
-	return k.eachChunk(func(c chunk) {
+	return k.eachChunk(func(c scanChunk) {
 		var feed []ptx.Reg
 		if c.backward {
 			feed = c.column(ir.ScanDY)
@@ -214,8 +211,8 @@ func scanCarry(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 func scanOutput(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	k := newScanKernel("output", pk, t)
 	k.Why = "runs each chunk from its initial state"
-	return k.eachChunk(func(c chunk) {
-		u, y := c.inputs(), c.totals()
+	return k.eachChunk(func(c scanChunk) {
+		u, y := c.inputs(), c.zeros(ptx.F32, ir.ScanChunk)
 		c.eachState(func(s, _ ptx.Reg, decay []ptx.Reg) {
 			h, in, out := c.Load(ptx.F32, c.state(c.sums(), s)), c.row(ir.ScanB, s), c.row(ir.ScanC, s)
 			for t := range ir.ScanChunk {

@@ -14,8 +14,8 @@ import (
 func scanGradients(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	k := newScanKernel("gradients", pk, t)
 	k.Why = "runs each chunk forwards and then backwards, one state at a time in registers"
-	return k.eachChunk(func(c chunk) {
-		u, dy, du, dDelta := c.inputs(), c.column(ir.ScanDY), c.totals(), c.totals()
+	return k.eachChunk(func(c scanChunk) {
+		u, dy, du, dDelta := c.inputs(), c.column(ir.ScanDY), c.zeros(ptx.F32, ir.ScanChunk), c.zeros(ptx.F32, ir.ScanChunk)
 		// A warp covers one group of channels. Its lanes store the gradient of b at each step, and
 		// then that of c.
 		lane := c.Lane()

@@ -105,11 +105,8 @@ func (s *sortedScatter) tail(level int, item ptx.Reg) []ptx.Reg {
 	return s.read(s.Value.DType.Class(), s.lanes, s.tailAddress(level, item))
 }
 
-func (s *sortedScatter) zeroSums() (sums []ptx.Reg) {
-	for range s.lanes {
-		sums = append(sums, s.Var(registerTypes[s.Value.DType.Class()], 0))
-	}
-	return sums
+func (s *sortedScatter) zeroSums() []ptx.Reg {
+	return s.zeros(registerTypes[s.Value.DType.Class()], s.lanes)
 }
 
 func addTo(sums, values []ptx.Reg) {

@@ -35,8 +35,7 @@ func skinnyOperands(pk *plan.Kernel) (small, large plan.Operand) {
 
 func isSkinny(pk *plan.Kernel, t ptx.Target) bool {
 	small, large := skinnyOperands(pk)
-	unit := tile.WarpMainloop(t, operandType(large)).Unit
-	return len(pk.MatMuls) == 1 && len(pk.Reductions) == 0 && (unit == ptx.M16N8K8 || unit == ptx.M16N8K16) &&
+	return len(pk.MatMuls) == 1 && len(pk.Reductions) == 0 && takesPairs(large, t) &&
 		!direct(large) && !large.Gathered() && small.K == large.K && large.K%skinnySide == 0 && large.K >= 2*skinnyStep &&
 		small.Extent == min(pk.Rows, pk.Cols) && small.Extent <= 16 && small.Extent%2 == 0 &&
 		large.Extent == max(pk.Rows, pk.Cols) && large.Extent%skinnySide == 0 && large.Extent >= skinnyTile
@@ -54,10 +53,11 @@ func skinny(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	s := &skinnyKernel{kernel: newKernel("skinny", pk, t)}
 	s.small, s.large = skinnyOperands(pk)
 	s.Threads, s.Resident = blockThreads, 2
-	if slices.ContainsFunc(pk.Exprs, isLong) || elementLoads(s.large.Value, map[*plan.Expr]bool{}) > 1 || len(pk.Exprs) > smallCode/2 || t.ISA < 90 { // these would spill
+	if slices.ContainsFunc(pk.Exprs, isLong) || elementLoads(s.large) > 1 || len(pk.Exprs) > smallCode/2 || t.ISA < 90 { // these would spill
 		s.Resident = 1
 	}
-	atom := ptx.Product{Unit: tile.WarpMainloop(t, operandType(s.large)).Unit, Elem: operandType(s.large)}
+	atom := warpAtom(s.large, t)
+	s.Atom = atom.Unit.String()
 	across := ceilDiv(s.large.Extent, skinnyTile)
 	tiles, steps := pk.Batch*across, ceilDiv(s.large.K, skinnyWarps*skinnyStep)
 	splits := max(min(2*t.SMs/tiles, steps), 1)
@@ -68,11 +68,11 @@ func skinny(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	batch, first := divMod(which.As(ptx.S32), s.Int(across))
 	s.batch, first = batch, first.Mul(skinnyTile)
 	group, member := divMod(s.Lane(), quad)
-	warp := s.Thread().Shr(5)
+	warp := s.Warp()
 
 	var sums [skinnySide][]ptx.Reg // atom i has the i-th of each thread's rows of the large operand
 	for i := range sums {
-		sums[i] = s.zeros(4)
+		sums[i] = s.zeros(ptx.F32, 4)
 	}
 	end := s.Int(s.large.K)
 	start, stride := split.MulAdd(skinnyWarps, warp).Mul(skinnyStep), reducer.splits.As(ptx.S32).Mul(skinnyWarps*skinnyStep)
@@ -102,11 +102,7 @@ func skinny(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 			p.evaluate(false)()
 		})
 	})
-	l, err := s.Finish(tiles * splits)
-	if err == nil {
-		l.Atom = atom.Unit.String()
-	}
-	return l, err
+	return s.Finish(tiles * splits)
 }
 
 func (s *skinnyKernel) pointAt(along plan.Var, lanes int) *point {
@@ -142,16 +138,6 @@ func (s *skinnyKernel) fragment(o plan.Operand, first ptx.Reg, n int, k, end ptx
 	return words
 }
 
-// hoistFrom evaluates the parts of e that use no variable in inner, and returns p.
-func (p *point) hoistFrom(e *plan.Expr, inner plan.Vars) *point {
-	for _, part := range plan.Reachable(e) {
-		if part.Uses&inner == 0 {
-			p.all(part)
-		}
-	}
-	return p
-}
-
 // addWarps adds up the sums of all warps. A thread has 16 consecutive results along the long
 // axis, in each of two rows. Warp w gets the totals of the w-th four of those.
 func (s *skinnyKernel) addWarps(sums [skinnySide][]ptx.Reg) (totals []ptx.Reg) {
@@ -163,13 +149,13 @@ func (s *skinnyKernel) addWarps(sums [skinnySide][]ptx.Reg) (totals []ptx.Reg) {
 			ordered = append(ordered, sums[i][register])
 		}
 	}
-	warp := s.Thread().Shr(5)
+	warp := s.Warp()
 	mine, collected := shared.Index(warp, vectorBytes), shared.Index(warp, skinnyWarps*vectorBytes)
 	for w := range skinnyWarps {
 		s.Store(mine.At(w*skinnyWarps*vectorBytes), ordered[4*w:][:4]...)
 	}
 	s.Do(ptx.SyncBlock)
-	totals = s.zeros(4)
+	totals = s.zeros(ptx.F32, 4)
 	for w := range skinnyWarps {
 		for i, part := range s.LoadVector(ptx.F32, len(totals), collected.At(w*vectorBytes)) {
 			totals[i].Assign(ptx.Add, totals[i], part)

@@ -17,8 +17,6 @@ func sortRows(pk *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
 	return sortByRadix(pk, t)
 }
 
-func scratchAt(offset int) tile.Arg { return tile.Arg{Kind: tile.ArgScratch, Value: int64(offset)} }
-
 // lowBits returns a mask of n bits, for n up to 32.
 func lowBits(n int) int { return int(int32(uint32(1<<n - 1))) }
 

@@ -71,9 +71,9 @@ func (r *radixSort) newKernel(name, why string) *kernel {
 	return k
 }
 
-// A chunkKernel is a launch with a block for each chunk. Key i of a thread is at
+// A radixKernel is a launch with a block for each chunk. Key i of a thread is at
 // first + i·warpSize in its row.
-type chunkKernel struct {
+type radixKernel struct {
 	*kernel
 	*radixSort
 	row, chunk, first ptx.Reg
@@ -84,9 +84,9 @@ type chunkKernel struct {
 }
 
 // start loads the chunk's keys and clears the histograms.
-func (r *radixSort) start(name, why string) *chunkKernel {
+func (r *radixSort) start(name, why string) *radixKernel {
 	k := r.newKernel(name, why)
-	c := &chunkKernel{kernel: k, radixSort: r}
+	c := &radixKernel{kernel: k, radixSort: r}
 	k.Threads = r.warps * warpSize
 	block, chunks, warp := k.Block(0).As(ptx.U32), k.Int(r.chunks), k.Thread().As(ptx.U32).Shr(5)
 	c.row, c.chunk = block.Div(chunks), block.Rem(chunks)
@@ -111,13 +111,13 @@ func (r *radixSort) start(name, why string) *chunkKernel {
 
 func word(array, i ptx.Reg) ptx.Addr { return array.Index(i, wordBytes).At(0) }
 
-func (c *chunkKernel) digitOf(key ptx.Reg) ptx.Reg { return key.Shr(c.shift).And(c.mask) }
+func (c *radixKernel) digitOf(key ptx.Reg) ptx.Reg { return key.Shr(c.shift).And(c.mask) }
 
-func (c *chunkKernel) rowOf(array tile.Arg) ptx.Reg {
+func (c *radixKernel) rowOf(array tile.Arg) ptx.Reg {
 	return c.Arg(array).Index(c.row, c.Long(c.sort.Cols*wordBytes))
 }
 
-func (c *chunkKernel) load(array tile.Arg) (words []ptx.Reg) {
+func (c *radixKernel) load(array tile.Arg) (words []ptx.Reg) {
 	start := word(c.rowOf(array), c.first)
 	for i, inside := range c.inside {
 		c.When(inside, func() { words = append(words, c.Load(ptx.U32, start.Plus(i*warpSize*wordBytes))) })
@@ -127,7 +127,7 @@ func (c *chunkKernel) load(array tile.Arg) (words []ptx.Reg) {
 
 // eachBin waits for all warps' histograms, and then has the first warp visit every bin. It passes the
 // address of each warp's count for the bin, and the bin's line: its index in [rows, bins].
-func (c *chunkKernel) eachBin(visit func(bin ptx.Reg, words []ptx.Addr, line ptx.Reg)) {
+func (c *radixKernel) eachBin(visit func(bin ptx.Reg, words []ptx.Addr, line ptx.Reg)) {
 	c.Do(ptx.SyncBlock)
 	c.If(c.Thread().Lt(warpSize), func() {
 		for first := 0; first < c.bins; first += warpSize {
@@ -141,7 +141,7 @@ func (c *chunkKernel) eachBin(visit func(bin ptx.Reg, words []ptx.Addr, line ptx
 }
 
 // countOf returns a function that gives the address of this chunk's count in a line.
-func (c *chunkKernel) countOf() func(line ptx.Reg) ptx.Addr {
+func (c *radixKernel) countOf() func(line ptx.Reg) ptx.Addr {
 	counts, pitch := c.Arg(c.counts).Index(c.chunk, wordBytes), c.Long(c.chunks*wordBytes)
 	return func(line ptx.Reg) ptx.Addr { return counts.Index(line, pitch).At(0) }
 }
@@ -257,7 +257,7 @@ func (r *radixSort) move() (*tile.Launch, error) {
 
 // rankInWarp fills the warp's histogram. For each key, it returns how many earlier keys of the warp
 // have the same digit.
-func (c *chunkKernel) rankInWarp() (ranks []ptx.Reg) {
+func (c *radixKernel) rankInWarp() (ranks []ptx.Reg) {
 	earlier := c.Const(ptx.U32, 1).Shl(c.Lane()).Sub(1)
 	for _, digit := range c.digits {
 		peers := c.Const(ptx.U32, -1) // the lanes with the same digit

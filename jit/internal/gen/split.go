@@ -68,7 +68,7 @@ func (r splitReducer) accumulate(which, split ptx.Reg, sums []ptx.Reg) (last ptx
 	each(split, func(a ptx.Addr, v []ptx.Reg) { r.Store(a, v...) })
 	r.Do(ptx.Fence)
 	r.Do(ptx.SyncWarp)
-	counter := r.counters.Index(which.MulAdd(r.Threads/warpSize, r.Thread().Shr(5)), 4)
+	counter := r.counters.Index(which.MulAdd(r.Threads/warpSize, r.Warp()), 4)
 	arrived, others := r.Var(ptx.S32, 0), r.used.Sub(1)
 	r.When(r.Lane().Eq(0), func() { arrived.Assign(ptx.AtomicInc, counter.At(0), others) })
 	last = r.Do(ptx.Shuffle, arrived, 0).Eq(others)

@@ -27,7 +27,7 @@ func transposeBytes(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	band, left := divMod(k.Block(0), k.Int(tilesAcross))
 	batch, top := divMod(band, k.Int(tilesDown))
 	y, x := divMod(k.Lane(), across)
-	warpY, warpX := divMod(k.Thread().Shr(5), warpsAcross)
+	warpY, warpX := divMod(k.Warp(), warpsAcross)
 	row := warpY.MulAdd(down, y).MulAdd(rows, top.Mul(height))
 	col := warpX.MulAdd(across, x).MulAdd(lanes, left.Mul(width))
 	lastRow, lastCol := k.Int(pk.Rows-rows), k.Int(pk.Cols-lanes)

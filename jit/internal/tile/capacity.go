@@ -58,3 +58,13 @@ func (k *Kernel) Fits() bool {
 	}
 	return k.SharedBytes()+barriers <= sharedLimit(k.Target(), k.Resident)
 }
+
+// BlocksThatFit returns how many blocks with the shared memory reserved so far fit on one
+// multiprocessor.
+func (k *Kernel) BlocksThatFit() int {
+	blocks := 1
+	for max(k.SharedBytes(), line) <= sharedLimit(k.Target(), blocks+1) {
+		blocks++
+	}
+	return blocks
+}

@@ -83,10 +83,3 @@ func (l *Launch) waiting(when int64, can bool) *Launch {
 	}
 	return l.withArg(0, when)
 }
-
-func (l *Launch) withArg(i int, value int64) *Launch {
-	other := *l
-	other.Args = slices.Clone(l.Args)
-	other.Args[i].Value = value
-	return &other
-}

@@ -6,8 +6,8 @@ import (
 	"github.com/heddle-ml/heddle/ptx"
 )
 
-// A Frag is a tile of fp32 values or of integer sums, spread as fragments over the registers of a block. In each
-// thread, V[i][j] is the element at row Row+RowAt[i] and column Col+ColAt[j].
+// A Frag is a tile of fp32 values or of integer sums, spread as fragments over the registers of a
+// block. In each thread, V[i][j] is the element at row Row+RowAt[i] and column Col+ColAt[j].
 type Frag struct {
 	V            [][]ptx.Reg // Vars
 	Row, Col     ptx.Reg
@@ -155,4 +155,13 @@ func (f *Frag) exchange(bit, n int) *Frag {
 		g.V = append(g.V, row)
 	}
 	return &g
+}
+
+// Update replaces each of a thread's elements of f.
+func (f *Frag) Update(with func(i, j int, x ptx.Reg) ptx.Reg) {
+	for i, row := range f.V {
+		for j, x := range row {
+			x.Set(with(i, j, x))
+		}
+	}
 }

@@ -13,6 +13,7 @@ type Kernel struct {
 	Threads  int    // in a block, not counting a producer; NewMMA sets it
 	Resident int    // blocks whose registers must fit on one multiprocessor; 0 for no bound
 	Why      string // for Launch.Why
+	Atom     string // for Launch.Atom; NewMMA sets it
 
 	// LeanProducer says that the producer's code fits in the minimum of 24 registers, which
 	// leaves the consumers eight more.
@@ -60,6 +61,9 @@ func (k *Kernel) Arg(a Arg) ptx.Reg {
 	return k.Param(ptx.U64)
 }
 
+// Warp returns the index of this thread's warp in its block.
+func (k *Kernel) Warp() ptx.Reg { return k.Thread().Shr(log2(warp)) }
+
 // Buffer returns the address of the buffer in a slot.
 func (k *Kernel) Buffer(slot int) ptx.Reg { return k.Arg(Arg{Kind: ArgBuffer, Slot: slot}) }
 
@@ -94,12 +98,9 @@ func (k *Kernel) Fault() ptx.Reg { return k.Arg(Arg{Kind: ArgFault}) }
 func (k *Kernel) Finish(grid ...int) (*Launch, error) {
 	k.leave()
 	l := k.launch
-	l.Name, l.Why, l.Shared, l.Threads = k.Name(), k.Why, k.SharedBytes(), k.Threads
+	l.Name, l.Atom, l.Why, l.Shared, l.Threads = k.Name(), k.Atom, k.Why, k.SharedBytes(), k.Threads
 	l.Grid = [3]int{1, 1, 1}
 	copy(l.Grid[:], grid)
-	if k.mma != nil {
-		l.Atom = k.loop.Unit.String()
-	}
 	if k.specialised() {
 		l.Threads += warpgroup
 	}

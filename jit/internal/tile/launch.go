@@ -20,7 +20,7 @@ type Launch struct {
 	Scratch  int // bytes of workspace, which last through the launches of one plan.Kernel
 	Counters int // 32-bit counters that are zero at the start and left zero
 
-	Atom string // "fma", "m8n8k4", "m16n8k8", "m16n8k16" or "wgmma"; empty if it multiplies no tiles
+	Atom string // the name of its ptx.Unit; empty if it multiplies no tiles
 	Why  string // the path and tiling chosen, and the reason, for Explain
 
 	canBeLate  bool
@@ -42,6 +42,14 @@ func (l *Launch) Offset(bytes []int) *Launch {
 		}
 	}
 	return &moved
+}
+
+// withArg returns a copy of l with another value for argument i.
+func (l *Launch) withArg(i int, value int64) *Launch {
+	other := *l
+	other.Args = slices.Clone(l.Args)
+	other.Args[i].Value = value
+	return &other
 }
 
 // ArgKind tells how a driver fills a kernel parameter.

@@ -34,9 +34,9 @@ func (k *Kernel) NewMMA(l Mainloop, rows, cols, warpsM, warpsN int) *MMA {
 	}
 	m := &MMA{Unroll: 1024, atom: k.findAtom(l, rows, cols, warpsM, warpsN), kern: k, unit: l.Unit, elem: l.Elem}
 	m.teams = coord{warpsM * warp / m.team(), warpsN}
-	k.loop, k.mma, k.Threads = l, m, warpsM*warpsN*warp
+	k.loop, k.mma, k.Atom, k.Threads = l, m, l.Unit.String(), warpsM*warpsN*warp
 	k.Resident = max(1, k.Resident) // without this bound, ptxas spills to fit more blocks, and ignores setmaxnreg
-	m.warp = k.Thread().Shr(log2(warp))
+	m.warp = k.Warp()
 	if l.Copy == TMA || l.Async() {
 		m.warp = k.uniform(m.warp)
 	}
@@ -209,3 +209,11 @@ func (m *MMA) Team() ptx.Reg { return m.warp.Shr(log2(m.team() / warp)) }
 
 // Teams returns the number of teams in the grid.
 func (m *MMA) Teams() int { return m.teams.row * m.teams.col }
+
+// Publish waits for the block, after which its matmuls see what its threads have stored in shared memory.
+func (m *MMA) Publish() {
+	if m.kern.loop.Async() {
+		m.kern.Do(ptx.FenceAsync)
+	}
+	m.kern.Do(ptx.SyncBlock)
+}

@@ -1,10 +1,6 @@
 package tile
 
-import (
-	"slices"
-
-	"github.com/heddle-ml/heddle/ptx"
-)
+import "github.com/heddle-ml/heddle/ptx"
 
 // Item is Block(0) for a kernel whose grid can be split into several launches, which keeps
 // each below a display's watchdog. It may be called once.
@@ -22,10 +18,9 @@ func (l *Launch) Parts(n int) []*Launch {
 	}
 	var parts []*Launch
 	for first, each := 0, (l.Grid[0]+n-1)/n; first < l.Grid[0]; first += each {
-		part := *l
-		part.Grid[0], part.Args = min(each, l.Grid[0]-first), slices.Clone(l.Args)
-		part.Args[l.firstItem-1].Value = int64(first)
-		parts = append(parts, &part)
+		part := l.withArg(l.firstItem-1, int64(first))
+		part.Grid[0] = min(each, l.Grid[0]-first)
+		parts = append(parts, part)
 	}
 	return parts
 }

@@ -80,10 +80,7 @@ func (p *prefetcher) step(s Step, i, j ptx.Reg, fetch func()) {
 	if k.loop.Copy == CopyAsync {
 		k.Do(ptx.CopyAsyncWait, p.ahead()-1)
 	}
-	if k.loop.Async() {
-		k.Do(ptx.FenceAsync)
-	}
-	k.Do(ptx.SyncBlock)
+	k.mma.Publish()
 	fetch()
 	s.Use(i, j, p.tiles(p.read, s.Load(i, j)))
 	k.mma.Wait(0) // the next step overwrites this stage

@@ -34,6 +34,3 @@ func (f *Frag) LoadTransposed(s Shared) {
 		}
 	}
 }
-
-// ChainsInRegisters reports whether a [Chained] takes no shared memory.
-func (m *MMA) ChainsInRegisters() bool { return m.ldmatrix }

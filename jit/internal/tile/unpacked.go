@@ -56,11 +56,3 @@ func (s Shared) StoreQuarters(row, n ptx.Reg, vectors [4][]ptx.Reg) {
 		s.k.Store(address(coord{col: quarterColumn(0, i, count)}), vectors[0][i], vectors[1][i], vectors[2][i], vectors[3][i])
 	}
 }
-
-// Publish waits for the block, after which its matmuls see what its threads have stored in shared memory.
-func (m *MMA) Publish() {
-	if m.kern.loop.Async() {
-		m.kern.Do(ptx.FenceAsync)
-	}
-	m.kern.Do(ptx.SyncBlock)
-}
