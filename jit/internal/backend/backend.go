@@ -138,7 +138,7 @@ func Done(err error) Await {
 func Committed(p *plan.Plan) int {
 	for i, k := range p.Kernels {
 		for slot, b := range k.Buffers {
-			if b < p.Params && k.Slots[slot%len(k.Slots)].Written {
+			if b < p.Params && k.Written(slot) {
 				return i
 			}
 		}

@@ -19,14 +19,13 @@ func GraphsOf(p *plan.Plan) (o Overhead) {
 	const maxInterleaved = 1 << 14
 	cut := true
 	for _, k := range p.Kernels {
-		transfer := k.Kind == plan.Transfer || k.Kind == plan.Join
-		if !transfer {
+		if !k.Moves() {
 			o.Nodes++
 			if cut {
 				o.Graphs++
 			}
 		}
-		cut = transfer
+		cut = k.Moves()
 	}
 	if p.Interleaved && o.Nodes > maxInterleaved {
 		return Overhead{}

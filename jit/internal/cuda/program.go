@@ -60,7 +60,7 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 	committed, batcher := backend.Committed(pl), batcher{target: d.target, watchdog: d.watchdog}
 	constant := pl.Constants() // which is enough, since launches overlap only within one CUDA graph
 	for i, k := range pl.Kernels {
-		if k.Kind == plan.Transfer || k.Kind == plan.Join {
+		if k.Moves() {
 			p.transfers[len(p.steps)], batcher.cut = append(p.transfers[len(p.steps)], k), true
 		}
 		regionOf := p.layout.add(k, codes[k.Key])

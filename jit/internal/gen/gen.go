@@ -28,7 +28,7 @@ func Planning(t ptx.Target) plan.Options {
 func Generate(k *plan.Kernel, t ptx.Target) ([]*tile.Launch, error) {
 	var family func(*plan.Kernel, ptx.Target) (*tile.Launch, error)
 	switch {
-	case k.Kind == plan.Transfer || k.Kind == plan.Join:
+	case k.Moves():
 		return nil, nil // the driver copies
 	case k.Call != nil:
 		w := k.Call.Code.(userKernel)

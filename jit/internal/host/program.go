@@ -35,14 +35,12 @@ func (d *device) Planning() plan.Options { return cpu.Planning }
 func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 	p := &program{device: d, plan: pl, rows: make([]int, len(pl.Kernels)), collectives: backend.CollectivesOf(pl)}
 	for i, k := range pl.Kernels {
-		if !isTransfer(k) {
+		if !k.Moves() {
 			p.rows[i] = p.Add(k.Key, backend.Kernel{Name: k.Kind.String(), Ops: k.Ops})
 		}
 	}
 	return p, nil
 }
-
-func isTransfer(k *plan.Kernel) bool { return k.Kind == plan.Transfer || k.Kind == plan.Join }
 
 func (p *program) Workspace() int { return backend.Arena(p.plan, p.device.Checked) }
 
@@ -54,7 +52,7 @@ func (p *program) Load(context.Context) (err error) {
 	var stages []stage
 	committed, code := backend.Committed(p.plan), cpu.Compile(p.plan)
 	for first := 0; first < len(p.plan.Kernels); {
-		if k := p.plan.Kernels[first]; isTransfer(k) {
+		if k := p.plan.Kernels[first]; k.Moves() {
 			if k.Kind == plan.Transfer {
 				stages = append(stages, stage{nil, first, first >= committed})
 			}
@@ -67,7 +65,7 @@ func (p *program) Load(context.Context) (err error) {
 		} else if first < committed {
 			end = committed
 		}
-		if i := slices.IndexFunc(p.plan.Kernels[first:end], isTransfer); i >= 0 {
+		if i := slices.IndexFunc(p.plan.Kernels[first:end], (*plan.Kernel).Moves); i >= 0 {
 			end = first + i
 		}
 		stages = append(stages, stage{code.Part(first, end), first, first >= committed})

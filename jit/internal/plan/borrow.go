@@ -18,7 +18,7 @@ func (p *planner) borrowCopies() {
 	p.rewrite(func(n *node) {
 		for i := 0; n.op == ir.OpMatMul && i < len(n.operands()); i++ {
 			made := copies[underViews(n.in[i])]
-			near := slices.IndexFunc(made, func(c *node) bool { return max(position[c]-n.id, n.id-position[c]) < layerDistance })
+			near := slices.IndexFunc(made, func(c *node) bool { return inOneLayer(position[c], n.id) })
 			if near < 0 || reuse(n, i) > maxOperandReuse {
 				continue
 			}

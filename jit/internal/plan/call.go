@@ -31,12 +31,12 @@ func (p *planner) write(c *ir.Call) *CallSpec {
 // either resolves an OpEither: to the result of the user's kernel if the device has one, and to the
 // definition otherwise.
 func (n *node) either() *node {
-	switch defined, call := n.in[0], n.in[1]; {
-	case call.spec == nil:
+	switch defined, kernel := n.in[0], n.in[1]; {
+	case kernel.call == nil:
 		return defined
 	case n.number() == 0:
-		return call
+		return kernel
 	default:
-		return call.parts[n.number()-1]
+		return kernel.parts[n.number()-1]
 	}
 }

@@ -32,6 +32,9 @@ type usage struct {
 	reduced  bool    // along any axis, likewise
 }
 
+// overlapping reports whether the slices and windows read most elements more than once.
+func (d *usage) overlapping() bool { return d.sliced > 1.5 }
+
 // chooseStored decides which of the remaining nodes are stored. Arithmetic is nearly free compared
 // with memory traffic. So a value is recomputed at each use, also in the backward pass, unless that
 // reads more bytes than loading the value would.
@@ -51,11 +54,11 @@ func (p *planner) chooseStored() {
 		if !n.stored && !n.isView() && n.op != ir.OpConst {
 			n.stored = p.Unfused || !n.picks(usages[n].matrix) && worthStoring(n, usages[n], in)
 			n.byChoice = n.stored && n.op.IsElementwise() && !usages[n].operand && !usages[n].repeated
-			if d := usages[n]; p.Tiled && (d.shared || d.sliced > 1.5) && len(in.reads) > 0 && n.size() > 1 {
+			if d := usages[n]; p.Tiled && (d.shared || d.overlapping()) && len(in.reads) > 0 && n.size() > 1 {
 				// The pieces of a column sum cut across a shuffle's axes, so its tiles would be tiny.
 				// A reduction along rows reads a concatenation in short pieces.
 				n.unfusable = d.shared && (d.summed && in.shuffled || d.reduced && in.parts > 0)
-				n.stored = n.stored || n.unfusable || in.cost > maxTiledCost || d.sliced > 1.5 && in.cost > 0
+				n.stored = n.stored || n.unfusable || in.cost > maxTiledCost || d.overlapping() && in.cost > 0
 			}
 		}
 		costs[n] = in
@@ -94,7 +97,7 @@ func worthReordering(expand *node, in inlined) bool {
 // that once than to compute it for each of several that run together.
 func (d *usage) addMatMul(n *node) {
 	if n != nil {
-		d.operand = d.operand || d.matmul != nil && d.matmul != n && max(d.matmul.id-n.id, n.id-d.matmul.id) < layerDistance
+		d.operand = d.operand || d.matmul != nil && d.matmul != n && inOneLayer(d.matmul.id, n.id)
 		d.matmul = n
 	}
 }
@@ -104,7 +107,7 @@ func (p *planner) usages() map[*node]usage {
 	for _, n := range slices.Backward(p.nodes) {
 		own := usages[n]
 		own.shared = own.shared || n.uses > 1
-		own.repeated = own.repeated || own.sliced > 1.5
+		own.repeated = own.repeated || own.overlapping()
 		usages[n] = own
 		for i, in := range n.in {
 			d := usages[in]
@@ -123,7 +126,7 @@ func (p *planner) usages() map[*node]usage {
 				if in.size() >= n.size()*maxOperandReuse {
 					d.addMatMul(n)
 				}
-				d.operand, d.matrix = d.operand || in.dtype == ir.I8 || reuse(n, i) > maxOperandReuse && !p.reorders(n, i), max(d.matrix, matrixSize(in))
+				d.operand, d.matrix = d.operand || in.dtype == ir.I8 || reuse(n, i) > maxOperandReuse && !p.needsOwnCopy(n, i), max(d.matrix, matrixSize(in))
 			}
 			d.summed = d.summed || n.isReduction() && n.inner() > 1 || own.summed && !n.stored && in.size() == n.size()
 			d.reduced = d.reduced || n.isReduction() || own.reduced && !n.stored && in.size() == n.size()

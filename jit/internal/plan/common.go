@@ -25,7 +25,7 @@ func newCommon(p *Plan, queues []segmentQueue) *common {
 	for _, q := range queues {
 		for _, k := range slices.Concat(q.segments...) {
 			for i, b := range k.Buffers {
-				if k.written(i) {
+				if k.Written(i) {
 					c.writes[b]++
 				}
 			}
@@ -46,7 +46,7 @@ func (c *common) without(segment []*Kernel, part int) (kernels []*Kernel) {
 		key := c.key(k)
 		if earlier, ok := c.kernels[key]; ok && earlier.part != part {
 			for i, b := range k.Buffers {
-				if k.written(i) {
+				if k.Written(i) {
 					c.renamed[b] = earlier.Buffers[i]
 				}
 			}
@@ -73,7 +73,7 @@ func (c *common) key(k *Kernel) string {
 	var inputs []int
 	for i, b := range k.Buffers {
 		switch {
-		case k.written(i) && b >= p.Params+p.Outputs && c.writes[b] == 1:
+		case k.Written(i) && b >= p.Params+p.Outputs && c.writes[b] == 1:
 			growth += p.Buffers[b].Bytes()
 		case b < p.Params && c.writes[b] == 0 && p.Buffers[b].Group == 0:
 			growth, inputs = growth-p.Buffers[b].Bytes(), append(inputs, b)

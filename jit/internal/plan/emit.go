@@ -49,34 +49,7 @@ func (p *planner) emitKernel(g *group) *Kernel {
 		written = []int{k.Scatter.Slot}
 		l.record(n.op)
 	default:
-		if n.isAttention() {
-			k.Cols, k.Attention = 1, n.attention
-		}
-		if sort, ok := n.attr.(ir.Sort); ok {
-			k.Rows, k.Cols, k.SortBits = n.shape[0], n.shape[1], sort.Bits
-		}
-		if n.isScan() {
-			k.Scan = scanSpec(n)
-		}
-		describeChunks(k, n)
-		k.Call, k.Route = n.spec, routes[n.op]
-		inputs, results := n.in, g.members
-		if n.isPaged() {
-			inputs = inputs[:pageTable]
-		}
-		for _, in := range inputs {
-			l.slots = append(l.slots, in.flat())
-		}
-		if n.isAttention() && n.attention.PitchedGradients {
-			results = []*node{n, n, n}
-		}
-		for _, out := range results {
-			written, l.slots = append(written, len(l.slots)), append(l.slots, out)
-		}
-		if n.isPaged() {
-			l.slots = append(l.slots, n.in[pageTable].flat())
-		}
-		l.record(n.op)
+		written = l.wholeArrays(k, n)
 	}
 	for i, n := range l.slots {
 		k.Slots = append(k.Slots, Slot{n.dtype, slices.Contains(written, i), n.op == ir.OpLeaf})
@@ -103,6 +76,39 @@ func (p *planner) emitKernel(g *group) *Kernel {
 	}
 	k.Key = k.String()
 	return k
+}
+
+// wholeArrays describes the kernel of an op that nothing fuses into, and returns the slots of its results.
+func (l *lowering) wholeArrays(k *Kernel, n *node) (written []int) {
+	if n.isAttention() {
+		k.Cols, k.Attention = 1, n.attention
+	}
+	if sort, ok := n.attr.(ir.Sort); ok {
+		k.Rows, k.Cols, k.SortBits = n.shape[0], n.shape[1], sort.Bits
+	}
+	if n.isScan() {
+		k.Scan = scanSpec(n)
+	}
+	describeChunks(k, n)
+	k.Call, k.Route = n.call, routes[n.op]
+	inputs, results := n.in, l.group.members
+	if n.isPaged() {
+		inputs = inputs[:pageTable]
+	}
+	for _, in := range inputs {
+		l.slots = append(l.slots, in.flat())
+	}
+	if n.isAttention() && n.attention.PitchedGradients {
+		results = []*node{n, n, n}
+	}
+	for _, out := range results {
+		written, l.slots = append(written, len(l.slots)), append(l.slots, out)
+	}
+	if n.isPaged() {
+		l.slots = append(l.slots, n.in[pageTable].flat())
+	}
+	l.record(n.op)
+	return written
 }
 
 // moveOffsets moves the constant part of k's load indices to k.Offsets, in multiples of 16 bytes.
@@ -159,10 +165,7 @@ func (l *lowering) stores(k *Kernel) (slots []int) {
 
 // listExprs numbers the expressions that the kernel needs.
 func (k *Kernel) listExprs() {
-	roots := slices.Clone(k.Factors)
-	for _, p := range k.MatMuls {
-		roots = append(roots, p.A.Value, p.B.Value)
-	}
+	roots := k.matmulInputs()
 	for _, s := range k.Stores {
 		roots = append(roots, s.Value)
 	}
@@ -177,4 +180,13 @@ func (k *Kernel) listExprs() {
 			k.Reductions[e.Pass-1] = append(k.Reductions[e.Pass-1], e)
 		}
 	}
+}
+
+// matmulInputs returns the factors and the operands of k's matmuls.
+func (k *Kernel) matmulInputs() []*Expr {
+	inputs := slices.Clone(k.Factors)
+	for _, p := range k.MatMuls {
+		inputs = append(inputs, p.A.Value, p.B.Value)
+	}
+	return inputs
 }

@@ -88,7 +88,7 @@ func newGroup(n *node) *group {
 			l.operand(n, i)
 		}
 		l.factors(n)
-	case n.pushed:
+	case n.byTranspose:
 		g.kind = Transpose
 		l.value(n.in[0], l.point)
 	case n.isScatter():
@@ -176,7 +176,7 @@ func (f *fuser) mergeNeighbours(n, overwritten *node) {
 	slices.SortFunc(siblings, newestFirst)
 	// A matmul with a short K does little but write its result. It has too few loads in flight for
 	// an epilogue, which a longer one hides better.
-	if i := slices.IndexFunc(producers, func(x *node) bool { return x.op == ir.OpMatMul && !x.isShort() }); i > 0 && producers[0].isShort() {
+	if i := slices.IndexFunc(producers, func(x *node) bool { return x.op == ir.OpMatMul && !x.hasShortK() }); i > 0 && producers[0].hasShortK() {
 		producers[0], producers[i] = producers[i], producers[0]
 	}
 	for i, other := range slices.Concat(producers, siblings) {
@@ -186,7 +186,7 @@ func (f *fuser) mergeNeighbours(n, overwritten *node) {
 		case a.kind == MatMul && (i >= len(producers) || len(b.members) > 1):
 			// Tensor cores idle during an epilogue, so it takes only direct consumers of the matmul.
 		case a.kind == MatMul && b.rows > 0 && (b.inner > 1 || !f.holdsRows(a.members[0], b.size/b.rows)):
-		case a.kind == MatMul && a.members[0].isShort() && n.gathers():
+		case a.kind == MatMul && a.members[0].hasShortK() && n.gathers():
 			// An epilogue has few loads in flight, and this one has no main loop to hide them.
 		case a.kind == MatMul && f.MaxEpilogue > 0 && b.cost > f.MaxEpilogue:
 		case a.kind == MatMul && a.members[0].in[0].dtype == ir.I8 && other.uses > 1:
@@ -200,7 +200,8 @@ func (f *fuser) mergeNeighbours(n, overwritten *node) {
 	}
 }
 
-func (n *node) isShort() bool {
+// hasShortK reports whether n is a single matmul whose K is as short as a LoRA's rank.
+func (n *node) hasShortK() bool {
 	return n.op == ir.OpMatMul && len(n.in) == 2 && n.in[0].shape[len(n.shape)-1] <= 4*maxOperandReuse
 }
 

@@ -28,9 +28,9 @@ func (p *planner) anchorHadamards() {
 
 // keepsBlocks reports whether n reads its inputs in order, with whole blocks in each row.
 func (n *node) keepsBlocks() bool {
-	if n.isReduction() || n.pushed {
+	if n.isReduction() || n.byTranspose {
 		shape := n.in[0].shape
-		return (n.pushed || len(shape) == 2) && shape[len(shape)-1]%ir.HadamardBlock == 0
+		return (n.byTranspose || len(shape) == 2) && shape[len(shape)-1]%ir.HadamardBlock == 0
 	}
 	return n.op.IsElementwise() || n.op == ir.OpReshape || n.op == ir.OpHadamard
 }

@@ -16,7 +16,7 @@ func (h hazards) after(k *Kernel) (position int) {
 			continue
 		}
 		position = max(position, h.lastWrite[b])
-		if k.written(i) {
+		if k.Written(i) {
 			position = max(position, h.lastUse[b])
 		}
 	}
@@ -29,7 +29,7 @@ func (h hazards) record(k *Kernel, position int) {
 			continue
 		}
 		h.lastUse[b] = max(h.lastUse[b], position)
-		if k.written(i) {
+		if k.Written(i) {
 			h.lastWrite[b] = position
 		}
 	}
@@ -47,12 +47,12 @@ func (p *Plan) Constants() []bool {
 	return constant
 }
 
-// written reports whether k writes Buffers[i].
-func (k *Kernel) written(i int) bool { return k.Slots[i%len(k.Slots)].Written }
+// Written reports whether k writes Buffers[i].
+func (k *Kernel) Written(i int) bool { return k.Slots[i%len(k.Slots)].Written }
 
 func (k *Kernel) writes(buffer int) bool {
 	for i, b := range k.Buffers {
-		if b == buffer && k.written(i) {
+		if b == buffer && k.Written(i) {
 			return true
 		}
 	}

@@ -131,3 +131,37 @@ func opCost(op ir.Op) int {
 	}
 	return 1
 }
+
+// visitInlined calls visit once for each node that computing n evaluates or reads.
+func visitInlined(n *node, visit func(*node)) {
+	seen := map[*node]bool{}
+	for stack := slices.Clone(n.in); len(stack) > 0; {
+		x := stack[len(stack)-1]
+		stack = stack[:len(stack)-1]
+		if !seen[x] {
+			seen[x] = true
+			visit(x)
+			if !x.stored {
+				stack = append(stack, x.in...)
+			}
+		}
+	}
+}
+
+func storedInputs(n *node) (reads []*node) {
+	visitInlined(n, func(x *node) {
+		if x.stored {
+			reads = append(reads, x)
+		}
+	})
+	return reads
+}
+
+func inlinedCost(n *node) (cost int) {
+	visitInlined(n, func(x *node) {
+		if !x.stored {
+			cost += opCost(x.op)
+		}
+	})
+	return cost
+}

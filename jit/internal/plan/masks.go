@@ -41,7 +41,7 @@ func maskedMatMul(n *node) (matmul *node, factors []*node) {
 		return nil, nil
 	}
 	mask, matmul := n.in[0], n.in[1]
-	if soleMatMul(matmul) != matmul || !matmul.isShort() || slices.Min(matmul.shape[len(matmul.shape)-2:]) < leastSide || !unpacksBits(mask) {
+	if soleMatMul(matmul) != matmul || !matmul.hasShortK() || slices.Min(matmul.shape[len(matmul.shape)-2:]) < leastSide || !unpacksBits(mask) {
 		return nil, nil
 	}
 	return matmul, append(factors, mask)
@@ -63,6 +63,3 @@ func unpacksBits(mask *node) bool {
 	}
 	return 4*bytes <= mask.size()
 }
-
-// ScaledMatMuls returns how many of k.MatMuls come before its Factors.
-func (k *Kernel) ScaledMatMuls() int { return max(k.IntegerMatMuls(), 1) }

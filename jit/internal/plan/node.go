@@ -7,7 +7,7 @@ import (
 )
 
 // A node is the planner's mutable copy of an instruction. An OpMatMul may have several pairs of
-// inputs, and is then the sum of their matmuls. Its last inputs may be factors; see int8.go and masks.go.
+// inputs, and is then the sum of their matmuls. Its last inputs may be factors; see factors.go.
 type node struct {
 	op    ir.Op
 	dtype ir.DType
@@ -18,7 +18,7 @@ type node struct {
 	id        int       // position in planner.nodes
 	uses      int       // how many nodes, outputs and updates use it
 	parts     []*node   // the results after the first, as OpPart nodes, even if unused
-	spec      *CallSpec // for an OpCall that has device code
+	call      *CallSpec // for an OpCall that has device code
 	attention *AttentionSpec
 	starts    []int // for attention on a fused QKV array: the offsets of q, k and v
 	factors   int   // for a matmul: how many of its inputs are factors
@@ -28,13 +28,13 @@ type node struct {
 	// A stored node is materialised: one kernel computes each of its elements once. Any other node is
 	// inlined into its users. A stored node is written to memory only if it is a root or another
 	// kernel reads it.
-	stored    bool
-	byChoice  bool // it is stored only because that seemed cheaper than computing it for each use
-	unfusable bool // gets a kernel of its own
-	root      bool // an output or an update
-	pushed    bool // a transpose that is computed in its input's order, by a Transpose kernel
-	operand   bool // a copy that is made for a matmul to read
-	hadamard  bool // an OpHadamard is inlined into it
+	stored      bool
+	byChoice    bool // it is stored only because that seemed cheaper than computing it for each use
+	unfusable   bool // gets a kernel of its own
+	root        bool // an output or an update
+	byTranspose bool // a transpose that is computed in its input's order, by a Transpose kernel
+	operand     bool // a copy that is made for a matmul to read
+	hadamard    bool // an OpHadamard is inlined into it
 
 	reads  []access // for a stored node: the stored nodes that it reads
 	group  *group
@@ -82,6 +82,24 @@ func (n *node) flat() *node {
 		n = n.in[0]
 	}
 	return n
+}
+
+// underViews skips the inlined views above x.
+func underViews(x *node) *node {
+	for x.isView() && !x.stored {
+		x = x.in[0]
+	}
+	return x
+}
+
+// viewsOf returns x with another node under its inlined views.
+func (p *planner) viewsOf(x, other *node) *node {
+	if x.stored || !x.isView() {
+		return other
+	}
+	view := *x
+	view.in = []*node{p.viewsOf(x.in[0], other)}
+	return p.push(view)
 }
 
 // replaceWith turns n into a reshape of x, so that n's users need not be changed.

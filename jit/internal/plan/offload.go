@@ -27,7 +27,7 @@ func (p *Plan) offload() {
 	for w, wave := range waves {
 		for _, k := range wave {
 			for i, b := range k.Buffers {
-				if k.written(i) {
+				if k.Written(i) {
 					written[b] = w
 				}
 			}

@@ -16,6 +16,9 @@ const (
 	ReduceScatter
 )
 
+// Moves reports whether k is a Transfer or a Join, which run no code.
+func (k *Kernel) Moves() bool { return k.Kind == Transfer || k.Kind == Join }
+
 // IsCollective reports whether k starts a transfer in which all ranks take part.
 func (k *Kernel) IsCollective() bool { return k.Kind == Transfer && k.Route >= AllGather }
 

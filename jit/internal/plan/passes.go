@@ -45,8 +45,8 @@ type Options struct {
 	Write func(*ir.Call) any
 }
 
-// passes turn a graph into a plan. The passes up to choose rewrite the graph, fuse and schedule work
-// on groups of nodes, and the rest work on kernels.
+// passes turn a graph into a plan. The passes before fuse rewrite the graph, those from fuse to emit
+// work on groups of nodes, and the rest work on kernels.
 var passes = []struct {
 	name string
 	run  func(*planner)

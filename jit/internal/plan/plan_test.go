@@ -52,7 +52,7 @@ func checkMemory(t testing.TB, p *Plan) {
 	intact := map[int]bool{}
 	for _, k := range p.Kernels {
 		for i, b := range k.Buffers {
-			if b < base || !k.Slots[i%len(k.Slots)].Written {
+			if b < base || !k.Written(i) {
 				continue
 			}
 			w := p.Buffers[b]

@@ -10,11 +10,15 @@ import (
 // less than from most layers to their gradients.
 const layerDistance = 256
 
+// inOneLayer reports whether two positions of nodes are closer than that.
+func inOneLayer(a, b int) bool { return max(a-b, b-a) < layerDistance }
+
 // recomputeOperands lets a skinny matmul compute its operand again, where that frees the stored
 // operand much earlier and keeps nothing else alive. LoRA's weight gradients are the case: they
 // would hold each layer's input from the forward pass on, while the inputs of the activation that
 // computed it are held anyway. Computing it takes longer than reading it, so only one matmul may.
 func (p *planner) recomputeOperands() {
+	const mostCost = 32
 	if p.Tiled || p.Unfused {
 		return
 	}
@@ -39,7 +43,7 @@ func (p *planner) recomputeOperands() {
 				continue
 			}
 			cost, reads := inlinedCost(x), storedInputs(x)
-			if cost <= maxTiledCost && !slices.ContainsFunc(reads, func(r *node) bool { return r.op != ir.OpLeaf && lastRead[r] < n.id }) {
+			if cost <= mostCost && !slices.ContainsFunc(reads, func(r *node) bool { return r.op != ir.OpLeaf && lastRead[r] < n.id }) {
 				chosen = append(chosen, choice{n, i})
 				times[x]++
 			}
@@ -54,55 +58,4 @@ func (p *planner) recomputeOperands() {
 			*x = p.viewsOf(*x, p.push(inlined))
 		}
 	})
-}
-
-func underViews(x *node) *node {
-	for x.isView() && !x.stored {
-		x = x.in[0]
-	}
-	return x
-}
-
-// viewsOf returns x with another node under its inlined views.
-func (p *planner) viewsOf(x, other *node) *node {
-	if x.stored || !x.isView() {
-		return other
-	}
-	view := *x
-	view.in = []*node{p.viewsOf(x.in[0], other)}
-	return p.push(view)
-}
-
-// visitInlined calls visit once for each node that computing n evaluates or reads.
-func visitInlined(n *node, visit func(*node)) {
-	seen := map[*node]bool{}
-	for stack := slices.Clone(n.in); len(stack) > 0; {
-		x := stack[len(stack)-1]
-		stack = stack[:len(stack)-1]
-		if !seen[x] {
-			seen[x] = true
-			visit(x)
-			if !x.stored {
-				stack = append(stack, x.in...)
-			}
-		}
-	}
-}
-
-func storedInputs(n *node) (reads []*node) {
-	visitInlined(n, func(x *node) {
-		if x.stored {
-			reads = append(reads, x)
-		}
-	})
-	return reads
-}
-
-func inlinedCost(n *node) (cost int) {
-	visitInlined(n, func(x *node) {
-		if !x.stored {
-			cost += opCost(x.op)
-		}
-	})
-	return cost
 }

@@ -1,7 +1,5 @@
 package plan
 
-import "slices"
-
 // regather makes a kernel that reads the all-gather of a parameter long after its last use read
 // another all-gather of it. A backward pass thus keeps no gathered weight from the forward pass.
 // Long means that a sixteenth of all such bytes have been gathered since, or lookahead if that is
@@ -17,11 +15,14 @@ func (p *Plan) regather(lookahead int) {
 			gathers[k.Buffers[1]], sizes[k.Buffers[0]] = &gathered{transfer: k, buffer: k.Buffers[1]}, p.Buffers[k.Buffers[1]].Bytes()
 		}
 	}
-	if len(gathers) == 0 || p.writesAny(sizes) {
+	if len(gathers) == 0 {
 		return
 	}
-	total := 0
-	for _, bytes := range sizes {
+	constant, total := p.Constants(), 0
+	for param, bytes := range sizes {
+		if !constant[param] {
+			return // a later all-gather might see the new value
+		}
 		total += bytes
 	}
 
@@ -48,16 +49,4 @@ func (p *Plan) regather(lookahead int) {
 		kernels = append(kernels, wave...)
 	}
 	p.Kernels = kernels
-}
-
-// writesAny reports whether a kernel writes a buffer that is a key of buffers.
-func (p *Plan) writesAny(buffers map[int]int) bool {
-	return slices.ContainsFunc(p.Kernels, func(k *Kernel) bool {
-		for i, b := range k.Buffers {
-			if _, listed := buffers[b]; listed && k.Slots[i%len(k.Slots)].Written {
-				return true
-			}
-		}
-		return false
-	})
 }

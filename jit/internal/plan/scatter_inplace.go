@@ -23,10 +23,10 @@ func (p *planner) updatedArray(n *node) *node {
 	return array
 }
 
-// conflicts reports whether the indices, and the values, of a scatter read elements of the array
+// readsOverwritten reports whether the indices, and the values, of a scatter read elements of the array
 // that its kernel may have overwritten. A kernel that goes by index writes each element once,
 // so its values may read the very element that they replace.
-func (p *planner) conflicts(n, array *node) (indices, values bool) {
+func (p *planner) readsOverwritten(n, array *node) (indices, values bool) {
 	l := newLowering(nil)
 	s, size := l.scatter(n), around(n.shape, n.axis())
 	var replaced *Index
@@ -46,7 +46,7 @@ func (p *planner) storeScatterOperands(n *node) {
 	if array == nil || n.in[2].size() >= n.size() {
 		return
 	}
-	indices, values := p.conflicts(n, array)
+	indices, values := p.readsOverwritten(n, array)
 	if indices {
 		unexpanded(n.in[1]).stored = true
 	}
@@ -71,7 +71,7 @@ func (p *planner) scatterAfterReaders() {
 		if p.updatedArray(n) == nil {
 			continue
 		}
-		if indices, values := p.conflicts(n, u.param); !indices && !values { // then its own reads do not count
+		if indices, values := p.readsOverwritten(n, u.param); !indices && !values { // then its own reads do not count
 			n.reads = slices.DeleteFunc(n.reads, func(r access) bool { return r.node == u.param })
 		}
 		if len(n.group.users) == 0 {

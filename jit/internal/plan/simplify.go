@@ -93,7 +93,7 @@ func (s simplifier) make(n node) *node {
 		made.parts = []*node{part(n.dtype, n.shape), part(ir.F32, n.in[ir.ChunkGradFactors].shape)}
 	case ir.OpCall:
 		call := n.attr.(*ir.Call)
-		made.spec = s.write(call)
+		made.call = s.write(call)
 		for _, r := range call.Results[1:] {
 			made.parts = append(made.parts, part(r.DType, r.Shape))
 		}

@@ -85,16 +85,6 @@ func (p *Plan) newFetch(param int) *Kernel {
 	return p.newTransfer(route, param, to)
 }
 
-func splitWaves(kernels []*Kernel) (waves [][]*Kernel) {
-	first := 0
-	for i := range kernels {
-		if i+1 == len(kernels) || !kernels[i+1].Beside {
-			waves, first = append(waves, kernels[first:i+1]), i+1
-		}
-	}
-	return waves
-}
-
 // lookahead returns how many bytes may be on their way to the device, or wait there for their
 // first use. That is a large group and a half, which keeps the bus busy while a block that is
 // not streamed computes. The graph's own all-gathers have no groups, and get two large ones' worth.
@@ -105,7 +95,7 @@ func (p *Plan) lookahead() int {
 			gathers = append(gathers, p.Buffers[k.Buffers[1]].Bytes())
 		}
 	}
-	return max(large(slices.Collect(maps.Values(p.groupBytes())))*3/2, 2*large(gathers))
+	return max(upperQuartile(slices.Collect(maps.Values(p.groupBytes())))*3/2, 2*upperQuartile(gathers))
 }
 
 // groupBytes returns the size of each group of streamed parameters.
@@ -119,8 +109,8 @@ func (p *Plan) groupBytes() map[int]int {
 	return groups
 }
 
-// large returns the upper quartile of sizes, which leaves out a model's embedding and head.
-func large(sizes []int) int {
+// upperQuartile returns the size that counts as large. It leaves out a model's embedding and head.
+func upperQuartile(sizes []int) int {
 	if len(sizes) == 0 {
 		return 0
 	}

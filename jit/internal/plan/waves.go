@@ -21,6 +21,16 @@ const (
 	arenaSlack = 1 << 20
 )
 
+func splitWaves(kernels []*Kernel) (waves [][]*Kernel) {
+	first := 0
+	for i := range kernels {
+		if i+1 == len(kernels) || !kernels[i+1].Beside {
+			waves, first = append(waves, kernels[first:i+1]), i+1
+		}
+	}
+	return waves
+}
+
 // markLate sets Late on each matmul that is alone in its wave and whose operands the previous wave
 // does not write. An MLP's up projection is one: only its epilogue reads the gate projection.
 func markLate(kernels []*Kernel) {
@@ -36,18 +46,14 @@ func markLate(kernels []*Kernel) {
 		}
 		operands := k.operandBuffers()
 		k.Late = !slices.ContainsFunc(before, func(other *Kernel) bool {
-			return other.Late || other.Kind == Transfer || other.Kind == Join || slices.ContainsFunc(operands, other.writes)
+			return other.Late || other.Moves() || slices.ContainsFunc(operands, other.writes)
 		})
 	}
 }
 
 // operandBuffers lists the buffers that k's main loops read.
 func (k *Kernel) operandBuffers() (buffers []int) {
-	roots := slices.Clone(k.Factors)
-	for _, p := range k.MatMuls {
-		roots = append(roots, p.A.Value, p.B.Value)
-	}
-	for _, e := range Reachable(roots...) {
+	for _, e := range Reachable(k.matmulInputs()...) {
 		for i := e.Slot; e.Op == OpLoad && i < len(k.Buffers); i += len(k.Slots) {
 			buffers = append(buffers, k.Buffers[i])
 		}

@@ -9,15 +9,6 @@ import (
 	"github.com/heddle-ml/heddle/autograd"
 )
 
-func wavesOf(p *Plan) (waves [][]*Kernel) {
-	for _, k := range p.Kernels {
-		if !k.Beside {
-			waves = append(waves, nil)
-		}
-		waves[len(waves)-1] = append(waves[len(waves)-1], k)
-	}
-	return waves
-}
 
 // checkWaves requires that no kernel writes memory that another of its wave touches.
 func checkWaves(t testing.TB, p *Plan) {
@@ -27,7 +18,7 @@ func checkWaves(t testing.TB, p *Plan) {
 		a, b := p.Buffers[i], p.Buffers[j]
 		return i == j || min(i, j) >= base && a.OnHost == b.OnHost && a.Offset < b.Offset+b.Bytes() && b.Offset < a.Offset+a.Bytes()
 	}
-	for _, wave := range wavesOf(p) {
+	for _, wave := range splitWaves(p.Kernels) {
 		for _, k := range wave {
 			for _, other := range wave {
 				if k == other || k.Kind == Join || other.Kind == Join { // a join ends before its wave starts
@@ -35,7 +26,7 @@ func checkWaves(t testing.TB, p *Plan) {
 				}
 				for i, a := range k.Buffers {
 					for _, b := range other.Buffers {
-						require.False(t, k.written(i) && collide(a, b), "%v\nwrites what is used beside it by\n%v", k, other)
+						require.False(t, k.Written(i) && collide(a, b), "%v\nwrites what is used beside it by\n%v", k, other)
 					}
 				}
 			}
@@ -45,7 +36,7 @@ func checkWaves(t testing.TB, p *Plan) {
 
 // columns lists the width of each kernel's result, wave by wave.
 func columns(p *Plan) (all [][]int) {
-	for _, wave := range wavesOf(p) {
+	for _, wave := range splitWaves(p.Kernels) {
 		var cols []int
 		for _, k := range wave {
 			cols = append(cols, k.Cols)
