@@ -84,6 +84,14 @@ func (d *Device) collect() (err error) {
 	return err
 }
 
+// reclaim is collect for a device that is short of memory. It drops all history first.
+func (d *Device) reclaim() error {
+	for len(d.history.runs) > 0 {
+		d.history.dropOldest()
+	}
+	return d.collect()
+}
+
 func (d *Device) releaseLater(a *allocation) { d.cleanUpLater(func() error { return d.release(a) }) }
 
 func (d *Device) release(a *allocation) error {
@@ -117,34 +125,4 @@ func (d *Device) freeAll() (err error) {
 		err = errors.Join(err, d.release(a))
 	}
 	return err
-}
-
-// scratchSizes are those of the memory that a device's programs share.
-type scratchSizes struct{ workspace, hostArena int }
-
-func (s *scratchSizes) cover(e *executable) {
-	s.workspace, s.hostArena = max(s.workspace, e.Workspace()), max(s.hostArena, e.plan.HostArena)
-}
-
-// trimUnused returns the memory that d caches to the system. It keeps a workspace or a host arena
-// that an open Program would only allocate again.
-func (d *Device) trimUnused() error {
-	var needed scratchSizes
-	for e := range d.open {
-		needed.cover(e)
-	}
-	return d.trim(backend.Keep{
-		Workspace: len(d.open) > 0 && d.scratch.workspace <= needed.workspace,
-		HostArena: d.scratch.hostArena <= needed.hostArena,
-	})
-}
-
-func (d *Device) trim(keep backend.Keep) error {
-	if !keep.Workspace {
-		d.scratch.workspace = 0
-	}
-	if !keep.HostArena {
-		d.scratch.hostArena = 0
-	}
-	return d.backend.Trim(keep)
 }

@@ -66,14 +66,6 @@ func (h *history) dropOldest() {
 	h.runs = slices.Delete(h.runs, 0, 1)
 }
 
-// reclaim is collect for a device that is short of memory. It drops all history first.
-func (d *Device) reclaim() error {
-	for len(d.history.runs) > 0 {
-		d.history.dropOldest()
-	}
-	return d.collect()
-}
-
 // setLineage tells the outputs of a run what they were computed from.
 func setLineage(outputs []*buffer, ancestors []ir.Ancestor) {
 	if len(ancestors) == 0 {

@@ -132,41 +132,12 @@ func Done(err error) Await {
 	return func() (map[int][]byte, error) { return nil, err }
 }
 
-// Committed returns the number of the first kernel that overwrites a parameter,
-// or the number of kernels. A run that gets there must not be cancelled, or it
-// would leave some Vars updated and others not.
-func Committed(p *plan.Plan) int {
-	for i, k := range p.Kernels {
-		for slot, b := range k.Buffers {
-			if b < p.Params && k.Written(slot) {
-				return i
-			}
-		}
-	}
-	return len(p.Kernels)
-}
-
-// Temporaries returns the buffers of p that lie in the arena.
-func Temporaries(p *plan.Plan) []plan.Buffer { return p.Buffers[p.Params+p.Outputs:] }
-
 // Align rounds n up to a multiple of to.
 func Align(n, to int) int { return (n + to - 1) / to * to }
 
 // Poison is the byte that fills the buffers of a checked run. It makes a NaN of
 // every float type.
 const Poison = 0xff
-
-// Arena returns the bytes that p's temporaries need. In a checked run they share no memory.
-func Arena(p *plan.Plan, checked bool) int {
-	if !checked {
-		return p.Arena
-	}
-	n := 0
-	for _, b := range Temporaries(p) {
-		n += b.Bytes()
-	}
-	return n
-}
 
 // Recover turns a panic of the compiler into an error. It must be deferred.
 func Recover(err *error, doing string) {

@@ -130,7 +130,10 @@ const (
 	attrSMs            = 16
 	attrWatchdog       = 17 // KERNEL_EXEC_TIMEOUT
 	attrIntegrated     = 18
+	attrPCIBus         = 33
+	attrPCIDevice      = 34
 	attrThreadsPerSM   = 39
+	attrPCIDomain      = 50
 	attrMajor          = 75
 	attrMinor          = 76
 	attrSharedPerSM    = 81

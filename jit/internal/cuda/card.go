@@ -1,12 +1,14 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
 	"sync"
 
 	"github.com/heddle-ml/heddle/internal/ptxops"
+	"github.com/heddle-ml/heddle/jit/internal/backend"
 	"github.com/heddle-ml/heddle/ptx"
 )
 
@@ -123,4 +125,29 @@ func (c card) target(name string) (ptx.Target, error) {
 	t.ThreadsPerSM = min(t.ThreadsPerSM, c.own.ThreadsPerSM)
 	t.SharedPerBlock, t.SharedPerSM = min(t.SharedPerBlock, c.own.SharedPerBlock), min(t.SharedPerSM, c.own.SharedPerSM)
 	return t, nil
+}
+
+// BusID returns a card's PCI address, or "" if d is not a card. Unlike the card's number, it
+// is the same in every process. NCCL also tells cards apart by it.
+func BusID(d backend.Device) (id string, err error) {
+	n, ok := cardOf(d)
+	if !ok {
+		return "", nil
+	}
+	ask := func(attribute int32) (value int32) {
+		r := n.cu.DeviceGetAttribute(&value, attribute, n.device)
+		err = cmp.Or(err, n.cu.check("asking the driver about the card", r))
+		return value
+	}
+	id = fmt.Sprintf("%04x:%02x:%02x", ask(attrPCIDomain), ask(attrPCIBus), ask(attrPCIDevice))
+	return id, err
+}
+
+func cardOf(b backend.Device) (*nvidia, bool) {
+	d, ok := b.(*device)
+	if !ok {
+		return nil, false
+	}
+	n, ok := d.driver.(*nvidia)
+	return n, ok
 }

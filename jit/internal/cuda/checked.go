@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
@@ -68,15 +68,12 @@ func (p *program) runChecked(ctx context.Context, args []backend.Arg) (_ backend
 		if err := d.staging.download(counters, addresses[1+i]); err != nil {
 			return nil, unrecoverable(err)
 		}
-		if !allZero(counters) {
+		if slices.Max(counters) > 0 {
 			return nil, errors.New("a bug in heddle left a kernel's counters above zero")
 		}
 	}
 	if err := d.staging.download(fault, addresses[0]); err != nil {
 		return nil, unrecoverable(err)
 	}
-	if !allZero(fault) {
-		return backend.Done(backend.IndexError(binary.LittleEndian.Uint32(fault))), nil
-	}
-	return backend.Done(nil), nil
+	return backend.Done(indexError(fault)), nil
 }

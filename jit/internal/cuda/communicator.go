@@ -13,38 +13,6 @@ import (
 	"github.com/heddle-ml/heddle/jit/internal/plan"
 )
 
-// The attributes of cuda.h that say where a card is plugged in.
-const (
-	attrPCIBus    = 33
-	attrPCIDevice = 34
-	attrPCIDomain = 50
-)
-
-// BusID returns a card's PCI address, or "" if d is not a card. Unlike the card's number, it
-// is the same in every process. NCCL also tells cards apart by it.
-func BusID(d backend.Device) (id string, err error) {
-	n, ok := cardOf(d)
-	if !ok {
-		return "", nil
-	}
-	ask := func(attribute int32) (value int32) {
-		r := n.cu.DeviceGetAttribute(&value, attribute, n.device)
-		err = cmp.Or(err, n.cu.check("asking the driver about the card", r))
-		return value
-	}
-	id = fmt.Sprintf("%04x:%02x:%02x", ask(attrPCIDomain), ask(attrPCIBus), ask(attrPCIDevice))
-	return id, err
-}
-
-func cardOf(b backend.Device) (*nvidia, bool) {
-	d, ok := b.(*device)
-	if !ok {
-		return nil, false
-	}
-	n, ok := d.driver.(*nvidia)
-	return n, ok
-}
-
 // A Communicator runs collectives over the cards of several processes.
 //
 // Its sums are queued on the device's own stream, between runs and so outside any CUDA graph.

@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"time"
 	"unsafe"
 
 	"github.com/heddle-ml/heddle/internal/bytesize"
@@ -27,7 +26,7 @@ type nvidia struct {
 	stream, reader handle
 	sides          [streams]handle // 0 until their first use
 
-	compilerLoaded sync.Once // loads the compiler
+	compilerLoaded sync.Once // see initCompiler
 
 	mu    sync.Mutex
 	owned []func() result // releases what lasts until close
@@ -59,6 +58,23 @@ func (n *nvidia) call(doing string, f func() result) error {
 		r = cmp.Or(f(), n.cu.CtxPopCurrent(new(handle)))
 	}
 	return n.cu.check(doing, r)
+}
+
+// callOn is call for work on a stream. It makes a side stream at its first use.
+func (n *nvidia) callOn(s stream, doing string, f func(handle) result) error {
+	return n.call(doing, func() result {
+		if s == mainStream {
+			return f(n.stream)
+		}
+		side := &n.sides[s]
+		if *side == 0 {
+			if r := n.cu.StreamCreate(side, streamNonBlocking); r != success {
+				return r
+			}
+			n.own(func() result { return n.cu.StreamDestroy(*side) })
+		}
+		return f(*side)
+	})
 }
 
 func (n *nvidia) own(release func() result) {
@@ -119,16 +135,6 @@ func (n *nvidia) free(p address) error {
 	return cmp.Or(waited, n.call("freeing memory", func() result { return n.cu.MemFree(p) }))
 }
 
-// pin falls back to pageable memory, with which copies are correct but synchronous.
-func (n *nvidia) pin(size int) []byte {
-	var p *byte
-	if n.call("pinning memory", func() result { return n.cu.MemHostAlloc(&p, uintptr(size), 0) }) != nil {
-		return make([]byte, size)
-	}
-	n.own(func() result { return n.cu.MemFreeHost(p) })
-	return unsafe.Slice(p, size)
-}
-
 func (n *nvidia) read(dst []byte, src address) error {
 	return n.call("copying from the card", func() result {
 		if r := n.cu.MemcpyDtoHAsync(&dst[0], src, uintptr(len(dst)), n.reader); r != success {
@@ -148,6 +154,10 @@ func (n *nvidia) download(dst []byte, src address) error {
 
 func (n *nvidia) copy(dst, src address, size int) error {
 	return n.call("copying on the card", func() result { return n.cu.MemcpyDtoDAsync(dst, src, uintptr(size), n.stream) })
+}
+
+func (n *nvidia) transfer(s stream, dst, src address, size int) error {
+	return n.callOn(s, "copying between the card and the host", func(h handle) result { return n.cu.MemcpyAsync(dst, src, uintptr(size), h) })
 }
 
 func (n *nvidia) fill(dst address, value byte, size int) error {
@@ -202,36 +212,4 @@ func (n *nvidia) launch(l *launch) error {
 		return n.cu.LaunchKernel(p.function, p.grid[0], p.grid[1], p.grid[2], p.block[0], p.block[1], p.block[2],
 			p.shared, n.stream, p.params, nil)
 	})
-}
-
-type nvidiaEvent struct {
-	*nvidia
-	event handle
-}
-
-func (n *nvidia) newEvent(timed bool) (event, error) {
-	flags := uint32(eventDisableTiming)
-	if timed {
-		flags = 0
-	}
-	e := &nvidiaEvent{nvidia: n}
-	if err := n.call("making an event", func() result { return n.cu.EventCreate(&e.event, flags) }); err != nil {
-		return nil, err
-	}
-	n.own(func() result { return n.cu.EventDestroy(e.event) })
-	return e, nil
-}
-
-func (e *nvidiaEvent) record(s stream) error {
-	return e.callOn(s, "recording an event", func(h handle) result { return e.cu.EventRecord(e.event, h) })
-}
-
-func (e *nvidiaEvent) wait() error {
-	return e.call("waiting for the card", func() result { return e.cu.EventSynchronize(e.event) })
-}
-
-func (e *nvidiaEvent) since(earlier event) (time.Duration, error) {
-	var ms float32
-	err := e.call("timing a kernel", func() result { return e.cu.EventElapsedTime(&ms, earlier.(*nvidiaEvent).event, e.event) })
-	return time.Duration(float64(ms) * float64(time.Millisecond)), err
 }

@@ -54,7 +54,7 @@ func (d *device) reserveHost(n int) error {
 
 func (d *device) freeHostArena() error {
 	m := d.hostArena
-	d.hostArena = (hostMemory{})
+	d.hostArena = hostMemory{}
 	if m.free == nil {
 		return nil
 	}

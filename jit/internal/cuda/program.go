@@ -76,7 +76,8 @@ func (d *device) Compile(pl *plan.Plan) (backend.Program, error) {
 			} else if k.Late {
 				c.Launch = c.Late()
 			}
-			for _, s.Launch = range batcher.add(k, c.Offset(k.Offsets)) {
+			for _, part := range batcher.add(k, c.Offset(k.Offsets)) {
+				s.Launch = part
 				p.steps = append(p.steps, s)
 			}
 		}

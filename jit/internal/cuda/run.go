@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"slices"
 
 	"github.com/heddle-ml/heddle/jit/internal/backend"
 )
@@ -154,8 +153,8 @@ func (p *program) fetchResults(outputs []backend.Arg) (backend.Await, error) {
 		return nil, err
 	}
 	return slot.finish(func() (map[int][]byte, error) {
-		if l.canFault && !allZero(results[l.fault-l.results:]) {
-			return nil, backend.IndexError(binary.LittleEndian.Uint32(results[l.fault-l.results:]))
+		if err := indexError(results[l.fault-l.results:]); l.canFault && err != nil {
+			return nil, err
 		}
 		copies := make(map[int][]byte, len(l.returned))
 		for _, r := range l.returned {
@@ -165,4 +164,10 @@ func (p *program) fetchResults(outputs []backend.Arg) (backend.Await, error) {
 	})
 }
 
-func allZero(b []byte) bool { return !slices.ContainsFunc(b, func(x byte) bool { return x != 0 }) }
+// indexError returns the error that kernels have reported in a fault word, or nil.
+func indexError(fault []byte) error {
+	if bound := binary.LittleEndian.Uint32(fault); bound != 0 {
+		return backend.IndexError(bound)
+	}
+	return nil
+}

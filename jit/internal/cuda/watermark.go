@@ -9,12 +9,12 @@ type watermark struct {
 }
 
 // note records the free memory, and returns its largest drop since the first call.
-func (g *watermark) note(free int) int {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.first == 0 {
-		g.first = free
+func (w *watermark) note(free int) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.first == 0 {
+		w.first = free
 	}
-	g.taken = max(g.taken, g.first-free)
-	return g.taken
+	w.taken = max(w.taken, w.first-free)
+	return w.taken
 }

@@ -103,3 +103,10 @@ func (d *device) Close() error { return d.Trim(backend.Keep{}) }
 func (d *device) AllocHost(int) (backend.Block, bool) { return backend.Block{}, false }
 
 func (d *device) Connect(ranks backend.Ranks) { d.ranks = ranks }
+
+// AvailableMemory returns the bytes that the process can still get from the system,
+// counting the page cache as available. It is 0 if unknown.
+func AvailableMemory() int {
+	_, free := systemMemory()
+	return free
+}

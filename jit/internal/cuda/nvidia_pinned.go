@@ -37,27 +37,12 @@ func (n *nvidia) allocPinned(size int) (hostMemory, error) {
 	}}, nil
 }
 
-// callOn is call for work on a stream. It makes a side stream at its first use.
-func (n *nvidia) callOn(s stream, doing string, f func(handle) result) error {
-	return n.call(doing, func() result {
-		if s == mainStream {
-			return f(n.stream)
-		}
-		side := &n.sides[s]
-		if *side == 0 {
-			if r := n.cu.StreamCreate(side, streamNonBlocking); r != success {
-				return r
-			}
-			n.own(func() result { return n.cu.StreamDestroy(*side) })
-		}
-		return f(*side)
-	})
-}
-
-func (n *nvidia) transfer(s stream, dst, src address, size int) error {
-	return n.callOn(s, "copying between the card and the host", func(h handle) result { return n.cu.MemcpyAsync(dst, src, uintptr(size), h) })
-}
-
-func (e *nvidiaEvent) precede(s stream) error {
-	return e.callOn(s, "ordering a copy", func(h handle) result { return e.cu.StreamWaitEvent(h, e.event, 0) })
+// pin falls back to pageable memory, with which copies are correct but synchronous.
+func (n *nvidia) pin(size int) []byte {
+	var p *byte
+	if n.call("pinning memory", func() result { return n.cu.MemHostAlloc(&p, uintptr(size), 0) }) != nil {
+		return make([]byte, size)
+	}
+	n.own(func() result { return n.cu.MemFreeHost(p) })
+	return unsafe.Slice(p, size)
 }
