@@ -51,9 +51,13 @@ func markLate(kernels []*Kernel) {
 	}
 }
 
-// operandBuffers lists the buffers that k's main loops read.
+// operandBuffers lists the buffers that k's main loops read, if only to skip a matrix.
 func (k *Kernel) operandBuffers() (buffers []int) {
-	for _, e := range Reachable(k.matmulInputs()...) {
+	roots := k.matmulInputs()
+	if guard := k.Guard(); guard != nil {
+		roots = append(roots, guard)
+	}
+	for _, e := range Reachable(roots...) {
 		for i := e.Slot; e.Op == OpLoad && i < len(k.Buffers); i += len(k.Slots) {
 			buffers = append(buffers, k.Buffers[i])
 		}

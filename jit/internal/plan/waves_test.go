@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/heddle-ml/heddle/autograd"
+	"github.com/heddle-ml/heddle/tensor"
 )
-
 
 // checkWaves requires that no kernel writes memory that another of its wave touches.
 func checkWaves(t testing.TB, p *Plan) {
@@ -89,4 +89,13 @@ func TestAMatMulMayStartBeforeWhatItsEpilogueReads(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []bool{false, true, false, false}, late, "never two in a row, nor one whose operand is still being written")
+}
+
+func TestAMatMulWaitsForItsGuard(t *testing.T) {
+	needed := f32(4, 1, 4096).Sum(2).Reshape(4, 1, 1).Cast(tensor.Bool)
+	y := tensor.Where(needed, bf16(4, 64, 512).MatMul(bf16(4, 512, 256)), tensor.Zeros(tensor.BF16))
+	kernels := planOf(t, y).Kernels
+	require.Len(t, kernels, 2)
+	require.NotNil(t, kernels[1].Guard())
+	assert.False(t, kernels[1].Late, "the main loop reads what the sum writes")
 }
