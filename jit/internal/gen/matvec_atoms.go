@@ -26,8 +26,8 @@ func unpacksIntoAtoms(pk *plan.Kernel, t ptx.Target) bool {
 	return readsAlongK(pk) && pk.Rows <= maxAtoms*atomRows && packed(first.B) && takesPairs(first.B, t)
 }
 
-// An atomMatVecKernel gives each block 16 columns, and divides K among its warps.
-type atomMatVecKernel struct {
+// An atomKernel gives each block 16 columns, and divides K among its warps.
+type atomKernel struct {
 	team
 	atom       ptx.Product
 	rows, cols ptx.Reg
@@ -37,7 +37,7 @@ type atomMatVecKernel struct {
 
 func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 	first, blocks := pk.MatMuls[0], ceilDiv(pk.AllCols(), atomCols)
-	m := &atomMatVecKernel{team: team{kernel: newEarlyKernel("matvec", pk, t), teams: warpSize}}
+	m := &atomKernel{team: team{kernel: newEarlyKernel("matvec", pk, t), teams: warpSize}}
 	m.atom = warpAtom(first.B, t)
 	m.Atom = m.atom.Unit.String()
 	for range powerOfTwo(ceilDiv(pk.Rows, atomRows)) {
@@ -61,7 +61,7 @@ func matVecOnAtoms(pk *plan.Kernel, t ptx.Target) (*tile.Launch, error) {
 // warps returns the number of warps in a block, chosen so that all run equally many
 // iterations. It is as large as lets all blocks be resident at once, since only other warps
 // can hide a warp's loads.
-func (m *atomMatVecKernel) warps(blocks int) int {
+func (m *atomKernel) warps(blocks int) int {
 	first, limit := m.plan.MatMuls[0], max(16/len(m.sums), 4)
 	if m.plan.Sharers > 1 { // whose blocks must fit beside these
 		limit = min(limit, 8)
@@ -73,7 +73,7 @@ func (m *atomMatVecKernel) warps(blocks int) int {
 // resident returns the blocks that must fit on a multiprocessor, which limits a thread's
 // registers. Only Hopper's code fits in 72, and without a limit ptxas spills too. A loop that
 // runs past the end of K needs more, for its guards.
-func (m *atomMatVecKernel) resident(guarded bool) int {
+func (m *atomKernel) resident(guarded bool) int {
 	warps := 20
 	switch {
 	case guarded:
@@ -86,7 +86,7 @@ func (m *atomMatVecKernel) resident(guarded bool) int {
 
 // lanes returns how many consecutive elements of K a thread takes. With one atom, that is a
 // whole 32-byte sector of codes.
-func (m *atomMatVecKernel) lanes(p plan.MatMulSpec) int {
+func (m *atomKernel) lanes(p plan.MatMulSpec) int {
 	if len(m.sums) > 1 {
 		return kLanes(p)
 	}
@@ -94,7 +94,7 @@ func (m *atomMatVecKernel) lanes(p plan.MatMulSpec) int {
 }
 
 // add sums one matmul. start emits the loads of its tables and of its first weights.
-func (m *atomMatVecKernel) add(p plan.MatMulSpec, start func(load func())) {
+func (m *atomKernel) add(p plan.MatMulSpec, start func(load func())) {
 	lanes := m.lanes(p)
 	firstK, step, lastK := m.member.MulAdd(quad, m.Lane().And(quad-1)).To(m.index).Mul(lanes), m.size*quad*lanes, m.extent(p.K-lanes)
 	outer := m.point(plan.K, lanes)
@@ -166,7 +166,7 @@ func (m *atomMatVecKernel) add(p plan.MatMulSpec, start func(load func())) {
 //
 // A single row is spread over all eight of an atom, each of which has an eighth of
 // the run and zeros elsewhere. A warp then reads it in one access instead of eight.
-func (m *atomMatVecKernel) rowReader(o plan.Operand, lanes int) func(at *point, n int) []ptx.Reg {
+func (m *atomKernel) rowReader(o plan.Operand, lanes int) func(at *point, n int) []ptx.Reg {
 	own := m.Lane().Shr(2)
 	if m.plan.Rows > 1 || lanes < 2*atomRows {
 		return func(at *point, n int) (words []ptx.Reg) {
@@ -197,7 +197,7 @@ func (m *atomMatVecKernel) rowReader(o plan.Operand, lanes int) func(at *point, 
 }
 
 // finish adds up the warps' sums, and has the first warp do the stores.
-func (m *atomMatVecKernel) finish() {
+func (m *atomKernel) finish() {
 	for i := 0; m.plan.Rows == 1 && i < len(m.sums[0]); i += 2 { // see rowReader
 		sum := m.sums[0][i].Add(m.sums[0][i+1])
 		for lanes := 1; lanes < quad; lanes *= 2 {
