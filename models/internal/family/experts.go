@@ -16,7 +16,7 @@ func (t *transformer) experts(normalize bool) layers.Experts {
 	}
 	t.read(&c)
 	count := pyjson.ValueOr(c.LocalCount, c.Count)
-	t.checkSize("num_experts", count, 1<<12)
+	t.checkSize("num_experts", count, maxExperts)
 	t.checkSize("num_experts_per_tok", c.PerToken, count)
 	t.checkSize("moe_intermediate_size", c.Intermediate, 1<<20)
 	t.moreArithmetic = append(t.moreArithmetic, "num_experts_per_tok", "norm_topk_prob")
@@ -46,7 +46,7 @@ func (a *Architecture) sigmoidRouter() layers.SigmoidRouter {
 	}
 	a.read(&c)
 	c.Count = pyjson.ValueOr(c.Alias, c.Count)
-	a.checkSize("n_routed_experts", c.Count, 1<<12)
+	a.checkSize("n_routed_experts", c.Count, maxExperts)
 	a.checkSize("n_group", c.Groups, c.Count/2)
 	if c.Count%c.Groups != 0 {
 		a.refuse("n_group (%d) does not divide n_routed_experts (%d)", c.Groups, c.Count)

@@ -30,6 +30,12 @@ type Config struct {
 	InitRange     float64                 `json:"initializer_range"`
 }
 
+// The limits on a config's numbers of blocks, and of experts in each.
+const (
+	maxBlocks  = 1 << 10
+	maxExperts = 1 << 12
+)
+
 // commonDefaults apply where neither config.json nor its family gives a value.
 const commonDefaults = `{"rms_norm_eps": 1e-6, "hidden_act": "silu", "rope_theta": 10000,
 	"max_position_embeddings": 2048, "initializer_range": 0.02}`
@@ -147,7 +153,7 @@ func (a *Architecture) checkConfig() {
 	a.checkSize("vocab_size", a.VocabSize, weights.MaxSize)
 	a.checkSize("hidden_size", a.Hidden, weights.MaxSize)
 	a.checkSize("intermediate_size", a.Intermediate, weights.MaxSize)
-	a.checkSize("num_hidden_layers", a.Layers, 1<<10)
+	a.checkSize("num_hidden_layers", a.Layers, maxBlocks)
 	if a.NormEpsilon < 0 {
 		a.refuse("the norms' epsilon must not be negative")
 	}

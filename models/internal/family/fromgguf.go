@@ -16,7 +16,7 @@ import (
 )
 
 // A GGUF is loaded in two steps. Its keys give a config.json, which is parsed as any other.
-// The family's description of that model to llama.cpp then says where each tensor is.
+// The family's description of that model to llama.cpp then says where each tensor is; see ggufload.go.
 
 type object = map[string]any
 
@@ -50,8 +50,8 @@ func ConfigOfGGUF(file *weights.Checkpoint) ([]byte, error) {
 		return nil, fmt.Errorf("it is no model, but a GGUF of the type %.50q", kind)
 	case !ok:
 		return nil, fmt.Errorf("the architecture %.50q is not supported; these are: %s", c.architecture, pyjson.Choices(ggufFamilies))
-	case c.blocks < 1 || c.blocks > 1<<10:
-		return nil, fmt.Errorf("it has %d blocks; block_count must be from 1 to %d", c.blocks, 1<<10)
+	case c.blocks < 1 || c.blocks > maxBlocks:
+		return nil, fmt.Errorf("it has %d blocks; block_count must be from 1 to %d", c.blocks, maxBlocks)
 	case c.key("attention.causal") == false:
 		return nil, errors.New("its attention is not causal, as in a model for embeddings")
 	case file.Keys["prism.hadamard.version"] != nil:
@@ -59,8 +59,8 @@ func ConfigOfGGUF(file *weights.Checkpoint) ([]byte, error) {
 	case embedding == nil:
 		return nil, errors.New(`tensor "token_embd.weight" is missing`)
 	}
-	for block := c.blocks; block < min(c.size("block_count"), 1<<11); block++ { // those that predict more tokens
-		c.drop(fmt.Sprintf("blk.%d.", block))
+	for block := c.blocks; block < min(c.size("block_count"), 2*maxBlocks); block++ { // those that predict more tokens
+		c.drop(inBlock(block, ""))
 	}
 	c.config = object{
 		"model_type": f.modelType, "architectures": []string{f.class}, "num_hidden_layers": c.blocks, "vocab_size": embedding[0],
@@ -146,7 +146,7 @@ func (c *ggufConfig) copy(names map[string]string) {
 // shape returns that of the first block's tensor with a name, or nil.
 func (c *ggufConfig) shape(name string) []int {
 	for block := range c.blocks {
-		if t, ok := c.file.Tensors[fmt.Sprintf("blk.%d.%s", block, name)]; ok {
+		if t, ok := c.file.Tensors[inBlock(block, name)]; ok {
 			return t.Shape
 		}
 	}
@@ -164,7 +164,7 @@ func (c *ggufConfig) outputs(name string) int {
 }
 
 func (c *ggufConfig) blockHas(block int, name string) bool {
-	return c.file.Has(fmt.Sprintf("blk.%d.%s", block, name))
+	return c.file.Has(inBlock(block, name))
 }
 
 func (c *ggufConfig) drop(prefix string) {
@@ -209,136 +209,4 @@ func (c *ggufConfig) vector(name string) []float32 {
 	values, err := c.file.TakeVector(name + ".weight")
 	c.err = cmp.Or(c.err, err)
 	return values
-}
-
-// readRoPE is the inverse of [GGUF.describeRoPE]. It spells the result as both transformers 4 and 5 do.
-func (c *ggufConfig) readRoPE() {
-	theta, context := cmp.Or(c.number("rope.freq_base"), 1e4), c.size("context_length")
-	original, factor := cmp.Or(c.size("rope.scaling.original_context_length"), context), cmp.Or(c.number("rope.scaling.factor"), c.number("rope.scale_linear"), 1)
-	c.rope = object{"rope_type": "default", "rope_theta": theta}
-	kind, _ := c.key("rope.scaling.type").(string)
-	switch long := c.vector("rope_factors_long"); {
-	case long != nil:
-		maps.Copy(c.rope, object{
-			"rope_type": "longrope", "long_factor": long, "short_factor": c.vector("rope_factors_short"), "factor": float64(context) / float64(max(original, 1)),
-			"attention_factor": cmp.Or(c.number("rope.scaling.attn_factor"), 1), "original_max_position_embeddings": original,
-		})
-	case kind == "yarn":
-		maps.Copy(c.rope, object{"rope_type": kind, "factor": factor, "original_max_position_embeddings": original})
-	case kind == "none", factor == 1:
-	case kind == "linear", kind == "":
-		maps.Copy(c.rope, object{"rope_type": "linear", "factor": factor})
-	default:
-		c.refuse("the RoPE scaling %.50q is not supported", kind)
-	}
-	c.set(object{"rope_theta": theta, "rope_parameters": c.rope})
-	if c.rope["rope_type"] != "default" {
-		c.config["rope_scaling"] = c.rope
-	}
-}
-
-// readPartialRoPE reads how much of a head is rotated, in the families where that can be less than all.
-func (c *ggufConfig) readPartialRoPE() {
-	size := float64(max(c.headSize(), 1))
-	rotated := cmp.Or(c.number("rope.dimension_count"), size)
-	share := rotated / size
-	if math.Floor(size*share) < rotated {
-		share = math.Nextafter(share, 1)
-	}
-	c.config["partial_rotary_factor"], c.rope["partial_rotary_factor"] = share, share
-}
-
-// readLlama3RoPE finds the parameters that give the divisors of a file's frequencies. The
-// share of each that is interpolated is a clamped line over the rotations of its pair. The
-// line is that of the published Llamas, or else it goes through two neighbouring pairs.
-func (c *ggufConfig) readLlama3RoPE() {
-	const context = 8192 // any other would only scale the two limits
-	divisors := c.vector("rope_freqs")
-	if divisors == nil || slices.Max(divisors) == 1 && slices.Min(divisors) == 1 {
-		return
-	}
-	factor, theta := float64(slices.Max(divisors)), cmp.Or(c.number("rope.freq_base"), 1e4)
-	rotations := func(i int) float64 {
-		return context * math.Pow(theta, -float64(i)/float64(len(divisors))) / (2 * math.Pi)
-	}
-	share := func(i int) float64 { return (1 - 1/float64(divisors[i])) / (1 - 1/factor) }
-	gives := func(low, high float64) bool {
-		for i, d := range divisors {
-			t := min(max((high-rotations(i))/(high-low), 0), 1)
-			if !(math.Abs((1-t+t/factor)*float64(d)-1) < 1e-5) {
-				return false
-			}
-		}
-		return true
-	}
-	low, high := 1.0, 4.0
-	for i := 1; !gives(low, high); i++ {
-		if i == min(len(divisors), 1<<11) {
-			c.refuse("rope_freqs.weight is not of Llama 3's kind, and no other is supported")
-			return
-		}
-		width := (rotations(i-1) - rotations(i)) / (share(i) - share(i-1))
-		high = rotations(i) + share(i)*width
-		low = high - width
-	}
-	if c.rope["rope_type"] != "default" {
-		c.refuse("RoPE cannot have both %v scaling and rope_freqs.weight", c.rope["rope_type"])
-	}
-	maps.Copy(c.rope, object{"rope_type": "llama3", "factor": factor, "low_freq_factor": low, "high_freq_factor": high, "original_max_position_embeddings": context})
-	c.config["rope_scaling"] = c.rope
-}
-
-// LoadGGUF gives a's modules their weights from the GGUF whose config a was parsed from.
-func (a *Architecture) LoadGGUF(file *weights.Checkpoint, o weights.Options) error {
-	switch {
-	case a.GGUF == nil:
-		return file.Errorf("its keys and tensors describe a %s model that llama.cpp could not run", a.Type)
-	case len(a.GGUF.Differences) > 0:
-		return file.Errorf("as a %s model it would give other results than in llama.cpp: %s", a.Type, a.GGUF.Differences[0])
-	}
-	for _, m := range a.All {
-		if m.Kind == weights.Experts && m.Leaf() == "gate_up_proj" && file.Has(fusedExpertsName(m)+".weight") {
-			a.GGUF.fusedExperts = append(a.GGUF.fusedExperts, m)
-		}
-	}
-	if err := a.GGUF.unstack(file); err != nil {
-		return err
-	}
-	return a.Modules.LoadGGUF(file, func(t weights.Tensor) weights.GGUFLayout { return a.GGUF.place(t, file) }, o)
-}
-
-// place says where an export would put t, which is where file has it.
-func (g *GGUF) place(t weights.Tensor, file *weights.Checkpoint) weights.GGUFLayout {
-	m := t.Module
-	p, suffix := weights.GGUFLayout{Conversion: g.Conversion(m)}, strings.TrimPrefix(t.Name, m.Path)
-	add := func(name string, shape []int) { p.Names, p.Shapes = append(p.Names, name), append(p.Shapes, shape) }
-	if t.Name != m.WeightName() {
-		p.Inputs = weights.Swap{}
-	}
-	pieces := g.Pieces(m, t.Shape)
-	if pieces == nil {
-		parts := g.Parts(m)
-		for _, name := range parts {
-			add(name+suffix, slices.Concat([]int{t.Shape[0] / len(parts)}, t.Shape[1:]))
-		}
-		if shape := g.Shapes[m]; shape != nil {
-			p.Shapes[0] = shape
-		}
-		return p
-	}
-	suffix = ".weight"
-	if t.Name != m.WeightName() {
-		suffix = ".bias"
-	}
-	if whole := g.Name(m) + suffix; m.Kind != weights.Experts && file.Has(whole) { // as early converters left it
-		add(whole, t.Shape)
-		return p
-	}
-	for _, piece := range pieces {
-		add(piece.Name+suffix, piece.Shape)
-	}
-	if m.Kind != weights.Experts {
-		p.Join = joinHeads
-	}
-	return p
 }

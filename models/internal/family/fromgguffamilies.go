@@ -2,7 +2,6 @@ package family
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -122,8 +121,8 @@ func (c *ggufConfig) gemma4() {
 			keysAreValues = keysAreValues || block < own && !c.blockHas(block, "attn_v.weight")
 		}
 		if block >= own { // some files have these all the same
-			c.drop(fmt.Sprintf("blk.%d.attn_k", block))
-			c.drop(fmt.Sprintf("blk.%d.attn_v", block))
+			c.drop(inBlock(block, "attn_k"))
+			c.drop(inBlock(block, "attn_v"))
 		}
 	}
 	c.set(object{

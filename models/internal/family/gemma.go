@@ -25,10 +25,15 @@ func gemma(a *Architecture) {
 }
 
 // buildGemma is t.build with what all Gemmas have: norms that multiply by 1 + weight,
-// and embeddings that are multiplied by √hidden.
+// and scaled embeddings.
 func buildGemma(t *transformer, block func(layers.Scope) layers.Block) {
 	t.norm.ZeroCentered, t.attention.QKVBias, t.attention.OutBias = true, t.AttentionBias, t.AttentionBias
 	t.build(block)
+	t.scaleEmbeddings()
+}
+
+// scaleEmbeddings multiplies the embeddings by √hidden. It comes after t.build.
+func (t *transformer) scaleEmbeddings() {
 	t.Embed = layers.Sequential(t.Embed, func(p *layers.Pass, x *tensor.Tensor) *tensor.Tensor {
 		return x.Mul(tensor.Full(p.DType, math.Sqrt(float64(t.Hidden)))) // transformers too rounds the factor to the dtype
 	})

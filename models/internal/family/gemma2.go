@@ -51,7 +51,7 @@ func (c gemma2Config) build(t *transformer, blocks27B int) GGUF {
 	buildGemma(t, func(s layers.Scope) layers.Block {
 		norm := func(name string) layers.Layer { return t.norm.New(s.In(name + "_layernorm")) }
 		return layers.NewBlock(
-			layers.Residual(norm("input"), t.attentionOf(s.Block).New(s.In("self_attn")), norm("post_attention")),
+			layers.Residual(norm("input"), t.newAttention(s), norm("post_attention")),
 			layers.Chunked(layers.Residual(norm("pre_feedforward"), t.mlp.New(s.In("mlp")), norm("post_feedforward"))))
 	})
 	g := GGUF{activations: tanhGELU, slides: true, names: map[string]string{

@@ -2,7 +2,6 @@ package family
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/heddle-ml/heddle/models/internal/layers"
@@ -20,12 +19,7 @@ func init() {
 }
 
 func gemma4Multimodal(a *Architecture) {
-	const textClass = "Gemma4ForCausalLM"
-	a.Multimodal = &Multimodal{Root: MultimodalRoot, TextClass: textClass, Others: `.*(vision|audio)_tower\..*`, Config: a.Text}
-	outer := a.readTextConfig("gemma4_text")
-	if slices.Contains(outer.Classes, textClass) {
-		a.Multimodal.Root = TextRoot
-	}
+	outer := a.readEitherClass("Gemma4ForCausalLM", `.*(vision|audio)_tower\..*`)
 	gemma4Text(a)
 	a.EOS = append(a.EOS, outer.EOS...)
 }
@@ -63,7 +57,7 @@ func gemma4Text(a *Architecture) {
 		a.refuse("final_logit_softcapping must not be negative")
 	}
 	if g.HasExperts {
-		a.checkSize("num_experts", g.Experts, 1<<12)
+		a.checkSize("num_experts", g.Experts, maxExperts)
 		a.checkSize("top_k_experts", g.ExpertsPerToken, g.Experts)
 		a.checkSize("moe_intermediate_size", g.ExpertIntermediate, 1<<20)
 	}
@@ -75,16 +69,14 @@ func gemma4Text(a *Architecture) {
 		}
 	}
 	a.moreArithmetic = []string{"global_head_dim", "num_global_key_value_heads", "per_layer_config", "top_k_experts"}
-	a.renames = []string{MultimodalRoot + ".", a.Root() + ".", TextRoot + ".", a.Root() + "."} // from either class
+	a.acceptEitherRoot()
 	a.kept = []string{"model.vision_tower.", "model.embed_vision.", "model.audio_tower.", "model.embed_audio."}
 	g.perLayer = layers.PerLayerEmbedding{Vocabulary: g.PerLayerVocabulary, Hidden: a.Hidden, Size: g.PerLayerSize, Norm: g.norm, Activation: a.activation()}
 	g.readAttention()
 	g.shareKV()
 
 	g.build(g.block)
-	a.Embed = layers.Sequential(a.Embed, func(p *layers.Pass, x *tensor.Tensor) *tensor.Tensor {
-		return x.Mul(tensor.Full(p.DType, math.Sqrt(float64(a.Hidden))))
-	})
+	g.scaleEmbeddings()
 	if g.PerLayerSize != 0 {
 		g.perLayer.Wrap(&a.Decoder, a.Root())
 	}

@@ -63,6 +63,11 @@ type Key struct {
 
 func (g *GGUF) add(keys ...Key) { g.Keys = append(g.Keys, keys...) }
 
+// set replaces the value of a key that g has.
+func (g *GGUF) set(name string, value any) {
+	g.Keys[slices.IndexFunc(g.Keys, func(k Key) bool { return k.Name == name })].Value = value
+}
+
 func (g *GGUF) differs(format string, args ...any) {
 	g.Differences = append(g.Differences, fmt.Sprintf(format, args...))
 }
@@ -75,6 +80,9 @@ var tensorNames = map[string]string{
 	"gate_proj": "ffn_gate", "up_proj": "ffn_up", "gate_up_proj": "ffn_up", "down_proj": "ffn_down",
 }
 
+// inBlock returns llama.cpp's name for a part of a block.
+func inBlock(block int, name string) string { return fmt.Sprintf("blk.%d.%s", block, name) }
+
 // Name returns llama.cpp's name for a module, such as blk.3.attn_q.
 func (g *GGUF) Name(m *weights.Module) string {
 	name := cmp.Or(g.names[m.Leaf()], tensorNames[m.Leaf()], m.Leaf())
@@ -84,7 +92,7 @@ func (g *GGUF) Name(m *weights.Module) string {
 	if m.Block < 0 {
 		return name
 	}
-	return fmt.Sprintf("blk.%d.%s", m.Block, name)
+	return inBlock(m.Block, name)
 }
 
 // Parts returns llama.cpp's names for the equal ranges of rows that it holds a module in.
@@ -94,7 +102,7 @@ func (g *GGUF) Parts(m *weights.Module) []string {
 		return g.parts(m)
 	}
 	if g.splitsGateUp && m.Leaf() == g.t.mlp.Fused {
-		return []string{fmt.Sprintf("blk.%d.ffn_gate", m.Block), fmt.Sprintf("blk.%d.ffn_up", m.Block)}
+		return []string{inBlock(m.Block, "ffn_gate"), inBlock(m.Block, "ffn_up")}
 	}
 	return []string{g.Name(m)}
 }

@@ -1,7 +1,6 @@
 package family
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -31,8 +30,8 @@ func (g *GGUF) Pieces(m *weights.Module, shape []int) []Piece {
 			return w.Reshape(l.Heads, -1, l.KVRank).Split(1, l.PlainSize, l.ValueSize)
 		}
 		return []Piece{ // llama.cpp multiplies each query by the first, and each head's result by the second
-			{fmt.Sprintf("blk.%d.attn_k_b", m.Block), []int{l.Heads, l.KVRank, l.PlainSize}, func(w *tensor.Tensor) *tensor.Tensor { return heads(w)[0].T() }},
-			{fmt.Sprintf("blk.%d.attn_v_b", m.Block), []int{l.Heads, l.ValueSize, l.KVRank}, func(w *tensor.Tensor) *tensor.Tensor { return heads(w)[1] }},
+			{inBlock(m.Block, "attn_k_b"), []int{l.Heads, l.KVRank, l.PlainSize}, func(w *tensor.Tensor) *tensor.Tensor { return heads(w)[0].T() }},
+			{inBlock(m.Block, "attn_v_b"), []int{l.Heads, l.ValueSize, l.KVRank}, func(w *tensor.Tensor) *tensor.Tensor { return heads(w)[1] }},
 		}
 	}
 	return nil
@@ -46,13 +45,13 @@ func expertPieces(m *weights.Module, shape []int) (pieces []Piece) {
 		cut := func(w *tensor.Tensor) *tensor.Tensor {
 			return separateProjections(m).Apply(w, 1).Slice(1, i*rows, (i+1)*rows)
 		}
-		pieces = append(pieces, Piece{fmt.Sprintf("blk.%d.ffn_%s_exps", m.Block, name), slices.Concat([]int{shape[0], rows}, shape[2:]), cut})
+		pieces = append(pieces, Piece{inBlock(m.Block, "ffn_"+name+"_exps"), slices.Concat([]int{shape[0], rows}, shape[2:]), cut})
 	}
 	return pieces
 }
 
 func fusedExpertsName(m *weights.Module) string {
-	return fmt.Sprintf("blk.%d.ffn_gate_up_exps", m.Block)
+	return inBlock(m.Block, "ffn_gate_up_exps")
 }
 
 // separateProjections puts the outputs of the gate before those of the up projection. They

@@ -1,7 +1,6 @@
 package family
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
@@ -27,14 +26,13 @@ func (g *GGUF) unstack(file *weights.Checkpoint) error {
 		modules[g.Parts(m)[0]] = m
 	}
 	for block := range g.t.Layers {
-		inBlock := func(name string) string { return fmt.Sprintf("blk.%d.%s", block, name) }
 		for _, kind := range slices.Sorted(maps.Keys(stackedNames)) {
-			s := Stack{Name: inBlock(kind)}
+			s := Stack{Name: inBlock(block, kind)}
 			var names []string
 			var rows []int
 			for _, name := range stackedNames[kind] {
-				if m := modules[inBlock(name)]; m != nil {
-					s.Modules, names, rows = append(s.Modules, m), append(names, inBlock(name)), append(rows, m.Shape[0])
+				if m := modules[inBlock(block, name)]; m != nil {
+					s.Modules, names, rows = append(s.Modules, m), append(names, inBlock(block, name)), append(rows, m.Shape[0])
 				}
 			}
 			if len(names) < len(stackedNames[kind]) || !file.Has(s.Name+".weight") {

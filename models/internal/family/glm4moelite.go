@@ -47,14 +47,13 @@ func glm4MoELite(a *Architecture) {
 		Hidden: a.Hidden, Intermediate: c.Intermediate, SharedIntermediate: c.Shared * c.Intermediate,
 		Count: router.Count, PerToken: router.PerToken, Activation: a.activation(),
 	}
+	newAttention := func(s layers.Scope) layers.Layer { return attention.New(s.In("self_attn")) }
+	newExperts := func(s layers.Scope) layers.Layer { return experts.NewWithSigmoidRouter(s, router) }
 	t.build(func(s layers.Scope) layers.Block {
-		newMLP := t.mlp.New
 		if c.MLPTypes[s.Block] == sparseMLP {
-			newMLP = func(s layers.Scope) layers.Layer { return experts.NewWithSigmoidRouter(s, router) }
+			return t.preNormBlockOf(s, newAttention, newExperts)
 		}
-		return layers.NewBlock(
-			layers.Residual(t.norm.New(s.In("input_layernorm")), attention.New(s.In("self_attn"))),
-			layers.Chunked(layers.Residual(t.norm.New(s.In("post_attention_layernorm")), newMLP(s.In("mlp")))))
+		return t.preNormBlockOf(s, newAttention, t.newMLP)
 	})
 
 	dense := slices.Index(c.MLPTypes, sparseMLP)

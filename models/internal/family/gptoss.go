@@ -27,7 +27,7 @@ func gptOSS(a *Architecture) {
 	}
 	a.read(&c)
 	c.Count = pyjson.ValueOr(c.Alias, c.Count)
-	a.checkSize("num_local_experts", c.Count, 1<<12)
+	a.checkSize("num_local_experts", c.Count, maxExperts)
 	a.checkSize("num_experts_per_tok", c.PerToken, c.Count)
 	a.checkSize("intermediate_size", a.Intermediate, 1<<20)
 	if c.Limit <= 0 {
@@ -43,11 +43,8 @@ func gptOSS(a *Architecture) {
 	t.norm.FP32Scale, a.LargeResidual = true, true
 	t.attention.QKVBias, t.attention.OutBias, t.attention.Sinks = t.AttentionBias, t.AttentionBias, true
 	t.useWindows(func(block int) bool { return block%2 == 0 })
-	t.build(func(s layers.Scope) layers.Block {
-		return layers.NewBlock(
-			layers.Residual(t.norm.New(s.In("input_layernorm")), t.attentionOf(s.Block).New(s.In("self_attn"))),
-			layers.Chunked(layers.Residual(t.norm.New(s.In("post_attention_layernorm")), experts.NewClamped(s.In("mlp"), c.Alpha, c.Limit))))
-	})
+	newExperts := func(s layers.Scope) layers.Layer { return experts.NewClamped(s, c.Alpha, c.Limit) }
+	t.build(func(s layers.Scope) layers.Block { return t.preNormBlockOf(s, t.newAttention, newExperts) })
 	if !t.AttentionBias || a.TieEmbeddings || slices.Max(t.windows) == 0 { // llama.cpp would not load the file
 		return
 	}

@@ -13,9 +13,8 @@ func init() { register("granite", `{`+graniteDefaults+`}`, granite) }
 func granite(a *Architecture) {
 	t := newTransformer(a)
 	t.mlp.Bias = t.MLPBias
-	t.describe(buildGranite(t,
-		func(s layers.Scope) layers.Layer { return t.attentionOf(s.Block).New(s.In("self_attn")) },
-		func(s layers.Scope) layers.Layer { return t.mlp.New(s.In("mlp")) }))
+	mlp := func(s layers.Scope) layers.Layer { return t.mlp.New(s.In("mlp")) }
+	t.describe(buildGranite(t, t.newAttention, mlp))
 }
 
 // buildGranite builds a Llama with Granite's four factors. mixer and mlp declare those layers of a block.

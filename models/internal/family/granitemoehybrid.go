@@ -16,7 +16,7 @@ func init() {
 
 // graniteMoEHybrid builds Granite 4. A block has attention or Mamba-2, and then an MLP, with or without experts beside it.
 func graniteMoEHybrid(a *Architecture) {
-	t := newTransformer(a, "attention", "mamba", "linear_attention") // the first two are transformers 4's names
+	t := newTransformer(a, "attention", "mamba", linearAttention) // the first two are transformers 4's names
 	var c struct {
 		Experts      int    `json:"num_local_experts"`
 		PerToken     int    `json:"num_experts_per_tok"`
@@ -29,7 +29,7 @@ func graniteMoEHybrid(a *Architecture) {
 	t.mlp.Intermediate, t.mlp.Fused, t.mlp.Down = c.Intermediate, "input_linear", "output_linear"
 	t.noRoPE = slices.Repeat([]bool{c.Positions != "rope"}, a.Layers)
 
-	isMamba := func(layerType string) bool { return layerType == "mamba" || layerType == "linear_attention" }
+	isMamba := func(layerType string) bool { return layerType == "mamba" || layerType == linearAttention }
 	attends := func(block int) bool { return t.LayerTypes != nil && !isMamba(t.LayerTypes[block]) }
 	hybrid, sparse := t.LayerTypes == nil || slices.ContainsFunc(t.LayerTypes, isMamba), c.Experts > 0
 	var mixer layers.Mamba2
@@ -38,7 +38,7 @@ func graniteMoEHybrid(a *Architecture) {
 	}
 	experts := layers.Experts{Hidden: a.Hidden, Intermediate: a.Intermediate, Count: c.Experts, PerToken: c.PerToken, Normalize: true, Activation: a.activation()}
 	if sparse {
-		a.checkSize("num_local_experts", c.Experts, 1<<12)
+		a.checkSize("num_local_experts", c.Experts, maxExperts)
 		a.checkSize("num_experts_per_tok", c.PerToken, c.Experts)
 		a.checkSize("intermediate_size", a.Intermediate, 1<<16)
 		a.moreArithmetic = append(a.moreArithmetic, "num_experts_per_tok")
@@ -51,7 +51,7 @@ func graniteMoEHybrid(a *Architecture) {
 
 	g := buildGranite(t, func(s layers.Scope) layers.Layer {
 		if attends(s.Block) {
-			return t.attentionOf(s.Block).New(s.In("self_attn"))
+			return t.newAttention(s)
 		}
 		return mixer.New(s.In("mamba"))
 	}, func(s layers.Scope) layers.Layer {

@@ -1,8 +1,6 @@
 package family
 
 import (
-	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/heddle-ml/heddle/models/internal/weights"
@@ -38,7 +36,7 @@ func (g *GGUF) nameBySuffix(table map[string][]string) {
 			return nil
 		}
 		for _, name := range table[bySuffix(table, m)] {
-			parts = append(parts, fmt.Sprintf("blk.%d.%s", m.Block, name))
+			parts = append(parts, inBlock(m.Block, name))
 		}
 		return parts
 	}
@@ -53,9 +51,4 @@ func (g *GGUF) setPerBlock(name string, value int, has func(block int) bool) {
 		}
 	}
 	g.set(name, values)
-}
-
-// set replaces the value of a key that g has.
-func (g *GGUF) set(name string, value any) {
-	g.Keys[slices.IndexFunc(g.Keys, func(k Key) bool { return k.Name == name })].Value = value
 }

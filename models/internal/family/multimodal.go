@@ -43,6 +43,22 @@ func (a *Architecture) readTextConfig(textType string) (outer outerConfig) {
 	return outer
 }
 
+// readEitherClass is [Architecture.readTextConfig] for a checkpoint that is of the multimodal class,
+// or of textClass if architectures says so. others is as in [Multimodal].
+func (a *Architecture) readEitherClass(textClass, others string) outerConfig {
+	a.Multimodal = &Multimodal{Root: MultimodalRoot, TextClass: textClass, Others: others, Config: a.Text}
+	outer := a.readTextConfig(a.Type + "_text")
+	if slices.Contains(outer.Classes, textClass) {
+		a.Multimodal.Root = TextRoot
+	}
+	return outer
+}
+
+// acceptEitherRoot lets checkpoints and adapters of either class load, whichever this model has.
+func (a *Architecture) acceptEitherRoot() {
+	a.renames = []string{MultimodalRoot + ".", a.Root() + ".", TextRoot + ".", a.Root() + "."}
+}
+
 // useLLaVALayout describes a checkpoint with a language model, a vision tower and a projector, under
 // their published names or those that transformers gives them on loading. a.Text must still be the whole config.
 func (a *Architecture) useLLaVALayout(textClass string) {

@@ -81,7 +81,7 @@ func squaredReLU(x *tensor.Tensor) *tensor.Tensor {
 
 // nemotronKinds has the names of transformers 5, and the two older ones.
 var nemotronKinds = map[string]byte{
-	"linear_attention": nemotronMamba, "moe": nemotronExperts, fullAttention: nemotronAttention, "mlp": nemotronMLP,
+	linearAttention: nemotronMamba, "moe": nemotronExperts, fullAttention: nemotronAttention, "mlp": nemotronMLP,
 	"mamba": nemotronMamba, "attention": nemotronAttention,
 }
 

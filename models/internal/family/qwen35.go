@@ -18,17 +18,10 @@ func init() {
 	register("qwen3_5", defaults, qwen35Multimodal("Qwen3_5ForCausalLM", qwen35Text))
 }
 
-// linearAttention is the value of layer_types for a DeltaNet.
-const linearAttention = "linear_attention"
-
 // qwen35Multimodal returns the family of a multimodal checkpoint, given that of its text model.
 func qwen35Multimodal(textClass string, buildText func(*Architecture)) func(*Architecture) {
 	return func(a *Architecture) {
-		a.Multimodal = &Multimodal{Root: MultimodalRoot, TextClass: textClass, Config: a.Text}
-		outer := a.readTextConfig(a.Type + "_text")
-		if slices.Contains(outer.Classes, textClass) {
-			a.Multimodal.Root = TextRoot
-		}
+		outer := a.readEitherClass(textClass, "")
 		buildText(a)
 		a.EOS, a.TieEmbeddings = append(a.EOS, outer.EOS...), a.TieEmbeddings || outer.Tied
 	}
@@ -36,8 +29,7 @@ func qwen35Multimodal(textClass string, buildText func(*Architecture)) func(*Arc
 
 func qwen35Text(a *Architecture) {
 	q := newQwen35(a)
-	q.mlp.Activation = a.activation()
-	q.buildWith(q.mlp.New)
+	q.buildWith(q.newMLP)
 	q.describeQwen35(nil)
 }
 
@@ -74,8 +66,7 @@ func newQwen35(a *Architecture, moreLayerTypes ...string) *qwen35 {
 		t.LayerTypes = qwen35LayerTypes(a.Layers, c.Interval)
 	}
 	a.moreArithmetic = append(a.moreArithmetic, "linear_key_head_dim", "linear_num_key_heads")
-	// Checkpoints and adapters of either class load, whichever this model has.
-	a.renames = []string{MultimodalRoot + ".", a.Root() + ".", TextRoot + ".", a.Root() + "."}
+	a.acceptEitherRoot()
 	a.kept = []string{"model.visual.", "mtp."} // the vision tower, and the block that predicts more tokens
 
 	rope, err := layers.NewRoPE(t.ropeConfig(t.RoPEParameters, t.RoPEScaling, t.RoPETheta), t.attention.HeadSize)
@@ -100,11 +91,7 @@ func qwen35LayerTypes(blocks, interval int) []string {
 
 // buildWith declares the decoder, with what newMLP declares as the second half of each block.
 func (q *qwen35) buildWith(newMLP func(layers.Scope) layers.Layer) {
-	q.build(func(s layers.Scope) layers.Block {
-		return layers.NewBlock(
-			layers.Residual(q.norm.New(s.In("input_layernorm")), q.newMixer(s)),
-			layers.Chunked(layers.Residual(q.norm.New(s.In("post_attention_layernorm")), newMLP(s.In("mlp")))))
-	})
+	q.build(func(s layers.Scope) layers.Block { return q.preNormBlockOf(s, q.newMixer, newMLP) })
 }
 
 // newMixer declares the attention or the DeltaNet of the block s.
@@ -112,5 +99,5 @@ func (q *qwen35) newMixer(s layers.Scope) layers.Layer {
 	if q.LayerTypes[s.Block] == linearAttention {
 		return q.deltaNet.New(s.In("linear_attn"))
 	}
-	return q.attention.New(s.In("self_attn"))
+	return q.newAttention(s)
 }

@@ -32,9 +32,7 @@ func qwen3MoE(a *Architecture) {
 			dense = true
 			return t.preNormBlock(s)
 		}
-		return layers.NewBlock(
-			layers.Residual(t.norm.New(s.In("input_layernorm")), t.attentionOf(s.Block).New(s.In("self_attn"))),
-			layers.Chunked(layers.Residual(t.norm.New(s.In("post_attention_layernorm")), experts.New(s.In("mlp")))))
+		return t.preNormBlockOf(s, t.newAttention, experts.New)
 	})
 	if dense || t.AttentionBias { // llama.cpp's qwen3moe has neither
 		return

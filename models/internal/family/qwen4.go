@@ -33,8 +33,7 @@ type qwen4 struct {
 
 func qwen4Text(a *Architecture) {
 	q := newQwen4(a)
-	q.mlp.Activation = a.activation()
-	q.buildStreams(q.mlp.New)
+	q.buildStreams(q.newMLP)
 }
 
 func qwen4MoEText(a *Architecture) {

@@ -40,6 +40,7 @@ type transformerConfig struct {
 const (
 	fullAttention    = "full_attention"
 	slidingAttention = "sliding_attention"
+	linearAttention  = "linear_attention" // a DeltaNet or Mamba-2, in the families that have one
 )
 
 // A transformer is the common ground of families with attention. It starts with the
@@ -179,9 +180,22 @@ func (t *transformer) attentionOf(block int) layers.Attention {
 	return a
 }
 
+// newAttention declares the attention of the block s.
+func (t *transformer) newAttention(s layers.Scope) layers.Layer {
+	return t.attentionOf(s.Block).New(s.In("self_attn"))
+}
+
+// newMLP declares a gated MLP at s. Unlike the method value t.mlp.New, it sees the activation that build sets.
+func (t *transformer) newMLP(s layers.Scope) layers.Layer { return t.mlp.New(s) }
+
 // preNormBlock is Llama's block.
 func (t *transformer) preNormBlock(s layers.Scope) layers.Block {
+	return t.preNormBlockOf(s, t.newAttention, t.newMLP)
+}
+
+// preNormBlockOf is Llama's block with other layers. newMixer is given the block's scope, and newMLP that of its mlp.
+func (t *transformer) preNormBlockOf(s layers.Scope, newMixer, newMLP func(layers.Scope) layers.Layer) layers.Block {
 	return layers.NewBlock(
-		layers.Residual(t.norm.New(s.In("input_layernorm")), t.attentionOf(s.Block).New(s.In("self_attn"))),
-		layers.Chunked(layers.Residual(t.norm.New(s.In("post_attention_layernorm")), t.mlp.New(s.In("mlp")))))
+		layers.Residual(t.norm.New(s.In("input_layernorm")), newMixer(s)),
+		layers.Chunked(layers.Residual(t.norm.New(s.In("post_attention_layernorm")), newMLP(s.In("mlp")))))
 }
