@@ -22,10 +22,7 @@ func (o *Outputs) Divergence(teacher *Outputs, beta float64) *tensor.Tensor {
 	classes := min(head.Dim(0), teacherHead.Dim(0))
 	head, teacherHead = head.Slice(0, 0, classes), teacherHead.Slice(0, 0, classes)
 	ofLogits := func(logits *tensor.Tensor, rows []*tensor.Tensor) (loss, grad *tensor.Tensor) {
-		theirs := rows[0].MatMul(teacherHead.T()).Cast(tensor.F32)
-		if limit := teacher.decoder.LogitCap; limit != 0 {
-			theirs = theirs.MulConst(1 / limit).Tanh().MulConst(limit)
-		}
+		theirs := teacher.decoder.CapLogits(rows[0].MatMul(teacherHead.T()).Cast(tensor.F32))
 		if teacher.temperature != 0 {
 			theirs = theirs.MulConst(1 / teacher.temperature)
 		}

@@ -9,8 +9,8 @@ type headMatrices struct {
 	w     *tensor.Tensor // [heads, out, in]
 	a, b  *tensor.Tensor // [rank, in] and [heads, out, rank], or nil
 	gains *tensor.Tensor // F32 [heads, tokens or 1, out], or nil
-	// own turns products with a or b, [heads, tokens, rank], into those of each token's adapter.
-	own func(*tensor.Tensor) *tensor.Tensor
+	// perAdapter turns products with a or b, [heads, tokens, rank], into those of each token's adapter.
+	perAdapter func(*tensor.Tensor) *tensor.Tensor
 }
 
 func (l Linear) byHeads(p *Pass, heads int) headMatrices {
@@ -19,13 +19,13 @@ func (l Linear) byHeads(p *Pass, heads int) headMatrices {
 	switch pair, stacked := p.Adapter.Pair(l.Module), p.Stack.Pair(l.Module); {
 	case pair != nil:
 		m.a, m.b = pair.A.Value().Cast(p.DType), pair.B.Value().Cast(p.DType)
-		m.own = func(t *tensor.Tensor) *tensor.Tensor { return t.MulConst(pair.Scale) }
+		m.perAdapter = func(t *tensor.Tensor) *tensor.Tensor { return t.MulConst(pair.Scale) }
 		if pair.Magnitude != nil {
 			m.gains = pair.Gain(l.Module, w).Unsqueeze(0)
 		}
 	case stacked != nil:
 		m.a, m.b = stacked.Matrices()
-		m.own = func(t *tensor.Tensor) *tensor.Tensor { return stacked.Select(t, p.Slots) }
+		m.perAdapter = func(t *tensor.Tensor) *tensor.Tensor { return stacked.Select(t, p.Slots) }
 		m.gains = stacked.Gains(p.Slots)
 	}
 	m.w = w.Reshape(heads, -1, w.Dim(1))
@@ -55,7 +55,7 @@ func (m headMatrices) apply(x *tensor.Tensor) *tensor.Tensor {
 	x = x.Transpose(0, 1)
 	y := x.MatMul(m.w.T())
 	if m.a != nil {
-		y = y.Add(m.own(x.MatMul(m.a.T())).MatMul(m.b.T()))
+		y = y.Add(m.perAdapter(x.MatMul(m.a.T())).MatMul(m.b.T()))
 	}
 	return m.scale(y).Transpose(0, 1)
 }
@@ -65,7 +65,7 @@ func (m headMatrices) applyTransposed(y *tensor.Tensor) *tensor.Tensor {
 	y = m.scale(y.Transpose(0, 1))
 	x := y.MatMul(m.w)
 	if m.a != nil {
-		x = x.Add(m.own(y.MatMul(m.b)).MatMul(m.a))
+		x = x.Add(m.perAdapter(y.MatMul(m.b)).MatMul(m.a))
 	}
 	return x.Transpose(0, 1)
 }

@@ -24,7 +24,7 @@ type Decoder struct {
 	FP32Residual  bool    // the residual stream is fp32, whatever the dtype
 	LargeResidual bool    // it can exceed fp16's range, so it is fp32 where the dtype is fp16
 
-	attention []Attention // the settings of each such layer
+	attention []Attention // the settings of each attention layer
 }
 
 // A Layout gives the sizes of a decoder, and the paths of the modules around its blocks.
@@ -92,11 +92,15 @@ func (d *Decoder) Forward(p *Pass, embeddings *tensor.Tensor) *tensor.Tensor {
 
 // Logits returns the F32 scores of the next token for rows of the last block's output.
 func (d *Decoder) Logits(p *Pass, x *tensor.Tensor) *tensor.Tensor {
-	logits := Linear{d.Head}.Forward(p, d.FinalNorm(p, x)).Cast(tensor.F32)
-	if d.LogitCap != 0 {
-		return logits.MulConst(1 / d.LogitCap).Tanh().MulConst(d.LogitCap)
+	return d.CapLogits(Linear{d.Head}.Forward(p, d.FinalNorm(p, x)).Cast(tensor.F32))
+}
+
+// CapLogits applies the soft cap, if there is one.
+func (d *Decoder) CapLogits(logits *tensor.Tensor) *tensor.Tensor {
+	if d.LogitCap == 0 {
+		return logits
 	}
-	return logits
+	return logits.MulConst(1 / d.LogitCap).Tanh().MulConst(d.LogitCap)
 }
 
 // HeadOperands returns two matrices for which left·rightᵀ is the logits before their cap,

@@ -88,3 +88,10 @@ func (s Scope) state(state State) *State {
 	s.decoder.States = append(s.decoder.States, &state)
 	return &state
 }
+
+func i32(v int) *tensor.Tensor { return tensor.Full(tensor.I32, float64(v)) }
+
+// withAdjoint returns y, a linear function of x, with that function's transpose as its gradient rule.
+func withAdjoint(y, x *tensor.Tensor, adjoint func(*tensor.Tensor) *tensor.Tensor) *tensor.Tensor {
+	return autograd.WithGradient(y, []*tensor.Tensor{x}, func(g *tensor.Tensor) []*tensor.Tensor { return []*tensor.Tensor{adjoint(g)} })
+}

@@ -9,8 +9,8 @@ import (
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-// This, input.go and stacked.go are the only files that know about adapters and about how weights are stored.
-// Other layers get their matmuls from Linear, and any other tensor from weight and bias.
+// This file, input.go, stacked.go and absorb.go are the only ones that know about adapters and about how weights
+// are stored. Other layers get their matmuls from Linear, and any other tensor from [Pass.weight] and [Pass.bias].
 
 // A Linear is x·Wᵀ + b, plus what the pass's adapter adds. An embedding is one too,
 // whose input is one-hot and given as ids, so that its matmuls are lookups.
@@ -158,7 +158,7 @@ func (l Linear) operands(p *Pass, x *tensor.Tensor) (left, right *tensor.Tensor)
 	return tensor.Concat(1, x, l.dropout(p, pair, x), lowRank), tensor.Concat(1, w, change, pair.B.Value().Mul(gain).Cast(p.DType))
 }
 
-// An expertLinear is a linear layer without a bias for each of some experts.
+// An expertLinear is a matrix for each of some experts. Their biases, if any, are added by [newMixer].
 type expertLinear struct{ *weights.Module }
 
 // newExpertLinear declares one at s. parts are as in [weights.Module].
@@ -220,5 +220,3 @@ func newProjections(s Scope, in int, biased bool, fused string, names []string, 
 		return ys
 	}
 }
-
-func i32(v int) *tensor.Tensor { return tensor.Full(tensor.I32, float64(v)) }

@@ -51,12 +51,12 @@ func (e NGramEmbedding) New(s Scope) Layer {
 	history := s.state(State{Shape: []int{order - 1, 1}, FP32: true})
 
 	return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
-		looked := table.Forward(p, e.rows(e.lastIDs(p, history)).Reshape(-1)).Reshape(x.Dim(0), e.Size)
-		match := e.split(keyNorm(p, keyProj.Forward(p, looked)).Mul(queryNorm(p, x))).Sum(2).MulConst(1 / math.Sqrt(float64(e.Hidden)))
+		embedded := table.Forward(p, e.rows(e.lastIDs(p, history)).Reshape(-1)).Reshape(x.Dim(0), e.Size)
+		match := e.split(keyNorm(p, keyProj.Forward(p, embedded)).Mul(queryNorm(p, x))).Sum(2).MulConst(1 / math.Sqrt(float64(e.Hidden)))
 		match = match.Cast(tensor.F32)
 		root := match.Abs().Maximum(tensor.Full(tensor.F32, 1e-6)).Sqrt()
 		gates := tensor.Where(match.Less(tensor.Zeros(tensor.F32)), root.Neg(), root).Sigmoid().Cast(p.DType)
-		gated := gates.Unsqueeze(2).Mul(valueProj.Forward(p, looked).Unsqueeze(1)).Reshape(x.Shape()...)
+		gated := gates.Unsqueeze(2).Mul(valueProj.Forward(p, embedded).Unsqueeze(1)).Reshape(x.Shape()...)
 		return gated.Add(conv(p, convNorm(p, gated)).SiLU())
 	}
 }

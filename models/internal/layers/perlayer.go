@@ -31,8 +31,8 @@ func (e PerLayerEmbedding) Wrap(d *Decoder, root string) {
 		x := embed(p, ids)
 		projected := projection.Forward(p, x).MulConst(1 / math.Sqrt(float64(e.Hidden)))
 		normed := norm(p, projected.Reshape(x.Dim(0), -1, e.Size)).Reshape(x.Dim(0), width)
-		looked := table.Forward(p, ids).Mul(tensor.Full(p.DType, math.Sqrt(float64(e.Size))))
-		p.perLayer = normed.Add(looked).MulConst(1/math.Sqrt2).Split(1, e.Size)
+		embedded := table.Forward(p, ids).Mul(tensor.Full(p.DType, math.Sqrt(float64(e.Size))))
+		p.perLayer = normed.Add(embedded).MulConst(1/math.Sqrt2).Split(1, e.Size)
 		return x
 	}
 }

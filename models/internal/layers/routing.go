@@ -1,9 +1,6 @@
 package layers
 
-import (
-	"github.com/heddle-ml/heddle/autograd"
-	"github.com/heddle-ml/heddle/tensor"
-)
+import "github.com/heddle-ml/heddle/tensor"
 
 // A routing lays (token, expert) pairs out in blocks of rows, so that all rows of a block
 // have one expert and a batched matmul computes all blocks. Each expert's last block is
@@ -129,9 +126,4 @@ func (r routing) perRow(values *tensor.Tensor) *tensor.Tensor {
 
 func (r routing) zeroPadding(blocks *tensor.Tensor) *tensor.Tensor {
 	return tensor.Where(r.filled.Unsqueeze(2), blocks, tensor.Zeros(blocks.DType()))
-}
-
-// withAdjoint returns y, a linear function of x, with that function's transpose as its gradient rule.
-func withAdjoint(y, x *tensor.Tensor, adjoint func(*tensor.Tensor) *tensor.Tensor) *tensor.Tensor {
-	return autograd.WithGradient(y, []*tensor.Tensor{x}, func(g *tensor.Tensor) []*tensor.Tensor { return []*tensor.Tensor{adjoint(g)} })
 }

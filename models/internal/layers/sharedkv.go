@@ -18,8 +18,7 @@ func (a SharedKV) NewKV(s Scope) func(p *Pass, x *tensor.Tensor) (k, v *tensor.T
 		names = names[:1]
 	}
 	kvProj, kNorm := newProjections(s, a.Hidden, a.QKVBias, "", names, size, size), a.newHeadNorm(s.In("k_norm"))
-	perToken := State{Shape: []int{a.KVHeads, a.HeadSize}, PerToken: true, Window: a.Window}
-	kCache, vCache := s.state(perToken), s.state(perToken)
+	kCache, vCache := a.newCaches(s)
 
 	return func(p *Pass, x *tensor.Tensor) (k, v *tensor.Tensor) {
 		kv := kvProj(p, x)
@@ -40,12 +39,4 @@ func (a SharedKV) NewAttend(s Scope) func(p *Pass, x, k, v *tensor.Tensor) *tens
 		o := p.attend(q, k, v, a.Window, tensor.AttentionOptions{Scale: a.Scale})
 		return oProj.Forward(p, o.Reshape(x.Dim(0), -1))
 	}
-}
-
-func (a SharedKV) heads(x *tensor.Tensor) *tensor.Tensor { return x.Reshape(x.Dim(0), -1, a.HeadSize) }
-
-func (a SharedKV) newHeadNorm(s Scope) Layer {
-	norm := *a.QKNorm
-	norm.Size = a.HeadSize
-	return norm.New(s)
 }

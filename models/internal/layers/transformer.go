@@ -75,12 +75,7 @@ func (a Attention) New(s Scope) Layer {
 		qOutputs *= 2
 	}
 	qkvProj := newProjections(s, a.Hidden, a.QKVBias, a.Fused, []string{"q_proj", "k_proj", "v_proj"}, qOutputs, keys, keys)
-	qNorm, kNorm := Sequential(), Sequential()
-	if a.QKNorm != nil {
-		norm := *a.QKNorm
-		norm.Size = a.HeadSize
-		qNorm, kNorm = norm.New(s.In("q_norm")), norm.New(s.In("k_norm"))
-	}
+	qNorm, kNorm := a.newHeadNorm(s.In("q_norm")), a.newHeadNorm(s.In("k_norm"))
 	oProj := NewLinear(s.In("o_proj"), queries, a.Hidden, a.OutBias)
 	var sinks *weights.Module
 	if a.Sinks {
@@ -92,19 +87,17 @@ func (a Attention) New(s Scope) Layer {
 	if a.Indexer != nil {
 		attend = a.Indexer.declare(s.In("indexer"), a)
 	}
-	perToken := State{Shape: []int{a.KVHeads, a.HeadSize}, PerToken: true, Window: a.Window}
-	kCache, vCache := s.state(perToken), s.state(perToken)
+	kCache, vCache := a.newCaches(s)
 	s.decoder.attention = append(s.decoder.attention, a)
 
 	return func(p *Pass, x *tensor.Tensor) *tensor.Tensor {
-		heads := func(t *tensor.Tensor) *tensor.Tensor { return t.Reshape(x.Dim(0), -1, a.HeadSize) }
 		qkv, rotate := qkvProj(p, x), p.rotations[a.RoPE].apply
 		var gate *tensor.Tensor
 		if a.Gated {
 			both := qkv[0].Reshape(x.Dim(0), a.Heads, 2*a.HeadSize)
 			qkv[0], gate = both.Slice(2, 0, a.HeadSize), both.Slice(2, a.HeadSize, 2*a.HeadSize)
 		}
-		q, k, v := rotate(qNorm(p, heads(qkv[0]))), rotate(kNorm(p, heads(qkv[1]))), heads(qkv[2])
+		q, k, v := rotate(qNorm(p, a.heads(qkv[0]))), rotate(kNorm(p, a.heads(qkv[1]))), a.heads(qkv[2])
 		if a.QueryGrowth != 0 {
 			periods := p.Positions.Div(i32(a.QueryPeriod)).Cast(tensor.F32).Reshape(-1, 1, 1)
 			q = q.Mul(periods.AddConst(1).Log().MulConst(a.QueryGrowth).AddConst(1).Cast(p.DType))
@@ -120,6 +113,25 @@ func (a Attention) New(s Scope) Layer {
 		return oProj.Forward(p, o.Reshape(x.Dim(0), -1))
 	}
 }
+
+// newHeadNorm declares at s the norm of each query or key, which is the identity without a QKNorm.
+func (a Attention) newHeadNorm(s Scope) Layer {
+	if a.QKNorm == nil {
+		return Sequential()
+	}
+	norm := *a.QKNorm
+	norm.Size = a.HeadSize
+	return norm.New(s)
+}
+
+// newCaches declares the states for the keys and the values.
+func (a Attention) newCaches(s Scope) (keys, values *State) {
+	perToken := State{Shape: []int{a.KVHeads, a.HeadSize}, PerToken: true, Window: a.Window}
+	return s.state(perToken), s.state(perToken)
+}
+
+// heads reshapes [tokens, width] to [tokens, heads, HeadSize].
+func (a Attention) heads(x *tensor.Tensor) *tensor.Tensor { return x.Reshape(x.Dim(0), -1, a.HeadSize) }
 
 // An Activation is an elementwise function.
 type Activation func(*tensor.Tensor) *tensor.Tensor
