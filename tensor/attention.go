@@ -81,11 +81,8 @@ func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 // the result, and the backward kernel needs just the larger log-sum-exp.
 func (o AttentionOptions) fused(q, k, v, lo, hi *Tensor) *Tensor {
 	attr := ir.Attention{Scale: o.Scale, SoftCap: o.SoftCap}
-	part := func(of *Tensor, number int, dtype DType, shape []int) *Tensor {
-		return apply(ir.OpPart, dtype, shape, ir.Number(number), of)
-	}
 	forward := apply(ir.OpAttention, q.DType(), withDim(q.shape(), 3, v.Dim(3)), attr, q, k, v, lo, hi)
-	out, lse := forward.alias(), part(forward, 1, F32, q.shape()[:3])
+	out, lse := forward.alias(), forward.part(1, F32, q.shape()[:3])
 	var sinkWeight *Tensor
 	if o.Sinks != nil {
 		keys, sinks := lse.Maximum(Full(F32, -math.MaxFloat32/2)), o.Sinks.Cast(F32) // ∞ - ∞ would be NaN
@@ -94,17 +91,16 @@ func (o AttentionOptions) fused(q, k, v, lo, hi *Tensor) *Tensor {
 		sinkWeight = sinks.Sub(keys).Sigmoid()
 		out = out.Cast(F32).Mul(keys.Sub(sinks).Sigmoid().Unsqueeze(3)).Cast(q.DType())
 	}
-	return out.mark(ir.Def{Op: ir.OpCustom, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
-		dOut := (*Tensor)(g)
+	return out.withRule(func(dOut *Tensor, add addGradient) {
 		delta := dOut.Cast(F32).Mul(out.Cast(F32)).Sum(3)
 		backward := apply(ir.OpAttentionGrad, q.DType(), q.shape(), attr, q, k, v, lo, hi, dOut, lse, delta)
-		add(q.node(), backward.alias().node())
-		add(k.node(), part(backward, 1, k.DType(), k.shape()).node())
-		add(v.node(), part(backward, 2, v.DType(), v.shape()).node())
+		add(q, backward.alias())
+		add(k, backward.part(1, k.DType(), k.shape()))
+		add(v, backward.part(2, v.DType(), v.shape()))
 		if o.Sinks != nil {
-			add(o.Sinks.node(), sinkWeight.Mul(delta).Sum(0, 1).Neg().Cast(o.Sinks.DType()).node())
+			add(o.Sinks, sinkWeight.Mul(delta).Sum(0, 1).Neg().Cast(o.Sinks.DType()))
 		}
-	}})
+	})
 }
 
 // visible returns the interval of keys that each query sees.

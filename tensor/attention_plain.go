@@ -29,17 +29,17 @@ func plainAttention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 		scaled, scale = q.MulConst(math.Ldexp(1, exponent)), fraction
 	}
 	dots := byHead(scaled).MatMul(byHead(k).T())
-	scores, hidden := dots.reshape(shape).Cast(F32).MulConst(scale).softCap(o.SoftCap), Full(F32, math.Inf(-1))
+	scores, masked := dots.reshape(shape).Cast(F32).MulConst(scale).softCap(o.SoftCap), Full(F32, math.Inf(-1))
 	if o.Bias != nil {
 		scores = scores.Add(o.Bias.Cast(F32))
 	}
 	if o.Mask != nil {
-		scores = Where(o.Mask, scores, hidden)
+		scores = Where(o.Mask, scores, masked)
 	}
 	if o.Causal || o.Start != nil || o.End != nil {
 		lo, hi := o.visible(q, keys)
 		key, unitAxes := Arange(keys), []int{len(lead), len(lead) + 2}
-		scores = Where(lo.withUnitAxes(unitAxes).LessEqual(key).And(key.Less(hi.withUnitAxes(unitAxes))), scores, hidden)
+		scores = Where(lo.withUnitAxes(unitAxes).LessEqual(key).And(key.Less(hi.withUnitAxes(unitAxes))), scores, masked)
 	}
 	if o.Sinks != nil {
 		sinks := o.Sinks.Cast(F32).Reshape(heads, 1, 1).expand(withDim(shape, len(shape)-1, 1))

@@ -27,23 +27,23 @@ func (s chunkScan) differentiable(v, seed *Tensor) (out, end *Tensor) {
 	}
 	y, last, _ := s.run(ir.ChunkOutputs, v, seed)
 	// Gradients add up, so each result passes its own back as if the other had none.
-	out = y.mark(ir.Def{Op: ir.OpCustom, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
-		s.backward(v, seed, (*Tensor)(g), Zeros(F32, seed.shape()...), add)
-	}})
-	end = last.mark(ir.Def{Op: ir.OpCustom, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
-		s.backward(v, seed, Zeros(v.DType(), v.shape()...), (*Tensor)(g), add)
-	}})
+	out = y.withRule(func(g *Tensor, add addGradient) {
+		s.backward(v, seed, g, Zeros(F32, seed.shape()...), add)
+	})
+	end = last.withRule(func(g *Tensor, add addGradient) {
+		s.backward(v, seed, Zeros(v.DType(), v.shape()...), g, add)
+	})
 	return out, end
 }
 
 // backward gives each operand its gradient. It computes the states again, since they
 // take several times the memory of the values. With those and their gradients, the
 // chunks are independent.
-func (s chunkScan) backward(v, seed, dOut, dEnd *Tensor, add func(x, grad *ir.Node)) {
+func (s chunkScan) backward(v, seed, dOut, dEnd *Tensor, add addGradient) {
 	e, _, states := s.run(ir.ChunkReplay, v, seed)
 	dv, dSeed, dStates := s.run(ir.ChunkBackward, dOut, dEnd)
-	add(v.node(), dv.node())
-	add(seed.node(), dSeed.node())
+	add(v, dv)
+	add(seed, dSeed)
 
 	factors := s.stackedFactors()
 	in := []*Tensor{s.q, s.k, factors, states, dStates, e, dOut}
@@ -56,17 +56,17 @@ func (s chunkScan) backward(v, seed, dOut, dEnd *Tensor, add func(x, grad *ir.No
 		perPart--
 	}
 	dq := apply(ir.OpChunkGrad, v.DType(), withDim(s.q.shape(), 2, heads/perPart), ir.ChunkGrad{Scale: s.scale}, in...)
-	dk := apply(ir.OpPart, v.DType(), dq.shape(), ir.Number(ir.ChunkDK), dq)
+	dk := dq.part(ir.ChunkDK, v.DType(), dq.shape())
 	addParts := func(x, parts *Tensor) {
 		if parts.Dim(2) > keyHeads {
 			parts = parts.Reshape(x.Dim(0), x.Dim(1), keyHeads, -1, x.Dim(3)).Sum(3)
 		}
-		add(x.node(), parts.node())
+		add(x, parts)
 	}
 	addParts(s.q, dq.alias())
 	addParts(s.k, dk)
 
-	dFactors := apply(ir.OpPart, F32, factors.shape(), ir.Number(ir.ChunkDFactors), dq)
+	dFactors := dq.part(ir.ChunkDFactors, F32, factors.shape())
 	for row, x := range s.factors {
 		grad := dFactors.Slice(2, row, row+1).Squeeze(2)
 		switch row {
@@ -75,7 +75,7 @@ func (s chunkScan) backward(v, seed, dOut, dEnd *Tensor, add func(x, grad *ir.No
 		case ir.ChunkCoarse:
 			x = s.factors[ir.ChunkFine]
 		}
-		add(x.node(), grad.node())
+		add(x, grad)
 	}
 }
 
@@ -95,9 +95,9 @@ func (s chunkScan) run(pass ir.ChunkPass, x, seed *Tensor) (y, end, states *Tens
 	}
 	y = apply(ir.OpChunkScan, x.DType(), x.shape(), pass, in...)
 	if pass != ir.ChunkOutputs {
-		states = apply(ir.OpPart, x.DType(), withDim(seed.shape(), 0, x.Dim(0)), ir.Number(ir.ChunkStates), y)
+		states = y.part(ir.ChunkStates, x.DType(), withDim(seed.shape(), 0, x.Dim(0)))
 	}
-	return y.alias(), apply(ir.OpPart, F32, seed.shape(), ir.Number(ir.ChunkEnd), y), states
+	return y.alias(), y.part(ir.ChunkEnd, F32, seed.shape()), states
 }
 
 // unrolled is ir.ChunkOutputs in plain ops, a chunk at a time, for keys that are too large for the

@@ -15,6 +15,26 @@ type LossOptions struct {
 	_ [0]func() // not comparable, so that it can gain any field
 }
 
+// LinearCrossEntropy returns t.MatMul(head.T()).CrossEntropy(labels) for t
+// [..., hidden] and head [classes, hidden], but neither it nor its gradient
+// holds the logits of more than one chunk of rows.
+func (t *Tensor) LinearCrossEntropy(head, labels *Tensor, o LossOptions) *Tensor {
+	const op = "LinearCrossEntropy"
+	labels, ignored := t.checkLabels(op, labels)
+	flat := labels.reshape([]int{labels.Size()})
+	l := newLinearLoss(op, t, head, o, []*Tensor{flat}, func(logits *Tensor, rows []*Tensor) (loss, grad *Tensor) {
+		labels, lse := rows[0].Unsqueeze(1), logits.LogSumExp(1).Unsqueeze(1)
+		loss = lse.Sub(logits.gather(op, 1, labels)).Squeeze(1)
+		return loss, logits.Sub(lse).Exp().Sub(Arange(head.Dim(0)).Equal(labels).Cast(F32))
+	})
+	losses := l.losses(func(g *Tensor) *Tensor {
+		// The gradient only compares labels. This lookup makes a label out of range an error of the
+		// gradient too.
+		return Where(Arange(head.Dim(0)).gather(op, 0, flat).Equal(flat), g, Zeros(F32))
+	})
+	return Where(ignored, Zeros(F32), losses.reshape(labels.shape()))
+}
+
 // LinearLoss is [Tensor.LinearCrossEntropy] for any loss of a row's logits. t is [rows, hidden],
 // and the result is F32 [rows].
 //
@@ -63,12 +83,12 @@ func (l linearLoss) losses(weigh func(g *Tensor) *Tensor) *Tensor {
 	l.eachChunk(func(_, _ int, loss, dLogits *Tensor) {
 		losses, dHidden, last = append(losses, loss), append(dHidden, l.rounded(dLogits).MatMul(l.head)), dLogits
 	})
-	rule := func(g *ir.Node, add func(x, grad *ir.Node)) {
-		weight := weigh((*Tensor)(g)).Unsqueeze(1)
-		add(l.hidden.node(), Concat(0, dHidden...).Cast(F32).Mul(weight.MulConst(1/l.gradScale())).Cast(l.hidden.DType()).node())
-		add(l.head.node(), l.headGradient(weight, last).node())
+	rule := func(g *Tensor, add addGradient) {
+		weight := weigh(g).Unsqueeze(1)
+		add(l.hidden, Concat(0, dHidden...).Cast(F32).Mul(weight.MulConst(1/l.gradScale())).Cast(l.hidden.DType()))
+		add(l.head, l.headGradient(weight, last))
 	}
-	return Concat(0, losses...).mark(ir.Def{Op: ir.OpCustom, Rule: rule})
+	return Concat(0, losses...).withRule(rule)
 }
 
 // gradScale is a factor that lifts the probabilities of a large vocabulary out of fp16's
@@ -96,16 +116,16 @@ func (l linearLoss) eachChunk(f func(start, end int, loss, dLogits *Tensor)) {
 			perRow = append(perRow, x.Slice(0, start, end))
 		}
 		capped := l.hidden.Slice(0, start, end).MatMul(l.head.T()).Cast(F32).softCap(l.SoftCap)
-		loss, dLogits := l.ofLogits(l.cool(capped), perRow)
+		loss, dLogits := l.ofLogits(l.overTemperature(capped), perRow)
 		if l.SoftCap != 0 {
 			dLogits = dLogits.Mul(capped.Mul(capped).MulConst(-1 / (l.SoftCap * l.SoftCap)).AddConst(1))
 		}
-		f(start, end, loss, l.cool(dLogits))
+		f(start, end, loss, l.overTemperature(dLogits))
 	}
 }
 
-// cool divides x by the temperature.
-func (l linearLoss) cool(x *Tensor) *Tensor {
+// overTemperature divides x by the temperature.
+func (l linearLoss) overTemperature(x *Tensor) *Tensor {
 	if l.Temperature == 0 || l.Temperature == 1 {
 		return x
 	}

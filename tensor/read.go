@@ -65,6 +65,16 @@ func (zeroBytes) ReadAt(p []byte, _ int64) (int, error) {
 	return len(p), nil
 }
 
+// checkCurrent fails if t is a Var's value, and another goroutine has updated the Var while t was read.
+func (t *Tensor) checkCurrent() error {
+	if v := t.node().Def().Var; v != nil {
+		if err := v.Check(t.node()); err != nil {
+			return fmt.Errorf("tensor: %w", err)
+		}
+	}
+	return nil
+}
+
 // ReadAt reads a part of what [Tensor.Bytes] returns, so that a large tensor can be streamed.
 // It implements [io.ReaderAt].
 func (t *Tensor) ReadAt(p []byte, offset int64) (int, error) {
@@ -73,10 +83,8 @@ func (t *Tensor) ReadAt(p []byte, offset int64) (int, error) {
 		return 0, err
 	}
 	n, err := io.NewSectionReader(data, 0, int64(t.node().Bytes())).ReadAt(p, offset)
-	if v := t.node().Def().Var; v != nil {
-		if err := v.Check(t.node()); err != nil { // another goroutine has updated it meanwhile
-			return 0, fmt.Errorf("tensor: %w", err)
-		}
+	if err := t.checkCurrent(); err != nil {
+		return 0, err
 	}
 	return n, err
 }
@@ -93,10 +101,8 @@ func (t *Tensor) Bytes() ([]byte, error) {
 	if n, err := data.ReadAt(raw, 0); err != nil && (err != io.EOF || n < len(raw)) {
 		return nil, fmt.Errorf("tensor: reading %v: %w", t.node(), err)
 	}
-	if v := t.node().Def().Var; v != nil {
-		if err := v.Check(t.node()); err != nil { // another goroutine has updated it meanwhile
-			return nil, fmt.Errorf("tensor: %w", err)
-		}
+	if err := t.checkCurrent(); err != nil {
+		return nil, err
 	}
 	return raw, nil
 }

@@ -75,11 +75,11 @@ func scan(in ...*Tensor) (y, end *Tensor) {
 	x, states := in[ir.ScanX], in[ir.ScanA].Dim(0)
 	part := func(of *Tensor, number int) *Tensor {
 		dtype, shape := ir.ScanResult(number, x.node().DType(), x.shape(), states)
-		return apply(ir.OpPart, DType(dtype), shape, ir.Number(number), of)
+		return of.part(number, DType(dtype), shape)
 	}
 	out := apply(ir.OpScan, x.DType(), x.shape(), nil, in...)
 	kept, last := part(out, ir.ScanChunks), part(out, ir.ScanEnd)
-	backward := func(dy, dLast *Tensor, add func(x, grad *ir.Node)) {
+	backward := func(dy, dLast *Tensor, add addGradient) {
 		dx := apply(ir.OpScanGrad, x.DType(), x.shape(), nil, append(in[:ir.ScanSeed:ir.ScanSeed], dLast, dy, kept)...)
 		dbc := part(dx, ir.ScanGroups).Sum(0)
 		for i, grad := range []*Tensor{
@@ -87,16 +87,16 @@ func scan(in ...*Tensor) (y, end *Tensor) {
 			ir.ScanB: dbc.Slice(0, 0, 1).Squeeze(0), ir.ScanC: dbc.Slice(0, 1, 2).Squeeze(0), ir.ScanSeed: part(dx, ir.ScanEnd),
 		} {
 			if grad != nil {
-				add(in[i].node(), grad.node())
+				add(in[i], grad)
 			}
 		}
 	}
 	// Gradients add up, so each result passes its own back as if the other had none.
-	y = out.mark(ir.Def{Op: ir.OpCustom, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
-		backward((*Tensor)(g), Zeros(F32, last.shape()...), add)
-	}})
-	end = last.mark(ir.Def{Op: ir.OpCustom, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
-		backward(Zeros(x.DType(), x.shape()...), (*Tensor)(g), add)
-	}})
+	y = out.withRule(func(g *Tensor, add addGradient) {
+		backward(g, Zeros(F32, last.shape()...), add)
+	})
+	end = last.withRule(func(g *Tensor, add addGradient) {
+		backward(Zeros(x.DType(), x.shape()...), g, add)
+	})
 	return y, end
 }

@@ -98,21 +98,34 @@ func define(def ir.Def, dtype DType, shape []int, operands ...*Tensor) *Tensor {
 func (t *Tensor) mark(def ir.Def) *Tensor { return (*Tensor)(ir.Mark(t.node(), def)) }
 func (t *Tensor) alias() *Tensor          { return (*Tensor)(ir.Alias(t.node())) }
 
+// part returns another result of an op that has several, of which t is the first.
+func (t *Tensor) part(number int, dtype DType, shape []int) *Tensor {
+	return apply(ir.OpPart, dtype, shape, ir.Number(number), t)
+}
+
+// An addGradient adds grad to the gradient of x.
+type addGradient func(x, grad *Tensor)
+
+// withRule returns t with a gradient rule of its own, which is given g, the gradient of the result.
+func (t *Tensor) withRule(rule func(g *Tensor, add addGradient)) *Tensor {
+	return t.mark(ir.Def{Op: ir.OpCustom, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
+		rule((*Tensor)(g), func(x, grad *Tensor) { add(x.node(), grad.node()) })
+	}})
+}
+
 // withGradient returns t, which was computed from x alone, with a gradient
 // that is cheaper or more accurate than that of its ops.
 func (t *Tensor) withGradient(x *Tensor, rule func(g, y *Tensor) *Tensor) *Tensor {
 	var y *Tensor
-	y = t.mark(ir.Def{Op: ir.OpCustom, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
-		add(x.node(), rule((*Tensor)(g), y).node())
-	}})
+	y = t.withRule(func(g *Tensor, add addGradient) { add(x, rule(g, y)) })
 	return y
 }
 
 // withGradients is [Tensor.withGradient] for a t that was computed from a and b.
 func (t *Tensor) withGradients(a, b *Tensor, rule func(g *Tensor) (da, db *Tensor)) *Tensor {
-	return t.mark(ir.Def{Op: ir.OpCustom, Rule: func(g *ir.Node, add func(x, grad *ir.Node)) {
-		da, db := rule((*Tensor)(g))
-		add(a.node(), da.node())
-		add(b.node(), db.node())
-	}})
+	return t.withRule(func(g *Tensor, add addGradient) {
+		da, db := rule(g)
+		add(a, da)
+		add(b, db)
+	})
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// The losses here are F32 and are not reduced, like that of CrossEntropy.
+// The losses here compare a tensor with a target of its shape. Like CrossEntropy they are F32, and are not reduced.
 
 // withTarget returns t and target as F32. They do not broadcast, since [n, 1] against
 // [n] would give n² losses and no error.
@@ -65,20 +65,4 @@ func (t *Tensor) KLDivergence(target *Tensor) *Tensor {
 	logP, zero := y.LogSoftmax(classes), Zeros(F32)
 	p := logP.Exp()
 	return p.Mul(Where(p.Equal(zero), zero, logP.Sub(x.LogSoftmax(classes)))).Sum(classes)
-}
-
-// SmoothCrossEntropy is [Tensor.CrossEntropy] with label smoothing: the target gives
-// 1 - smoothing to the label, and spreads the rest evenly over all classes. It also
-// panics unless smoothing is from 0 to 1.
-func (t *Tensor) SmoothCrossEntropy(labels *Tensor, smoothing float64) *Tensor {
-	_, ignored := t.checkLabels("SmoothCrossEntropy", labels)
-	if !(smoothing >= 0 && smoothing <= 1) {
-		panic(misuse("SmoothCrossEntropy", fmt.Sprintf("smoothing %v is not in [0, 1]", smoothing), t))
-	}
-	if smoothing == 0 {
-		return t.CrossEntropy(labels)
-	}
-	logits := t.Cast(F32) // once, so that the gradient is rounded once
-	uniform := Where(ignored, Zeros(F32), logits.LogSumExp(-1).Sub(logits.Mean(-1)))
-	return logits.CrossEntropy(labels).MulConst(1 - smoothing).Add(uniform.MulConst(smoothing))
 }

@@ -1,6 +1,9 @@
 package tensor
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // ignoreIndex is the label of a position that has no loss, as in PyTorch and transformers.
 const ignoreIndex = -100
@@ -28,22 +31,18 @@ func (t *Tensor) CrossEntropy(labels *Tensor) *Tensor {
 	return Where(ignored, Zeros(F32), logits.LogSumExp(-1).Sub(logits.gather("CrossEntropy", -1, labels.Unsqueeze(-1)).Squeeze(-1)))
 }
 
-// LinearCrossEntropy returns t.MatMul(head.T()).CrossEntropy(labels) for t
-// [..., hidden] and head [classes, hidden], but neither it nor its gradient
-// holds the logits of more than one chunk of rows.
-func (t *Tensor) LinearCrossEntropy(head, labels *Tensor, o LossOptions) *Tensor {
-	const op = "LinearCrossEntropy"
-	labels, ignored := t.checkLabels(op, labels)
-	flat := labels.reshape([]int{labels.Size()})
-	l := newLinearLoss(op, t, head, o, []*Tensor{flat}, func(logits *Tensor, rows []*Tensor) (loss, grad *Tensor) {
-		labels, lse := rows[0].Unsqueeze(1), logits.LogSumExp(1).Unsqueeze(1)
-		loss = lse.Sub(logits.gather(op, 1, labels)).Squeeze(1)
-		return loss, logits.Sub(lse).Exp().Sub(Arange(head.Dim(0)).Equal(labels).Cast(F32))
-	})
-	losses := l.losses(func(g *Tensor) *Tensor {
-		// The gradient only compares labels. This lookup makes a label out of range an error of the
-		// gradient too.
-		return Where(Arange(head.Dim(0)).gather(op, 0, flat).Equal(flat), g, Zeros(F32))
-	})
-	return Where(ignored, Zeros(F32), losses.reshape(labels.shape()))
+// SmoothCrossEntropy is [Tensor.CrossEntropy] with label smoothing: the target gives
+// 1 - smoothing to the label, and spreads the rest evenly over all classes. It also
+// panics unless smoothing is from 0 to 1.
+func (t *Tensor) SmoothCrossEntropy(labels *Tensor, smoothing float64) *Tensor {
+	_, ignored := t.checkLabels("SmoothCrossEntropy", labels)
+	if !(smoothing >= 0 && smoothing <= 1) {
+		panic(misuse("SmoothCrossEntropy", fmt.Sprintf("smoothing %v is not in [0, 1]", smoothing), t))
+	}
+	if smoothing == 0 {
+		return t.CrossEntropy(labels)
+	}
+	logits := t.Cast(F32) // once, so that the gradient is rounded once
+	uniform := Where(ignored, Zeros(F32), logits.LogSumExp(-1).Sub(logits.Mean(-1)))
+	return logits.CrossEntropy(labels).MulConst(1 - smoothing).Add(uniform.MulConst(smoothing))
 }
