@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -126,20 +125,4 @@ func (w *compressedWeights) block() ([2]int, error) {
 		return [2]int{1, w.Group}, nil
 	}
 	return [2]int{}, fmt.Errorf("the strategy %.50q is not supported with the group_size %d and the block_structure %.50s", w.Strategy, w.Group, fmt.Sprint(w.Block))
-}
-
-// compressedMatcher is [matcher] for a list of names, classes and patterns that start with "re:".
-func compressedMatcher(list []string) func(Tensor) bool {
-	var patterns []string
-	for _, entry := range list {
-		pattern, ok := strings.CutPrefix(entry, "re:")
-		if !ok {
-			pattern = regexp.QuoteMeta(entry) + "$"
-		}
-		patterns = append(patterns, pattern)
-	}
-	named, linear, embedding := matcher(patterns), slices.Contains(list, "Linear"), slices.Contains(list, "Embedding")
-	return func(t Tensor) bool {
-		return linear && t.isLinear() || embedding && t.Module.Kind == Embedding || named(t)
-	}
 }

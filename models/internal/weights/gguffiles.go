@@ -49,7 +49,7 @@ func openOllama(name string) (Source, error) {
 		template, err = s.ReadFile(m.Template)
 	}
 	if err == nil {
-		s, err = s.WithGGUF(m.GGUF...)
+		s, err = s.withGGUF(m.GGUF...)
 	}
 	if err != nil {
 		return Source{}, err
@@ -85,7 +85,7 @@ func (s Source) selectGGUF(ctx context.Context, choice string) (Source, error) {
 	}
 	s.Name += ":" + choice
 	length := func(name string) int { return len(splitName.ReplaceAllString(path.Base(name), "$1.gguf")) }
-	return s.WithGGUF(slices.MinFunc(matches, func(a, b string) int { return length(a) - length(b) }))
+	return s.withGGUF(slices.MinFunc(matches, func(a, b string) int { return length(a) - length(b) }))
 }
 
 func listOrNone(names []string) string {
@@ -102,7 +102,7 @@ func (s Source) WithOnlyGGUF(ctx context.Context) (Source, error) {
 	case len(all) == 0:
 		return s, nil
 	case len(all) == 1:
-		return s.WithGGUF(all[0])
+		return s.withGGUF(all[0])
 	case s.snapshot != nil:
 		return s, fmt.Errorf("%s has several GGUFs; choose one by its type or its name, as in %s:Q4_K_M. It has: %.2000s", s.Label, s.Name, listOrNone(all))
 	}
@@ -118,8 +118,8 @@ func (s Source) Reads(file string) bool {
 	})
 }
 
-// WithGGUF returns s with a GGUF open. The files are all its parts in order, or any one of them.
-func (s Source) WithGGUF(files ...string) (Source, error) {
+// withGGUF returns s with a GGUF open. The files are all its parts in order, or any one of them.
+func (s Source) withGGUF(files ...string) (Source, error) {
 	c := &Checkpoint{source: Source{Label: s.Label}, Tensors: map[string]safetensors.Tensor{}}
 	part := splitName.FindStringSubmatch(files[0])
 	if part != nil {

@@ -24,7 +24,7 @@ type GGUFLayout struct {
 // IsQuantized reports whether c is a GGUF with quantised tensors.
 func (c *Checkpoint) IsQuantized() bool {
 	for _, t := range c.Tensors {
-		if _, ok := ggmlTypes[gguf.TypeNamed(string(t.DType))]; ok {
+		if _, ok := ggmlTypes[typeOf(t)]; ok {
 			return true
 		}
 	}
@@ -81,13 +81,14 @@ func (g ggufWeight) weight(o Options) *Weight {
 	return f.weight(g.Name, tensor.BF16, func(start, end int) scaledArrays {
 		return arrays(blocksOf(kind, func(dtype tensor.DType) *tensor.Tensor {
 			return g.gather(start/rows, end/rows, func(_ safetensors.Tensor, data *io.SectionReader) *tensor.Tensor {
-				return vector(dtype, data)
+				return readVector(dtype, data)
 			})
 		}))
 	})
 }
 
-func vector(dtype tensor.DType, data *io.SectionReader) *tensor.Tensor {
+// readVector returns all of data as a vector.
+func readVector(dtype tensor.DType, data *io.SectionReader) *tensor.Tensor {
 	return tensor.FromReader(dtype, data, int(data.Size())/dtype.Bytes())
 }
 
@@ -142,12 +143,12 @@ func (g ggufWeight) floats(start, end int) *tensor.Tensor {
 // dequantize returns the F32 values of some whole rows of t.
 func dequantize(t safetensors.Tensor, data *io.SectionReader) *tensor.Tensor {
 	if element, ok := t.DType.IR(); ok {
-		return vector(tensor.DType(element), data).Cast(tensor.F32)
+		return readVector(tensor.DType(element), data).Cast(tensor.F32)
 	}
 	kind := typeOf(t)
 	values, size := kind.Block()
 	f, arrays := ggmlFormat(kind, []int{int(data.Size()) / size, values}, Swap{})
-	return f.unpack(f.complete(arrays(blocksOf(kind, func(dtype tensor.DType) *tensor.Tensor { return vector(dtype, data) }))))
+	return f.unpack(f.complete(arrays(blocksOf(kind, func(dtype tensor.DType) *tensor.Tensor { return readVector(dtype, data) }))))
 }
 
 // SplitRows replaces the tensor stack+suffix, if c has it, by one for each of some names,

@@ -3,10 +3,7 @@ package weights
 import (
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"maps"
-	"math"
-	"math/rand/v2"
 	"strings"
 
 	"github.com/heddle-ml/heddle/internal/safetensors"
@@ -62,17 +59,6 @@ func (o Options) newWeight(t Tensor, s Stored) *Weight {
 	return w
 }
 
-func (t Tensor) isQuantizable() bool {
-	return t.Module.Block >= 0 && !t.Module.Gate && (t.isMatrix() || t.isStack())
-}
-
-func (t Tensor) isStack() bool { return t.Module.Kind == Experts && len(t.Shape) == 3 }
-
-func (t Tensor) isMatrix() bool { return t.Module.Kind == Linear && len(t.Shape) == 2 }
-
-// isMatrices reports whether a checkpoint may hold t in a quantised format.
-func (t Tensor) isMatrices() bool { return t.isMatrix() || t.isStack() || t.Module.Kind == Embedding }
-
 // Load gives each module its weights from c, whose quantised format is q, or nil. It
 // checks names and shapes, but reads no matrix until a run needs it.
 func (ms *Modules) Load(c *Checkpoint, q *Quantization, o Options) (err error) {
@@ -120,39 +106,6 @@ func (c *Checkpoint) takeWeight(t Tensor, q *Quantization, o Options) (w *Weight
 	return o.newWeight(t, s), nil
 }
 
-// Draw gives each module random weights, as transformers initialises them. Matrices
-// have the standard deviation std. Nothing is drawn until a run needs it.
-func (ms *Modules) Draw(seed uint64, std float64, o Options) {
-	q := o.Declared
-	if o.Quant != NoQuant || o.Trainable {
-		q = nil
-	} else if q != nil && q.Method == bitsAndBytesMethod {
-		o.Quant = "nf4"
-	}
-	for _, t := range ms.Tensors() {
-		key := func() *tensor.Tensor { return RandomKey(seed, t.Name) }
-		*t.Weight = q.draw(t, key, std)
-		if *t.Weight != nil {
-			continue
-		}
-		dtype := o.storageType(t.Module)
-		*t.Weight = o.newWeight(t, Stored{dtype, t.Shape, func(start, end int) *tensor.Tensor {
-			return t.draw(key(), std).Slice(0, start, end).Cast(dtype)
-		}})
-	}
-	ms.finish(o)
-}
-
-func (t Tensor) draw(key *tensor.Tensor, std float64) *tensor.Tensor {
-	switch {
-	case t.init != nil:
-		return t.init(key, t.Shape...)
-	case len(t.Shape) == 2, t.isStack():
-		return tensor.Normal(key, t.Shape...).MulConst(std)
-	}
-	return tensor.Zeros(tensor.F32, t.Shape...)
-}
-
 // finish ties the head, and prepares the matmuls that o asks for.
 func (ms *Modules) finish(o Options) {
 	if o.MatMul == Int8MatMul {
@@ -161,25 +114,4 @@ func (ms *Modules) finish(o Options) {
 	if ms.Tied {
 		ms.Head.Weight = ms.Embedding.Weight
 	}
-}
-
-// RandomKey returns the key of a named stream of random numbers. The key is data and
-// not a constant, so all tensors of one shape share the kernel that draws them.
-func RandomKey(seed uint64, name string) *tensor.Tensor {
-	h := fnv.New64a()
-	h.Write([]byte(name))
-	return tensor.Scalar(rand.New(rand.NewPCG(seed, h.Sum64())).Int32()) //nolint:gosec // no secret
-}
-
-// Uniform returns an initialiser of values from lo to hi.
-func Uniform(lo, hi float64) Initializer {
-	return func(key *tensor.Tensor, shape ...int) *tensor.Tensor {
-		return tensor.Uniform(key, shape...).MulConst(hi - lo).AddConst(lo)
-	}
-}
-
-// FanInUniform is PyTorch's default initialiser: values within ±1/√n, where n is the last size.
-func FanInUniform(key *tensor.Tensor, shape ...int) *tensor.Tensor {
-	bound := 1 / math.Sqrt(float64(shape[len(shape)-1]))
-	return Uniform(-bound, bound)(key, shape...)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -83,12 +82,4 @@ func (a modelOptAlgorithm) addTo(q *Quantization, targets func(Tensor) bool) err
 	s.scales, s.targets = scaleSuffix, targets
 	q.schemes = append(q.schemes, s)
 	return nil
-}
-
-// globs turns names in which * stands for any text into regular expressions.
-func globs(names []string) (patterns []string) {
-	for _, name := range names {
-		patterns = append(patterns, strings.ReplaceAll(regexp.QuoteMeta(name), `\*`, ".*")+"$")
-	}
-	return patterns
 }

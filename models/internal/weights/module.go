@@ -73,6 +73,9 @@ type Initializer func(key *tensor.Tensor, shape ...int) *tensor.Tensor
 // Leaf returns the last part of m's path, such as q_proj.
 func (m *Module) Leaf() string { return m.Path[strings.LastIndexByte(m.Path, '.')+1:] }
 
+// Parent returns the path of the module that contains m.
+func (m *Module) Parent() string { return strings.TrimSuffix(m.Path, "."+m.Leaf()) }
+
 // WeightName returns the name of m's weight in a checkpoint.
 func (m *Module) WeightName() string {
 	if m.Kind == Parameter || m.Kind == Experts {
@@ -111,6 +114,21 @@ type Tensor struct {
 	Weight **Weight // the module's field for it
 	init   Initializer
 }
+
+func (t Tensor) isStack() bool { return t.Module.Kind == Experts && len(t.Shape) == 3 }
+
+func (t Tensor) isMatrix() bool { return t.Module.Kind == Linear && len(t.Shape) == 2 }
+
+// isMatrices reports whether a checkpoint may hold t in a quantised format.
+func (t Tensor) isMatrices() bool { return t.isMatrix() || t.isStack() || t.Module.Kind == Embedding }
+
+// isQuantizable reports whether t is among the matrices that are quantised on load.
+func (t Tensor) isQuantizable() bool {
+	return t.Module.Block >= 0 && !t.Module.Gate && (t.isMatrix() || t.isStack())
+}
+
+// isLinear reports whether quantisers see t as the weight of an nn.Linear. They make one of each expert's parts.
+func (t Tensor) isLinear() bool { return t.isMatrix() && !t.Module.Bypassed || t.isStack() }
 
 // Tensors returns m's weight and then its bias, if it has one.
 func (m *Module) Tensors() []Tensor {

@@ -30,7 +30,7 @@ func (t codeType) planes() (low, high int) {
 	return low, t.bits - low
 }
 
-// packBits is [tensor.Tensor.Pack] for a vector, which also takes single bits.
+// packBits is [tensor.Tensor.Pack] for a vector of codes that need no mask. Single bits take fewer ops here.
 func packBits(codes *tensor.Tensor, width int) *tensor.Tensor {
 	if width == 1 {
 		return codes.Reshape(-1, 32).ShiftLeft(tensor.Arange(32)).Sum(1)
@@ -38,6 +38,7 @@ func packBits(codes *tensor.Tensor, width int) *tensor.Tensor {
 	return codes.Pack(width)
 }
 
+// unpackBits is the inverse of [packBits].
 func unpackBits(words *tensor.Tensor, width int) *tensor.Tensor {
 	if width == 1 {
 		return words.Unsqueeze(1).ShiftRight(tensor.Arange(32)).And(i32(1)).Reshape(-1)
@@ -74,31 +75,6 @@ const e8m0Bias = 127
 // decodeE8M0 returns 2 to the power of each I32 code less the bias. The least is subnormal in F32.
 func decodeE8M0(codes *tensor.Tensor) *tensor.Tensor {
 	return codes.ShiftLeft(i32(23)).Maximum(i32(1 << 22)).Bitcast(tensor.F32)
-}
-
-// spread is a standard deviation at which normally distributed numbers use most codes of t.
-func (t codeType) spread() float64 {
-	switch t {
-	case e4m3:
-		return 64
-	case e2m1:
-		return 2
-	}
-	return float64(t.midpoint()) / 3
-}
-
-// encode returns I32 codes near the F32 x. It serves random weights, so it need not find the nearest.
-func (t codeType) encode(x *tensor.Tensor) *tensor.Tensor {
-	if !t.float {
-		limit := float64(t.midpoint() - 1)
-		return x.Clamp(-limit, limit).Round().Cast(tensor.I32).Add(i32(t.midpoint()))
-	}
-	a := x.Abs()
-	codes := a.Clamp(e4m3MinNormal, e4m3Max).Bitcast(tensor.I32).Sub(i32(e4m3Rebias)).ShiftRight(i32(e4m3Shift))
-	if t == e2m1 { // whose values are evenly spaced up to 2, from there to 4, and from there to 6
-		codes = a.MulConst(2).Minimum(a.AddConst(2)).Minimum(a.MulConst(0.5).AddConst(4)).Clamp(0, 7).Round().Cast(tensor.I32)
-	}
-	return tensor.Where(x.Less(tensor.Zeros(tensor.F32)), codes.Or(i32(t.midpoint())), codes)
 }
 
 // A scaleType says how scales are stored.

@@ -11,9 +11,6 @@ import (
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-// Parent returns the path of the module that contains m.
-func (m *Module) Parent() string { return strings.TrimSuffix(m.Path, "."+m.Leaf()) }
-
 // PartPaths returns the paths of the linear layers that the experts of m stack, in the
 // order of their rows: experts.0.gate_proj, experts.0.up_proj, experts.1.gate_proj and so on.
 func (m *Module) PartPaths() (paths []string) {

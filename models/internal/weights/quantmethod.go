@@ -103,14 +103,15 @@ func (c *Checkpoint) Quantization(declared *Quantization) (*Quantization, error)
 	if declared != nil {
 		return declared, nil
 	}
-	for _, old := range [][2]string{{groupCodes, quantizeConfigName}, {".weight" + scaleSuffix, modelOptConfigName}} {
-		marker, file := old[0], old[1]
-		if !slices.ContainsFunc(slices.Collect(maps.Keys(c.Tensors)), func(name string) bool { return strings.HasSuffix(name, marker) }) {
+	names := slices.Collect(maps.Keys(c.Tensors))
+	// Some quantisers keep their settings in a file of their own. A suffix of a tensor's name tells which.
+	for _, own := range []struct{ suffix, file string }{{groupCodes, quantizeConfigName}, {".weight" + scaleSuffix, modelOptConfigName}} {
+		if !slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, own.suffix) }) {
 			continue
 		}
-		q, err := ParseFile(c.source, file, ParseQuantization)
+		q, err := ParseFile(c.source, own.file, ParseQuantization)
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("%s has quantised weights, but no quantization_config and no %s", c.source.Label, file)
+			return nil, fmt.Errorf("%s has quantised weights, but no quantization_config and no %s", c.source.Label, own.file)
 		}
 		return q, err
 	}

@@ -2,7 +2,6 @@ package weights
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
@@ -137,32 +136,4 @@ func (f scaledFormat) weight(name string, dtype tensor.DType, read func(start, e
 		}
 	}
 	return w
-}
-
-// draw returns a weight that is about normally distributed.
-func (f scaledFormat) draw(name string, asymmetric bool, key func() *tensor.Tensor, std float64) *Weight {
-	step, spread := std/f.code.spread(), f.code.spread()
-	exponent := min(max(math.Round(math.Log2(step)), 1-e8m0Bias), e8m0Bias)
-	if f.scale == e8m0Scales {
-		spread = std / math.Exp2(exponent)
-	}
-	return f.weight(name, tensor.BF16, func(start, end int) scaledArrays {
-		down, across := f.grid()
-		perBlock := func(dtype tensor.DType, v float64) *tensor.Tensor {
-			return tensor.Full(dtype, v, end-start, down, across)
-		}
-		x := tensor.Normal(key(), f.matrices(), f.out*f.pitch).Slice(0, start, end).MulConst(spread)
-		a := scaledArrays{codes: f.code.encode(x).Pack(f.code.bits).Reshape(-1), scales: perBlock(tensor.BF16, step)}
-		switch f.scale {
-		case e4m3Scales:
-			a.scales, a.factors = perBlock(tensor.U8, e4m3One), tensor.Full(tensor.F32, step, end-start, 1, 1)
-		case e8m0Scales:
-			a.scales = perBlock(tensor.U8, exponent+e8m0Bias)
-		case floatScales:
-		}
-		if asymmetric {
-			a.zeros = perBlock(tensor.U8, float64(f.code.midpoint()))
-		}
-		return a
-	})
 }

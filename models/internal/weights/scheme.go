@@ -3,10 +3,6 @@ package weights
 import (
 	"regexp"
 	"slices"
-	"strings"
-	"time"
-
-	"github.com/dlclark/regexp2/v2"
 
 	"github.com/heddle-ml/heddle/internal/safetensors"
 	"github.com/heddle-ml/heddle/tensor"
@@ -137,46 +133,3 @@ func (r *partReader) takeZeros(f scaledFormat) func(start, end int) *tensor.Tens
 // activationScale matches the tensors that say how a server would round activations, keys
 // and values. Heddle does not round them.
 var activationScale = regexp.MustCompile(`[._](input|output|activation)_(global_)?(scale|zero_point)$|\.(q|k|v|kv|prob)_(scale|zero_point)$|\.[kv]_proj\.[kv]_bias$`)
-
-// draw returns random values for t in the format that q asks for, or nil if it asks for floats or is nil.
-func (q *Quantization) draw(t Tensor, key func() *tensor.Tensor, std float64) *Weight {
-	if q == nil || !t.isMatrices() {
-		return nil
-	}
-	i := slices.IndexFunc(q.schemes, func(s scheme) bool { return s.targets(t) })
-	if i < 0 || q.ignores(t) {
-		return nil
-	}
-	s := q.schemes[i]
-	f := newScaledFormat(t.Shape, t.Shape[len(t.Shape)-2:], s.block, s.code)
-	f.scale = s.scale
-	return f.draw(t.Name, s.asymmetric, key, std)
-}
-
-// matcher returns a function that reports whether any of some patterns, in Python's syntax,
-// matches the start of a name of a tensor's layer. A stack of experts has the names of
-// itself, of its parent and of its first part. If the patterns are faulty, nothing matches.
-func matcher(patterns []string) func(Tensor) bool {
-	re, err := regexp2.Compile(`\A(?:` + strings.Join(patterns, "|") + `)`)
-	if err != nil || len(patterns) == 0 {
-		return func(Tensor) bool { return false }
-	}
-	re.MatchTimeout = 100 * time.Millisecond
-	return func(t Tensor) bool {
-		m := t.Module
-		names := []string{m.Path}
-		if m.Kind == Experts {
-			names = append(names, m.Parent())
-		}
-		if m.Parts != nil {
-			names = append(names, m.Parent()+".0."+m.Parts[0])
-		}
-		return slices.ContainsFunc(names, func(name string) bool {
-			match, _ := re.MatchString(name) // a timeout is no match
-			return match
-		})
-	}
-}
-
-// isLinear reports whether quantisers see t as the weight of an nn.Linear. They make one of each expert's parts.
-func (t Tensor) isLinear() bool { return t.isMatrix() && !t.Module.Bypassed || t.isStack() }

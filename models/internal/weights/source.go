@@ -40,7 +40,7 @@ func Open(ctx context.Context, name string, o hub.Options) (Source, error) {
 		case info.IsDir() || err != nil:
 			return Source{FS: os.DirFS(abs), Label: name, Name: abs}, err
 		case info.Mode().IsRegular() && isGGUF(name):
-			return Source{FS: os.DirFS(filepath.Dir(abs)), Label: name, Name: abs}.WithGGUF(filepath.Base(abs))
+			return Source{FS: os.DirFS(filepath.Dir(abs)), Label: name, Name: abs}.withGGUF(filepath.Base(abs))
 		}
 		return Source{}, fmt.Errorf("%s is a file, and no GGUF; name the folder that holds it", name)
 	}
