@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/models/tokenizer"
 	"github.com/heddle-ml/heddle/tensor"
@@ -63,26 +64,6 @@ type Adapter struct {
 
 	lock    *semaphore.Weighted
 	claimed atomic.Bool
-}
-
-// A Pair adds Scale·B·A to the weight of a linear layer, and its transpose to an embedding.
-type Pair struct {
-	A, B           *tensor.Var // [rank, in] and [out, rank]; for experts, see [Pair.PerExpert]
-	Magnitude      *tensor.Var // [out] for DoRA, or nil; see [Pair.Gain]
-	Scale, Dropout float64
-}
-
-// delta returns a slice along the first axis of what p adds to the weight of m, in F32.
-func (p *Pair) delta(m *weights.Module, start, end int) *tensor.Tensor {
-	left, right := p.B.Value(), p.A.Value()
-	if m.Kind == weights.Embedding {
-		left, right = right.T(), left.T()
-	}
-	if m.Kind == weights.Experts {
-		right, left = p.PerExpert(m.Shape[0])
-		right = right.Slice(0, start, end)
-	}
-	return left.Slice(0, start, end).MatMul(right).MulConst(p.Scale)
 }
 
 var noAdapter = new(Adapter)
@@ -188,6 +169,15 @@ func (a *Adapter) Free() {
 		}
 	}
 	_ = a.source.Close() // they were only read
+}
+
+// Freed reports whether a, which may be nil, has been freed.
+func (a *Adapter) Freed() bool {
+	if a == nil || len(a.vars) == 0 {
+		return false
+	}
+	buffer, init := (*ir.Var)(a.vars[0]).Storage()
+	return buffer == nil && init == nil
 }
 
 // Claimed is set while a job trains a. Two jobs would undo each other's steps.

@@ -9,8 +9,8 @@ import (
 // This file holds DoRA (Liu et al., 2024). It scales each output's row of W + Scale·B·A
 // to a trained length, its magnitude. An embedding's outputs are its columns.
 
-// MagnitudeSuffix follows a module's path in PEFT's name for its magnitudes.
-const MagnitudeSuffix = ".lora_magnitude_vector"
+// magnitudeSuffix follows a module's path in PEFT's name for its magnitudes.
+const magnitudeSuffix = ".lora_magnitude_vector"
 
 // IsDoRA reports whether a's pairs have magnitudes.
 func (a *Adapter) IsDoRA() bool { return a.config.DoRA }
@@ -30,35 +30,18 @@ func adaptedNorms(m *weights.Module, w, a, b *tensor.Tensor, scale float64) *ten
 	cross := w.MatMul(a.Cast(w.DType()).T()).Cast(tensor.F32).MulConst(2 * scale)
 	own := b.MatMul(a.MatMul(a.T())).MulConst(scale * scale)
 	w = w.Cast(tensor.F32)
-	return root(w.Mul(w).Sum(1).Add(b.Mul(cross.Add(own)).Sum(1)))
+	return positiveSqrt(w.Mul(w).Sum(1).Add(b.Mul(cross.Add(own)).Sum(1)))
 }
 
-// root returns the norms for some sums of squares. It keeps them above 0, so that a row of
+// positiveSqrt returns the norms for some sums of squares. It keeps them above 0, so that a row of
 // zeros, which pruned and padded models have, stays zero and does not become NaN.
-func root(squares *tensor.Tensor) *tensor.Tensor {
+func positiveSqrt(squares *tensor.Tensor) *tensor.Tensor {
 	return squares.Maximum(tensor.Full(tensor.F32, 1e-24)).Sqrt()
 }
 
 // magnitudeParam returns the magnitudes of a pair, which start where the gain is 1.
 func (b *Base) magnitudeParam(m *weights.Module, pa, pb param, scale float64, seed uint64) param {
-	return fixed(peftPrefix+m.Path+MagnitudeSuffix, pb.shape[:1], func() *tensor.Tensor {
+	return fixed(peftPrefix+m.Path+magnitudeSuffix, pb.shape[:1], func() *tensor.Tensor {
 		return adaptedNorms(m, m.Weight.Whole().Cast(b.DType), pa.initial(seed), pb.initial(seed), scale)
 	})
-}
-
-// MergesWhole reports whether [Pair.Merge] needs all rows of m's weight at once. p may be nil.
-func (p *Pair) MergesWhole(m *weights.Module) bool {
-	return p != nil && p.Magnitude != nil && m.Kind == weights.Embedding
-}
-
-// Merge returns a slice along the first axis of m's adapted weight, given that slice of the base's. Both are F32.
-func (p *Pair) Merge(m *weights.Module, rows *tensor.Tensor, start, end int) *tensor.Tensor {
-	rows = rows.Add(p.delta(m, start, end))
-	switch {
-	case p.Magnitude == nil:
-		return rows
-	case m.Kind == weights.Embedding:
-		return rows.Mul(p.Magnitude.Value().Div(root(rows.Mul(rows).Sum(0))))
-	}
-	return rows.Mul(p.Magnitude.Value().Slice(0, start, end).Div(root(rows.Mul(rows).Sum(1))).Unsqueeze(1))
 }

@@ -101,7 +101,7 @@ func (a *Adapter) View(b *Base, template, promptFormat string, data func(*tensor
 // exempts biases and norms by their names, and skips what has no gradient.
 func (a *Adapter) Decays(v *tensor.Var) bool {
 	if !a.IsFull() {
-		return v.Value().Rank() > 1 || strings.HasSuffix(v.Name(), MagnitudeSuffix)
+		return v.Value().Rank() > 1 || strings.HasSuffix(v.Name(), magnitudeSuffix)
 	}
 	for _, m := range a.modules.All {
 		if m.Frozen && m.WeightName() == v.Name() {

@@ -11,7 +11,7 @@ import (
 // quantisation error of a module's weight. This is LoftQ with one
 // iteration, which leaves the quantised base as it is. Unlike PEFT's it divides
 // the pair's scale out, so it holds for any alpha.
-func (b *Base) loftQ(m *weights.Module, pa, pb param, scale float64, seed uint64) (_, _ param) {
+func (b *Base) loftQ(m *weights.Module, pa, pb param, scale float64, seed uint64) (newA, newB param) {
 	w, rank := m.Weight, pa.shape[0]
 	residual := w.Unquantized().Sub(w.Floats().Cast(b.DType).Cast(tensor.F32))
 	left := leadingColumns(residual, tensor.Normal(weights.RandomKey(seed, m.Path), m.Shape[1], rank))

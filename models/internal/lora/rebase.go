@@ -7,10 +7,9 @@ import (
 	"strings"
 )
 
-// Rebase prepares s for a model whose decoder has the path root. In another of
-// transformers' classes the decoder has another of roots,
-// and a config that was saved from that class may name modules by their paths there.
-// Rebase then rewrites it to name the same modules of b.
+// Rebase prepares s for a model whose decoder has the path root. In each of transformers' classes the
+// decoder has one of roots, and a config that was saved from another class may name modules by their
+// paths there. Rebase then rewrites it to name the same modules of b.
 func (b *Base) Rebase(s *Saved, root string, roots ...string) error {
 	names := slices.Collect(maps.Keys(s.Tensors))
 	i := slices.IndexFunc(roots, func(root string) bool {

@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/tensor"
 )
@@ -192,17 +191,8 @@ func (s *Stack) ReadLocked(ctx context.Context, f func() error) error {
 	return f()
 }
 
-// Usable reports whether none of those adapters has been freed.
+// Usable reports whether no adapter that s's graphs read has been freed.
 func (s *Stack) Usable() bool { return !slices.ContainsFunc(s.pinned, (*Adapter).Freed) }
-
-// Freed reports whether a, which may be nil, has been freed.
-func (a *Adapter) Freed() bool {
-	if a == nil || len(a.vars) == 0 {
-		return false
-	}
-	buffer, init := (*ir.Var)(a.vars[0]).Storage()
-	return buffer == nil && init == nil
-}
 
 // Clear empties all slots, and gives their memory back until a graph needs it again.
 func (s *Stack) Clear() {

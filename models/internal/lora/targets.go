@@ -92,7 +92,7 @@ func (o overrides) MarshalJSON() ([]byte, error) {
 	return fmt.Appendf(nil, "{%s}", bytes.Join(entries, []byte(","))), nil
 }
 
-// A selection decides which modules get a LoRA pair.
+// A selector decides which modules get a LoRA pair.
 type selector struct {
 	*Config
 	patterns map[string]*regexp2.Regexp
