@@ -55,9 +55,8 @@ func (l Loader) asFolder(s weights.Source) weights.Source {
 
 // translateTemplate gives a GGUF without a chat template the one in Ollama's manifest.
 func (l Loader) translateTemplate(keys gguf.Keys, tok vocab.GGUF) {
-	const key = "tokenizer.chat_template"
 	source := gguf.Get(keys, ollama.TemplateKey, "")
-	if keys[key] != nil || source == "" || l.ChatTemplate != "" {
+	if keys[vocab.GGUFTemplateKey] != nil || source == "" || l.ChatTemplate != "" {
 		return
 	}
 	template, err := ollama.Jinja(source, tok.SpecialAt)
@@ -68,17 +67,14 @@ func (l Loader) translateTemplate(keys gguf.Keys, tok vocab.GGUF) {
 	if tok.AddsBOS() { // which Ollama adds to what the template writes
 		template = "{{ bos_token }}" + template
 	}
-	keys[key] = template
+	keys[vocab.GGUFTemplateKey] = template
 }
 
 func (m *Model) loadGGUF(file *weights.Checkpoint) error {
-	l := m.loader
-	if file.IsQuantized() {
-		if l.Trainable {
-			return m.untrainable()
-		}
-		l.Quant, m.base.Origin.Quant = weights.NoQuant, weights.NoQuant
+	storage, err := m.storageFor(file.IsQuantized())
+	if err != nil {
+		return err
 	}
 	m.samples = file.Samples()
-	return m.arch.LoadGGUF(file, l.storage())
+	return m.arch.LoadGGUF(file, storage)
 }

@@ -23,8 +23,8 @@ const (
 	tokenizerConfigName = "tokenizer_config.json"
 )
 
-// holds reports whether an adapter has a file. The zero value stands for no adapter.
-func holds(adapter *lora.Saved, file string) bool {
+// adapterHas reports whether an adapter has a file. The zero value stands for no adapter.
+func adapterHas(adapter *lora.Saved, file string) bool {
 	return adapter.Checkpoint != nil && adapter.Source.MayHave(file)
 }
 
@@ -48,7 +48,7 @@ func (m *Model) openTokenizer(ctx context.Context) (err error) {
 
 func (m *Model) openTokenizerSource(ctx context.Context, adapter *lora.Saved) (err error) {
 	s, name := m.source, m.loader.Tokenizer
-	hasOwn := holds(adapter, tokenizerName)
+	hasOwn := adapterHas(adapter, tokenizerName)
 	if !hasOwn && adapter.Origin.Model == m.base.Origin.Model {
 		name = cmp.Or(name, adapter.Origin.Tokenizer)
 	}
@@ -131,7 +131,7 @@ func (m *Model) readTokenizer(ctx context.Context, adapter *lora.Saved, template
 // with the model's chat templates if it has any.
 func (m *Model) readVocabulary(ctx context.Context, adapter *lora.Saved, useFolder bool) (*tokenizer.Tokenizer, error) {
 	base := m.tokenizerSource.WithContext(ctx)
-	if !useFolder || !holds(adapter, tokenizerName) && !holds(adapter, tokenizerConfigName) || m.hasTokensOf(adapter.Source) {
+	if !useFolder || !adapterHas(adapter, tokenizerName) && !adapterHas(adapter, tokenizerConfigName) || m.hasTokensOf(adapter.Source) {
 		if m.base.Tokenizer != nil {
 			return m.base.Tokenizer, nil
 		}

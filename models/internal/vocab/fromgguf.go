@@ -18,6 +18,13 @@ import (
 // GGUFPrefix starts the names of a tokenizer's keys.
 const GGUFPrefix = "tokenizer.ggml."
 
+// GGUFTemplateKey holds the default chat template. Any other is under this key, a dot and its name,
+// and GGUFTemplateNamesKey lists those names.
+const (
+	GGUFTemplateKey      = "tokenizer.chat_template"
+	GGUFTemplateNamesKey = "tokenizer.chat_templates"
+)
+
 type object = map[string]any
 
 // A GGUF is the tokenizer that some keys describe.
@@ -28,7 +35,7 @@ type GGUF struct {
 	model  string
 }
 
-// OfGGUF returns it. Its methods report what is wrong with the keys.
+// OfGGUF returns the tokenizer of a GGUF. Its methods report what is wrong with the keys.
 func OfGGUF(keys gguf.Keys) GGUF {
 	g := GGUF{keys: keys}
 	g.tokens, g.kinds, g.model = key[[]string](g, "tokens", nil), key[[]int](g, "token_type", nil), key(g, "model", "none")
@@ -102,10 +109,9 @@ func (g GGUF) Config() ([]byte, error) {
 			config[name] = g.tokens[id]
 		}
 	}
-	const templateKey = "tokenizer.chat_template"
 	var templates []object
-	for _, name := range append([]string{""}, gguf.Get[[]string](g.keys, templateKey+"s", nil)...) {
-		if source := gguf.Get(g.keys, strings.TrimSuffix(templateKey+"."+name, "."), ""); source != "" {
+	for _, name := range append([]string{""}, gguf.Get[[]string](g.keys, GGUFTemplateNamesKey, nil)...) {
+		if source := gguf.Get(g.keys, strings.TrimSuffix(GGUFTemplateKey+"."+name, "."), ""); source != "" {
 			templates = append(templates, object{"name": cmp.Or(name, "default"), "template": source})
 		}
 	}
