@@ -73,8 +73,8 @@ func (e *exporter) servedChat() (*servedChat, error) {
 		}
 		s.turnedOff = append(s.turnedOff, "add_space_prefix")
 	}
-	for name, source := range s.templates {
-		if s.lead != "" {
+	if s.lead != "" {
+		for name, source := range s.templates {
 			s.templates[name] = "{{ ' ' }}" + source
 		}
 	}
@@ -161,13 +161,13 @@ func (s *servedChat) describe(f *gguf.File) {
 	f.Set(tokenizerKeys+"add_eos_token", s.addEOS)
 	var others []string
 	for _, name := range slices.Sorted(maps.Keys(s.templates)) {
-		key := "tokenizer.chat_template"
+		key := vocab.GGUFTemplateKey
 		if name != chat.Default {
 			key, others = key+"."+name, append(others, name)
 		}
 		f.Set(key, s.templates[name])
 	}
 	if len(others) > 0 {
-		f.Set("tokenizer.chat_templates", others)
+		f.Set(vocab.GGUFTemplateNamesKey, others)
 	}
 }

@@ -5,9 +5,6 @@ import (
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/internal/safetensors"
-	"github.com/heddle-ml/heddle/models/internal/family"
-	"github.com/heddle-ml/heddle/models/internal/gguf"
-	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
@@ -43,32 +40,4 @@ func (e *exporter) unstacked(t output, dtype tensor.DType) (sources []safetensor
 		}})
 	}
 	return sources
-}
-
-// addPieces adds the pieces that llama.cpp holds t in, and returns how many of them need more bits than wanted.
-func (e *exporter) addPieces(f *gguf.File, t output, pieces []family.Piece, wanted gguf.Type) (widened int) {
-	t.whole = t.whole || t.module.Kind != weights.Experts
-	for _, piece := range pieces {
-		name, element := piece.Name+".bias", gguf.F32
-		if len(piece.Shape) == 3 {
-			name, element = piece.Name+".weight", wanted.Fitting(piece.Shape[2])
-			if element != wanted {
-				widened++
-			}
-		}
-		f.Add(name, element, piece.Shape, e.stream(t.then(piece.Cut), tensor.F32, element.Encode))
-	}
-	return widened
-}
-
-// addExpertPair adds the pair of the experts m, for llama.cpp to scale by alpha over its
-// rank. The pieces have their own rows of B, and each has a copy of A.
-func (e *exporter) addExpertPair(f *gguf.File, m *weights.Module, alpha float64, element gguf.Type) {
-	pair := e.adapter.Pair(m)
-	a, b := pair.PerExpert(m.Shape[0])
-	scaledB := scaled(b, pair.Scale*float64(a.Dim(1))/alpha)
-	for _, piece := range e.arch.GGUF.Pieces(m, b.Shape()) {
-		e.addTensor(f, piece.Name+".weight.lora_a", scaled(a, 1), element)
-		f.Add(piece.Name+".weight.lora_b", element, piece.Shape, e.stream(scaledB.then(piece.Cut), tensor.F32, element.Encode))
-	}
 }

@@ -1,8 +1,6 @@
 package export
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -161,122 +159,22 @@ func (e *exporter) matrixType(kind ggufType, m *weights.Module) gguf.Type {
 	return kind.usual
 }
 
-// part returns the ith of n equal ranges of t's rows.
-func (t output) part(i, n int) output {
-	p, offset := t, i*t.Shape[0]/n
-	p.Shape, p.steps = slices.Concat([]int{t.Shape[0] / n}, t.Shape[1:]), nil
-	p.Rows = func(start, end int) *tensor.Tensor { return t.Rows(offset+start, offset+end) }
-	for _, step := range t.steps {
-		p.steps = append(p.steps, func(rows *tensor.Tensor, start, end int) *tensor.Tensor { return step(rows, offset+start, offset+end) })
-	}
-	return p
-}
-
 func (e *exporter) addTensor(f *gguf.File, name string, t output, element gguf.Type) {
 	f.Add(name, element, t.Shape, e.stream(t, tensor.F32, element.Encode))
 }
 
-// ggufAdapter writes the pairs alone. llama.cpp scales each by one alpha over its
-// own rank, so whatever else goes into a scale is folded into B.
-func (e *exporter) ggufAdapter() ([]weights.File, error) {
-	kind, err := e.ggufType()
-	switch a := e.adapter; {
-	case err != nil:
-		return nil, err
-	case a == nil:
-		return nil, errors.New("the format gguf-lora needs an adapter")
-	case a.ChangesVocabulary():
-		return nil, errors.New("a GGUF adapter cannot add or train tokens; export the whole model as gguf")
-	case a.IsDoRA():
-		return nil, errors.New("a GGUF adapter cannot hold DoRA's magnitudes; export the whole model as gguf")
-	case a.HasCopies():
-		return nil, errors.New("a GGUF adapter cannot hold modules_to_save; export the whole model as gguf")
-	case e.arch.Tied && a.Pair(e.arch.Head) != nil:
-		return nil, errors.New("a GGUF adapter cannot change a head that is tied to the embedding; export the whole model as gguf")
-	case e.arch.Tied && a.Pair(e.arch.Embedding) != nil:
-		return nil, errors.New("a GGUF adapter cannot change an embedding that is tied to the head; export the whole model as gguf")
-	}
-	if changed, err := e.changesBase(); err != nil {
-		return nil, err
-	} else if changed {
-		return nil, errors.New("a GGUF adapter cannot hold this adapter's own embedding or head; export the whole model as gguf")
-	}
-	element := gguf.F32
-	if kind.usual == gguf.F16 || kind.usual == gguf.BF16 {
-		element = kind.usual
-	}
-	f := e.newGGUF("adapter")
-	f.Set("adapter.type", "lora")
-	alpha := float64(max(e.adapter.Options().Rank, 1)) // a scale of 1 at the usual rank
-	f.Set("adapter.lora.alpha", alpha)
-	for _, m := range e.arch.All {
-		pair := e.adapter.Pair(m)
-		if pair == nil || e.isStacked(m) {
-			continue
-		}
-		if m.Block < 0 && !slices.Contains(e.arch.Tables(), m) || slices.Contains(e.arch.GGUF.IgnoredPairs, m.Leaf()) {
-			return nil, fmt.Errorf("llama.cpp would ignore a LoRA pair on %s; export the whole model as gguf", m.Leaf())
-		}
-		if m.Kind == weights.Experts {
-			e.addExpertPair(f, m, alpha, element)
-			continue
-		}
-		a, b := output{Stored: weights.Current(pair.A, tensor.F32)}, output{Stored: weights.Current(pair.B, tensor.F32)}
-		rank := a.Shape[0]
-		if m.Kind == weights.Embedding { // its rows are looked up
-			a.Shape = []int{a.Shape[1], rank}
-			a.Rows = func(start, end int) *tensor.Tensor { return pair.A.Value().T().Slice(0, start, end) }
-		}
-		c := e.arch.GGUF.Conversion(m)
-		a = a.then(func(w *tensor.Tensor) *tensor.Tensor { return c.Inputs.Apply(w, 1) })
-		b.whole = e.arch.GGUF.NeedsAllRows(m)
-		b = b.then(func(w *tensor.Tensor) *tensor.Tensor {
-			return c.Apply(w.MulConst(pair.Scale * float64(rank) / alpha))
-		})
-		parts := e.arch.GGUF.Parts(m)
-		for i, name := range parts {
-			e.addTensor(f, name+".weight.lora_a", a, element)
-			e.addTensor(f, name+".weight.lora_b", b.part(i, len(parts)), element)
-		}
-	}
-	for _, s := range e.arch.GGUF.Stacks {
-		e.addStackPair(f, s, alpha, element)
-	}
-	files := []weights.File{{Name: ggufAdapterName, Write: f.Write}}
-	// llama.cpp takes the template and the tokenizer's keys from the base, unless it is given others.
-	chat, err := e.servedChat()
-	if err != nil {
-		return nil, err
-	}
-	if template := singleTemplate(chat.templates); template != "" {
-		files = append(files, weights.TextFile(ggufTemplateName, template))
-		options := fmt.Sprintf("--lora %s --chat-template-file %s", filepath.Join(e.dir, ggufAdapterName), filepath.Join(e.dir, ggufTemplateName))
-		if chat.turnedOff != nil {
-			options += " " + chat.overrideOption(false)
-		}
-		e.notice("run llama.cpp with %s; Ollama takes no adapters, so for it use --format gguf", options)
-	}
-	return files, nil
-}
-
-// changesBase reports whether the adapter's copy of a weight of the base, which PEFT saves
-// beside pairs on the embedding or the head, has other values than the base has.
-func (e *exporter) changesBase() (bool, error) {
-	for _, m := range e.arch.Tables() {
-		base, saved := m.Weight, e.adapter.Weight(m)
-		if saved == base {
-			continue
-		}
-		step := max(chunkElements/base.Shape[1], 1)
-		for start := 0; start < base.Shape[0]; start += step {
-			end := min(start+step, base.Shape[0])
-			// Either may have been rounded to 16 bits, so both are.
-			was, baseErr := e.compute(output{Stored: base.Stored}, tensor.BF16, start, end)
-			is, savedErr := e.compute(output{Stored: saved.Stored}, tensor.BF16, start, end)
-			if err := errors.Join(baseErr, savedErr); err != nil || !bytes.Equal(was, is) {
-				return true, err
+// addPieces adds the pieces that llama.cpp holds t in, and returns how many of them need more bits than wanted.
+func (e *exporter) addPieces(f *gguf.File, t output, pieces []family.Piece, wanted gguf.Type) (widened int) {
+	t.whole = t.whole || t.module.Kind != weights.Experts
+	for _, piece := range pieces {
+		name, element := piece.Name+".bias", gguf.F32
+		if len(piece.Shape) == 3 {
+			name, element = piece.Name+".weight", wanted.Fitting(piece.Shape[2])
+			if element != wanted {
+				widened++
 			}
 		}
+		f.Add(name, element, piece.Shape, e.stream(t.then(piece.Cut), tensor.F32, element.Encode))
 	}
-	return false, nil
+	return widened
 }

@@ -2,6 +2,7 @@ package export
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/heddle-ml/heddle/internal/ir"
 	"github.com/heddle-ml/heddle/internal/safetensors"
+	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models/internal/lora"
 	"github.com/heddle-ml/heddle/models/internal/pretrained"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
@@ -24,6 +26,15 @@ import (
 
 // shardBytes is the size at which transformers 4 starts another file. Tests lower it.
 var shardBytes = int64(5e9)
+
+// MergedFiles returns the files of a merged export, with config.json last, for a caller that
+// manages the folder itself. Each tensor keeps its dtype, and each weights file has the given
+// metadata. The files may be written many times, and read the weights anew each time.
+func MergedFiles(ctx context.Context, dev *jit.Device, m *pretrained.Model, a *lora.Adapter, metadata map[string]string, notice func(string)) ([]weights.File, error) {
+	e := newExporter(ctx, dev, m, a, "", Options{Notice: notice})
+	maps.Copy(e.metadata, metadata)
+	return e.merged()
+}
 
 func (e *exporter) merged() ([]weights.File, error) {
 	dtype := cmp.Or(e.DType, e.adapter.Weight(e.arch.Embedding).DType)
