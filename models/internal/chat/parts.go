@@ -46,7 +46,7 @@ func (m *Message) setContent(content any, log *Log) (results []Message, err erro
 	case pyjson.Missing(content):
 		content = ""
 	case m.Role() == "tool" && (isObject || isList && !allTypedParts(parts)):
-		if isList && !slices.ContainsFunc(parts, notString) { // the first release joined a list of strings
+		if isList && !slices.ContainsFunc(parts, notString) { // a list of strings is written as JSON, not joined
 			log.change(ChangedCalls)
 		}
 	case isList:

@@ -58,7 +58,7 @@ func link(blob, path string) error {
 
 func partialName(blob string) string { return blob + ".heddle-" + rand.Text() + ".incomplete" }
 
-// partialFiles returns the partial downloads of a blob, by this version or the first.
+// partialFiles returns the partial downloads of a blob: heddle's, and any that the Python tools have left.
 func partialFiles(blob string) (files []fs.FileInfo) {
 	dir, etag := filepath.Split(blob)
 	entries, _ := os.ReadDir(dir)
