@@ -88,7 +88,6 @@ func (b Bucket) pack(rows []dataset.Row, numbers []int, pairs bool) *Batch {
 			if token == b.Tokens || predicts && target == b.Targets {
 				panic(&tensor.ShapeError{Op: "Pack", Reason: fmt.Sprintf("the rows do not fit the bucket %+v", b)})
 			}
-			//nolint:gosec // positions fit, and a number may wrap
 			ids[token], positions[token], lengths[token], rowNumbers[token] = id, int32(position), int32(len(row.IDs)), int32(number)
 			if predicts {
 				predictors[target], labels[target], weights[target] = int32(token), row.IDs[position+1], 1

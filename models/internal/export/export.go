@@ -62,7 +62,7 @@ func Write(ctx context.Context, dev *jit.Device, m *pretrained.Model, a *lora.Ad
 // An exporter is one call of Write.
 type exporter struct {
 	Options
-	ctx context.Context //nolint:containedctx // as long as the call
+	ctx context.Context
 	dev *jit.Device
 	dir string
 

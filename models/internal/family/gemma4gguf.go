@@ -29,8 +29,8 @@ func (g *gemma4) describeGemma4() {
 		if block >= own && g.sources[block] != own-1-slide { // where llama.cpp takes shared keys and values from
 			return
 		}
-		slides, kvHeads = append(slides, int32(slide)), append(kvHeads, int32(a.KVHeads)) //nolint:gosec // checked sizes
-		intermediate = append(intermediate, int32(g.mlpOf(block).Intermediate))           //nolint:gosec // a checked size
+		slides, kvHeads = append(slides, int32(slide)), append(kvHeads, int32(a.KVHeads))
+		intermediate = append(intermediate, int32(g.mlpOf(block).Intermediate))
 	}
 	full, sliding := g.attentions[g.Layers-1], g.attentions[firstSliding]
 	d := &GGUF{

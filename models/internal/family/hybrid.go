@@ -47,7 +47,7 @@ func (g *GGUF) setPerBlock(name string, value int, has func(block int) bool) {
 	values := make([]int32, g.t.Layers)
 	for block := range values {
 		if has(block) {
-			values[block] = int32(value) //nolint:gosec // a size that has been checked
+			values[block] = int32(value)
 		}
 	}
 	g.set(name, values)

@@ -19,7 +19,7 @@ func (q *qwen35) describeQwen35(experts *layers.Experts) {
 		return // llama.cpp would not load the file
 	}
 	interval := cmp.Or(slices.Index(q.LayerTypes, fullAttention)+1, q.Layers+1)
-	pairs := int32(len(rope.Unscaled)) //nolint:gosec // head_dim is bounded
+	pairs := int32(len(rope.Unscaled))
 	g := GGUF{Architecture: "qwen35", deltaNet: &d, names: map[string]string{"post_attention_layernorm": "post_attention_norm"}, Keys: []Key{
 		{"ssm.conv_kernel", d.ConvKernel}, {"ssm.inner_size", d.Heads * d.ValueSize}, {"ssm.state_size", d.KeySize},
 		{"ssm.time_step_rank", d.Heads}, {"ssm.group_count", d.KeyHeads}, {"full_attention_interval", interval},

@@ -85,13 +85,13 @@ func nextPrime(after int64) int64 {
 // from SplitMix64, starting with its second output.
 func hashMultipliers(seed int64, n, vocabulary int) (multipliers []int64) {
 	const gamma = 0x9E3779B97F4A7C15
-	halves := uint64(math.MaxInt64 / int64(vocabulary) / 2) //nolint:gosec // positive
-	state := uint64(seed) + gamma                           //nolint:gosec // it wraps in transformers too
+	halves := uint64(math.MaxInt64 / int64(vocabulary) / 2)
+	state := uint64(seed) + gamma // it wraps in transformers too
 	for range n {
 		state += gamma
 		z := (state ^ state>>30) * 0xBF58476D1CE4E5B9
 		z = (z ^ z>>27) * 0x94D049BB133111EB
-		multipliers = append(multipliers, int64(2*((z^z>>31)%halves)+1)) //nolint:gosec // below the bound
+		multipliers = append(multipliers, int64(2*((z^z>>31)%halves)+1))
 	}
 	return multipliers
 }

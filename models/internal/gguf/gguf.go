@@ -51,7 +51,7 @@ func (f *File) Set(key string, value any) {
 	b := appendString(f.keys, key)
 	switch v := value.(type) {
 	case int:
-		b = appendFixed(le.AppendUint32(b, valueU32), uint32(v)) //nolint:gosec // a size or an id
+		b = appendFixed(le.AppendUint32(b, valueU32), uint32(v))
 	case float64:
 		b = appendFixed(le.AppendUint32(b, valueF32), float32(v))
 	case bool:
@@ -105,7 +105,7 @@ func (f *File) header() []byte {
 	b = append(appendCount(appendCount(b, len(f.tensors)), f.nKeys), f.keys...)
 	offset := 0
 	for _, t := range f.tensors {
-		b = le.AppendUint32(appendString(b, t.name), uint32(len(t.shape))) //nolint:gosec // a rank
+		b = le.AppendUint32(appendString(b, t.name), uint32(len(t.shape)))
 		for _, n := range slices.Backward(t.shape) {
 			b = appendCount(b, n)
 		}
@@ -115,7 +115,7 @@ func (f *File) header() []byte {
 	return b
 }
 
-func appendCount(b []byte, n int) []byte     { return le.AppendUint64(b, uint64(n)) } //nolint:gosec // never negative
+func appendCount(b []byte, n int) []byte     { return le.AppendUint64(b, uint64(n)) }
 func appendString(b []byte, s string) []byte { return append(appendCount(b, len(s)), s...) }
 
 func appendArray(b []byte, element uint32, n int) []byte {

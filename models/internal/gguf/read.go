@@ -96,16 +96,16 @@ func (t *Tensor) locate(data *io.SectionReader, offset uint64) error {
 	case width%values != 0:
 		return fmt.Errorf("has rows of %d elements, which the blocks of %v do not divide", width, t.Type)
 	}
-	size, available := uint64(t.Type.bytes(t.Shape[len(t.Shape)-1])), uint64(data.Size()) //nolint:gosec // neither is negative
+	size, available := uint64(t.Type.bytes(t.Shape[len(t.Shape)-1])), uint64(data.Size())
 	overflow := false
 	for _, n := range t.Shape[:len(t.Shape)-1] {
-		high, low := bits.Mul64(size, uint64(n)) //nolint:gosec // a count
+		high, low := bits.Mul64(size, uint64(n))
 		size, overflow = low, overflow || high != 0
 	}
 	if overflow || offset > available || size > available-offset {
 		return errors.New("ends beyond the end of the file, which is damaged or was not downloaded in full")
 	}
-	t.Data = io.NewSectionReader(data, int64(offset), int64(size)) //nolint:gosec // both are within the file
+	t.Data = io.NewSectionReader(data, int64(offset), int64(size))
 	return nil
 }
 
@@ -151,11 +151,11 @@ func (d *decoder) uint(size int) uint64 {
 
 func (d *decoder) count(limit int) int {
 	n := d.uint(8)
-	if n > uint64(limit) { //nolint:gosec // a positive constant
+	if n > uint64(limit) {
 		d.fail("its header is damaged: the count before byte %d is %d", d.offset, n)
 		return 0
 	}
-	return int(n) //nolint:gosec // within the limit
+	return int(n)
 }
 
 func (d *decoder) string() string { return string(d.bytes(d.count(maxHeaderBytes))) }
@@ -165,17 +165,17 @@ var integerSizes = map[uint64]int{0: 1, 1: -1, 2: 2, 3: -2, valueU32: 4, valueI3
 
 func (d *decoder) integer(size int) int {
 	if size > 0 {
-		return int(d.uint(size)) //nolint:gosec // callers check the range of what they use
+		return int(d.uint(size))
 	}
 	unused := 64 + 8*size
-	return int(int64(d.uint(-size)<<unused) >> unused) //nolint:gosec // which extends the sign
+	return int(int64(d.uint(-size)<<unused) >> unused) // which extends the sign
 }
 
 func (d *decoder) float(kind uint64) float64 {
 	if kind == valueF64 {
 		return math.Float64frombits(d.uint(8))
 	}
-	return float64(math.Float32frombits(uint32(d.uint(4)))) //nolint:gosec // four bytes
+	return float64(math.Float32frombits(uint32(d.uint(4))))
 }
 
 func (d *decoder) value(kind uint64) any {
@@ -233,6 +233,6 @@ func (d *decoder) tensor() Tensor {
 	if rank == 0 {
 		t.Shape = []int{1}
 	}
-	t.Type = Type(d.uint(4)) //nolint:gosec // four bytes
+	t.Type = Type(d.uint(4))
 	return t
 }

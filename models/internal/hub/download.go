@@ -3,7 +3,7 @@ package hub
 import (
 	"cmp"
 	"context"
-	"crypto/sha1" //nolint:gosec // git names small files by it
+	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -53,7 +53,7 @@ func (b blob) checksum() hash.Hash {
 	case sha256Hash.MatchString(b.etag):
 		return sha256.New()
 	case commitHash.MatchString(b.etag):
-		h := sha1.New() //nolint:gosec // see the import
+		h := sha1.New()
 		fmt.Fprintf(h, "blob %d\x00", b.size)
 		return h
 	}

@@ -103,7 +103,7 @@ func (s *Stack) Accepts(slot int, a *Adapter) bool {
 
 // Load returns the updates that copy a into a slot that accepts it. It needs a's read lock.
 func (s *Stack) Load(slot int, a *Adapter) (updates []*tensor.Tensor) {
-	index := tensor.Scalar(int32(slot)) //nolint:gosec // a small number, and data so that all slots share a program
+	index := tensor.Scalar(int32(slot)) // data and not a constant, so that all slots share a program
 	write := func(v *tensor.Var, axis int, at, value *tensor.Tensor) {
 		at = at.Reshape(slices.Repeat([]int{1}, v.Value().Rank())...)
 		updates = append(updates, v.Set(v.Value().Scatter(axis, at, value)))

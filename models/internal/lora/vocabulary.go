@@ -117,7 +117,7 @@ func (b *Base) addTokenRows(a *Adapter, newVar func(param) *tensor.Var) error {
 			if id < 0 || id >= a.vocabulary || slots[id] >= 0 {
 				return fmt.Errorf("trainable_token_indices lists %d twice, or outside the vocabulary of %d", id, a.vocabulary)
 			}
-			slots[id] = int32(slot) //nolint:gosec // less than the vocabulary
+			slots[id] = int32(slot)
 		}
 		values := newVar(fixed(peftPrefix+m.Path+tokenRowsSuffix, []int{len(ids), m.Shape[1]}, func() *tensor.Tensor { return b.initialRows(m, ids) }))
 		a.rows[m.Index] = &TokenRows{ids, values, tensor.NewVar(m.Path+".slots", tensor.FromSlice(slots))}
@@ -133,7 +133,7 @@ func (b *Base) initialRows(m *weights.Module, ids []int) *tensor.Tensor {
 	for _, id := range ids {
 		parts := []int{id}
 		if id >= b.OriginalTokenizer.Len() {
-			text := b.Tokenizer.Decode([]int32{int32(id)}) //nolint:gosec // less than the vocabulary
+			text := b.Tokenizer.Decode([]int32{int32(id)})
 			parts, _ = tokenIDs(b.OriginalTokenizer, text) // a failure leaves the row zero
 		}
 		parts = slices.DeleteFunc(parts, func(id int) bool { return id >= m.Shape[0] })

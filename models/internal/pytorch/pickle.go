@@ -107,7 +107,7 @@ func (m *machine) step(op byte, operand int64) {
 	case opBinInt1, opBinInt2:
 		m.push(operand, nil)
 	case opBinInt:
-		m.push(int64(int32(operand)), nil) //nolint:gosec // it is signed
+		m.push(int64(int32(operand)), nil) // it is signed
 	case opLong1:
 		m.push(m.long(int(operand)))
 	case opBinUnicode, opShortBinUnicode:
@@ -172,7 +172,7 @@ func (m *machine) read(n int) (b []byte) {
 func (m *machine) number(size int) int64 {
 	var word [8]byte
 	copy(word[:], m.read(size))
-	return int64(binary.LittleEndian.Uint64(word[:])) //nolint:gosec // only a long is that wide, and is signed
+	return int64(binary.LittleEndian.Uint64(word[:]))
 }
 
 func (m *machine) long(size int) (int64, error) {

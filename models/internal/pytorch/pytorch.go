@@ -101,7 +101,7 @@ func (a *archive) open(name string) (*io.SectionReader, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the archive's %.100q: %w", name, err)
 	}
-	size := int64(f.CompressedSize64) //nolint:gosec // checked below
+	size := int64(f.CompressedSize64)
 	if start < 0 || size < 0 || size > a.size-start {
 		return nil, fmt.Errorf("the archive's %.100q is cut short", name)
 	}

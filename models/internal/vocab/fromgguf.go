@@ -51,7 +51,7 @@ func key[T any](g GGUF, name string, otherwise T) T {
 
 func (g GGUF) kind(id int) Kind {
 	if id < len(g.kinds) {
-		return Kind(g.kinds[id]) //nolint:gosec // any other value is a normal token
+		return Kind(g.kinds[id]) // any other value is a normal token
 	}
 	return Normal
 }

@@ -96,7 +96,7 @@ func takeGPTQ(r *partReader, q *Quantization) (*Weight, error) {
 	return f.weight(r.m.WeightName(), scales.element(), func(start, end int) scaledArrays {
 		words := zeros.read(start, end)
 		if q.format(gptqV1) == gptqV1 { // GPTQModel subtracts from whole words, so a zero of 0 borrows from the next
-			words = words.Add(i32(int32(math.MaxUint32 / (uint32(1)<<q.Bits - 1)))) //nolint:gosec // a 1 in each field
+			words = words.Add(i32(int32(math.MaxUint32 / (uint32(1)<<q.Bits - 1)))) // a 1 in each field
 		}
 		a := scaledArrays{
 			codes: codes.read(start, end).T().Reshape(-1), scales: scales.read(start, end).T(),

@@ -26,7 +26,7 @@ func (t codeType) midpoint() int32 { return 1 << (t.bits - 1) }
 
 // planes splits a code's bits into two powers of two, so that either kind fills words. high may be 0.
 func (t codeType) planes() (low, high int) {
-	low = 1 << (bits.Len(uint(t.bits)) - 1) //nolint:gosec // from 2 to 8
+	low = 1 << (bits.Len(uint(t.bits)) - 1)
 	return low, t.bits - low
 }
 

@@ -117,7 +117,7 @@ func (t codeType) encode(x *tensor.Tensor) *tensor.Tensor {
 func RandomKey(seed uint64, name string) *tensor.Tensor {
 	h := fnv.New64a()
 	h.Write([]byte(name))
-	return tensor.Scalar(rand.New(rand.NewPCG(seed, h.Sum64())).Int32()) //nolint:gosec // no secret
+	return tensor.Scalar(rand.New(rand.NewPCG(seed, h.Sum64())).Int32())
 }
 
 // Uniform returns an initialiser of values from lo to hi.
