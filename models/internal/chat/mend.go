@@ -3,7 +3,6 @@ package chat
 import (
 	"strings"
 
-	"github.com/heddle-ml/heddle/models/internal/pyjson"
 	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
 
@@ -71,7 +70,7 @@ func (t *Template) closeThought(c Conversation, text string) string {
 
 // probeOpenThought sets openThought.
 func (t *Template) probeOpenThought() {
-	c := t.probe(pyjson.NewObject("role", "assistant", "content", "Fine"))
+	c := t.probe(probeAnswer())
 	text := t.rendered(c)
 	t.mends.openThought = t.closeThought(c, text) != text
 }
@@ -115,6 +114,6 @@ func (t *Template) probeHistory() {
 	c = c.with(last, t.findSlot(c, "").put(c.Messages[last], reasoning{text: probeThought}, ""))
 	c.Messages = append(c.Messages, probeResult("7"))
 	prompt, _ := t.Render(c, true) // a failure gives no text
-	c.Messages = append(c.Messages, pyjson.NewObject("role", "assistant", "content", "Fine"))
+	c.Messages = append(c.Messages, probeAnswer())
 	t.mends.history = strings.Contains(prompt.Text, probeThought) && !strings.Contains(t.rendered(c), probeThought)
 }

@@ -19,6 +19,8 @@ func probeTool() *pyjson.Object {
 		"parameters", pyjson.NewObject("type", "object", "properties", pyjson.NewObject("x", x), "required", []any{"x"}))
 }
 
+func probeAnswer() *pyjson.Object { return pyjson.NewObject("role", "assistant", "content", "Fine") }
+
 // probe returns a conversation in which the given messages follow a question.
 func (t *Template) probe(messages ...*pyjson.Object) Conversation {
 	c := t.preamble
@@ -117,7 +119,7 @@ func (t *Template) writesJSON(c Conversation) bool {
 // probeTools fills t.tools.
 func (t *Template) probeTools() {
 	f := &t.tools
-	answered := t.probe(pyjson.NewObject("role", "assistant", "content", "Fine"))
+	answered := t.probe(probeAnswer())
 	names := func(tools []any) bool {
 		answered.Tools = tools
 		return strings.Contains(t.rendered(answered), toolName)

@@ -107,7 +107,7 @@ func (t *Template) reasoningFormatFor(c Chat) reasoningFormat {
 
 // probeReasoning finds how the template treats reasoning when it has the given variables.
 func (t *Template) probeReasoning(vars *pyjson.Object) (f reasoningFormat) {
-	answer := t.probe(pyjson.NewObject("role", "assistant", "content", "Fine"))
+	answer := t.probe(probeAnswer())
 	call := t.callProbe(t.tools.noContent, t.probeArguments(), 1)
 	answer.Vars, call.Vars = vars, vars
 	last := len(answer.Messages) - 1
