@@ -232,6 +232,15 @@ func TestGGUFAdapterTurnsOffWhatItsBaseWouldAdd(t *testing.T) {
 	}
 }
 
+func TestGGUFAdaptersOptionsDoNotHoldTheFoldersName(t *testing.T) {
+	m, a := fixture.Cases(t)["lora"].Open(t)
+	var notices []string
+	o := models.ExportOptions{Format: "gguf-lora", Adapter: a, Type: "F32", Notice: func(message string) { notices = append(notices, message) }}
+	require.NoError(t, m.Export(t.Context(), fixture.OpenCPU(t), filepath.Join(t.TempDir(), "my $(runs)"), o))
+	require.Len(t, notices, 1)
+	require.Contains(t, notices[0], "with --lora adapter.gguf --chat-template-file adapter.jinja")
+}
+
 func TestEveryExportHasTheTemplateForTools(t *testing.T) {
 	files := folderContents(t, tinyTokenizerWith(t, false, "</s>"))
 	dir := fixture.Folder(t, weights.TextFile("tokenizer.json", files["tokenizer.json"]), weights.TextFile("tokenizer_config.json", files["tokenizer_config.json"]),

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 
 	"github.com/heddle-ml/heddle/models/internal/family"
@@ -55,11 +54,12 @@ func (e *exporter) ggufAdapter() ([]weights.File, error) {
 	}
 	if template := singleTemplate(chat.templates); template != "" {
 		files = append(files, weights.TextFile(ggufTemplateName, template))
-		options := fmt.Sprintf("--lora %s --chat-template-file %s", filepath.Join(e.dir, ggufAdapterName), filepath.Join(e.dir, ggufTemplateName))
+		// The options leave the folder's name out, since a shell might split or expand it.
+		options := fmt.Sprintf("--lora %s --chat-template-file %s", ggufAdapterName, ggufTemplateName)
 		if chat.turnedOff != nil {
 			options += " " + chat.overrideOption(false)
 		}
-		e.notice("run llama.cpp with %s; Ollama takes no adapters, so for it use --format gguf", options)
+		e.notice("in the folder %s, run llama.cpp with %s; Ollama takes no adapters, so for it use --format gguf", e.dir, options)
 	}
 	return files, nil
 }
