@@ -152,7 +152,7 @@ func (s *Splitter) readCalls(last bool) bool {
 			return true
 		}
 		if end == len(s.text) {
-			s.out.Content, s.text = s.out.Content+s.text, ""
+			s.out.Content, s.text, s.searched = s.out.Content+s.text, "", 0
 			return false
 		}
 		s.searched = next

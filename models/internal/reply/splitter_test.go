@@ -87,6 +87,14 @@ func TestOnlyWhatMayBeAMarkIsHeldBack(t *testing.T) {
 	assert.Equal(t, Parts{Calls: callsOf("g", "{}")}, s.Add("<tool_call>g</tool_call>", false))
 }
 
+func TestNothingIsLeftAfterTheLastPiece(t *testing.T) {
+	for _, r := range replies {
+		s := New(r.prompt, testTools)
+		s.Add(r.text, true)
+		assert.Equal(t, Parts{}, s.Add("", true), r.text)
+	}
+}
+
 func FuzzSplitter(f *testing.F) {
 	for _, r := range replies {
 		f.Add(r.prompt, r.text, uint8(0))
