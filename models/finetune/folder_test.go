@@ -66,15 +66,16 @@ func TestUsersFilesInTheWay(t *testing.T) {
 
 func TestUsersFilesBesideTheRunStay(t *testing.T) {
 	tr := brief(t)
-	names := []string{cardFile, ".partial-notes", "checkpoints/adapter/notes.txt", "best/notes.txt", "next-run/notes.txt", "events.out.tfevents.1.host"}
-	for _, name := range append(names, "checkpoints/partial.tmp") {
+	names := []string{cardFile, ".partial-notes", "checkpoints/adapter/notes.txt", "best/notes.txt", "next-run/notes.txt", "events.out.tfevents.1.host", "checkpoints/partial.tmp"}
+	for _, name := range names {
 		writeFile(t, tr.Out, name, "mine")
 	}
 	tr.run(t)
-	require.Equal(t, "mine", readFile(t, tr.Out, "checkpoints/partial.tmp"))
 	names = append(names, "checkpoints/step-7.ckpt")
 	writeFile(t, tr.Out, "checkpoints/step-7.ckpt", "mine")
-	tr.Overwrite, tr.held = true, nil
+	tr.Resume = true
+	tr.run(t)
+	tr.Resume, tr.Overwrite, tr.held = false, true, nil
 	tr.run(t)
 	for _, name := range names {
 		require.Equal(t, "mine", readFile(t, tr.Out, name))

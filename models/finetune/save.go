@@ -34,9 +34,6 @@ func (f *folder) start(ctx context.Context, s *checkpoint.State) (err error) {
 	for _, dir := range []string{".", checkpointsDir, interimDir, bestDir} {
 		atomicfile.Sweep(f.path(dir))
 	}
-	if f.holdsRun() {
-		_ = os.Remove(f.path(checkpointsDir + "/partial.tmp")) // what a kill left in the first release
-	}
 	f.stagedStep, f.savedStep, f.dueAt = s.Step, s.Step, time.Now().Add(saveInterval)
 	if f.resumed != nil {
 		err = errors.Join(f.params.restore(ctx, f.resumed), f.closeFiles())
