@@ -70,13 +70,6 @@ func (p *planner) measureVisits(c memoryPlan) error {
 
 func (p *planner) generates() bool { return p.generation.sequences > 0 }
 
-func largestWorkspace(programs []*jit.Program) (bytes int) {
-	for _, p := range programs {
-		bytes = max(bytes, p.Memory().Workspace)
-	}
-	return bytes
-}
-
 // planGeneration returns what the job's engine needs. Ranks divide the texts among them, unless
 // they divide the weights.
 func (j *Job) planGeneration(sharded bool) (g generation) {

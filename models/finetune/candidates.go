@@ -140,3 +140,5 @@ func (p *planner) hostBytes(c memoryPlan) int {
 	}
 	return n + totalBytes(p.params.layoutFor(c.Storage).offloaded())
 }
+
+func ceilDiv(n, d int) int { return (n + d - 1) / d }

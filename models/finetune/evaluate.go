@@ -9,15 +9,7 @@ import (
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
-	"github.com/heddle-ml/heddle/tensor"
 )
-
-// evalTokens is the size of a micro-batch that keeps a device busy without a backward pass.
-const evalTokens = 2048
-
-// evalMLPTokens bounds the tokens that go through an MLP at a time. Without a backward
-// pass, chunks cost next to nothing.
-const evalMLPTokens = 4 * evalTokens
 
 // EvaluateOptions adjust [Evaluate]. The zero value holds the defaults.
 type EvaluateOptions struct {
@@ -71,26 +63,6 @@ func Evaluate(ctx context.Context, dev *jit.Device, model *models.Model, adapter
 		err = fmt.Errorf("the loss is %v; check the weights, or if the model overflows fp16, try --dtype bf16 or fp32", e.Loss)
 	}
 	return e, errors.Join(err, t.close())
-}
-
-// newForward returns the programs that give each element of an objective's loss and the
-// sums of its metrics, with no backward pass.
-func (t *task) newForward(m *boundModel, o Objective, groupRows int, groups dataset.Stats) *programs {
-	graph := &lossGraph{boundModel: m, task: t, objective: o, groupRows: groupRows}
-	compile := func(b models.Bucket, pass models.Pass) (*jit.Program, error) {
-		built, err := graph.build(b, pass)
-		if err != nil {
-			return nil, err
-		}
-		return m.dev.Compile(built.programInputs(), built.withMetrics(built.losses))
-	}
-	return &programs{lossGraph: graph, groups: groups, pass: models.Pass{Adapter: m.adapter, MLPTokens: evalMLPTokens, MaxLength: groups.Longest}, compile: compile}
-}
-
-// largestForward returns the bucket that holds any micro-batch of forward programs, in a
-// job whose steps have micro-batches of up to limit tokens.
-func (ps *programs) largestForward(limit int) models.Bucket {
-	return largestBucket(ps.groups, max(min(limit, evalTokens), ps.groups.Longest))
 }
 
 // evaluate returns the mean loss and metrics on s after the given step, and any samples. It fills
@@ -152,48 +124,4 @@ func (t *task) evaluate(ctx context.Context, s *source, step int, onGroup func(E
 	whole, err := part.overRanks(ctx, t.world)
 	whole.add(reported)
 	return whole.evaluation(), samples, err
-}
-
-// terms runs a forward program on m. It returns the elements of the loss without padding, where
-// those of a row's targets are added up, and the metrics.
-func (ps *programs) terms(ctx context.Context, m microBatch) (terms []float64, metrics tally, err error) {
-	var pending *tensor.Tensor
-	var batch *models.Batch
-	err = ps.lora.ReadLocked(ctx, func() (err error) { // since it may compile
-		pending, batch, err = ps.run(ctx, m)
-		return err
-	})
-	if err != nil {
-		return nil, tally{}, err
-	}
-	result, err := readAndFree(pending)
-	if err != nil {
-		return nil, tally{}, err
-	}
-	losses, metrics := ps.split(m, result)
-	if ps.loss == perTarget {
-		return batch.RowLosses(losses), metrics, nil
-	}
-	for _, loss := range losses[:ps.loss.count(m)] {
-		terms = append(terms, float64(loss))
-	}
-	return terms, metrics, nil
-}
-
-// groupLosses runs a forward program on m. It returns each group's loss, and the metrics of all together.
-func (ps *programs) groupLosses(ctx context.Context, m microBatch) (groups []tally, metrics tally, err error) {
-	terms, metrics, err := ps.terms(ctx, m)
-	if err != nil {
-		return nil, tally{}, err
-	}
-	width := cmp.Or(int(ps.loss), ps.groupRows)
-	for i, g := range m.groups {
-		alone := microBatchOf(g)
-		t := tally{Loss: mean{Count: ps.loss.count(alone)}, Targets: alone.targets}
-		for _, term := range terms[i*width:][:width] {
-			t.Loss.Sum += term
-		}
-		groups = append(groups, t)
-	}
-	return groups, metrics, nil
 }

@@ -162,19 +162,6 @@ func (g GRPO) advantages(rewards []float64) (advantages []float64, constant int)
 	return advantages, constant
 }
 
-// meanAndDeviation returns the mean of xs, and the standard deviation with Bessel's correction. It leaves NaNs out.
-func meanAndDeviation(xs []float64) (mean, deviation float64) {
-	xs = withoutNaN(xs)
-	for _, x := range xs {
-		mean += x
-	}
-	mean /= float64(len(xs))
-	for _, x := range xs {
-		deviation = math.Hypot(deviation, x-mean)
-	}
-	return mean, deviation / math.Sqrt(float64(max(len(xs)-1, 1)))
-}
-
 // Loss implements [Objective].
 //
 // Each batch of samples is used for one update. The ratio of the policy to the one that
@@ -212,20 +199,4 @@ func (c *correction) weights(out *Outputs, gap *tensor.Tensor) *tensor.Tensor {
 		return tensor.Where(ratio.Greater(limit), tensor.Zeros(tensor.F32), ratio)
 	}
 	return ratio.Minimum(limit)
-}
-
-const noSignalMetric = "frac_reward_zero_std"
-
-// watchRewards warns when steps teach nothing, since the rewards do not tell samples apart or every sample is masked.
-func (j *Job) watchRewards(metrics map[string]float64, targets int) {
-	const patience = 10
-	if share, rewarded := metrics[noSignalMetric]; !rewarded || share < 1 && targets > 0 {
-		j.stepsWithoutSignal = 0
-		return
-	}
-	j.stepsWithoutSignal++
-	if j.stepsWithoutSignal == min(patience, j.plan.Steps) {
-		j.options.noticef("warning: for %d steps all samples of each prompt have had the same reward or been masked, which teaches nothing; "+
-			"read them in %s, and make the task easier or harder, or raise --max-tokens if they are truncated", j.stepsWithoutSignal, pageFile)
-	}
 }

@@ -14,8 +14,6 @@ import (
 
 // This file finds what one memory plan needs, by compiling its largest programs.
 
-func (p *planner) withinBudget(bytes int) bool { return p.budget == 0 || bytes <= p.budget }
-
 // need returns the bytes that the job takes under c, on a device of its own.
 func (p *planner) need(ctx context.Context, c memoryPlan) (need int, err error) {
 	if _, known := p.needs[c]; !known {
@@ -128,4 +126,11 @@ func largestBucket(rows dataset.Stats, tokens int) models.Bucket {
 func sparseBucket(rows dataset.Stats, tokens int) (models.Bucket, bool) {
 	b := largestBucket(rows, tokens)
 	return models.BucketFor(b.Tokens, b.Tokens*3/4), b.Targets == b.Tokens && rows.Targets+int64(rows.Rows) < rows.Tokens
+}
+
+func largestWorkspace(programs []*jit.Program) (bytes int) {
+	for _, p := range programs {
+		bytes = max(bytes, p.Memory().Workspace)
+	}
+	return bytes
 }

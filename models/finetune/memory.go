@@ -1,7 +1,6 @@
 package finetune
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -162,33 +161,6 @@ func (p *planner) fitOrStream(ctx context.Context, saved memoryPlan) (c memoryPl
 		return c, false, nil
 	}
 	return streamed, found, err
-}
-
-// A budget bounds a rank's bytes on its device, unless that is 0, and in the host's pinned memory.
-type budget struct{ Device, Host int }
-
-// budgets holds this rank's, and the least of all ranks. Sharded ranks must run the same programs,
-// so they all plan for the latter.
-type budgets struct{ own, least budget }
-
-func (p *planner) budgets(ctx context.Context) (budgets, error) {
-	o, info := p.options, p.dev.Info()
-	host, err := pretrained.HostBudget(info)
-	if err != nil {
-		return budgets{}, err
-	}
-	localRanks, err := countLocalRanks(ctx, o.World)
-	if err != nil {
-		return budgets{}, err
-	}
-	host /= localRanks
-	own := budget{min(cmp.Or(info.Capacity, o.MaxMemory), cmp.Or(o.MaxMemory, info.Capacity)), min(host, cmp.Or(o.MaxHostMemory, host))}
-	all, err := dist.Gather(ctx, o.World, own)
-	least := own
-	for _, b := range all {
-		least = budget{min(least.Device, b.Device), min(least.Host, b.Host)}
-	}
-	return budgets{own, least}, err
 }
 
 // adopt makes the job's programs follow c.

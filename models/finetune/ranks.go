@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/heddle-ml/heddle/jit/dist"
+	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 )
 
@@ -82,13 +82,6 @@ func (j *Job) followRankZero(ctx context.Context) error {
 	return nil
 }
 
-// countLocalRanks counts the ranks on this machine, this one included.
-func countLocalRanks(ctx context.Context, w *dist.World) (int, error) {
-	host, _ := os.Hostname() // if that fails, all ranks count as local
-	hosts, err := dist.Gather(ctx, w, host)
-	return len(slices.DeleteFunc(hosts, func(h string) bool { return h != host })), err
-}
-
 // sumOverRanks returns the results of a whole step, given this rank's part, and rank 0's
 // gradient norm, so that all ranks agree on whether the step has overflowed.
 func sumOverRanks(ctx context.Context, w *dist.World, part tally, ownNorm float64) (sum tally, norm float64, err error) {
@@ -104,4 +97,45 @@ func sumOverRanks(ctx context.Context, w *dist.World, part tally, ownNorm float6
 		sum.add(rank.Part)
 	}
 	return sum, all[0].Norm, nil
+}
+
+// share returns this rank's micro-batches, of at most limit tokens, for groups that all ranks know.
+func (t *task) share(groups []microBatch, limit int) []microBatch {
+	rank, ranks := t.world.Rank(), t.world.Size()
+	if !t.sharded {
+		return packGroups(rankShare(groups, rank, ranks), limit)
+	}
+	shares := make([][]microBatch, ranks)
+	for r := range shares {
+		shares[r] = packGroups(rankShare(groups, r, ranks), limit)
+	}
+	return lockstep(shares, rank)
+}
+
+// lockstep returns a rank's micro-batches, padded so that all ranks run the same programs in the
+// same order. Sharded weights need that, since each rank takes part in every gather. A rank
+// that has too few micro-batches gets empty ones.
+func lockstep(shares [][]microBatch, rank int) (padded []microBatch) {
+	for r, share := range shares {
+		for i, m := range share {
+			if i == len(padded) {
+				padded = append(padded, microBatch{})
+			}
+			least := padded[i].least
+			if r == rank {
+				padded[i] = m
+			}
+			padded[i].least = models.Bucket{Tokens: max(least.Tokens, m.tokens), Targets: max(least.Targets, m.targets)}
+		}
+	}
+	return padded
+}
+
+// overRanks returns the sum of every rank's tally.
+func (t tally) overRanks(ctx context.Context, w *dist.World) (whole tally, err error) {
+	parts, err := dist.Gather(ctx, w, t)
+	for _, part := range parts {
+		whole.add(part)
+	}
+	return whole, err
 }

@@ -6,12 +6,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
-	"github.com/heddle-ml/heddle/jit"
-	"github.com/heddle-ml/heddle/jit/dist"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
@@ -74,24 +71,6 @@ func hashRow(row dataset.Row) uint64 {
 	return binary.LittleEndian.Uint64(sum[:])
 }
 
-// newScoring returns the programs that give the log-probabilities of the rows in groups of up to so many tokens.
-func (t *task) newScoring(m *boundModel, groupRows, longest int) *programs {
-	return t.newForward(m, SFT{}, groupRows, dataset.Stats{Tokens: math.MaxInt32, Targets: math.MaxInt32, Longest: longest})
-}
-
-// LogProbs returns the summed log-probability of each row's targets under the model as it
-// is now, with no dropout. It needs [Description.LogProbs].
-func (b *Batch) LogProbs(ctx context.Context, rows ...dataset.Row) ([]float32, error) {
-	switch t := b.task; {
-	case !b.source.LogProbs:
-		return nil, errors.New("the objective calls LogProbs, so its description must set LogProbs")
-	case t.reference.programs == t.scoring: // the model is still its own reference
-		return b.Reference(ctx, rows...)
-	default:
-		return t.logProbs(ctx, t.scoring, rows)
-	}
-}
-
 // Reference is like [Batch.LogProbs] for the model as it was before the first step. It needs
 // [Description.Reference], and knows only the rows that it is asked for in the first epoch
 // and for held-out data.
@@ -129,44 +108,6 @@ func (b *Batch) Reference(ctx context.Context, rows ...dataset.Row) ([]float32, 
 		logProbs[i] = r.known[hash]
 	}
 	return logProbs, nil
-}
-
-// logProbs runs scoring programs on rows, which the ranks share.
-func (t *task) logProbs(ctx context.Context, ps *programs, rows []dataset.Row) ([]float32, error) {
-	groups := make([]Group, (len(rows)+ps.groupRows-1)/ps.groupRows)
-	for i, row := range rows {
-		groups[i/ps.groupRows] = append(groups[i/ps.groupRows], Row{Row: row, Number: i})
-	}
-	all, err := t.check(groups, ps.groupRows, ps.groups.Longest)
-	if err != nil {
-		return nil, err
-	}
-	for _, row := range rows {
-		if id := slices.Max(row.IDs); int(id) >= ps.vocabulary() {
-			return nil, fmt.Errorf("%w: the reference lacks token %d, which the adapter adds; name a --reference that has it", jit.ErrIndex, id)
-		}
-	}
-	logProbs := make([]float32, len(rows))
-	for _, m := range t.share(all, ps.largestForward(t.passTokens).Tokens) {
-		losses, _, err := ps.terms(ctx, m)
-		if err != nil {
-			return nil, err
-		}
-		for i, row := range slices.Concat(m.groups...) {
-			logProbs[row.Number] = float32(-losses[i])
-		}
-	}
-	parts, err := dist.Gather(ctx, t.world, logProbs)
-	if err != nil {
-		return nil, err
-	}
-	sums := make([]float32, len(rows))
-	for _, part := range parts {
-		for i, logProb := range part {
-			sums[i] += logProb // the other ranks have 0
-		}
-	}
-	return sums, nil
 }
 
 // prepareReference has the objective make its groups for the first epoch and the held-out data,

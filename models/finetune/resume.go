@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"slices"
 	"strings"
 
@@ -108,18 +107,4 @@ func (j *Job) waysOn(saved *checkpoint.State) string {
 		ways = append(ways, fmt.Sprintf("to go back to the run in %s, remove %s", j.folder.out, j.folder.runDir))
 	}
 	return strings.Join(ways, "; ")
-}
-
-// fits reports whether a checkpoint has the tensors that the job would have saved. One
-// of format 1 has the optimiser's state after the last step too.
-func (f *folder) fits(s *checkpoint.State) bool {
-	return maps.Equal(sizes(s.Tensors), sizes(f.tensors(s))) || maps.Equal(sizes(s.Tensors), sizes(f.params.tensors(s.Storage)))
-}
-
-func sizes(list []checkpoint.Tensor) map[string]int64 {
-	byName := map[string]int64{}
-	for _, t := range list {
-		byName[t.Name] = t.Bytes
-	}
-	return byName
 }

@@ -14,7 +14,10 @@ import (
 	"github.com/heddle-ml/heddle/models/score"
 )
 
-const rewardMetric = "reward"
+const (
+	rewardMetric   = "reward"
+	noSignalMetric = "frac_reward_zero_std"
+)
 
 func (s Sampling) weights() []float64 {
 	if s.RewardWeights == nil {
@@ -101,4 +104,31 @@ func (t *task) awaitRewards(ctx context.Context, d *groupedBatch) error {
 		return objectiveError{fmt.Errorf("the reward: %w", err)}
 	}
 	return nil
+}
+
+// meanAndDeviation returns the mean of xs, and the standard deviation with Bessel's correction. It leaves NaNs out.
+func meanAndDeviation(xs []float64) (mean, deviation float64) {
+	xs = withoutNaN(xs)
+	for _, x := range xs {
+		mean += x
+	}
+	mean /= float64(len(xs))
+	for _, x := range xs {
+		deviation = math.Hypot(deviation, x-mean)
+	}
+	return mean, deviation / math.Sqrt(float64(max(len(xs)-1, 1)))
+}
+
+// watchRewards warns when steps teach nothing, since the rewards do not tell samples apart or every sample is masked.
+func (j *Job) watchRewards(metrics map[string]float64, targets int) {
+	const patience = 10
+	if share, rewarded := metrics[noSignalMetric]; !rewarded || share < 1 && targets > 0 {
+		j.stepsWithoutSignal = 0
+		return
+	}
+	j.stepsWithoutSignal++
+	if j.stepsWithoutSignal == min(patience, j.plan.Steps) {
+		j.options.noticef("warning: for %d steps all samples of each prompt have had the same reward or been masked, which teaches nothing; "+
+			"read them in %s, and make the task easier or harder, or raise --max-tokens if they are truncated", j.stepsWithoutSignal, pageFile)
+	}
 }

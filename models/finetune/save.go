@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -291,4 +292,18 @@ func (f *folder) writeCard(page []byte) error {
 		return nil
 	}
 	return atomicfile.WriteBytes(f.path(cardFile), page)
+}
+
+// fits reports whether a checkpoint has the tensors that the job would have saved. One
+// of format 1 has the optimiser's state after the last step too.
+func (f *folder) fits(s *checkpoint.State) bool {
+	return maps.Equal(sizes(s.Tensors), sizes(f.tensors(s))) || maps.Equal(sizes(s.Tensors), sizes(f.params.tensors(s.Storage)))
+}
+
+func sizes(list []checkpoint.Tensor) map[string]int64 {
+	byName := map[string]int64{}
+	for _, t := range list {
+		byName[t.Name] = t.Bytes
+	}
+	return byName
 }

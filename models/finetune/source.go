@@ -26,7 +26,12 @@ func (m *boundModel) newSource(o Objective, data *dataset.Dataset, heldOut bool)
 	return &source{data, d, heldOut}, err
 }
 
-func (s *source) stats() dataset.Stats { return s.groupStats(s.data) }
+// stats bounds the groups that are made of the data, as if each were one row of a data set.
+func (s *source) stats() dataset.Stats {
+	rows, groups := s.data.Stats(), int64(s.GroupsPerRow)
+	added := int64(rows.Rows) * int64(s.Longest-rows.Longest)
+	return dataset.Stats{Rows: rows.Rows * s.GroupsPerRow, Tokens: (rows.Tokens + added) * groups, Targets: (rows.Targets + added) * groups, Longest: s.Longest}
+}
 
 // flagsFor returns the flags with which no group would have more than so many tokens.
 func (s *source) flagsFor(tokens int) string {

@@ -1,14 +1,15 @@
 package finetune
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/heddle-ml/heddle/models/internal/checkpoint"
 	"github.com/heddle-ml/heddle/tensor"
 )
 
-// This file has the part of the memory plan that says how trained weights are held. An
-// adapter is small, so only full fine-tuning has a choice.
+// This file has the part of the memory plan that says how weights are held: whole or in shards and,
+// for a full fine-tune, in which precision.
 
 type storage = checkpoint.Storage
 
@@ -92,4 +93,26 @@ func (p *planner) headRows(c memoryPlan, usual int) int {
 		rows = max(rows, 1<<30/config.Vocabulary/minChunk*minChunk)
 	}
 	return min(rows, c.PassTokens)
+}
+
+// frozenStorages is [planner.storages] for an adapter, whose base is frozen. Streaming comes after the last.
+//
+// By itself, a job that generates streams and does not shard. Each token would gather all weights,
+// where streaming sends only those that do not fit.
+func (p *planner) frozenStorages() []storage {
+	switch shard := p.options.Shard; {
+	case shard == "on" && p.world != nil:
+		return []storage{{Sharded: true}}
+	case shard != "off" && p.world.Size() > 1 && !p.generates():
+		return []storage{{}, {Sharded: true}, {}}
+	}
+	return []storage{{}}
+}
+
+// checkShard refuses --shard on where it cannot be followed.
+func (p *planner) checkShard() error {
+	if p.options.Shard == "on" && p.world != nil && !p.lora.IsFull() && !p.placer.Movable() {
+		return errors.New("--shard on needs a model whose weights are not loaded yet, and that no other job uses")
+	}
+	return nil
 }

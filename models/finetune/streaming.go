@@ -74,8 +74,6 @@ func (p *planner) microBatches(tokens int) int {
 	return ceilDiv(ceilDiv(min(p.stepGroups, p.rows.Rows), ranks), perBatch)
 }
 
-func ceilDiv(n, d int) int { return (n + d - 1) / d }
-
 // allStreamed returns the plan that streams every block, and offloads all that the host has room for.
 func (p *planner) allStreamed(tokens, interleaved int, recompute string) memoryPlan {
 	c := memoryPlan{PassTokens: tokens, Streamed: p.placer.Blocks(), Interleaved: interleaved, Storage: p.storageFor(tokens)}

@@ -1,11 +1,5 @@
 package finetune
 
-import (
-	"context"
-
-	"github.com/heddle-ml/heddle/jit/dist"
-)
-
 // A mean is a sum with the number of its terms.
 type mean struct {
 	Sum   float64
@@ -50,15 +44,6 @@ func (t tally) metrics() (means map[string]float64) {
 		means[name] = m.value()
 	}
 	return means
-}
-
-// overRanks returns the sum of every rank's tally.
-func (t tally) overRanks(ctx context.Context, w *dist.World) (whole tally, err error) {
-	parts, err := dist.Gather(ctx, w, t)
-	for _, part := range parts {
-		whole.add(part)
-	}
-	return whole, err
 }
 
 func (t tally) evaluation() Evaluation {

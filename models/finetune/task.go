@@ -6,7 +6,6 @@ import (
 
 	"github.com/heddle-ml/heddle/jit/dist"
 	"github.com/heddle-ml/heddle/models"
-	"github.com/heddle-ml/heddle/models/dataset"
 )
 
 // A task is an objective with the model that it trains or evaluates.
@@ -81,17 +80,4 @@ func (t *task) close() error {
 		twin.Free()
 	}
 	return err
-}
-
-// objectiveFor returns o, or if that is nil the objective that suits data.
-func objectiveFor(o Objective, data *dataset.Dataset) Objective {
-	switch {
-	case o != nil:
-		return o
-	case data.Preferences() == dataset.PairedPreferences:
-		return DefaultDPO()
-	case data.Preferences() == dataset.LabelledPreferences:
-		return DefaultKTO()
-	}
-	return SFT{}
 }
