@@ -58,21 +58,21 @@ func (t *task) makeGroups(ctx context.Context, s *source, step int, rows []int) 
 	if most := len(rows) * s.GroupsPerRow; len(groups) == 0 || len(groups) > most {
 		return nil, fmt.Errorf("the objective made %d groups of %d rows, and its description allows from 1 to %d", len(groups), len(rows), most)
 	}
-	d := &groupedBatch{step: step, verifying: verifyRewards(ctx, b.scorers)}
-	d.groups, err = t.check(groups, s.GroupRows, s.Longest)
+	grouped := &groupedBatch{step: step, verifying: verifyRewards(ctx, b.scorers)}
+	grouped.groups, err = t.checkGroups(groups, s.GroupRows, s.Longest)
 	for name, value := range b.reports {
-		d.tally.addMetric(name, mean{value * float64(len(rows)), len(rows)})
+		grouped.tally.addMetric(name, mean{value * float64(len(rows)), len(rows)})
 	}
 	for _, e := range b.episodes {
-		d.samples = append(d.samples, b.sampleLine(e))
+		grouped.samples = append(grouped.samples, b.sampleLine(e))
 	}
-	return d, err
+	return grouped, err
 }
 
-// check returns a micro-batch for each group. It refuses groups that the memory plan has
+// checkGroups returns a micro-batch for each group. It refuses groups that the memory plan has
 // not allowed for, and a token that the model lacks. The device would find that token only
 // after the step had changed the adapter.
-func (t *task) check(groups []Group, groupRows, longest int) ([]microBatch, error) {
+func (t *task) checkGroups(groups []Group, groupRows, longest int) ([]microBatch, error) {
 	checked := make([]microBatch, len(groups))
 	for i, g := range groups {
 		for _, row := range g {

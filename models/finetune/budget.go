@@ -23,13 +23,13 @@ func (p *planner) budgets(ctx context.Context) (budgets, error) {
 	if err != nil {
 		return budgets{}, err
 	}
-	localRanks, err := countLocalRanks(ctx, o.World)
+	localRanks, err := countLocalRanks(ctx, p.world)
 	if err != nil {
 		return budgets{}, err
 	}
 	host /= localRanks
 	own := budget{min(cmp.Or(info.Capacity, o.MaxMemory), cmp.Or(o.MaxMemory, info.Capacity)), min(host, cmp.Or(o.MaxHostMemory, host))}
-	all, err := dist.Gather(ctx, o.World, own)
+	all, err := dist.Gather(ctx, p.world, own)
 	least := own
 	for _, b := range all {
 		least = budget{min(least.Device, b.Device), min(least.Host, b.Host)}

@@ -75,7 +75,7 @@ func (j *Job) checkLastUpdate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	whole, err := part.overRanks(ctx, j.options.World)
+	whole, err := part.overRanks(ctx, j.world)
 	if err != nil {
 		return err
 	}

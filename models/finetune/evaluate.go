@@ -100,16 +100,16 @@ func (t *task) evaluate(ctx context.Context, s *source, step int, onGroup func(E
 	}
 
 	for rows := range s.batches(t.batchRows) {
-		d, err := t.makeGroups(ctx, s, step, rows)
+		grouped, err := t.makeGroups(ctx, s, step, rows)
 		if err == nil {
-			err = t.awaitRewards(ctx, d)
+			err = t.awaitRewards(ctx, grouped)
 		}
 		if err != nil {
 			return Evaluation{}, nil, err
 		}
-		reported.add(d.tally)
-		samples = append(samples, d.samples...)
-		for _, g := range d.groups {
+		reported.add(grouped.tally)
+		samples = append(samples, grouped.samples...)
+		for _, g := range grouped.groups {
 			if filling.tokens+g.tokens > limit {
 				if err := flush(false); err != nil {
 					return Evaluation{}, nil, err

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/heddle-ml/heddle/jit"
-	"github.com/heddle-ml/heddle/jit/dist"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/dataset"
 	"github.com/heddle-ml/heddle/tensor"
@@ -44,9 +43,9 @@ func (ps *programs) largestForward(limit int) models.Bucket {
 	return largestBucket(ps.groups, max(min(limit, evalTokens), ps.groups.Longest))
 }
 
-// terms runs a forward program on m. It returns the elements of the loss without padding, where
+// lossTerms runs a forward program on m. It returns the elements of the loss without padding, where
 // those of a row's targets are added up, and the metrics.
-func (ps *programs) terms(ctx context.Context, m microBatch) (terms []float64, metrics tally, err error) {
+func (ps *programs) lossTerms(ctx context.Context, m microBatch) (terms []float64, metrics tally, err error) {
 	var pending *tensor.Tensor
 	var batch *models.Batch
 	err = ps.lora.ReadLocked(ctx, func() (err error) { // since it may compile
@@ -61,10 +60,10 @@ func (ps *programs) terms(ctx context.Context, m microBatch) (terms []float64, m
 		return nil, tally{}, err
 	}
 	losses, metrics := ps.split(m, result)
-	if ps.loss == perTarget {
+	if ps.lossUnit == perTarget {
 		return batch.RowLosses(losses), metrics, nil
 	}
-	for _, loss := range losses[:ps.loss.count(m)] {
+	for _, loss := range losses[:ps.lossUnit.count(m)] {
 		terms = append(terms, float64(loss))
 	}
 	return terms, metrics, nil
@@ -72,14 +71,14 @@ func (ps *programs) terms(ctx context.Context, m microBatch) (terms []float64, m
 
 // groupLosses runs a forward program on m. It returns each group's loss, and the metrics of all together.
 func (ps *programs) groupLosses(ctx context.Context, m microBatch) (groups []tally, metrics tally, err error) {
-	terms, metrics, err := ps.terms(ctx, m)
+	terms, metrics, err := ps.lossTerms(ctx, m)
 	if err != nil {
 		return nil, tally{}, err
 	}
-	width := cmp.Or(int(ps.loss), ps.groupRows)
+	width := cmp.Or(int(ps.lossUnit), ps.groupRows)
 	for i, g := range m.groups {
 		alone := microBatchOf(g)
-		t := tally{Loss: mean{Count: ps.loss.count(alone)}, Targets: alone.targets}
+		t := tally{Loss: mean{Count: ps.lossUnit.count(alone)}, Targets: alone.targets}
 		for _, term := range terms[i*width:][:width] {
 			t.Loss.Sum += term
 		}
@@ -108,11 +107,11 @@ func (b *Batch) LogProbs(ctx context.Context, rows ...dataset.Row) ([]float32, e
 
 // logProbs runs scoring programs on rows, which the ranks share.
 func (t *task) logProbs(ctx context.Context, ps *programs, rows []dataset.Row) ([]float32, error) {
-	groups := make([]Group, (len(rows)+ps.groupRows-1)/ps.groupRows)
+	groups := make([]Group, ceilDiv(len(rows), ps.groupRows))
 	for i, row := range rows {
 		groups[i/ps.groupRows] = append(groups[i/ps.groupRows], Row{Row: row, Number: i})
 	}
-	all, err := t.check(groups, ps.groupRows, ps.groups.Longest)
+	all, err := t.checkGroups(groups, ps.groupRows, ps.groups.Longest)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +122,7 @@ func (t *task) logProbs(ctx context.Context, ps *programs, rows []dataset.Row) (
 	}
 	logProbs := make([]float32, len(rows))
 	for _, m := range t.share(all, ps.largestForward(t.passTokens).Tokens) {
-		losses, _, err := ps.terms(ctx, m)
+		losses, _, err := ps.lossTerms(ctx, m)
 		if err != nil {
 			return nil, err
 		}
@@ -131,15 +130,5 @@ func (t *task) logProbs(ctx context.Context, ps *programs, rows []dataset.Row) (
 			logProbs[row.Number] = float32(-losses[i])
 		}
 	}
-	parts, err := dist.Gather(ctx, t.world, logProbs)
-	if err != nil {
-		return nil, err
-	}
-	sums := make([]float32, len(rows))
-	for _, part := range parts {
-		for i, logProb := range part {
-			sums[i] += logProb // the other ranks have 0
-		}
-	}
-	return sums, nil
+	return addOverRanks(ctx, t.world, logProbs) // all ranks but one have 0 for a row
 }

@@ -178,7 +178,7 @@ func (j *Job) checkInterrupt(ctx context.Context) error {
 func (j *Job) record(ctx context.Context, s *pendingStep) (bool, error) {
 	sum, norm, err := s.wait()
 	if err == nil {
-		sum, norm, err = sumOverRanks(context.WithoutCancel(ctx), j.options.World, sum, norm)
+		sum, norm, err = stepOverRanks(context.WithoutCancel(ctx), j.world, sum, norm)
 	}
 	sum.add(s.tally)
 	loss := sum.Loss.value()

@@ -19,9 +19,9 @@ type lossGraph struct {
 	groupRows int
 
 	// What the objective asks for and returns. They are known once a graph has been built.
-	inputs  []input
-	loss    unit
-	metrics map[string]unit
+	inputs      []input
+	lossUnit    unit
+	metricUnits map[string]unit
 }
 
 // A unit says what the elements of a loss or a metric belong to. It is how many of them
@@ -54,17 +54,17 @@ func (g *lossGraph) build(b models.Bucket, pass models.Pass) (*builtLoss, error)
 	losses, metrics := g.objective.Loss(out)
 	built := &builtLoss{Outputs: out}
 	var err error
-	built.losses, g.loss, err = out.withoutPadding("losses", losses)
+	built.losses, g.lossUnit, err = out.withoutPadding("losses", losses)
 	if err != nil {
 		return nil, err
 	}
-	g.metrics = map[string]unit{}
+	g.metricUnits = map[string]unit{}
 	for _, name := range slices.Sorted(maps.Keys(metrics)) {
 		values, u, err := out.withoutPadding(fmt.Sprintf("metric %q", name), metrics[name])
 		if err != nil {
 			return nil, err
 		}
-		g.metrics[name], built.sums = u, append(built.sums, autograd.StopGradient(values).Sum().Reshape(1))
+		g.metricUnits[name], built.sums = u, append(built.sums, autograd.StopGradient(values).Sum().Reshape(1))
 	}
 	g.inputs = out.inputs
 	return built, nil
@@ -122,9 +122,9 @@ func (g *lossGraph) pack(m microBatch) (*models.Batch, []*tensor.Tensor, error) 
 
 // split parts a program's result for m into its losses and a tally of its metrics.
 func (g *lossGraph) split(m microBatch, result []float32) (losses []float32, t tally) {
-	losses = result[:len(result)-len(g.metrics)]
-	for i, name := range slices.Sorted(maps.Keys(g.metrics)) {
-		t.addMetric(name, mean{float64(result[len(losses)+i]), g.metrics[name].count(m)})
+	losses = result[:len(result)-len(g.metricUnits)]
+	for i, name := range slices.Sorted(maps.Keys(g.metricUnits)) {
+		t.addMetric(name, mean{float64(result[len(losses)+i]), g.metricUnits[name].count(m)})
 	}
 	return losses, t
 }

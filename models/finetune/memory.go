@@ -60,10 +60,10 @@ func (p *planner) fit(ctx context.Context, plan *Plan, state *checkpoint.State) 
 		return err
 	}
 	device := info.Name + " (" + info.Target + ")"
-	if ranks := o.World.Size(); ranks > 1 {
+	if ranks := p.world.Size(); ranks > 1 {
 		device = fmt.Sprintf("%d × %s", ranks, device)
 	}
-	if state.Step > 0 && (rounding(c) != rounding(saved) || device != state.Device) {
+	if state.Step > 0 && (withoutTransfers(c) != withoutTransfers(saved) || device != state.Device) {
 		o.noticef("the run began on %s with micro-batches of %d tokens and %d blocks recomputed, and continues on another device or plan, "+
 			"so its rounding will differ from an unbroken run's", state.Device, saved.PassTokens, saved.Recomputed)
 	}
@@ -79,8 +79,8 @@ func (p *planner) fit(ctx context.Context, plan *Plan, state *checkpoint.State) 
 	return nil
 }
 
-// rounding returns c without the choices that change no bit of a result.
-func rounding(c memoryPlan) memoryPlan {
+// withoutTransfers returns c without its offloading and streaming, which change no bit of a result.
+func withoutTransfers(c memoryPlan) memoryPlan {
 	c.Offloaded, c.OffloadedEmbedding, c.Streamed, c.Interleaved = 0, false, 0, 0
 	return c
 }
@@ -182,7 +182,7 @@ func (p *planner) firstFit(ctx context.Context, saved memoryPlan) (c memoryPlan,
 	if slices.Contains(candidates, saved) { // a new run has none
 		candidates = slices.Insert(candidates, 0, saved)
 	} else if saved.Streamed > 0 && saved.Storage == p.storage && saved.PassTokens <= candidates[0].PassTokens && p.options.Recompute != "off" {
-		candidates = slices.Insert(candidates, 0, rounding(saved))
+		candidates = slices.Insert(candidates, 0, withoutTransfers(saved))
 	}
 	fits := func(c memoryPlan) (ok bool) {
 		if err == nil {

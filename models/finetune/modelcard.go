@@ -21,12 +21,10 @@ func modelCard(base models.Origin, class, data string, history *checkpoint.State
 	var page bytes.Buffer
 	line := func(format string, args ...any) { fmt.Fprintf(&page, format+"\n", args...) }
 	line("---")
+	revision := ""
 	if base.Revision != "" { // the Hub refuses a base_model that is not on the Hub
 		repository, _, _ := strings.Cut(base.Model, ":") // without the type of a GGUF
 		line("base_model: %+q", repository)
-	}
-	revision := ""
-	if base.Revision != "" {
 		revision = fmt.Sprintf(", revision=%+q", base.Revision)
 	}
 	library, tag, title, flag := "peft", "lora", "LoRA adapter", "--adapter"

@@ -1,9 +1,9 @@
 package finetune
 
 import (
+	"cmp"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/heddle-ml/heddle/autograd/optim"
@@ -133,18 +133,18 @@ func (o Options) Validate() error {
 		{o.Batch >= 1 && o.Batch <= math.MaxInt32, "--batch × --accum", o.Batch, "from 1 to 2^31-1"},
 		{o.Epochs > 0 && o.Epochs <= 1e6, "--epochs", o.Epochs, "above 0 and at most a million"},
 		{o.Steps >= 0 && o.Steps <= math.MaxInt32, "--steps", o.Steps, "from 0 to 2^31-1"},
-		{optimizers[o.Optimizer] != nil, "--optimizer", o.Optimizer, "adamw or adamw8bit"},
-		{slices.Contains([]string{"", "auto", "on", "off"}, o.MasterWeights), "--master-weights", o.MasterWeights, "auto, on or off"},
+		oneOf("--optimizer", o.Optimizer, optimizers),
+		autoOnOff("--master-weights", cmp.Or(o.MasterWeights, "auto")),
 		notNegative("--lr", o.LR),
 		{o.Warmup >= 0, "--warmup", o.Warmup, "0 or more"},
 		{o.WarmupRatio >= 0 && o.WarmupRatio <= 1, "--warmup", fmt.Sprintf("%g%%", 100*o.WarmupRatio), "from 0% to 100%"},
 		{o.Warmup == 0 || o.WarmupRatio == 0, "Warmup", o.Warmup, "0 with WarmupRatio"},
-		{schedules[o.Schedule] != nil, "--schedule", o.Schedule, "linear, cosine or constant"},
+		oneOf("--schedule", o.Schedule, schedules),
 		notNegative("--weight-decay", o.WeightDecay),
 		notNegative("--clip", o.Clip),
 		notNegative("--router-loss", o.RouterLoss),
-		{o.Recompute == "auto" || o.Recompute == "on" || o.Recompute == "off", "--recompute", o.Recompute, "auto, on or off"},
-		{o.Shard == "" || o.Shard == "auto" || o.Shard == "on" || o.Shard == "off", "--shard", o.Shard, "auto, on or off"},
+		autoOnOff("--recompute", o.Recompute),
+		autoOnOff("--shard", cmp.Or(o.Shard, "auto")),
 		{o.MaxMemory >= 0, "--max-memory", o.MaxMemory, "0 or more"},
 		{o.MaxHostMemory >= 0, "--max-host-memory", o.MaxHostMemory, "0 or more"},
 		{o.EvalEvery >= 0, "--eval-every", o.EvalEvery, "0 or more"},

@@ -16,7 +16,7 @@ type order struct {
 }
 
 // perEpoch counts an epoch's steps, of which the last may be short.
-func (o order) perEpoch() int { return (o.rows + o.batch - 1) / o.batch }
+func (o order) perEpoch() int { return ceilDiv(o.rows, o.batch) }
 
 // steps returns the number of steps in the given number of epochs.
 func (o order) steps(epochs float64) int { return int(math.Ceil(epochs * float64(o.perEpoch()))) }

@@ -28,7 +28,7 @@ func (p *parameters) newSharding() *lora.Sharding {
 		if _, init := (*ir.Var)(v).Storage(); init != nil { // so that v never gets memory
 			whole = (*tensor.Tensor)(init)
 		}
-		size := (whole.Size() + w.Size()*codebook.MomentBlock - 1) / (w.Size() * codebook.MomentBlock) * codebook.MomentBlock
+		size := ceilDiv(whole.Size(), w.Size()*codebook.MomentBlock) * codebook.MomentBlock
 		if whole.Size() >= codebook.MinCodedSize {
 			size = max(size, codebook.MinCodedSize)
 		}

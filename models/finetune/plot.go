@@ -80,7 +80,7 @@ func plot(history *checkpoint.State) []byte {
 func averaged(steps []float64, limit int) []point {
 	var points []point
 	done := 0
-	for run := range slices.Chunk(steps, max((len(steps)+limit-1)/limit, 1)) {
+	for run := range slices.Chunk(steps, max(ceilDiv(len(steps), limit), 1)) {
 		p := point{step: float64(done) + float64(len(run)+1)/2}
 		for _, value := range run {
 			p.value += value / float64(len(run))

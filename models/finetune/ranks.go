@@ -16,18 +16,50 @@ import (
 // same summed gradient. Only rank 0 has a folder. It sends the others the state
 // that they start from, so the machines need no shared file system.
 
-// rankShare returns one rank's share of a step's rows. Each row, from the longest
+// share returns this rank's micro-batches, of at most limit tokens, for groups that all ranks know.
+func (t *task) share(groups []microBatch, limit int) []microBatch {
+	rank, ranks := t.world.Rank(), t.world.Size()
+	if !t.sharded {
+		return packGroups(rankShare(groups, rank, ranks), limit)
+	}
+	shares := make([][]microBatch, ranks)
+	for r := range shares {
+		shares[r] = packGroups(rankShare(groups, r, ranks), limit)
+	}
+	return lockstep(shares, rank)
+}
+
+// rankShare returns one rank's share of a step's groups. Each group, from the longest
 // down, goes to the rank with the fewest tokens so far.
-func rankShare(rows []microBatch, rank, ranks int) (share []microBatch) {
+func rankShare(groups []microBatch, rank, ranks int) (share []microBatch) {
 	tokens := make([]int, ranks)
-	for _, row := range slices.SortedStableFunc(slices.Values(rows), longestFirst) {
+	for _, g := range slices.SortedStableFunc(slices.Values(groups), longestFirst) {
 		to := slices.Index(tokens, slices.Min(tokens))
-		tokens[to] += row.tokens
+		tokens[to] += g.tokens
 		if to == rank {
-			share = append(share, row)
+			share = append(share, g)
 		}
 	}
 	return share
+}
+
+// lockstep returns a rank's micro-batches, padded so that all ranks run the same programs in the
+// same order. Sharded weights need that, since each rank takes part in every gather. A rank
+// that has too few micro-batches gets empty ones.
+func lockstep(shares [][]microBatch, rank int) (padded []microBatch) {
+	for r, share := range shares {
+		for i, m := range share {
+			if i == len(padded) {
+				padded = append(padded, microBatch{})
+			}
+			least := padded[i].least
+			if r == rank {
+				padded[i] = m
+			}
+			padded[i].least = models.Bucket{Tokens: max(least.Tokens, m.tokens), Targets: max(least.Targets, m.targets)}
+		}
+	}
+	return padded
 }
 
 // fromRankZero returns rank 0's value.
@@ -67,7 +99,7 @@ func (j *Job) followRankZero(ctx context.Context) error {
 		EvalEvery, Patience int
 	}
 	o := &j.options
-	first, err := fromRankZero(ctx, o.World, shared{j.state, o.EvalEvery, o.Patience})
+	first, err := fromRankZero(ctx, j.world, shared{j.state, o.EvalEvery, o.Patience})
 	if err != nil {
 		return err
 	}
@@ -82,9 +114,9 @@ func (j *Job) followRankZero(ctx context.Context) error {
 	return nil
 }
 
-// sumOverRanks returns the results of a whole step, given this rank's part, and rank 0's
+// stepOverRanks returns the results of a whole step, given this rank's part, and rank 0's
 // gradient norm, so that all ranks agree on whether the step has overflowed.
-func sumOverRanks(ctx context.Context, w *dist.World, part tally, ownNorm float64) (sum tally, norm float64, err error) {
+func stepOverRanks(ctx context.Context, w *dist.World, part tally, ownNorm float64) (sum tally, norm float64, err error) {
 	type results struct {
 		Part tally
 		Norm float64
@@ -99,38 +131,6 @@ func sumOverRanks(ctx context.Context, w *dist.World, part tally, ownNorm float6
 	return sum, all[0].Norm, nil
 }
 
-// share returns this rank's micro-batches, of at most limit tokens, for groups that all ranks know.
-func (t *task) share(groups []microBatch, limit int) []microBatch {
-	rank, ranks := t.world.Rank(), t.world.Size()
-	if !t.sharded {
-		return packGroups(rankShare(groups, rank, ranks), limit)
-	}
-	shares := make([][]microBatch, ranks)
-	for r := range shares {
-		shares[r] = packGroups(rankShare(groups, r, ranks), limit)
-	}
-	return lockstep(shares, rank)
-}
-
-// lockstep returns a rank's micro-batches, padded so that all ranks run the same programs in the
-// same order. Sharded weights need that, since each rank takes part in every gather. A rank
-// that has too few micro-batches gets empty ones.
-func lockstep(shares [][]microBatch, rank int) (padded []microBatch) {
-	for r, share := range shares {
-		for i, m := range share {
-			if i == len(padded) {
-				padded = append(padded, microBatch{})
-			}
-			least := padded[i].least
-			if r == rank {
-				padded[i] = m
-			}
-			padded[i].least = models.Bucket{Tokens: max(least.Tokens, m.tokens), Targets: max(least.Targets, m.targets)}
-		}
-	}
-	return padded
-}
-
 // overRanks returns the sum of every rank's tally.
 func (t tally) overRanks(ctx context.Context, w *dist.World) (whole tally, err error) {
 	parts, err := dist.Gather(ctx, w, t)
@@ -138,4 +138,23 @@ func (t tally) overRanks(ctx context.Context, w *dist.World) (whole tally, err e
 		whole.add(part)
 	}
 	return whole, err
+}
+
+// addOverRanks returns the elementwise sum of every rank's values.
+func addOverRanks(ctx context.Context, w *dist.World, values []float32) ([]float32, error) {
+	parts, err := dist.Gather(ctx, w, values)
+	if err != nil {
+		return nil, err
+	}
+	sums := make([]float32, len(values))
+	for _, part := range parts {
+		addTo(sums, part)
+	}
+	return sums, nil
+}
+
+func addTo(sums, terms []float32) {
+	for i, term := range terms {
+		sums[i] += term
+	}
 }

@@ -29,7 +29,7 @@ type request struct {
 
 // A relay carries out requests.
 type relay struct {
-	ctx   context.Context //nolint:containedctx // for a reader, within one call of onRankZero
+	ctx   context.Context // for a reader, within one call of onRankZero
 	world *dist.World
 
 	mu    sync.Mutex // an upload may read from several goroutines

@@ -66,9 +66,9 @@ func (j *Job) resume() error {
 		file.Settings = append(file.Settings, checkpoint.Setting{Name: methodSetting, Value: sftName})
 	}
 	if found := differences(file.Settings, j.state.Settings); len(found) > 0 {
-		return fmt.Errorf("cannot resume the run in %s: %s; %s", j.folder.runDir, strings.Join(found, "; "), j.waysOn(file.State))
+		return fmt.Errorf("cannot resume the run in %s: %s; %s", j.folder.runDir, strings.Join(found, "; "), j.resumeAdvice(file.State))
 	}
-	if file.Step != len(file.Steps) || file.Step > 0 && !j.folder.fits(file.State) {
+	if file.Step != len(file.Steps) || file.Step > 0 && !j.folder.matchesTensors(file.State) {
 		return fmt.Errorf("cannot resume the run in %s: its checkpoint is of another adapter; start again with --overwrite", o.Out)
 	}
 	file.Settings, file.Date, file.AdapterFiles = j.state.Settings, cmp.Or(file.Date, j.state.Date), nil
@@ -76,9 +76,9 @@ func (j *Job) resume() error {
 	return nil
 }
 
-// waysOn says what to do about a run that cannot be resumed with the job's settings.
+// resumeAdvice says what to do about a run that cannot be resumed with the job's settings.
 // If its rows differ, it names the causes that the user cannot see in the flags.
-func (j *Job) waysOn(saved *checkpoint.State) string {
+func (j *Job) resumeAdvice(saved *checkpoint.State) string {
 	var ways []string
 	rowsDiffer := slices.ContainsFunc(saved.Settings, func(s checkpoint.Setting) bool {
 		return (s.Name == trainingRows || s.Name == heldOutRows) && !slices.Contains(j.state.Settings, s)

@@ -95,12 +95,12 @@ func verifyRewards(ctx context.Context, scorers []score.Scorer) *errgroup.Group 
 	return verifying
 }
 
-// awaitRewards returns once the rewards of d may be used, on every rank.
-func (t *task) awaitRewards(ctx context.Context, d *groupedBatch) error {
-	if d.verifying == nil {
+// awaitRewards returns once the rewards of a batch may be used, on every rank.
+func (t *task) awaitRewards(ctx context.Context, grouped *groupedBatch) error {
+	if grouped.verifying == nil {
 		return nil
 	}
-	if err := shareFailure(ctx, t.world, d.verifying.Wait()); err != nil {
+	if err := shareFailure(ctx, t.world, grouped.verifying.Wait()); err != nil {
 		return objectiveError{fmt.Errorf("the reward: %w", err)}
 	}
 	return nil

@@ -7,7 +7,6 @@ import (
 
 	"github.com/heddle-ml/heddle/autograd"
 	"github.com/heddle-ml/heddle/jit"
-	"github.com/heddle-ml/heddle/jit/dist"
 	"github.com/heddle-ml/heddle/models"
 	"github.com/heddle-ml/heddle/models/internal/weights"
 	"github.com/heddle-ml/heddle/tensor"
@@ -62,9 +61,9 @@ func (r *routerLoss) part(out *models.Outputs, counted *tensor.Tensor) (*tensor.
 
 // countChoices returns what [routerLoss.part] takes for s.
 func (j *Job) countChoices(ctx context.Context, s *pendingStep) ([]float32, error) {
-	r, world := j.routers, j.options.World
+	r := j.routerLoss
 	mine := make([]float32, r.experts)
-	if len(s.microBatches) == 1 && world.Size() == 1 {
+	if len(s.microBatches) == 1 && j.world.Size() == 1 {
 		return mine, nil
 	}
 	r.counting.task, r.counting.pass, r.counting.compile = j.task, j.backward.pass, j.compileCounting
@@ -79,12 +78,7 @@ func (j *Job) countChoices(ctx context.Context, s *pendingStep) ([]float32, erro
 		}
 		addTo(mine, counts)
 	}
-	ranks, err := dist.Gather(ctx, world, mine)
-	all := make([]float32, r.experts)
-	for _, counts := range ranks {
-		addTo(all, counts)
-	}
-	return all, err
+	return addOverRanks(ctx, j.world, mine)
 }
 
 // add adds a micro-batch's part of the loss to its tally, in a step whose loss has so many elements.
@@ -92,12 +86,6 @@ func (r *routerLoss) add(t *tally, part float32, elements int) {
 	sum := float64(part) * float64(elements)
 	t.Loss.Sum += r.coefficient * sum
 	t.addMetric(routerMetric, mean{sum, t.Loss.Count})
-}
-
-func addTo(sums, terms []float32) {
-	for i, term := range terms {
-		sums[i] += term
-	}
 }
 
 // close frees r's programs. r may be nil.

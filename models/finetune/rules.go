@@ -38,3 +38,7 @@ func oneOf[T any](flag, value string, table map[string]T) rule {
 	_, ok := table[value]
 	return rule{ok, flag, value, "one of " + strings.Join(slices.Sorted(maps.Keys(table)), ", ")}
 }
+
+func autoOnOff(flag, value string) rule {
+	return rule{value == "auto" || value == "on" || value == "off", flag, value, "auto, on or off"}
+}

@@ -80,7 +80,7 @@ func (f *folder) logSamples(s *checkpoint.State, lines []sampleLine) (err error)
 			return err
 		}
 	}
-	file, err := os.OpenFile(f.path(samplesFile), os.O_WRONLY|os.O_CREATE, 0o666) //nolint:gosec // the umask decides, as for the other files
+	file, err := os.OpenFile(f.path(samplesFile), os.O_WRONLY|os.O_CREATE, 0o666)
 	if err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (f *folder) logSamples(s *checkpoint.State, lines []sampleLine) (err error)
 	if lines[0].HeldOut || f.has(pageFile) && !f.startsAs(pageFile, pageStart) { // the user has put it there during the run
 		return nil
 	}
-	return os.WriteFile(f.path(pageFile), samplesPage(lines), 0o666) //nolint:gosec // as above
+	return os.WriteFile(f.path(pageFile), samplesPage(lines), 0o666)
 }
 
 // samplesPage returns Markdown that shows each prompt with its samples, the best first.

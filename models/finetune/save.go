@@ -294,13 +294,13 @@ func (f *folder) writeCard(page []byte) error {
 	return atomicfile.WriteBytes(f.path(cardFile), page)
 }
 
-// fits reports whether a checkpoint has the tensors that the job would have saved. One
+// matchesTensors reports whether a checkpoint has the tensors that the job would have saved. One
 // of format 1 has the optimiser's state after the last step too.
-func (f *folder) fits(s *checkpoint.State) bool {
-	return maps.Equal(sizes(s.Tensors), sizes(f.tensors(s))) || maps.Equal(sizes(s.Tensors), sizes(f.params.tensors(s.Storage)))
+func (f *folder) matchesTensors(s *checkpoint.State) bool {
+	return maps.Equal(bytesByName(s.Tensors), bytesByName(f.tensors(s))) || maps.Equal(bytesByName(s.Tensors), bytesByName(f.params.tensors(s.Storage)))
 }
 
-func sizes(list []checkpoint.Tensor) map[string]int64 {
+func bytesByName(list []checkpoint.Tensor) map[string]int64 {
 	byName := map[string]int64{}
 	for _, t := range list {
 		byName[t.Name] = t.Bytes

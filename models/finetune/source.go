@@ -17,7 +17,7 @@ type source struct {
 // newSource returns nil for no data.
 func (m *boundModel) newSource(o Objective, data *dataset.Dataset, heldOut bool) (*source, error) {
 	if data == nil {
-		return nil, nil //nolint:nilnil // held-out data is optional
+		return nil, nil
 	}
 	d, err := describeObjective(o, data)
 	if context := m.model.Config().Context; d.Samples && context > 0 { // at which a text ends

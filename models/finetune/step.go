@@ -17,8 +17,8 @@ type pendingStep struct {
 	elements  int // of the loss, on all ranks
 	lr, scale float64
 
-	routers *routerLoss // or nil
-	choices []float32   // for [routerLoss.part]
+	routerLoss *routerLoss // or nil
+	choices    []float32   // for [routerLoss.part]
 
 	graph        *lossGraph
 	microBatches []microBatch     // of this rank
@@ -39,7 +39,7 @@ func (j *Job) compileBackward(b models.Bucket, pass models.Pass) (*jit.Program, 
 	}
 	losses := built.losses.Sum()
 	inputs, weighted := append(built.programInputs(), key, weight), losses.Mul(weight)
-	if r := j.routers; r != nil {
+	if r := j.routerLoss; r != nil {
 		choices, routerWeight := tensor.Placeholder(tensor.F32, r.experts), tensor.Placeholder(tensor.F32)
 		part, err := r.part(built.Outputs.Outputs, choices)
 		if err != nil {
@@ -52,7 +52,7 @@ func (j *Job) compileBackward(b models.Bucket, pass models.Pass) (*jit.Program, 
 
 // trainingPass completes a memory plan's pass.
 func (j *Job) trainingPass(pass models.Pass, dropoutKey *tensor.Tensor) models.Pass {
-	pass.Adapter, pass.RouterLoad = j.adapter, j.routers != nil
+	pass.Adapter, pass.RouterLoad = j.adapter, j.routerLoss != nil
 	if !j.training.NoDropout {
 		pass.DropoutKey = dropoutKey
 	}
@@ -65,29 +65,29 @@ func (j *Job) dropoutKey(step int) *tensor.Tensor {
 
 // groupsOfStep returns the groups of a step. It keeps the last, so that a step that is taken
 // again does not sample again.
-func (j *Job) groupsOfStep(ctx context.Context, step int) (d *groupedBatch, err error) {
+func (j *Job) groupsOfStep(ctx context.Context, step int) (*groupedBatch, error) {
 	if j.grouped == nil || j.grouped.step != step {
-		d, err = j.makeGroups(ctx, j.training, step, j.order.rowsOf(step))
+		grouped, err := j.makeGroups(ctx, j.training, step, j.order.rowsOf(step))
 		if err != nil {
 			return nil, err
 		}
-		j.grouped = d
+		j.grouped = grouped
 	}
 	return j.grouped, nil
 }
 
 func (j *Job) begin(ctx context.Context, step int) (*pendingStep, error) {
-	d, err := j.groupsOfStep(ctx, step)
+	grouped, err := j.groupsOfStep(ctx, step)
 	if err != nil {
 		return nil, err
 	}
-	o, all := j.options, join(d.groups)
+	o, all := j.options, join(grouped.groups)
 	s := &pendingStep{
-		groupedBatch: d, graph: j.backward.lossGraph, tokens: all.tokens + all.shared, elements: max(j.backward.loss.count(all), 1),
+		groupedBatch: grouped, graph: j.backward.lossGraph, tokens: all.tokens + all.shared, elements: max(j.backward.lossUnit.count(all), 1),
 		lr: o.LR * schedules[o.Schedule](o.warmupSteps(j.plan.Steps), j.plan.Steps)(step-1), scale: j.scale.at(step),
-		microBatches: j.share(d.groups, j.plan.PassTokens), routers: j.routers,
+		microBatches: j.share(grouped.groups, j.plan.PassTokens), routerLoss: j.routerLoss,
 	}
-	if s.routers != nil {
+	if s.routerLoss != nil {
 		s.choices, err = j.countChoices(ctx, s)
 		if err != nil {
 			return nil, err
@@ -104,8 +104,8 @@ func (j *Job) queue(ctx context.Context, s *pendingStep, n int) error {
 	for len(s.results) < n {
 		left := s.microBatches[len(s.results):]
 		inputs := []*tensor.Tensor{j.dropoutKey(s.step), tensor.Scalar(float32(s.scale / float64(s.elements)))}
-		if s.routers != nil {
-			inputs = append(inputs, tensor.FromSlice(s.choices), tensor.Scalar(float32(s.scale*s.routers.coefficient)))
+		if s.routerLoss != nil {
+			inputs = append(inputs, tensor.FromSlice(s.choices), tensor.Scalar(float32(s.scale*s.routerLoss.coefficient)))
 		}
 		results, err := j.backward.runTogether(ctx, left[:min(len(left), j.plan.Interleaved)], j.planner.memory[j.state.MemoryPlan], inputs...)
 		if err != nil {
@@ -174,9 +174,9 @@ func (s *pendingStep) read() (sum tally, err error) {
 			return tally{}, err
 		}
 		loss, part := s.graph.split(s.microBatches[i], result)
-		part.Loss = mean{float64(loss[0]), s.graph.loss.count(s.microBatches[i])}
-		if s.routers != nil {
-			s.routers.add(&part, loss[1], s.elements)
+		part.Loss = mean{float64(loss[0]), s.graph.lossUnit.count(s.microBatches[i])}
+		if s.routerLoss != nil {
+			s.routerLoss.add(&part, loss[1], s.elements)
 		}
 		sum.add(part)
 	}

@@ -13,8 +13,8 @@ import (
 // those come first, and whatever memory is then left keeps blocks on the device.
 
 const (
-	// hiddenTokens is how many tokens hide the copies of a dense model on any card and bus.
-	hiddenTokens = 16384
+	// hidingTokens is how many tokens hide the copies of a dense model on any card and bus.
+	hidingTokens = 16384
 	// maxInterleavedBlocks bounds the size of an interleaved program, as micro-batches × blocks.
 	maxInterleavedBlocks = 2048
 )
@@ -114,7 +114,7 @@ func (p *planner) streamedSavings(tokens int, recompute string) []memoryPlan {
 			list = append(list, next)
 		}
 	}
-	halve(hiddenTokens)
+	halve(hidingTokens)
 	if recompute != "off" {
 		for _, size := range chunkSizes(tokens) {
 			next := list[len(list)-1]

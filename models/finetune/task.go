@@ -26,7 +26,7 @@ type task struct {
 	// rows. Each is nil if it is not needed.
 	forward, scoring *programs
 	reference        reference
-	routers          *routerLoss // or nil
+	routerLoss       *routerLoss // or nil
 
 	engine        *models.Engine // or nil until something is generated
 	engineOptions models.EngineOptions
@@ -34,7 +34,7 @@ type task struct {
 
 // newTask returns the task of an objective for some sources, which may be nil.
 func newTask(m *boundModel, objective Objective, o Options, sources ...*source) *task {
-	t := &task{boundModel: m, objective: objective, world: o.World, seed: o.Seed, batchRows: o.Batch, passTokens: evalTokens, routers: newRouterLoss(m, o)}
+	t := &task{boundModel: m, objective: objective, world: o.World, seed: o.Seed, batchRows: o.Batch, passTokens: evalTokens, routerLoss: newRouterLoss(m, o)}
 	t.sources = slices.DeleteFunc(sources, func(s *source) bool { return s == nil })
 	longestScored, scoredRows := 0, 1
 	t.pairs = o.RouterLoss == 0 // which counts every token of every row
@@ -58,7 +58,7 @@ func newTask(m *boundModel, objective Objective, o Options, sources ...*source) 
 func (t *task) otherModels() ([]*boundModel, error) {
 	s := t.sources[0]
 	graph := &lossGraph{boundModel: t.boundModel, task: t, objective: t.objective, groupRows: s.GroupRows}
-	built, err := graph.build(models.BucketFor(s.GroupRows, 1), models.Pass{Adapter: t.adapter, MaxLength: s.Longest, RouterLoad: t.routers != nil})
+	built, err := graph.build(models.BucketFor(s.GroupRows, 1), models.Pass{Adapter: t.adapter, MaxLength: s.Longest, RouterLoad: t.routerLoss != nil})
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (t *task) forwardPrograms() []*programs {
 
 func (t *task) close() error {
 	t.closeEngine()
-	err := t.routers.close()
+	err := t.routerLoss.close()
 	for _, ps := range t.forwardPrograms() {
 		err = errors.Join(err, ps.close())
 	}
