@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
 )
@@ -172,34 +171,4 @@ func (l layout) firstFilled(fields *pyjson.Object, optional []string) string {
 		}
 	}
 	return ""
-}
-
-// find returns the index of name, spelled exactly or else in any case and spacing, or -1.
-func find(names []string, name string) int {
-	if i := slices.Index(names, name); i >= 0 {
-		return i
-	}
-	name = strings.TrimSpace(name)
-	return slices.IndexFunc(names, func(s string) bool { return strings.EqualFold(strings.TrimSpace(s), name) })
-}
-
-// field returns the value under a name as find matches it, or nil.
-func field(o *pyjson.Object, name string) any {
-	if i := find(o.Keys(), name); i >= 0 {
-		return o.Get(o.Keys()[i])
-	}
-	return nil
-}
-
-// asText returns a string, or a number or a boolean as JSON writes it.
-func asText(v any) (string, bool) {
-	switch v := v.(type) {
-	case string:
-		return v, true
-	case int, pyjson.BigInt, bool:
-		return fmt.Sprint(v), true
-	case float64:
-		return pyjson.FormatFloat(v), true
-	}
-	return "", false
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/heddle-ml/heddle/models/internal/chat"
@@ -177,24 +176,4 @@ func idsOf(tokens []tokenizer.Token) []int32 {
 		ids[i] = token.ID
 	}
 	return ids
-}
-
-// appendNew appends the items that list does not hold yet, up to a length of maxNotes.
-func appendNew(list []string, items ...string) []string {
-	for _, item := range items {
-		if len(list) < maxNotes && !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
-}
-
-// inspect notes the signs of a text that was damaged before it got here.
-func inspect(text string, out *encoded) {
-	if strings.Contains(text, "\ufffd") {
-		out.note("with U+FFFD, the mark of a character lost to a wrong encoding")
-	}
-	if strings.IndexByte(text, 0) >= 0 || strings.IndexByte(text, '\x1b') >= 0 {
-		out.note("with a NUL or an escape character, which a wrong encoding or a terminal's colours leave")
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/heddle-ml/heddle/models/internal/chat"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
@@ -90,4 +91,42 @@ func readTools(fields *pyjson.Object, log *chat.Log) ([]any, error) {
 	}
 	log.Changes = append(log.Changes, chat.ChangedFunctions)
 	return chat.WrapFunctions(functions), nil
+}
+
+// asMessages returns the messages in a list of them, in a single one, or in the JSON
+// text of a list, as a table's cell has it. For any other value it returns nil.
+func asMessages(v any) []any {
+	if text, isText := v.(string); isText && strings.HasPrefix(text, "[") {
+		v, _ = pyjson.Parse(text) // a prompt may well start with a bracket
+	} else if isText {
+		return nil
+	}
+	list, isList := v.([]any)
+	if !isList {
+		list = []any{v}
+	}
+	if len(list) == 0 || !isMessage(list[0]) {
+		return nil
+	}
+	return list
+}
+
+// isMessage tells a message from an object that a model is to learn to write, such as
+// {"name": "Ada", "role": "user"}, by a known role together with something said.
+func isMessage(v any) bool {
+	object := objectIn(v)
+	if object == nil {
+		return false
+	}
+	hasRole := slices.ContainsFunc([]string{"role", "from"}, func(key string) bool {
+		name, _ := field(object, key).(string)
+		return chat.IsRole(name)
+	})
+	return hasRole && slices.ContainsFunc([]string{"content", "value", "tool_calls", "function_call"}, func(key string) bool {
+		return find(object.Keys(), key) >= 0
+	})
+}
+
+func newMessage(role string, content any) *pyjson.Object {
+	return pyjson.NewObject("role", role, "content", content)
 }

@@ -80,3 +80,31 @@ func sample(names []string) string {
 	}
 	return strings.Join(quoted, ", ")
 }
+
+// appendNew appends the items that list does not hold yet, up to a length of maxNotes.
+func appendNew(list []string, items ...string) []string {
+	for _, item := range items {
+		if len(list) < maxNotes && !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}
+
+// inspect notes the signs of a text that was damaged before it got here.
+func inspect(text string, out *encoded) {
+	if strings.Contains(text, "\ufffd") {
+		out.note("with U+FFFD, the mark of a character lost to a wrong encoding")
+	}
+	if strings.IndexByte(text, 0) >= 0 || strings.IndexByte(text, '\x1b') >= 0 {
+		out.note("with a NUL or an escape character, which a wrong encoding or a terminal's colours leave")
+	}
+}
+
+// inspectText notes what looks wrong in a row's text, of which completion is learned.
+func inspectText(text, completion string, out *encoded) {
+	inspect(text, out)
+	if strings.TrimSpace(completion) == "" {
+		out.note("with an empty text or completion")
+	}
+}

@@ -3,11 +3,9 @@ package dataset
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/heddle-ml/heddle/models/internal/chat"
-	"github.com/heddle-ml/heddle/models/internal/jinja"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
 	"github.com/heddle-ml/heddle/models/internal/vocab"
 )
@@ -107,60 +105,6 @@ func (e *encoder) messageLists(values []any, out *encoded) []any {
 		return []any{prompt, []any{newMessage("assistant", text)}}
 	}
 	return []any{prompt, values[1]}
-}
-
-// asMessages returns the messages in a list of them, in a single one, or in the JSON
-// text of a list, as a table's cell has it. For any other value it returns nil.
-func asMessages(v any) []any {
-	if text, isText := v.(string); isText && strings.HasPrefix(text, "[") {
-		v, _ = pyjson.Parse(text) // a prompt may well start with a bracket
-	} else if isText {
-		return nil
-	}
-	list, isList := v.([]any)
-	if !isList {
-		list = []any{v}
-	}
-	if len(list) == 0 || !isMessage(list[0]) {
-		return nil
-	}
-	return list
-}
-
-// objectIn returns an object, which a table's cell holds as JSON text, or nil for any other value.
-func objectIn(v any) *pyjson.Object {
-	v, _ = pyjson.Unpack(v)
-	object, _ := v.(*pyjson.Object)
-	return object
-}
-
-// isMessage tells a message from an object that a model is to learn to write, such as
-// {"name": "Ada", "role": "user"}, by a known role together with something said.
-func isMessage(v any) bool {
-	object := objectIn(v)
-	if object == nil {
-		return false
-	}
-	hasRole := slices.ContainsFunc([]string{"role", "from"}, func(key string) bool {
-		name, _ := field(object, key).(string)
-		return chat.IsRole(name)
-	})
-	return hasRole && slices.ContainsFunc([]string{"content", "value", "tool_calls", "function_call"}, func(key string) bool {
-		return find(object.Keys(), key) >= 0
-	})
-}
-
-func newMessage(role string, content any) *pyjson.Object {
-	return pyjson.NewObject("role", role, "content", content)
-}
-
-// textOrJSON returns text as it is, and a list or an object as Python's json.dumps
-// writes it, with the order of its keys and without escaping what is not ASCII.
-func textOrJSON(v any) (string, error) {
-	if text, ok := asText(v); ok {
-		return text, nil
-	}
-	return jinja.ToJSON(v)
 }
 
 // readEarlier reads a row's system prompt and its history, which is a list of

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/heddle-ml/heddle/models/internal/jinja"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
@@ -156,27 +155,4 @@ func (e *encoder) encodeRecord(fields *pyjson.Object, out *encoded) (err error) 
 	out.ignored = nil // a scorer may read any column
 	out.record, err = jinja.ToJSON(finite(fields))
 	return err
-}
-
-// finite returns v with null for each NaN and infinity, which JSON proper lacks.
-func finite(v any) any {
-	switch v := v.(type) {
-	case float64:
-		if math.IsNaN(v) || math.IsInf(v, 0) {
-			return nil
-		}
-	case []any:
-		list := make([]any, len(v))
-		for i, item := range v {
-			list[i] = finite(item)
-		}
-		return list
-	case *pyjson.Object:
-		object := new(pyjson.Object)
-		for key, item := range v.All() {
-			object.Set(key, finite(item))
-		}
-		return object
-	}
-	return v
 }

@@ -36,14 +36,6 @@ func notText(column string) error {
 		`and save a table with an object for each row (in pandas, orient="records")`, column)
 }
 
-// inspectText notes what looks wrong in a row's text, of which completion is learned.
-func inspectText(text, completion string, out *encoded) {
-	inspect(text, out)
-	if strings.TrimSpace(completion) == "" {
-		out.note("with an empty text or completion")
-	}
-}
-
 // addSpecialTokens puts BOS before the tokens of a text or a pair and EOS after
 // them, unless the text has its own, as a chat that was rendered beforehand does.
 func (e *encoder) addSpecialTokens(body Row, k kind, out *encoded) (Row, error) {

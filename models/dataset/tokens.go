@@ -21,13 +21,6 @@ func hasTargetMask(fields *pyjson.Object) bool {
 		slices.ContainsFunc(targetColumns, func(column string) bool { return len(listIn(field(fields, column))) > 0 })
 }
 
-// listIn returns a list, which a table's cell holds as JSON text, or nil for any other value.
-func listIn(v any) []any {
-	v, _ = pyjson.Unpack(v)
-	list, _ := v.([]any)
-	return list
-}
-
 // encodeTokens adds the rows of a record that is tokenised already, and returns the
 // optional columns that it read. It adds no BOS or EOS, and removes padding.
 func (e *encoder) encodeTokens(value any, fields *pyjson.Object, out *encoded) (used []string, err error) {
