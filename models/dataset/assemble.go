@@ -114,8 +114,9 @@ func assemble(ctx context.Context, tok *tokenizer.Tokenizer, o *Options, loaders
 	if err != nil {
 		return nil, err
 	}
-	d.tok, d.template, d.promptFormat, d.changes = tok, template, promptFormat, changes
-	d.preferences, d.maxLength = o.preferences(), o.limit(false)
+	d.reading = reading{
+		tok: tok, template: template, promptFormat: promptFormat, preferences: o.preferences(), maxLength: o.limit(false), changes: changes,
+	}
 	return d, nil
 }
 

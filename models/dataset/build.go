@@ -96,7 +96,7 @@ func writeStore(ctx context.Context, name string, file scratch.File, e *encoder,
 			100*float64(lost)/float64(all), lost, all))
 	}
 	if len(ignored) > 0 {
-		w.Notices = append(w.Notices, "columns not used: "+sample(ignored))
+		w.Notices = append(w.Notices, "columns not used: "+quoteFew(ignored))
 	}
 	return w.finish()
 }

@@ -98,7 +98,7 @@ func chooseConfig(configs []config, subset string) (config, error) {
 	case i >= 0:
 		return configs[i], nil
 	case subset == "":
-		return config{}, errors.New("there are several subsets; --subset takes one of " + sample(names))
+		return config{}, errors.New("there are several subsets; --subset takes one of " + quoteFew(names))
 	}
-	return config{}, fmt.Errorf("there is no subset %.60q; --subset takes one of %s", subset, sample(names))
+	return config{}, fmt.Errorf("there is no subset %.60q; --subset takes one of %s", subset, quoteFew(names))
 }

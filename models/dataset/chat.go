@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"sort"
-	"strings"
 
 	"github.com/heddle-ml/heddle/models/internal/chat"
 	"github.com/heddle-ml/heddle/models/internal/pyjson"
@@ -40,7 +39,7 @@ func (e *encoder) encodeChat(lists []any, thought string, fields *pyjson.Object,
 	} else {
 		out.addedReasoning = c.Messages[len(c.Messages)-1].AddReasoning(thought)
 	}
-	if e.options.Preferences.judges() {
+	if e.options.Preferences.isPreferences() {
 		err := t.Check(c, &log)
 		out.note(log.Notes...)
 		if err != nil {
@@ -55,7 +54,7 @@ func (e *encoder) encodeChat(lists []any, thought string, fields *pyjson.Object,
 	}
 	var rows []Row
 	for _, r := range rendered {
-		inspect(r.Text, out)
+		noteDamage(r.Text, out)
 		row, err := e.tokenizeChat(r, t.endOfTurn, out)
 		if err != nil {
 			return err
@@ -94,7 +93,7 @@ func (e *encoder) tokenizeChat(r chat.Row, endOfTurn int32, out *encoded) (Row, 
 	for _, answer := range r.Answers {
 		first := tokenAt(tokens, answer.Start)
 		if first < len(tokens) && tokens[first].Start < answer.Start && e.tok.Special(tokens[first].ID) {
-			if strings.TrimSpace(r.Text[answer.Start:tokens[first].End]) == "" {
+			if isBlank(r.Text[answer.Start:tokens[first].End]) {
 				first++ // the turn's header, which has swallowed the answer's first space
 			} else {
 				out.change(chat.ChangedTurnBounds) // the answer's first token, which starts like the prompt's last
@@ -155,7 +154,7 @@ func (e *encoder) lateEnd(text string, tokens []tokenizer.Token, a chat.Answer, 
 		if tokens[i].ID == endOfTurn {
 			return i + 1
 		}
-		if strings.TrimSpace(text[tokens[i].Start:tokens[i].End]) != "" {
+		if !isBlank(text[tokens[i].Start:tokens[i].End]) {
 			visible = append(visible, i)
 		}
 	}

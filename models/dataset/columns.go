@@ -36,7 +36,7 @@ func newLayout(k kind, columns ...string) layout {
 	case tokenRow:
 		optional = targetColumns
 	}
-	return layout{k, columns, optional, fmt.Sprintf("read as %s, from %s", name, sample(columns))}
+	return layout{k, columns, optional, fmt.Sprintf("read as %s, from %s", name, quoteFew(columns))}
 }
 
 // layouts are those that the options allow, best first.
@@ -126,11 +126,11 @@ func (ls layouts) refuse(fields *pyjson.Object) error {
 			}
 		}
 	}
-	return fmt.Errorf("no known kind of row has the columns %s; %s", sample(columns), advice)
+	return fmt.Errorf("no known kind of row has the columns %s; %s", quoteFew(columns), advice)
 }
 
 func missingColumns(asked, present []string) error {
-	return fmt.Errorf("the columns asked for, %s, are not all among %s", sample(asked), sample(present))
+	return fmt.Errorf("the columns asked for, %s, are not all among %s", quoteFew(asked), quoteFew(present))
 }
 
 // chatColumns are those that a chat may have beside its messages.

@@ -57,13 +57,17 @@ type Dataset struct {
 	rows        rows
 	stats       Stats
 	fingerprint string
-	changes     []string
 	mixture     *mixture // or nil if the rows are not mixed by weight
+	reading
+}
 
+// reading says how a data set's rows were read. The parts that are split from it share that.
+type reading struct {
 	tok                    *tokenizer.Tokenizer
 	template, promptFormat string
 	preferences            PreferenceMode
 	maxLength              int
+	changes                []string
 }
 
 // rows is where a data set gets its rows: a store, a generator, or a selection from others.

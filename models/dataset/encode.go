@@ -35,7 +35,7 @@ type encoded struct {
 	kinds               kindCounts
 	record              string // the JSON of the columns, if the prompt is kept
 
-	answers []judged // of a preference, before they become rows
+	answers []answerTokens // of a preference, before they become rows
 
 	chat           bool
 	addedReasoning bool // from a column of its own
@@ -79,7 +79,7 @@ func newEncoder(tok *tokenizer.Tokenizer, o *Options) (*encoder, error) {
 func (e *encoder) headers() layouts {
 	o := e.options
 	known := slices.Concat(e.layouts, e.promptLayouts())
-	if e.layouts.named() && !o.Preferences.judges() {
+	if e.layouts.named() && !o.Preferences.isPreferences() {
 		return known
 	}
 	return append(known, newLayout(pairRow, cmp.Or(o.ChosenField, "chosen"), cmp.Or(o.RejectedField, "rejected")))
@@ -111,7 +111,7 @@ func (e *encoder) encodeFields(fields *pyjson.Object, out *encoded) error {
 		out.drop("being empty")
 		return nil
 	}
-	if e.options.Preferences.judges() {
+	if e.options.Preferences.isPreferences() {
 		return e.encodePreference(fields, out)
 	}
 	if !e.layouts.named() || !e.layouts.fit(fields.Keys()) {

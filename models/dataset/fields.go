@@ -65,8 +65,8 @@ func listIn(v any) []any {
 	return list
 }
 
-// finite returns v with null for each NaN and infinity, which JSON proper lacks.
-func finite(v any) any {
+// withoutNonFinite returns v with null for each NaN and infinity, which JSON proper lacks.
+func withoutNonFinite(v any) any {
 	switch v := v.(type) {
 	case float64:
 		if math.IsNaN(v) || math.IsInf(v, 0) {
@@ -75,13 +75,13 @@ func finite(v any) any {
 	case []any:
 		list := make([]any, len(v))
 		for i, item := range v {
-			list[i] = finite(item)
+			list[i] = withoutNonFinite(item)
 		}
 		return list
 	case *pyjson.Object:
 		object := new(pyjson.Object)
 		for key, item := range v.All() {
-			object.Set(key, finite(item))
+			object.Set(key, withoutNonFinite(item))
 		}
 		return object
 	}

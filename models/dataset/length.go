@@ -34,8 +34,7 @@ func (e *encoder) addRow(row Row, plainText bool, out *encoded) {
 	case len(row.IDs) <= limit:
 		out.rows = append(out.rows, packRow(row))
 	case o.LongRows == "drop":
-		out.lost += countTargets(row.Targets)
-		out.drop(fmt.Sprintf("passing --max-length %d", limit))
+		out.dropLong(limit, countTargets(row.Targets))
 	case plainText && o.LongRows != "cut":
 		out.split++
 		out.note(fmt.Sprintf("split at --max-length %d", limit))
@@ -44,14 +43,30 @@ func (e *encoder) addRow(row Row, plainText bool, out *encoded) {
 			out.rows = append(out.rows, packRow(piece))
 		}
 	case !slices.Contains(row.Targets[:limit], true):
-		out.lost += countTargets(row.Targets)
-		out.drop(fmt.Sprintf("having no target within --max-length %d; raise it to keep such rows", limit))
+		out.dropLongPrompt(limit, countTargets(row.Targets))
 	default:
-		out.cut++
-		out.lost += countTargets(row.Targets[limit:])
-		out.note(fmt.Sprintf("cut to --max-length %d", limit))
+		out.noteCut(limit, countTargets(row.Targets[limit:]))
 		out.rows = append(out.rows, packRow(Row{row.IDs[:limit], row.Targets[:limit]}))
 	}
+}
+
+// dropLong counts a row with so many targets that is left out for passing the limit.
+func (e *encoded) dropLong(limit, targets int) {
+	e.lost += targets
+	e.drop(fmt.Sprintf("passing --max-length %d", limit))
+}
+
+// dropLongPrompt is dropLong for a row whose targets all lie past the limit.
+func (e *encoded) dropLongPrompt(limit, targets int) {
+	e.lost += targets
+	e.drop(fmt.Sprintf("having no target within --max-length %d; raise it to keep such rows", limit))
+}
+
+// noteCut counts a row that is cut to the limit, and so loses some targets.
+func (e *encoded) noteCut(limit, lost int) {
+	e.cut++
+	e.lost += lost
+	e.note(fmt.Sprintf("cut to --max-length %d", limit))
 }
 
 // splitText divides a text into consecutive rows of at most limit tokens, in which

@@ -25,12 +25,12 @@ func chooseSplit(source string, fsys fs.FS, names []string, o *Options) ([]strin
 	}
 	switch {
 	case len(data) == 0 && len(chosen) == 0:
-		return nil, fmt.Errorf("no file is %s; there are %d: %s", formatNames, len(names), sample(names))
+		return nil, fmt.Errorf("no file is %s; there are %d: %s", formatNames, len(names), quoteFew(names))
 	case len(chosen) == 0:
-		return nil, fmt.Errorf("no files make the split %.60q; the splits are %s", split, sample(slices.Sorted(maps.Keys(splits))))
+		return nil, fmt.Errorf("no files make the split %.60q; the splits are %s", split, quoteFew(slices.Sorted(maps.Keys(splits))))
 	}
 	kept := dropCopies(chosen)
-	o.noticef("%s: the split %.60q is %d of %d data files: %s", source, split, len(kept), max(len(data), len(kept)), sample(kept))
+	o.noticef("%s: the split %.60q is %d of %d data files: %s", source, split, len(kept), max(len(data), len(kept)), quoteFew(kept))
 	skipped := without(names, kept)
 	skipped = o.noticeSkipped(source, skipped, chosen, "as copies of other files under a second extension")
 	skipped = o.noticeSkipped(source, skipped, slices.Concat(slices.Collect(maps.Values(splits))...), "as part of another split")
@@ -84,7 +84,7 @@ func choosePath(source string, names []string, pattern string, o *Options) ([]st
 	matched := append(within(names, pattern), filter(names, glob(pattern))...)
 	chosen := dataAmong(matched)
 	if len(chosen) == 0 {
-		return nil, fmt.Errorf("no data file matches %.120q; there are %s", pattern, sample(dataAmong(names)))
+		return nil, fmt.Errorf("no data file matches %.120q; there are %s", pattern, quoteFew(dataAmong(names)))
 	}
 	o.noticeNotData(source, without(matched, chosen))
 	return chosen, nil
@@ -94,7 +94,7 @@ func choosePath(source string, names []string, pattern string, o *Options) ([]st
 func (o *Options) noticeSkipped(source string, skipped, group []string, reason string) []string {
 	rest := without(skipped, group)
 	if len(rest) < len(skipped) {
-		o.noticef("%s: not read, %s: %s", source, reason, sample(without(skipped, rest)))
+		o.noticef("%s: not read, %s: %s", source, reason, quoteFew(without(skipped, rest)))
 	}
 	return rest
 }

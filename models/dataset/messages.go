@@ -130,3 +130,9 @@ func isMessage(v any) bool {
 func newMessage(role string, content any) *pyjson.Object {
 	return pyjson.NewObject("role", role, "content", content)
 }
+
+// readMessages reads a list of messages for a look at them, and keeps no notes.
+func readMessages(list []any) ([]chat.Message, error) {
+	reader := chat.Reader{Log: new(chat.Log)}
+	return reader.Read(list)
+}

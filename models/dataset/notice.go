@@ -68,8 +68,8 @@ type printableError struct{ error }
 func (e printableError) Error() string { return printable.Line(e.error.Error()) }
 func (e printableError) Unwrap() error { return e.error }
 
-// sample quotes the first few of names.
-func sample(names []string) string {
+// quoteFew quotes the first few of names.
+func quoteFew(names []string) string {
 	const most = 8
 	var quoted []string
 	for _, name := range names[:min(len(names), most)] {
@@ -91,8 +91,8 @@ func appendNew(list []string, items ...string) []string {
 	return list
 }
 
-// inspect notes the signs of a text that was damaged before it got here.
-func inspect(text string, out *encoded) {
+// noteDamage notes the signs of a text that was damaged before it got here.
+func noteDamage(text string, out *encoded) {
 	if strings.Contains(text, "\ufffd") {
 		out.note("with U+FFFD, the mark of a character lost to a wrong encoding")
 	}
@@ -101,10 +101,10 @@ func inspect(text string, out *encoded) {
 	}
 }
 
-// inspectText notes what looks wrong in a row's text, of which completion is learned.
-func inspectText(text, completion string, out *encoded) {
-	inspect(text, out)
-	if strings.TrimSpace(completion) == "" {
+// noteSuspectText notes what looks wrong in a row's text, of which completion is learned.
+func noteSuspectText(text, completion string, out *encoded) {
+	noteDamage(text, out)
+	if isBlank(completion) {
 		out.note("with an empty text or completion")
 	}
 }

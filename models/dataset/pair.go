@@ -160,7 +160,7 @@ func (e *encoder) encodePlainPair(k kind, p pair, out *encoded) error {
 		prompt = alpacaPrompt(p.prompt, p.input)
 	}
 	text := prompt + p.completion
-	inspectText(text, p.completion, out)
+	noteSuspectText(text, p.completion, out)
 	if isBlank(p.prompt + p.input) {
 		out.note("with an empty prompt")
 	}
@@ -186,7 +186,7 @@ func (e *encoder) encodePlainPair(k kind, p pair, out *encoded) error {
 	if err != nil {
 		return err
 	}
-	if e.options.Preferences.judges() {
+	if e.options.Preferences.isPreferences() {
 		return e.addPlainAnswer(prompt, row.IDs, out)
 	}
 	e.addRows([]Row{row}, false, out)

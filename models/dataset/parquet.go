@@ -32,28 +32,27 @@ func readParquet(name string, file *io.SectionReader, out sink) (err error) {
 	if err != nil {
 		return at.errorf("%w", err)
 	}
-	for _, group := range f.RowGroups() {
-		rows := group.Rows()
-		for buffer, end := make([]parquet.Row, 1), false; !end; {
+	readGroup := func(rows parquet.Rows) error {
+		buffer := make([]parquet.Row, 1)
+		for end := false; !end; {
 			n, err := rows.ReadRows(buffer)
 			end = errors.Is(err, io.EOF)
 			if !end && (err != nil || n == 0) {
-				return errors.Join(damaged(err), rows.Close())
+				return damaged(err)
 			}
 			for _, row := range buffer[:n] {
 				at.row++
-				r := record{place: at, bytes: a.start(row)}
-				if r.bytes > maxRow {
-					return errors.Join(at.errorf("%w", errLongRow), rows.Close())
-				}
-				r.fields = a.object(root, columnValue)
-				if a.err != nil {
-					return errors.Join(at.errorf("%w", a.err), rows.Close())
-				}
-				if err := out.record(r); err != nil {
-					return errors.Join(err, rows.Close())
+				if err := a.send(root, row, at); err != nil {
+					return err
 				}
 			}
+		}
+		return nil
+	}
+	for _, group := range f.RowGroups() {
+		rows := group.Rows()
+		if err := readGroup(rows); err != nil {
+			return errors.Join(err, rows.Close())
 		}
 		if err := rows.Close(); err != nil {
 			return damaged(err)
@@ -102,6 +101,19 @@ func (a *assembler) buildNode(c *parquet.Column, depth, definition, repetition i
 	}
 	n.end = len(a.leaves)
 	return n, nil
+}
+
+// send rebuilds a row, and gives it to the sink.
+func (a *assembler) send(root *node, row parquet.Row, at place) error {
+	r := record{place: at, bytes: a.start(row)}
+	if r.bytes > maxRow {
+		return at.errorf("%w", errLongRow)
+	}
+	r.fields = a.object(root, columnValue)
+	if a.err != nil {
+		return at.errorf("%w", a.err)
+	}
+	return a.out.record(r)
 }
 
 // start begins a row, and returns its approximate size.

@@ -24,7 +24,9 @@ const (
 	LabelledPreferences
 )
 
-func (m PreferenceMode) judges() bool { return m == PairedPreferences || m == LabelledPreferences }
+func (m PreferenceMode) isPreferences() bool {
+	return m == PairedPreferences || m == LabelledPreferences
+}
 
 // A Preference is a row of preference data. Each of its answers comes with the prompt, and has
 // all tokens after the prompt as its targets. A labelled answer is Chosen if it is desirable
@@ -39,7 +41,7 @@ func (d *Dataset) Preferences() PreferenceMode { return d.preferences }
 // Preference returns row i of preference data. For such a row, [Dataset.Row] gives the
 // two answers end to end, and [Dataset.Size] and [Stats] count both.
 func (d *Dataset) Preference(i int) (Preference, error) {
-	if !d.preferences.judges() {
+	if !d.preferences.isPreferences() {
 		return Preference{}, errors.New("dataset: the rows were not read as preferences")
 	}
 	row, err := d.Row(i)

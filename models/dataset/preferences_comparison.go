@@ -88,9 +88,8 @@ func (c comparison) withoutRepeatedAnswer() comparison {
 
 // sameMessages compares messages whatever their keys are named.
 func sameMessages(a, b []any) bool {
-	reader := chat.Reader{Log: new(chat.Log)}
-	x, errX := reader.Read(a)
-	y, errY := reader.Read(b)
+	x, errX := readMessages(a)
+	y, errY := readMessages(b)
 	return errX == nil && errY == nil && slices.EqualFunc(x, y, func(m, n chat.Message) bool { return reflect.DeepEqual(m.Plain(), n.Plain()) })
 }
 
@@ -100,7 +99,7 @@ func isWholeChat(answer any) bool {
 	if len(messages) < 2 {
 		return false
 	}
-	read, err := (&chat.Reader{Log: new(chat.Log)}).Read(messages[:1])
+	read, err := readMessages(messages[:1])
 	return err == nil && len(read) > 0 && read[0].Role() != "assistant"
 }
 

@@ -12,13 +12,13 @@ import (
 // An answer of preference data is worded as any pair or chat is. Its targets follow TRL's rule:
 // all that comes after the tokens which it shares with the prompt, tokenised by itself.
 
-// A judged answer is the tokens of a prompt and an answer, of which the first prompt are no targets.
-type judged struct {
+// answerTokens are those of a prompt and its answer.
+type answerTokens struct {
 	ids    []int32
-	prompt int
+	prompt int // how many of them are no targets
 }
 
-// encodePreference is encodeFields for a [PreferenceMode] that judges.
+// encodePreference is encodeFields for preference data.
 func (e *encoder) encodePreference(fields *pyjson.Object, out *encoded) error {
 	if e.options.TrainOnAll {
 		return errors.New("--train-on all does not go with preference data, whose targets are the answers")
@@ -30,9 +30,9 @@ func (e *encoder) encodePreference(fields *pyjson.Object, out *encoded) error {
 		return e.encodeCompared(fields, chosen, rejected, out)
 	case !labelled:
 		return fmt.Errorf("DPO needs a chosen and a rejected answer, and the row has the columns %s; name them with --chosen-field and --rejected-field, "+
-			"or give --method kto if each answer has a label", sample(fields.Keys()))
+			"or give --method kto if each answer has a label", quoteFew(fields.Keys()))
 	case label == "":
-		return fmt.Errorf("KTO needs a label that is true or false, and the row has the columns %s; name it with --label-field", sample(fields.Keys()))
+		return fmt.Errorf("KTO needs a label that is true or false, and the row has the columns %s; name it with --label-field", quoteFew(fields.Keys()))
 	case pyjson.Blank(field(fields, label)):
 		out.drop(fmt.Sprintf("having no %.60q", label))
 		return nil
@@ -45,7 +45,7 @@ func (e *encoder) encodeCompared(fields *pyjson.Object, chosen, rejected string,
 	if err != nil {
 		return err
 	}
-	out.note("read as a chosen and a rejected answer, from " + sample(c.columns))
+	out.note("read as a chosen and a rejected answer, from " + quoteFew(c.columns))
 	rows, err := e.encodeAnswers(c, "", fields, out)
 	if rows == nil {
 		return err
@@ -81,10 +81,10 @@ func (e *encoder) encodeLabelled(fields *pyjson.Object, label string, out *encod
 	case rows == nil:
 		return err
 	case desirable:
-		out.note("read as desirable, from " + sample(l.columns))
+		out.note("read as desirable, from " + quoteFew(l.columns))
 		out.rows = append(out.rows, packPreference(Preference{Chosen: rows[0]}))
 	default:
-		out.note("read as undesirable, from " + sample(l.columns))
+		out.note("read as undesirable, from " + quoteFew(l.columns))
 		out.rows = append(out.rows, packPreference(Preference{Rejected: rows[0]}))
 	}
 	return nil
@@ -117,7 +117,7 @@ func (e *encoder) encodeAnswers(c comparison, thought string, fields *pyjson.Obj
 
 // limitAnswers marks the targets of a record's answers, and brings each within the length limit.
 // It returns nil if that drops the record.
-func (e *encoder) limitAnswers(answers []judged, out *encoded) (rows []Row) {
+func (e *encoder) limitAnswers(answers []answerTokens, out *encoded) (rows []Row) {
 	limit, prompt := e.options.limit(false), answers[0].prompt
 	if last := answers[len(answers)-1]; slices.Equal(answers[0].ids[:min(prompt, last.prompt)], last.ids[:min(prompt, last.prompt)]) {
 		prompt = min(prompt, last.prompt)
@@ -138,16 +138,13 @@ func (e *encoder) limitAnswers(answers []judged, out *encoded) (rows []Row) {
 		out.drop("having no token to predict")
 		return nil
 	case lost > 0 && e.options.LongRows == "drop":
-		out.lost += targets
-		out.drop(fmt.Sprintf("passing --max-length %d", limit))
+		out.dropLong(limit, targets)
 		return nil
 	case empty:
-		out.lost += targets
-		out.drop(fmt.Sprintf("having no target within --max-length %d; raise it to keep such rows", limit))
+		out.dropLongPrompt(limit, targets)
 		return nil
 	case lost > 0:
-		out.cut, out.lost = out.cut+1, out.lost+lost
-		out.note(fmt.Sprintf("cut to --max-length %d", limit))
+		out.noteCut(limit, lost)
 	}
 	return rows
 }
@@ -174,14 +171,14 @@ func (e *encoder) addChatAnswer(t *chatTemplate, c chat.Chat, out *encoded) erro
 		if err != nil {
 			return err
 		}
-		inspect(text, out)
+		noteDamage(text, out)
 		tokens, err := e.tok.Tokenize(text)
 		if err != nil {
 			return err
 		}
 		ids[i] = idsOf(tokens)
 	}
-	out.answers = append(out.answers, judged{ids[1], commonPrefix(ids[0], ids[1], equal)})
+	out.answers = append(out.answers, answerTokens{ids[1], commonPrefix(ids[0], ids[1], equal)})
 	return nil
 }
 
@@ -192,6 +189,6 @@ func (e *encoder) addPlainAnswer(prompt string, ids []int32, out *encoded) error
 	if !hasPrefix(asked, e.prefix) {
 		asked = slices.Concat(e.prefix, asked)
 	}
-	out.answers = append(out.answers, judged{ids, commonPrefix(asked, ids, equal)})
+	out.answers = append(out.answers, answerTokens{ids, commonPrefix(asked, ids, equal)})
 	return err
 }

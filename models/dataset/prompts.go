@@ -63,7 +63,7 @@ func (d *Dataset) Prompt(i int) (Prompt, error) {
 		row, err := d.rows.row(i)
 		return Prompt{IDs: row.IDs, Text: d.tok.Decode(row.IDs), Row: json.RawMessage("{}")}, err
 	}
-	if info.store.asker == nil {
+	if info.store.promptEncoder == nil {
 		return Prompt{}, errors.New("dataset: the rows were read without Options.Prompts")
 	}
 	text, err := info.store.record(info.index)
@@ -77,7 +77,7 @@ func (d *Dataset) Prompt(i int) (Prompt, error) {
 	if !ok {
 		return Prompt{}, errDamaged
 	}
-	p, err := info.store.asker.readPrompt(fields, new(encoded))
+	p, err := info.store.promptEncoder.readPrompt(fields, new(encoded))
 	p.Row = text
 	return p, err
 }
@@ -94,10 +94,10 @@ func wordPrompts(sources []*loaded, tok *tokenizer.Tokenizer, tuned string, o *O
 			return err
 		}
 	}
-	asker, err := newEncoder(tok, o)
+	promptEncoder, err := newEncoder(tok, o)
 	for _, source := range sources {
 		if s, ok := source.rows.rows.(*store); ok {
-			s.asker = asker
+			s.promptEncoder = promptEncoder
 		}
 	}
 	return err
@@ -153,6 +153,6 @@ func (e *encoder) encodeRecord(fields *pyjson.Object, out *encoded) (err error) 
 		out.rows = []packedRow{packRow(Row{p.IDs, make([]bool, len(p.IDs))})}
 	}
 	out.ignored = nil // a scorer may read any column
-	out.record, err = jinja.ToJSON(finite(fields))
+	out.record, err = jinja.ToJSON(withoutNonFinite(fields))
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/heddle-ml/heddle/models/internal/chat"
 	"github.com/heddle-ml/heddle/models/internal/jinja"
@@ -31,10 +30,11 @@ func (o *Options) promptColumns() []string {
 
 // promptLayouts returns a layout for each of those columns, if a prompt alone makes a row.
 func (e *encoder) promptLayouts() (ls layouts) {
+	if mode := e.options.Prompts; mode != AllPrompts && mode != OnlyPrompts {
+		return nil
+	}
 	for _, column := range e.options.promptColumns() {
-		if mode := e.options.Prompts; mode == AllPrompts || mode == OnlyPrompts {
-			ls = append(ls, newLayout(pairRow, column))
-		}
+		ls = append(ls, newLayout(pairRow, column))
 	}
 	return ls
 }
@@ -45,13 +45,13 @@ func (e *encoder) readPrompt(fields *pyjson.Object, out *encoded) (p Prompt, err
 	column := layout{}.firstFilled(fields, columns)
 	switch {
 	case column == "" && fields.Len() > 0 && !slices.ContainsFunc(columns, func(c string) bool { return find(fields.Keys(), c) >= 0 }):
-		return p, fmt.Errorf("none of the columns %s holds a prompt; name it with --prompt-field or --messages-field", sample(fields.Keys()))
+		return p, fmt.Errorf("none of the columns %s holds a prompt; name it with --prompt-field or --messages-field", quoteFew(fields.Keys()))
 	case column == "":
 		return p, ErrNoPrompt
 	case column == "input_ids" || column == "text" && o.TextField == "" && hasTargetMask(fields):
-		column, err = "input_ids", e.askTokens(&p, fields)
+		column, err = "input_ids", e.promptFromTokens(&p, fields)
 	default:
-		err = e.askColumn(&p, column, fields, out)
+		err = e.promptFromColumn(&p, column, fields, out)
 	}
 	if err != nil {
 		return p, err
@@ -63,15 +63,15 @@ func (e *encoder) readPrompt(fields *pyjson.Object, out *encoded) (p Prompt, err
 	return p, e.readAnswer(&p, column, fields)
 }
 
-// askColumn fills p from a column of text or of messages.
-func (e *encoder) askColumn(p *Prompt, column string, fields *pyjson.Object, out *encoded) (err error) {
+// promptFromColumn fills p from a column of text or of messages.
+func (e *encoder) promptFromColumn(p *Prompt, column string, fields *pyjson.Object, out *encoded) (err error) {
 	value := field(fields, column)
 	if messages := asMessages(value); messages != nil {
-		return e.askChat(p, messages, fields, out)
+		return e.promptFromChat(p, messages, fields, out)
 	}
 	text, isText := asText(value)
 	if !isText || column == "messages" || column == "conversations" || e.options.MessagesField != "" {
-		return e.askChat(p, value, fields, out)
+		return e.promptFromChat(p, value, fields, out)
 	}
 	l, question := newLayout(pairRow, column), pair{prompt: text}
 	if column == "instruction" && e.options.PromptField == "" {
@@ -96,7 +96,7 @@ func (e *encoder) askColumn(p *Prompt, column string, fields *pyjson.Object, out
 		if plain {
 			fields = new(pyjson.Object) // so that its system prompt is not read
 		}
-		return e.askChat(p, messages, fields, out)
+		return e.promptFromChat(p, messages, fields, out)
 	}
 
 	if e.options.System != "" {
@@ -114,8 +114,8 @@ func (e *encoder) askColumn(p *Prompt, column string, fields *pyjson.Object, out
 	return err
 }
 
-// askChat fills p from a list of messages, of which the last may be the answer.
-func (e *encoder) askChat(p *Prompt, messages any, fields *pyjson.Object, out *encoded) error {
+// promptFromChat fills p from a list of messages, of which the last may be the answer.
+func (e *encoder) promptFromChat(p *Prompt, messages any, fields *pyjson.Object, out *encoded) error {
 	out.kinds.Chats++
 	var log chat.Log
 	c, err := e.readChat([]any{messages}, fields, &log)
@@ -170,15 +170,15 @@ func (e *encoder) askChat(p *Prompt, messages any, fields *pyjson.Object, out *e
 
 // convert stores a value of package pyjson in a Go value.
 func convert(v, into any) error {
-	text, err := jinja.ToJSON(finite(v))
+	text, err := jinja.ToJSON(withoutNonFinite(v))
 	if err != nil {
 		return err
 	}
 	return json.Unmarshal([]byte(text), into)
 }
 
-// askTokens fills p from a row of token ids. If a mask selects some, their last run is the answer.
-func (e *encoder) askTokens(p *Prompt, fields *pyjson.Object) error {
+// promptFromTokens fills p from a row of token ids. If a mask selects some, their last run is the answer.
+func (e *encoder) promptFromTokens(p *Prompt, fields *pyjson.Object) error {
 	whole := *e
 	whole.options = &Options{MaxLength: math.MaxInt}
 	var out encoded
@@ -196,7 +196,7 @@ func (e *encoder) askTokens(p *Prompt, fields *pyjson.Object) error {
 	}
 	p.IDs = row.IDs
 	if start > 1 {
-		for end > start && (e.tok.Special(row.IDs[end-1]) || strings.TrimSpace(e.tok.Decode(row.IDs[end-1:end])) == "") {
+		for end > start && (e.tok.Special(row.IDs[end-1]) || isBlank(e.tok.Decode(row.IDs[end-1:end]))) {
 			end-- // the end of the turn
 		}
 		p.IDs, p.Answer, p.HasAnswer = row.IDs[:start], chat.WithoutReasoning(e.tok.Decode(row.IDs[start:end])), true
@@ -210,7 +210,7 @@ func (e *encoder) readAnswer(p *Prompt, promptColumn string, fields *pyjson.Obje
 	column := e.options.AnswerField
 	switch {
 	case column != "" && find(fields.Keys(), column) < 0:
-		return fmt.Errorf("--answer-field %.60q is not among the columns %s", column, sample(fields.Keys()))
+		return fmt.Errorf("--answer-field %.60q is not among the columns %s", column, quoteFew(fields.Keys()))
 	case column == "" && p.HasAnswer:
 		return nil
 	case column == "":
@@ -218,7 +218,7 @@ func (e *encoder) readAnswer(p *Prompt, promptColumn string, fields *pyjson.Obje
 	}
 	value := field(fields, column)
 	if list := asMessages(value); list != nil {
-		messages, err := (&chat.Reader{Log: new(chat.Log)}).Read(list)
+		messages, err := readMessages(list)
 		if err != nil {
 			return fmt.Errorf("%.60q: %w", column, err)
 		}

@@ -56,7 +56,7 @@ func (r randomRows) length(i int) int {
 
 // prompt returns how many tokens of a sequence of n come before its targets.
 func (r randomRows) prompt(n int) int {
-	if r.preferences.judges() {
+	if r.preferences.isPreferences() {
 		return n / 2
 	}
 	return 1

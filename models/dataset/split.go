@@ -27,10 +27,7 @@ func (d *Dataset) Split(share float64, seed uint64) (train, held *Dataset, err e
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, p := range []*Dataset{train, held} {
-		p.tok, p.template, p.promptFormat, p.changes = d.tok, d.template, d.promptFormat, d.changes
-		p.preferences, p.maxLength = d.preferences, d.maxLength
-	}
+	train.reading, held.reading = d.reading, d.reading
 	return train, held, nil
 }
 
@@ -110,8 +107,8 @@ func (s strata) kept(i int) int {
 }
 
 func (d *Dataset) part(n int, index func(int) int, fingerprint string) (*Dataset, error) {
-	reading := Stats{Split: d.stats.Split, Cut: d.stats.Cut, Dropped: d.stats.Dropped, LostTargets: d.stats.LostTargets}
-	p := &Dataset{rows: part{d.rows, index}, stats: reading, fingerprint: fingerprint}
+	ofWhole := Stats{Split: d.stats.Split, Cut: d.stats.Cut, Dropped: d.stats.Dropped, LostTargets: d.stats.LostTargets}
+	p := &Dataset{rows: part{d.rows, index}, stats: ofWhole, fingerprint: fingerprint}
 	for i := range n {
 		info, err := p.rows.info(i)
 		if err != nil {

@@ -143,9 +143,9 @@ func (w *storeWriter) finish() error {
 // store reads the file that a storeWriter wrote.
 type store struct {
 	summary
-	file  io.ReaderAt
-	close func() error
-	asker *encoder // words the prompts; nil without Options.Prompts
+	file          io.ReaderAt
+	close         func() error
+	promptEncoder *encoder // words the prompts; nil without Options.Prompts
 
 	mu        sync.Mutex
 	page      []byte // the part of the index last read, so that a scan of sizes makes few reads

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // encodeText adds the rows of a plain text, all of whose tokens are targets.
@@ -17,7 +16,7 @@ func (e *encoder) encodeText(column string, value any, out *encoded) error {
 		return errors.New("--train-on responses cannot tell a response from its prompt in plain text; " +
 			`give the rows as "messages" or as "prompt" and "completion", or leave the flag out to train on all of the text`)
 	}
-	inspectText(text, text, out)
+	noteSuspectText(text, text, out)
 	ids, err := e.tok.Encode(text)
 	if err != nil {
 		return err
@@ -80,7 +79,7 @@ func (e *encoder) ended(ids []int32, k kind) bool {
 		case k == textRow && e.tok.Special(id):
 			endOfTurn, err := e.endOfTurn()
 			return err == nil && id == endOfTurn
-		case strings.TrimSpace(e.tok.Decode([]int32{id})) != "":
+		case !isBlank(e.tok.Decode([]int32{id})):
 			return false
 		}
 	}
