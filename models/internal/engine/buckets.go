@@ -22,11 +22,11 @@ func tableWidth(pages int) int {
 	return width
 }
 
-func powerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) } //nolint:gosec // n is positive
+func powerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) }
 
 func ceilDiv(n, d int) int { return (n + d - 1) / d }
 
 func roundUp(n, step int) int { return ceilDiv(n, step) * step }
 
 // i32 is for positions and the numbers of blocks, which the checks of a request bound.
-func i32(n int) int32 { return int32(n) } //nolint:gosec // see above
+func i32(n int) int32 { return int32(n) }

@@ -23,6 +23,9 @@ func (sc *scheduler) cost(sizes []int) (bytes int) {
 	return bytes
 }
 
+// bytes returns the cost of the pools as they are.
+func (sc *scheduler) bytes() int { return sc.cost(sc.sizes()) }
+
 // longestText returns the most tokens, up to limit, that one text can have within a budget.
 func (sc *scheduler) longestText(budget, limit int) int {
 	return sort.Search(limit, func(n int) bool { return sc.cost(sc.alone(n+1)) > budget })
@@ -39,10 +42,10 @@ func larger(a, b []int) []int {
 	return sizes
 }
 
-// short reports whether some sequence would have to wait for blocks.
-func (sc *scheduler) short() bool { return !covers(sc.sizes(), sc.demand(sc.pageSize/4)) }
+// lacksBlocks reports whether some sequence would have to wait for blocks.
+func (sc *scheduler) lacksBlocks() bool { return !covers(sc.sizes(), sc.demand(sc.pageSize/4)) }
 
-// resized returns the sizes that short pools should have within a budget, and whether they
+// resized returns the sizes that pools which lack blocks should have within a budget, and whether they
 // can keep their contents. Keeping them takes transient more bytes for a moment. The oldest
 // sequence gets its blocks even if they exceed the budget.
 func (sc *scheduler) resized(budget, transient int) (sizes []int, keep bool) {

@@ -105,7 +105,7 @@ func (e *Engine) run(ctx context.Context) {
 		}
 		e.publishStats()
 		if !e.loop.busy() {
-			e.loop.rest()
+			e.loop.liftLimits()
 			select {
 			case <-e.wake:
 			case <-ctx.Done():

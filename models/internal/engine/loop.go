@@ -35,23 +35,23 @@ type loop struct {
 	tenants   tenants
 	pending   *result // the step that is queued and not read yet
 
-	fit     pretrained.Fit // of the weights, from the first step on
-	ceiling int            // on the cache's bytes, after the device has run out of memory
-	retryAt int            // the step at which that is lifted
-	loaded  bool           // whether a step has run, so that the weights have their memory
-	empty   bool           // whether the cache has no contents
+	fit        pretrained.Fit // of the weights, from the first step on
+	ceiling    int            // on the cache's bytes, after the device has run out of memory
+	retryAt    int            // the step at which that is lifted
+	loaded     bool           // whether a step has run, so that the weights have their memory
+	cacheEmpty bool
 }
 
 func newLoop(dev *jit.Device, m *pretrained.Model, o Options) (*loop, error) {
 	d := &m.Architecture().Decoder
 	st := newStorage(d.States, m.Base().DType, o.PageSize)
 	l := &loop{
-		dev: dev, model: m, options: o, maxMemory: cmp.Or(o.MaxMemory, math.MaxInt), empty: true,
+		dev: dev, model: m, options: o, maxMemory: cmp.Or(o.MaxMemory, math.MaxInt), cacheEmpty: true,
 		scheduler: &scheduler{pools: st.pools, rope: d, share: o.Share && !o.SkipPrefill, skipPrefill: o.SkipPrefill, pageSize: o.PageSize},
 		runner:    newRunner(dev, m, st, o.MaxSequences),
 		tenants:   tenants{model: m, all: map[*lora.Adapter]*tenant{}},
 	}
-	l.rest()
+	l.liftLimits()
 	l.context = l.scheduler.longestText(l.maxMemory, min(modelContext(m), cmp.Or(o.MaxLength, math.MaxInt)))
 	if l.context == 0 {
 		least := l.scheduler.cost(l.scheduler.alone(1))
@@ -61,15 +61,6 @@ func newLoop(dev *jit.Device, m *pretrained.Model, o Options) (*loop, error) {
 }
 
 func (l *loop) busy() bool { return l.pending != nil || !l.scheduler.empty() }
-
-// retrySteps is how long an engine that is never idle keeps to less memory after running out.
-// Trying again costs a recomputation of the running sequences if memory is still short.
-const retrySteps = 1 << 14
-
-// rest lifts the limits that running out of memory has set, since it may have come back.
-func (l *loop) rest() {
-	l.ceiling, l.scheduler.stepTokens, l.scheduler.maxSequences = math.MaxInt, l.options.StepTokens, l.options.MaxSequences
-}
 
 func (l *loop) start(c *call) {
 	sampler := l.runner.sampler
@@ -99,10 +90,10 @@ func hasEnded(s *sequence) bool { return s.ended }
 // turn queues a step and then reads the one before, so that the device never waits for the host.
 func (l *loop) turn(ctx context.Context) {
 	if l.scheduler.steps == l.retryAt {
-		l.rest()
+		l.liftLimits()
 	}
 	l.endFreed()
-	if !l.scheduler.empty() && l.scheduler.short() {
+	if !l.scheduler.empty() && l.scheduler.lacksBlocks() {
 		l.resize(ctx)
 	}
 	l.tenants.refresh(l.scheduler.candidates())
@@ -116,7 +107,7 @@ func (l *loop) turn(ctx context.Context) {
 	case !l.collect():
 		queued.discard()
 	case err != nil:
-		l.recover(st, err)
+		l.handleFailure(st, err)
 	default:
 		l.pending = queued
 	}
@@ -132,7 +123,7 @@ func (l *loop) endFreed() {
 }
 
 func (l *loop) queue(ctx context.Context, st *step) (*result, error) {
-	l.empty = false
+	l.cacheEmpty = false
 	m, err := l.tenants.prepare(ctx, l.dev, st)
 	if err != nil {
 		return nil, err
@@ -152,7 +143,7 @@ func (l *loop) collect() bool {
 	l.pending = nil
 	tokens, err := r.read()
 	if err != nil {
-		l.recover(r.step, err)
+		l.handleFailure(r.step, err)
 		return false
 	}
 	finite, finished := true, false
@@ -179,14 +170,14 @@ func (l *loop) collect() bool {
 	return finite
 }
 
-// recover deals with a step that failed, and whose writes to the cache are thus in doubt. If
+// handleFailure deals with a step that failed, and whose writes to the cache are thus in doubt. If
 // memory ran out and the step or the cache can be smaller, they shrink, and nobody gets the error.
-func (l *loop) recover(st *step, err error) {
+func (l *loop) handleFailure(st *step, err error) {
 	sc := l.scheduler
 	if errors.Is(err, jit.ErrOutOfMemory) && !sc.empty() {
-		shrinks := len(st.rows) > 1 || st.length > sc.pageSize || sc.cost(sc.sizes()) > sc.cost(sc.alone(max(2*sc.oldest().length, l.options.MaxLength)))
+		shrinks := len(st.rows) > 1 || st.length > sc.pageSize || sc.bytes() > sc.cost(sc.alone(max(2*sc.oldest().length, l.options.MaxLength)))
 		sc.stepTokens, sc.maxSequences = max(sc.stepTokens/2, sc.pageSize), max(sc.maxSequences/2, 1)
-		l.shrink(sc.cost(sc.sizes()))
+		l.shrink(sc.bytes())
 		l.tenants.dropStack()
 		if shrinks {
 			return
@@ -211,75 +202,7 @@ func (l *loop) clear() {
 	l.scheduler.reset(l.scheduler.sizes())
 	l.runner.clear()
 	l.tenants.clear()
-	l.empty = true
-}
-
-// shrink drops the cache, of which the device could not hold so many bytes.
-func (l *loop) shrink(bytes int) {
-	l.ceiling, l.retryAt = bytes/2, l.scheduler.steps+retrySteps
-	l.replace(make([]int, len(l.scheduler.pools)))
-}
-
-func (l *loop) replace(sizes []int) {
-	l.runner.closePrograms(everyProgram)
-	l.runner.storage.replace(sizes)
-	l.scheduler.reset(sizes)
-	l.empty = true
-}
-
-// resize makes the cache as large as the sequences need and the budget allows.
-func (l *loop) resize(ctx context.Context) {
-	l.fitWeights(ctx)
-	sc, transient := l.scheduler, 0
-	if !l.empty {
-		transient = l.runner.storage.largest()
-	}
-	sizes, keep := sc.sizes(), true
-	switch {
-	case l.options.MaxLength == 0:
-		sizes, keep = sc.resized(l.budget(ctx), transient)
-	case sc.cost(sizes) == 0:
-		sizes = sc.fixedSizes(l.budget(ctx), l.context)
-	}
-	switch {
-	case slices.Equal(sizes, sc.sizes()):
-	case l.empty || !keep:
-		l.collect()
-		l.replace(sizes)
-	default:
-		l.runner.closePrograms(everyProgram)
-		if err := l.runner.storage.grow(ctx, l.dev, sizes); err != nil { // if it lasts, the next step reports it
-			l.collect()
-			l.shrink(sc.cost(sizes) * 3 / 2)
-			if !sc.empty() {
-				l.resize(ctx)
-			}
-			return
-		}
-		for i, p := range sc.pools {
-			p.grow(sizes[i])
-		}
-	}
-}
-
-// budget returns the most bytes that the cache may have now. Unless the options give a
-// number, a share of the device's free memory is left to the steps' activations and to other work.
-func (l *loop) budget(ctx context.Context) int {
-	const share = 0.85
-	if l.options.MaxMemory > 0 {
-		return min(l.maxMemory, l.ceiling)
-	}
-	info := l.dev.Info()
-	room := info.FreeMemory
-	switch {
-	case info.Capacity == 0:
-		return l.ceiling
-	case !l.loaded:
-		room = min(room, info.Capacity-l.weightBytes(ctx))
-	case !l.empty:
-		room += l.scheduler.cost(l.scheduler.sizes())
-	}
-	return min(int(share*float64(room)), l.ceiling)
+	l.cacheEmpty = true
 }
 
 // release is [Engine.Release].
@@ -310,8 +233,8 @@ func (l *loop) stats() Stats {
 	for _, p := range sc.pools {
 		s.UsedBytes += p.used() * p.bytes
 	}
-	if !l.empty {
-		s.Bytes = sc.cost(sc.sizes())
+	if !l.cacheEmpty {
+		s.Bytes = sc.bytes()
 	}
 	return s
 }

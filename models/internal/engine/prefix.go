@@ -35,9 +35,9 @@ func (sc *scheduler) commonPages(a, b *sequence) int {
 	return min(n/sc.pageSize, sc.sharablePages(b))
 }
 
-// prefixSpan returns what p must hold for a text to go on after some pages: the pages
-// that are still seen, or the slot that was published with the last.
-func prefixSpan(p *pool, pages int) (first int) {
+// firstNeeded returns the first of a text's pages whose block p must hold for the text to go on
+// after them: the first that is still seen or, for a slot, the last.
+func firstNeeded(p *pool, pages int) int {
 	if p.recurrent {
 		return max(pages-1, 0)
 	}
@@ -53,7 +53,7 @@ func (sc *scheduler) longestPrefix(s *sequence, pools []*pool) (longest int) {
 			if p.published[key] == spare {
 				lastMissing[i] = page
 			}
-			whole = whole && lastMissing[i] < prefixSpan(p, page+1)
+			whole = whole && lastMissing[i] < firstNeeded(p, page+1)
 		}
 		if whole {
 			longest = page + 1
@@ -72,7 +72,7 @@ func (sc *scheduler) findPrefix(s *sequence) {
 	pages := sc.longestPrefix(s, sc.pools)
 	s.cached, s.published = pages*sc.pageSize, pages
 	for i, p := range sc.pools {
-		s.held[i] = span{first: prefixSpan(p, pages)}
+		s.held[i] = span{first: firstNeeded(p, pages)}
 		for _, key := range s.keys[s.held[i].first:pages] {
 			p.hold(p.published[key])
 			s.held[i].blocks = append(s.held[i].blocks, p.published[key])

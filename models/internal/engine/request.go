@@ -66,8 +66,8 @@ func (r *Request) check(vocabulary, contextLength int) error {
 		return fmt.Errorf("top-p must be from 0 to 1, not %v", r.TopP)
 	case !(r.MinP >= 0 && r.MinP <= 1):
 		return fmt.Errorf("min-p must be from 0 to 1, not %v", r.MinP)
-	case r.TopLogProbs < 0 || r.TopLogProbs > MaxTopLogProbs:
-		return fmt.Errorf("the number of top log-probabilities must be from 0 to %d, not %d", MaxTopLogProbs, r.TopLogProbs)
+	case r.TopLogProbs < 0 || r.TopLogProbs > maxTopLogProbs:
+		return fmt.Errorf("the number of top log-probabilities must be from 0 to %d, not %d", maxTopLogProbs, r.TopLogProbs)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"math"
+	"slices"
 
 	"github.com/heddle-ml/heddle/jit"
 	"github.com/heddle-ml/heddle/tensor"
@@ -11,25 +12,27 @@ import (
 // noToken is what is sampled from logits that are not finite.
 const noToken = -1
 
-// MaxTopLogProbs is the most alternatives that a token can come with.
-const MaxTopLogProbs = 20
+// maxTopLogProbs is the most alternatives that a token can come with.
+const maxTopLogProbs = 20
 
 // features are the parts of the sampler that a program has. A row's token is the same with
 // any that include its own, so an engine only ever adds to them, and has few programs.
 type features struct {
-	penalty, bans, draws bool
-	cutoff               cutoffMethod
-	logProbs, top        bool
+	penalty, bans, random bool
+	cutoff                cutoffMethod
+	logProbs, top         bool
 }
 
 func (f *features) add(r *request) {
 	f.penalty = f.penalty || r.RepetitionPenalty != 1
 	f.bans = f.bans || r.bans(0) != 0
-	f.draws = f.draws || r.Temperature > 0
+	f.random = f.random || r.Temperature > 0
 	f.cutoff = max(f.cutoff, cutoffFor(r))
-	f.logProbs = f.logProbs || r.LogProbs || r.TopLogProbs > 0
+	f.logProbs = f.logProbs || r.wantsLogProbs()
 	f.top = f.top || r.TopLogProbs > 0
 }
+
+func (r *request) wantsLogProbs() bool { return r.LogProbs || r.TopLogProbs > 0 }
 
 // The reasons for which a token may be banned, as bits.
 const (
@@ -145,7 +148,7 @@ func (s *sampler) sample(raw, lanes, positions *tensor.Tensor, o settings) (outp
 	vocabulary, zero := raw.Dim(1), tensor.Zeros(tensor.I32)
 	logits := s.adjust(raw, lanes, o)
 	peak, scores := rowMax(logits), logits
-	if s.features.draws {
+	if s.features.random {
 		// This is the Gumbel-max trick in its exponential form: the argmax of p/e, where each e is an
 		// independent exponential variate, is a draw from p. e depends on the seed, the position and the token alone.
 		probs := probabilities(logits.Sub(peak.Unsqueeze(1)), s.features.cutoff, o)
@@ -191,7 +194,7 @@ func logProbs(logits, chosen, temperature *tensor.Tensor, top bool) []*tensor.Te
 	scaled := picked.Div(temperature).Sub(logSumExp(logits.Sub(peak).Div(temperature)))
 	outputs := []*tensor.Tensor{tensor.Concat(1, picked.Sub(total), scaled)}
 	if top {
-		values, ids := logits.TopK(1, min(MaxTopLogProbs, logits.Dim(1)))
+		values, ids := logits.TopK(1, min(maxTopLogProbs, logits.Dim(1)))
 		outputs = append(outputs, values.Sub(peak).Sub(total), ids)
 	}
 	return outputs
@@ -200,25 +203,25 @@ func logProbs(logits, chosen, temperature *tensor.Tensor, top bool) []*tensor.Te
 // readTokens waits for the outputs of [sampler.sample], and returns a token for each row,
 // with the log-probabilities that it asked for.
 func readTokens(outputs []*tensor.Tensor, rows []row) ([]Token, error) {
-	ids, err := tensor.ToSlice[int32](outputs[0])
 	var both, topValues []float32
 	var topIDs []int32
-	tokens := make([]Token, len(rows))
-	for i, r := range rows {
-		if err == nil && both == nil && (r.LogProbs || r.TopLogProbs > 0) {
-			both, err = tensor.ToSlice[float32](outputs[1])
-		}
-		if err == nil && topValues == nil && r.TopLogProbs > 0 {
-			topValues, err = tensor.ToSlice[float32](outputs[2])
-		}
-		if err == nil && topIDs == nil && r.TopLogProbs > 0 {
+	ids, err := tensor.ToSlice[int32](outputs[0])
+	if err == nil && slices.ContainsFunc(rows, row.wantsLogProbs) {
+		both, err = tensor.ToSlice[float32](outputs[1])
+	}
+	if err == nil && slices.ContainsFunc(rows, func(r row) bool { return r.TopLogProbs > 0 }) {
+		topValues, err = tensor.ToSlice[float32](outputs[2])
+		if err == nil {
 			topIDs, err = tensor.ToSlice[int32](outputs[3])
 		}
-		if err != nil {
-			return nil, err
-		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	tokens := make([]Token, len(rows))
+	for i, r := range rows {
 		tokens[i].ID = ids[i]
-		if r.LogProbs || r.TopLogProbs > 0 {
+		if r.wantsLogProbs() {
 			tokens[i].LogProb, tokens[i].ScaledLogProb = both[2*i], both[2*i+1]
 		}
 		if r.TopLogProbs > 0 {

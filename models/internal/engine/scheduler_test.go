@@ -112,7 +112,7 @@ func (sim *simulation) collect() {
 
 // turn is [loop.turn].
 func (sim *simulation) turn() {
-	if !sim.empty() && sim.short() {
+	if !sim.empty() && sim.lacksBlocks() {
 		sizes, keep := sim.resized(sim.budget, 0)
 		require.LessOrEqual(sim.t, sim.cost(sizes), sim.budget)
 		if !keep && sim.pending != nil {
