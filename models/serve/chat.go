@@ -28,7 +28,7 @@ type chatRequest struct {
 type message struct {
 	tokenizer.Message
 	Content      json.RawMessage `json:"content"`
-	AlsoThought  string          `json:"reasoning"`
+	AltReasoning string          `json:"reasoning"` // another name for reasoning_content
 	FunctionCall any             `json:"function_call"`
 	Audio        any             `json:"audio"`
 }
@@ -89,14 +89,14 @@ func (r *chatRequest) checkTools() error {
 		}
 	}
 	if r.tools != nil && json.Unmarshal(r.tools, &tools) != nil {
-		return mustBe(false, "tools", "a list of functions")
+		return invalid("tools", "a list of functions")
 	}
 	if r.toolChoice != nil && r.toolChoice != "auto" && r.toolChoice != "none" {
 		return badParameter("unsupported_parameter", "tool_choice", `is supported only as "auto" or "none"`)
 	}
 	for i, tool := range tools {
 		if tool.Type != "function" || tool.Function.Name == "" {
-			return mustBe(false, fmt.Sprintf("tools[%d]", i), `of the type "function", and have a name`)
+			return invalid(fmt.Sprintf("tools[%d]", i), `of the type "function", and have a name`)
 		} else if tool.Function.Strict {
 			return unsupported(fmt.Sprintf("tools[%d].function.strict", i))
 		}
@@ -126,11 +126,11 @@ func (r *chatRequest) templateKwargs() json.RawMessage {
 // plain returns m with its content as one text. name is m's place in the request.
 func (m message) plain(name string) (tokenizer.Message, error) {
 	plain := m.Message
-	plain.Reasoning = cmp.Or(m.Reasoning, m.AlsoThought)
+	plain.Reasoning = cmp.Or(m.Reasoning, m.AltReasoning)
 	switch m.Role {
 	case "system", "developer", "user", "assistant", "tool":
 	default:
-		return plain, mustBe(false, name+".role", "system, developer, user, assistant or tool")
+		return plain, invalid(name+".role", "system, developer, user, assistant or tool")
 	}
 	switch {
 	case m.FunctionCall != nil:
@@ -144,7 +144,7 @@ func (m message) plain(name string) (tokenizer.Message, error) {
 	}
 	var parts []struct{ Type, Text, Refusal string }
 	if json.Unmarshal(m.Content, &parts) != nil {
-		return plain, mustBe(false, name+".content", "a text or a list of parts")
+		return plain, invalid(name+".content", "a text or a list of parts")
 	}
 	var text strings.Builder
 	for i, part := range parts {

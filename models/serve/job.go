@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"maps"
-	"math"
 	"net/http"
 	"slices"
 	"time"
@@ -26,15 +25,6 @@ type job struct {
 		IncludeUsage bool `json:"include_usage"`
 	}
 	promptTokens, cachedTokens, completionTokens int
-}
-
-// A choice collects the tokens of one answer.
-type choice interface {
-	// add reports whether the token has ended the answer.
-	add(models.Token) bool
-	// take returns what has been added since the last call, as a chunk's choice or a whole response's. It
-	// returns nil if that is nothing, as it is for a token that may begin a stop string or a tool call.
-	take(chunk bool) object
 }
 
 func (j *job) run(ctx context.Context, engine generator, out *responder) error {
@@ -106,20 +96,4 @@ func (j *job) usage() object {
 		"prompt_tokens": j.promptTokens, "completion_tokens": j.completionTokens, "total_tokens": j.promptTokens + j.completionTokens,
 		"prompt_tokens_details": object{"cached_tokens": j.cachedTokens},
 	}
-}
-
-// orNull returns nil for the empty text.
-func orNull(text string) any {
-	if text == "" {
-		return nil
-	}
-	return text
-}
-
-// finiteLogProb returns a number that JSON can hold. OpenAI writes -9999 for a token that is all but impossible.
-func finiteLogProb(x float32) float32 {
-	if math.IsNaN(float64(x)) {
-		return -9999
-	}
-	return max(x, -9999)
 }

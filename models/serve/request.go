@@ -68,10 +68,6 @@ func decode(given map[string]json.RawMessage, places object) error {
 	return nil
 }
 
-func unsupported(name string) error {
-	return badParameter("unsupported_parameter", name, "is not supported, or not with this value")
-}
-
 // parse checks a request, and returns the work that it asks for.
 func (h *Handler) parse(body []byte, kind requestKind) (*job, error) {
 	var given map[string]json.RawMessage
@@ -132,7 +128,7 @@ func (h *Handler) parse(body []byte, kind requestKind) (*job, error) {
 	}
 	for i, prompt := range prompts {
 		if len(prompt) == 0 {
-			return nil, mustBe(false, name, "at least one token")
+			return nil, invalid(name, "at least one token")
 		} else if most := h.engine.Context(); len(prompt) >= most {
 			return nil, badParameter("context_length_exceeded", name,
 				"has %d tokens, which leaves no room for an answer in this server's maximum context length of %d tokens", len(prompt), most)
@@ -152,7 +148,7 @@ func (h *Handler) parse(body []byte, kind requestKind) (*job, error) {
 func (h *Handler) chooseModel(given json.RawMessage) (*Model, error) {
 	var name string
 	if given != nil && json.Unmarshal(given, &name) != nil || name == "" && len(h.models) > 1 {
-		return nil, mustBe(false, "model", "one of the names that /v1/models lists")
+		return nil, invalid("model", "one of the names that /v1/models lists")
 	}
 	if m := h.find(cmp.Or(name, h.models[0].Name)); m != nil {
 		return m, nil

@@ -2,58 +2,10 @@ package serve
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"time"
-
-	"github.com/heddle-ml/heddle/jit"
 )
-
-// An apiError is an error in OpenAI's format.
-type apiError struct {
-	status  int
-	Message string `json:"message"`
-	Type    string `json:"type"`
-	Param   any    `json:"param"` // a name, or nil
-	Code    string `json:"code"`
-}
-
-func (e *apiError) Error() string { return e.Message }
-
-func refuse(status int, code, format string, args ...any) *apiError {
-	e := &apiError{status: status, Message: fmt.Sprintf(format, args...), Type: "invalid_request_error", Code: code}
-	if status == http.StatusTooManyRequests {
-		e.Type = "rate_limit_error"
-	} else if status >= http.StatusInternalServerError {
-		e.Type = "server_error"
-	}
-	return e
-}
-
-// badParameter refuses a request for one of its parameters. The message follows the parameter's name.
-func badParameter(code, name, format string, args ...any) error {
-	name = fmt.Sprintf("%.100s", name)
-	e := refuse(http.StatusBadRequest, code, "%s %s", name, fmt.Sprintf(format, args...))
-	e.Param = name
-	return e
-}
-
-// mustBe returns an error about a parameter unless ok.
-func mustBe(ok bool, name, format string, args ...any) error {
-	if ok {
-		return nil
-	}
-	return badParameter("invalid_value", name, "must be "+format, args...)
-}
-
-// generationError hides the details of the engine's error, which may name the server's files.
-func generationError(err error) *apiError {
-	if errors.Is(err, jit.ErrOutOfMemory) {
-		return refuse(http.StatusServiceUnavailable, "out_of_memory", "the server has no memory for this request now")
-	}
-	return refuse(http.StatusInternalServerError, "generation_failed", "generation failed; the server's log says why")
-}
 
 // A responder writes one response, as JSON or as server-sent events. A client that
 // stops reading loses its connection after the timeout, and so its place in the queue.
