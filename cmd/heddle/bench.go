@@ -141,7 +141,7 @@ func (f *benchFlags) run(ctx context.Context, c *console, suites []string) error
 
 func (f *benchFlags) step(ctx context.Context, c *console, s *setup, b *bench.Bench) error {
 	f.data.options.RandomRows = f.rows * f.steps
-	data, err := f.data.open(ctx, c, s.model.Tokenizer(), s.model.Config().Context, f.model.seed)
+	data, err := f.data.openFor(ctx, c, s)
 	if err != nil {
 		return err
 	}

@@ -18,26 +18,26 @@ type offer struct {
 }
 
 const (
-	files   = cobra.ShellCompDirectiveDefault
-	folders = cobra.ShellCompDirectiveFilterDirs
-	nothing = cobra.ShellCompDirectiveNoFileComp
+	completeFiles   = cobra.ShellCompDirectiveDefault
+	completeFolders = cobra.ShellCompDirectiveFilterDirs
+	completeNothing = cobra.ShellCompDirectiveNoFileComp
 )
 
 // offers lists the flags, of any command, that take a path or have usual values.
 var offers = map[string]offer{
-	"model":         {append([]string{builtinModel}, randomModels...), folders},
-	"chat-template": {templates, files},
-	"device":        {[]string{"auto", "cpu", "cuda", "sim"}, nothing},
-	"target":        {targetNames(), nothing},
-	"adapter":       {nil, files},
-	"tokenizer":     {nil, folders},
-	"out":           {nil, folders},
-	"data":          {nil, files},
-	"eval-data":     {nil, files},
-	"teacher":       {nil, folders},
-	"reference":     {nil, folders},
-	"score":         {comparisons, nothing},
-	"reward":        {comparisons, nothing},
+	"model":         {append([]string{builtinModel}, randomModels...), completeFolders},
+	"chat-template": {templates, completeFiles},
+	"device":        {[]string{"auto", "cpu", "cuda", "sim"}, completeNothing},
+	"target":        {targetNames(), completeNothing},
+	"adapter":       {nil, completeFiles},
+	"tokenizer":     {nil, completeFolders},
+	"out":           {nil, completeFolders},
+	"data":          {nil, completeFiles},
+	"eval-data":     {nil, completeFiles},
+	"teacher":       {nil, completeFolders},
+	"reference":     {nil, completeFolders},
+	"score":         {comparisons, completeNothing},
+	"reward":        {comparisons, completeNothing},
 }
 
 func targetNames() (names []string) {
@@ -57,13 +57,13 @@ func descendants(cmd *cobra.Command) (all []*cobra.Command) {
 
 // complete makes shells complete the values of the flags of root's commands.
 func complete(root *cobra.Command) {
-	root.CompletionOptions.SetDefaultShellCompDirective(nothing)
+	root.CompletionOptions.SetDefaultShellCompDirective(completeNothing)
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml") // the flag is there
 	for _, cmd := range descendants(root) {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 			o, ok := offers[flag.Name]
 			if c, isChoice := flag.Value.(choice); isChoice {
-				o, ok = offer{c.words, nothing}, true
+				o, ok = offer{c.words, completeNothing}, true
 			}
 			if ok {
 				_ = cmd.RegisterFlagCompletionFunc(flag.Name, o.complete) // the flag is there, and has none yet
@@ -75,7 +75,7 @@ func complete(root *cobra.Command) {
 func (o offer) complete(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 	words := slices.DeleteFunc(slices.Clone(o.words), func(word string) bool { return !strings.HasPrefix(word, typed) })
 	if len(words) > 0 {
-		return words, nothing
+		return words, completeNothing
 	}
 	return nil, o.otherwise
 }

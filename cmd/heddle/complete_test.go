@@ -12,16 +12,16 @@ import (
 
 func TestValuesOfFlagsComplete(t *testing.T) {
 	for line, want := range map[string]string{
-		"finetune --quant=i":        fmt.Sprint("int8 int4 int2 :", nothing),
-		"export --format gg":        fmt.Sprint("gguf gguf-lora :", nothing),
-		"devices --target sm_7":     fmt.Sprint("sm_70 sm_75 :", nothing),
-		"eval --device c":           fmt.Sprint("cpu cuda :", nothing),
-		"generate --model t":        fmt.Sprint("tiny :", nothing),
-		"generate --model ./":       fmt.Sprint(":", folders),
-		"data --data ch":            fmt.Sprint(":", files),
-		"finetune --rank 1":         fmt.Sprint(":", nothing),
-		"bench --dtype bf16 de":     fmt.Sprint("decode dequant :", nothing),
-		"data --chat-template my.j": fmt.Sprint(":", files),
+		"finetune --quant=i":        fmt.Sprint("int8 int4 int2 :", completeNothing),
+		"export --format gg":        fmt.Sprint("gguf gguf-lora :", completeNothing),
+		"devices --target sm_7":     fmt.Sprint("sm_70 sm_75 :", completeNothing),
+		"eval --device c":           fmt.Sprint("cpu cuda :", completeNothing),
+		"generate --model t":        fmt.Sprint("tiny :", completeNothing),
+		"generate --model ./":       fmt.Sprint(":", completeFolders),
+		"data --data ch":            fmt.Sprint(":", completeFiles),
+		"finetune --rank 1":         fmt.Sprint(":", completeNothing),
+		"bench --dtype bf16 de":     fmt.Sprint("decode dequant :", completeNothing),
+		"data --chat-template my.j": fmt.Sprint(":", completeFiles),
 	} {
 		got := heddle(t, "__complete "+line)
 		assert.Equal(t, strings.Fields(want), strings.Fields(got.out), line)

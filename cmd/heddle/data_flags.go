@@ -3,10 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -38,7 +35,7 @@ type dataFlags struct {
 func (f *dataFlags) add(set *pflag.FlagSet, model *modelFlags) {
 	f.model, f.options = model, dataset.DefaultOptions()
 	o := &f.options
-	set.Var((*sourceList)(&f.sources), "data", "the `source` of the rows: a file, a folder, a URL, a Hub data set (ORG/NAME), - for standard input, "+
+	set.Var((*nameList)(&f.sources), "data", "the `source` of the rows: a file, a folder, a URL, a Hub data set (ORG/NAME), - for standard input, "+
 		"or random:N for N random tokens; may be repeated (default "+sampleName+")")
 	set.Var((*weightList)(&o.Weights), "data-weights", "each --data's share of the rows, such as 3,1; the rows of a source that is too small are repeated")
 	set.StringVar(&o.Subset, "subset", o.Subset, "the `name` of a subset of a folder or a Hub data set")
@@ -86,6 +83,11 @@ func (f *dataFlags) open(ctx context.Context, c *console, tok *tokenizer.Tokeniz
 	return dataset.OpenAll(ctx, f.sources, tok, o)
 }
 
+// openFor reads the rows for the model of s.
+func (f *dataFlags) openFor(ctx context.Context, c *console, s *setup) (*dataset.Dataset, error) {
+	return f.open(ctx, c, s.model.Tokenizer(), s.model.Config().Context, f.model.seed)
+}
+
 // name returns the name of the data for a model card. It leaves out the parts of a URL
 // that can hold a secret.
 func (f *dataFlags) name() string {
@@ -97,65 +99,4 @@ func (f *dataFlags) name() string {
 		names[i] = redact.URL(source)
 	}
 	return strings.Join(names, ", ")
-}
-
-// A sourceList is the value of a flag such as --data, which may be repeated. A name may hold commas.
-type sourceList []string
-
-func (l *sourceList) Type() string       { return "string" }
-func (l *sourceList) String() string     { return strings.Join(*l, ", ") }
-func (l *sourceList) GetSlice() []string { return *l }
-
-func (l *sourceList) Set(text string) error {
-	if err := new(name).Set(text); err != nil {
-		return err
-	}
-	*l = append(*l, text)
-	return nil
-}
-
-// A weightList is the value of --data-weights.
-type weightList []float64
-
-func (l *weightList) Type() string   { return "numbers" }
-func (l *weightList) String() string { return strings.Join(l.GetSlice(), ",") }
-
-func (l *weightList) GetSlice() []string {
-	numbers := make([]string, len(*l))
-	for i, weight := range *l {
-		numbers[i] = strconv.FormatFloat(weight, 'g', -1, 64)
-	}
-	return numbers
-}
-
-func (l *weightList) Set(text string) error {
-	for number := range strings.SplitSeq(text, ",") {
-		weight, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-		if err != nil || !(weight > 0) || math.IsInf(weight, 0) {
-			return errors.New("it must be numbers above 0, such as 3,1")
-		}
-		*l = append(*l, weight)
-	}
-	return nil
-}
-
-// A length is the value of --max-length, which is 0 for auto.
-type length int
-
-func (n *length) Type() string { return "N" }
-
-func (n *length) String() string {
-	if *n == 0 {
-		return "auto"
-	}
-	return strconv.Itoa(int(*n))
-}
-
-func (n *length) Set(text string) error {
-	tokens, err := strconv.Atoi(text)
-	if text != "auto" && (err != nil || tokens < 2) {
-		return errors.New("it must be 2 or more, or auto")
-	}
-	*n = length(tokens)
-	return nil
 }

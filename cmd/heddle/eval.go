@@ -69,7 +69,7 @@ func (f *evalFlags) run(ctx context.Context, c *console) error {
 		return err
 	}
 	defer s.close()
-	data, err := f.data.open(ctx, c, s.model.Tokenizer(), s.model.Config().Context, f.model.seed)
+	data, err := f.data.openFor(ctx, c, s)
 	if err != nil {
 		return err
 	}

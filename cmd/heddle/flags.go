@@ -2,8 +2,10 @@ package main
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -150,4 +152,78 @@ func mustBe(ok bool, flag, what string) error {
 		return nil
 	}
 	return fmt.Errorf("--%s must be %s", flag, what)
+}
+
+// A nameList is the value of a flag such as --data, which may be repeated. A name may hold commas.
+type nameList []string
+
+func (l *nameList) Type() string       { return "string" }
+func (l *nameList) String() string     { return strings.Join(*l, ", ") }
+func (l *nameList) GetSlice() []string { return *l }
+
+func (l *nameList) Set(text string) error {
+	if err := new(name).Set(text); err != nil {
+		return err
+	}
+	*l = append(*l, text)
+	return nil
+}
+
+// A weightList is the value of --data-weights or --reward-weights.
+type weightList []float64
+
+func (l *weightList) Type() string   { return "numbers" }
+func (l *weightList) String() string { return strings.Join(l.GetSlice(), ",") }
+
+func (l *weightList) GetSlice() []string {
+	numbers := make([]string, len(*l))
+	for i, weight := range *l {
+		numbers[i] = strconv.FormatFloat(weight, 'g', -1, 64)
+	}
+	return numbers
+}
+
+func (l *weightList) Set(text string) error {
+	for number := range strings.SplitSeq(text, ",") {
+		weight, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+		if err != nil || !(weight > 0) || math.IsInf(weight, 0) {
+			return errors.New("it must be numbers above 0, such as 3,1")
+		}
+		*l = append(*l, weight)
+	}
+	return nil
+}
+
+// A length is the value of --max-length, which is 0 for auto.
+type length int
+
+func (n *length) Type() string { return "N" }
+
+func (n *length) String() string {
+	if *n == 0 {
+		return "auto"
+	}
+	return strconv.Itoa(int(*n))
+}
+
+func (n *length) Set(text string) error {
+	tokens, err := strconv.Atoi(text)
+	if text != "auto" && (err != nil || tokens < 2) {
+		return errors.New("it must be 2 or more, or auto")
+	}
+	*n = length(tokens)
+	return nil
+}
+
+// A jsonObject is the value of a flag that takes a JSON object.
+type jsonObject struct{ *name }
+
+func (jsonObject) Type() string { return "JSON" }
+
+func (j jsonObject) Set(text string) error {
+	var object map[string]json.RawMessage
+	if json.Unmarshal([]byte(text), &object) != nil || object == nil {
+		return errors.New(`it must be a JSON object, such as {"enable_thinking": false}`)
+	}
+	return j.name.Set(text)
 }

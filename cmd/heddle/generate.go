@@ -8,7 +8,11 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/heddle-ml/heddle/models"
+	"github.com/heddle-ml/heddle/models/dataset"
+	"github.com/heddle-ml/heddle/models/score"
 	"github.com/heddle-ml/heddle/models/tokenizer"
 )
 
@@ -89,4 +93,33 @@ func (f *generateFlags) run(ctx context.Context, c *console) error {
 		return errors.New("there is no prompt; give one with --prompt or on standard input")
 	}
 	return talk.answer(ctx, c, strings.TrimRight(string(prompt), "\r\n"))
+}
+
+// addData adds those of the flags for data that bear on prompts.
+func (f *generateFlags) addData(set *pflag.FlagSet) {
+	all := pflag.NewFlagSet("", pflag.ContinueOnError)
+	f.data.add(all, &f.model)
+	all.Lookup("data").Usage = "answer every row of this `source`: a file, a folder, a URL, - for standard input, or a Hub data set (ORG/NAME); may be repeated"
+	all.Lookup("long-rows").Usage = "drop leaves out the prompts that are longer than the model's context, which are otherwise refused"
+	for _, name := range []string{"data", "system", "subset", "split", "long-rows", "text-rows", "prompt-field", "messages-field"} {
+		set.AddFlag(all.Lookup(name))
+	}
+}
+
+// answerData prints the answer to each row's prompt, in the order of the rows.
+func (f *generateFlags) answerData(ctx context.Context, c *console, s *setup, o models.GenerateOptions) error {
+	f.data.options.Prompts = dataset.OnlyPrompts
+	if f.raw {
+		f.data.promptFormat = "plain"
+	}
+	data, err := f.data.openFor(ctx, c, s)
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+	_, err = s.answerRows(ctx, c, data, nil, o, func(r score.Result) {
+		c.event("text", resultFields(r))
+		c.printf("row %d: %s\n", r.Row+1, r.Completion)
+	})
+	return err
 }

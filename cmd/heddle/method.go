@@ -75,7 +75,7 @@ func (f *methodFlags) add(set *pflag.FlagSet, data *dataFlags) {
 	f.addLoss(set)
 	f.grpo = finetune.DefaultGRPO()
 	g := &f.grpo
-	set.Var(scorerList{(*sourceList)(&f.rewards)}, "reward", "train with GRPO on this reward: "+scorerHelp+"; repeat it to add several")
+	set.Var(scorerList{(*nameList)(&f.rewards)}, "reward", "train with GRPO on this reward: "+scorerHelp+"; repeat it to add several")
 	set.Var((*weightList)(&g.RewardWeights), "reward-weights", "the factor on each --reward, such as 1,0.2")
 	set.IntVar(&g.Generations, "generations", g.Generations, "the samples that GRPO takes of each prompt")
 	choiceVar(set, &g.ScaleRewards, "scale-rewards", "the rewards by whose standard deviation GRPO divides", "group", "batch", "none")

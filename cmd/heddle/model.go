@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -71,19 +70,6 @@ func (f *modelFlags) addNames(set *pflag.FlagSet) {
 // addTokens adds the flag of the commands that train, or show what would be trained.
 func (f *modelFlags) addTokens(set *pflag.FlagSet) {
 	set.StringSliceVar(&f.tokens, "add-tokens", nil, "new special `tokens`, such as '<call>,</call>'; the embeddings grow, and their new rows are trained")
-}
-
-// A jsonObject is the value of a flag that takes a JSON object.
-type jsonObject struct{ *name }
-
-func (jsonObject) Type() string { return "JSON" }
-
-func (j jsonObject) Set(text string) error {
-	var object map[string]json.RawMessage
-	if json.Unmarshal([]byte(text), &object) != nil || object == nil {
-		return errors.New(`it must be a JSON object, such as {"enable_thinking": false}`)
-	}
-	return j.name.Set(text)
 }
 
 // add adds the flags of a command that runs a model.

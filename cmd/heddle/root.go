@@ -38,7 +38,7 @@ func rootCommand(c *console) *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print results as JSON Lines")
-	var configs sourceList
+	var configs nameList
 	root.PersistentFlags().Var(&configs, "config", "a YAML `file` whose keys are flags; the command line wins over it")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		for _, config := range slices.Backward(configs) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -50,28 +49,26 @@ func (f *samplingFlags) check() error {
 // apply returns o, changed by the flags that were given.
 func (f *samplingFlags) apply(o models.GenerateOptions) models.GenerateOptions {
 	given := f.set.Changed
+	if given("max-tokens") {
+		o.MaxTokens = f.maxTokens
+	}
 	if given("temperature") {
 		o.Temperature = f.temperature
 	}
 	if given("top-k") {
 		o.TopK = f.topK
 	}
+	if given("top-p") {
+		o.TopP = f.topP
+	}
 	if given("min-p") {
 		o.MinP = f.minP
+	}
+	if given("repetition-penalty") {
+		o.RepetitionPenalty = f.penalty
 	}
 	if given("stop") {
 		o.StopStrings = f.stop
 	}
-	o.MaxTokens, o.TopP, o.RepetitionPenalty = cmp.Or(f.maxTokens, o.MaxTokens), cmp.Or(f.topP, o.TopP), cmp.Or(f.penalty, o.RepetitionPenalty)
-	return o
-}
-
-// generateOptions returns the model's defaults with s's adapter, and says which of them are not applied.
-func (s *setup) generateOptions(c *console, seed uint64) models.GenerateOptions {
-	if keys := s.model.IgnoredGenerationKeys(); len(keys) > 0 {
-		c.noticef("these keys of generation_config.json are not applied: %s", strings.Join(keys, ", "))
-	}
-	o := s.model.DefaultGenerateOptions()
-	o.Adapter, o.Seed = s.adapter, seed
 	return o
 }

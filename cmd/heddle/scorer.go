@@ -64,10 +64,10 @@ func checkScorer(name string) error {
 }
 
 // A scorerList is the value of --reward.
-type scorerList struct{ *sourceList }
+type scorerList struct{ *nameList }
 
 func (scorerList) Type() string { return "scorer" }
 
 func (l scorerList) Set(text string) error {
-	return errors.Join(checkScorer(text), l.sourceList.Set(text))
+	return errors.Join(checkScorer(text), l.nameList.Set(text))
 }

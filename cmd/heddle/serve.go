@@ -22,7 +22,7 @@ const apiKeyVariable = "HEDDLE_API_KEY"
 type serveFlags struct {
 	model    modelFlags
 	sampling samplingFlags
-	adapters sourceList
+	adapters nameList
 
 	listen, name   string
 	maxBody, cache size

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -98,7 +99,7 @@ func (s *setup) close() {
 // loadOther loads a second model for the device of s, in the same dtype. name may be that of an adapter,
 // which brings its base. An empty quant is the adapter's, or none.
 func (s *setup) loadOther(ctx context.Context, c *console, name, quant string, seed uint64) (model *models.Model, adapter *models.Adapter, err error) {
-	other := modelFlags{set: new(pflag.FlagSet), model: name, seed: seed, matmul: "exact"}
+	other := modelFlags{set: new(pflag.FlagSet), model: name, seed: seed}
 	base, o, err := other.resolve(ctx, c)
 	if err != nil {
 		return nil, nil, err
@@ -116,4 +117,14 @@ func (s *setup) loadOther(ctx context.Context, c *console, name, quant string, s
 		return err
 	})
 	return model, adapter, err
+}
+
+// generateOptions returns the model's defaults with s's adapter, and says which of them are not applied.
+func (s *setup) generateOptions(c *console, seed uint64) models.GenerateOptions {
+	if keys := s.model.IgnoredGenerationKeys(); len(keys) > 0 {
+		c.noticef("these keys of generation_config.json are not applied: %s", strings.Join(keys, ", "))
+	}
+	o := s.model.DefaultGenerateOptions()
+	o.Adapter, o.Seed = s.adapter, seed
+	return o
 }
