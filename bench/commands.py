@@ -142,6 +142,11 @@ class Commands:
         theirs = self._peer("kernels", suite, *flags, "--duration", str(seconds))
         return Job(f"heddle {suite}", ours), Job(f"pytorch {suite}", theirs, self._peer_env(), is_peer=True)
 
+    def older_int8(self, target: str) -> Job:
+        """The int8 matmuls in an older target's code, and the loop of its instruction."""
+        argv = ["bench", "int8", "--device", self.device, "--target", target, "--duration", "0.001s" if self.trial else "0.2s"]
+        return Job(f"heddle int8 {target}", self._heddle(*argv))
+
     def chosen(self, workloads: Sequence[str]) -> list[str]:
         return [name for name in workloads if not self.only or name in self.only]
 

@@ -50,6 +50,7 @@ SPEED = Metric("ms", _ms, lambda ours, theirs: theirs / ours, "{:.2f}×".format,
 TIME = Metric("ms", _ms, _share, lambda share: f"{_more_or_less(share)} time", False)
 MEMORY = Metric("peak_bytes", _gib, _share, _more_or_less, False)
 BANDWIDTH = Metric("gb_per_s", "{:,.0f} GB/s".format, _share, "{:.0%}".format, True)
+ARITHMETIC = Metric("tflops", "{:,.0f} TOP/s".format, _share, "{:.0%}".format, True)
 WAIT = Metric("seconds", "{:.2f} s".format, _own, "{:.1f} s".format, False)
 DURATION = Metric("ms", _ms, _own, _ms, False)
 PEAK, DRIVER = (Metric(name, _gib, _own, _gib, False) for name in ("peak_bytes", "driver_bytes"))

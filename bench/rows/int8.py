@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..commands import Commands, Step
-from ..compare import SPEED, Comparison
+from ..compare import ARITHMETIC, SPEED, Comparison
 from .row import INT8, LARGE, MEDIUM, ON_CPU, Row
 
 
@@ -21,6 +21,7 @@ def rows(c: Commands) -> list[Row]:
         _older(c, "sm_61", 2, 1.2),
         Row("int8-cpu", INT8, _over_exact(c, "SmolLM2-135M on the CPU with int8 matmuls", ON_CPU, 1.3), on_cpu=True),
         Row("int8-matmul", INT8, _matmul(c)),
+        Row("int8-loops", INT8, [_over_loop(c, target) for target in ("sm_86", "sm_75", "sm_61")]),
     ]
 
 
@@ -36,3 +37,8 @@ def _older(c: Commands, target: str, steps: int, goal: float) -> Row:
 def _matmul(c: Commands) -> list[Comparison]:
     ours, theirs = c.kernels("int8", 0.4)
     return [Comparison("Matmul in int8, {}×{}×{}", SPEED, ours, "int8", theirs, 1, r"int8 matmul (\d+)x(\d+)x(\d+)")]
+
+
+def _over_loop(c: Commands, target: str) -> Comparison:
+    title, job = f"Matmul in int8, 4096×4096×4096, code for {target}", c.older_int8(target)
+    return Comparison(title, ARITHMETIC, job, "instruction", job, 0.65, "int8 matmul 4096x4096x4096", "int8 instruction alone")

@@ -44,6 +44,7 @@ PEERS = {
     "trl-batching": "TRL with continuous batching",
     "release": "heddle's first release",
     "exact": "heddle with exact matmuls",
+    "instruction": "a loop of its instruction alone",
     "attention": "LoRA on attention alone",
     "no-dropout": "heddle without dropout",
     "long": "long rows in bf16",

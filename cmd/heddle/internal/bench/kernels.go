@@ -24,28 +24,6 @@ func (b *Bench) MatMul(ctx context.Context) error {
 	return b.run(ctx, workloads)
 }
 
-// Int8 times the matmuls of a Llama-3-8B block in 8 bits, with their scales and a 16-bit result.
-// Both passes read their weights K-major.
-func (b *Bench) Int8(ctx context.Context) error {
-	const hidden, keys, mlp = 4096, 1024, 14336
-	m := b.scaled(4096, 128)
-	codes := func(x val) val { return x.MulConst(30).Clamp(-127, 127).Cast(tensor.I8) }
-	var workloads []workload
-	for _, w := range []struct{ n, k int }{{hidden, hidden}, {keys, hidden}, {hidden, keys}, {mlp, hidden}, {hidden, mlp}} {
-		n, k := w.n, w.k
-		workloads = append(workloads, workload{
-			Result{Name: fmt.Sprintf("int8 matmul %dx%dx%d", m, n, k), Flops: 2 * size(m, n, k), Bytes: size(m+n, k) + b.bytes(m*n)},
-			func(random func(...int) val) []val {
-				return []val{codes(random(m, k)), codes(random(n, k)), random(m, 1).Cast(tensor.F32), random(n).Cast(tensor.F32)}
-			},
-			func(x []val) []val {
-				return []val{x[0].MatMul(x[1].T()).Cast(tensor.F32).Mul(x[2]).Mul(x[3]).Cast(b.DType)}
-			},
-		})
-	}
-	return b.run(ctx, workloads)
-}
-
 func (b *Bench) matmul(m, n, k int, transposed bool) workload {
 	layout, weight := "NN", []int{k, n}
 	if transposed {
