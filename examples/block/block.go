@@ -26,10 +26,18 @@ func newLinear(name string, key *tensor.Tensor, dtype tensor.DType, in, out int)
 	}
 }
 
-func (l linear) apply(x *tensor.Tensor) *tensor.Tensor {
-	a, b := l.a.Value().Cast(x.DType()), l.b.Value().Cast(x.DType())
-	low := x.MatMul(a.T()).MulConst(float64(alpha) / rank)
-	return x.MatMul(l.weight.Value().T()).Add(low.MatMul(b.T())) // one kernel, with one accumulator
+// project applies each of the layers to x. It multiplies by all their As at once, which reads x once.
+func project(x *tensor.Tensor, layers ...linear) (ys []*tensor.Tensor) {
+	var as []*tensor.Tensor
+	for _, l := range layers {
+		as = append(as, l.a.Value())
+	}
+	lows := x.MatMul(tensor.Concat(0, as...).Cast(x.DType()).T()).MulConst(float64(alpha) / rank)
+	for i, l := range layers {
+		low, b := lows.Slice(-1, i*rank, (i+1)*rank), l.b.Value().Cast(x.DType())
+		ys = append(ys, x.MatMul(l.weight.Value().T()).Add(low.MatMul(b.T()))) // one kernel, with one accumulator
+	}
+	return ys
 }
 
 // A block is one layer of a Llama.
@@ -64,14 +72,12 @@ func (b block) adapter() (vars []*tensor.Var) {
 
 // apply takes and returns [batch, length, hidden].
 func (b block) apply(x *tensor.Tensor) *tensor.Tensor {
-	h := norm(x, b.attentionNorm)
-	byHead := func(l linear) *tensor.Tensor { return l.apply(h).Reshape(x.Dim(0), x.Dim(1), -1, b.headSize) }
-	q, k, v := byHead(b.q), byHead(b.k), byHead(b.v)
-	mixed := tensor.Attention(rope(q), rope(k), v, tensor.AttentionOptions{Causal: true})
-	x = x.Add(b.out.apply(mixed.Reshape(x.Shape()...)))
-	h = norm(x, b.mlpNorm)
-	gate, up := b.gate.apply(h), b.up.apply(h)
-	return x.Add(b.down.apply(gate.SiLU().Mul(up)))
+	byHead := func(t *tensor.Tensor) *tensor.Tensor { return t.Reshape(x.Dim(0), x.Dim(1), -1, b.headSize) }
+	qkv := project(norm(x, b.attentionNorm), b.q, b.k, b.v)
+	mixed := tensor.Attention(rope(byHead(qkv[0])), rope(byHead(qkv[1])), byHead(qkv[2]), tensor.AttentionOptions{Causal: true})
+	x = x.Add(project(mixed.Reshape(x.Shape()...), b.out)[0])
+	gateUp := project(norm(x, b.mlpNorm), b.gate, b.up)
+	return x.Add(project(gateUp[0].SiLU().Mul(gateUp[1]), b.down)[0])
 }
 
 func norm(x *tensor.Tensor, weight *tensor.Var) *tensor.Tensor {
