@@ -5,8 +5,8 @@ SIMULATED := sim:sm_61,sim:sm_70,sim:sm_75,sim:sm_80,sim:sm_90
 PYTHON ?= python3
 MODULES = $(dir $(shell find . -name go.mod -not -path './.*'))
 PLATFORMS := linux-amd64 linux-arm64 windows-amd64 darwin-amd64 darwin-arm64
-VERSION = $(shell git describe --tags --always --dirty)
-STAMP = -X main.described=$(VERSION)
+VERSION = $(shell sed -n 's/^const release = "\(.*\)"/\1/p' cmd/heddle/version.go)
+STAMP = -X main.described=$(shell git describe --tags --always --dirty)
 
 .PHONY: build dist api test test-slow test-race test-sim test-assembly test-ranks test-gpu bench fuzz lint cross
 

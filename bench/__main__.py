@@ -64,7 +64,7 @@ def describe(commands: Commands, schedule: Schedule) -> Run:
     names = {figure["id"].partition(":")[0]: name for name, figure in reversed(devices.figures.items())}
     if version.error or commands.device not in names:
         raise SystemExit(version.error or devices.error or f"heddle finds no {commands.device} device")
-    setting = [f"heddle {version.figures['version']['version']}"]
+    setting = [f"heddle {version.figures['version']['revision']}"]
     for package in PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             setting.append(f"{package} {metadata.version(package)}")

@@ -228,7 +228,11 @@ func TestDevices(t *testing.T) {
 }
 
 func TestVersion(t *testing.T) {
-	require.Regexp(t, `^heddle \S+, built with go`, heddle(t, "version").out)
+	changes, err := os.ReadFile("../../CHANGELOG.md")
+	require.NoError(t, err)
+	newest := regexp.MustCompile(`(?m)^## ([\d.]+)$`).FindSubmatch(changes)
+	require.NotNil(t, newest)
+	require.Contains(t, heddle(t, "version").out, "heddle "+string(newest[1])+", built with go")
 	require.Len(t, heddle(t, "--version --json").lines(t, "version"), 1)
 }
 
