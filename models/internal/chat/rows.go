@@ -229,7 +229,7 @@ func (s splitter) render(c Chat, log *Log) (Conversation, jinja.Output, error) {
 	return fitted, out, err
 }
 
-const otherTemplate = "name one that can with --chat-template, as all the built-in ones do"
+const otherTemplate = "name one that can with --chat-template, such as chatml or any other built-in one"
 
 // checkCalls refuses tool calls that the template does not write even when they end the chat.
 // It passes over the turns that a later row will check.
