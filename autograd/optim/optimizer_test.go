@@ -257,3 +257,29 @@ func TestStepAll(t *testing.T) {
 	assert.PanicsWithError(t, "tensor: StepAll: b has no optimiser", func() { optim.StepAll(weights, grads, slow) })
 	assert.PanicsWithError(t, "tensor: StepAll: a has no gradient, or two optimisers", func() { optim.StepAll(weights, grads, slow, slow) })
 }
+
+func TestWeightsAndStateAreAllThatAResumeNeeds(t *testing.T) {
+	dev := openDevice(t)
+	for name, newOptimizer := range map[string]func(w *tensor.Var) optim.Optimizer{
+		"sgd":   func(w *tensor.Var) optim.Optimizer { return optim.NewSGD(1, 0.9, w) },
+		"adamw": func(w *tensor.Var) optim.Optimizer { return optim.NewAdamW(1, w) },
+		"muon":  func(w *tensor.Var) optim.Optimizer { return optim.NewMuon(1, w) },
+	} {
+		step := func(opt optim.Optimizer, seed int32, lr float64) []float32 {
+			opt.SetLR(lr)
+			require.NoError(t, dev.Run(t.Context(), opt.Step([]*tensor.Tensor{tensor.Normal(tensor.Scalar(seed), 3, 4)})))
+			return valuesOf(t, opt.Weights()[0])
+		}
+		start := func() optim.Optimizer { return newOptimizer(tensor.NewVar("w", tensor.Zeros(tensor.F32, 3, 4))) }
+		first, resumed := start(), start()
+		before := step(first, 1, 0.1)
+		saved := slices.Concat(first.Weights(), first.State())
+		for i, v := range slices.Concat(resumed.Weights(), resumed.State()) {
+			require.NoError(t, dev.Run(t.Context(), v.Set(saved[i].Value())))
+		}
+		after := step(first, 2, 0.1)
+		assert.NotEqual(t, before, after, name)
+		assert.Equal(t, after, step(resumed, 2, 0.1), name)
+		assert.Equal(t, after, step(resumed, 3, 0), "%s follows SetLR", name)
+	}
+}
