@@ -53,7 +53,7 @@ func compile(p *plan.Plan, path *simd.Path, threads int) *Program {
 	byKey := map[string]kernel{}
 	for _, k := range p.Kernels {
 		compiled, ok := byKey[k.Key]
-		if !ok && k.Kind != plan.Transfer && k.Kind != plan.Join {
+		if !ok && !k.Moves() {
 			compiled = compileKernel(k, path, threads)
 			byKey[k.Key] = compiled
 		}

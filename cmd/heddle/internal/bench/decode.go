@@ -65,7 +65,7 @@ func (b *Bench) Decode(ctx context.Context, model *models.Model, d Decoding) (Re
 }
 
 func (d Decoding) requests(model *models.Model, prompt, steps int) []models.Request {
-	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // no secret
+	random := rand.New(rand.NewPCG(1, 2))
 	vocabulary := model.Config().Vocabulary
 	requests := make([]models.Request, d.Sequences)
 	for i := range requests {
@@ -78,7 +78,7 @@ func (d Decoding) requests(model *models.Model, prompt, steps int) []models.Requ
 		}
 		requests[i].GenerateOptions = o
 		for range prompt {
-			requests[i].Prompt = append(requests[i].Prompt, int32(random.IntN(vocabulary))) //nolint:gosec // a token
+			requests[i].Prompt = append(requests[i].Prompt, int32(random.IntN(vocabulary)))
 		}
 	}
 	return requests
