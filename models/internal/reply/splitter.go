@@ -19,6 +19,9 @@ type Call struct {
 	Arguments json.RawMessage
 }
 
+// spaces are the white space that is dropped beside a mark. Each is one byte, so no piece of a reply can cut one.
+const spaces = " \t\r\n"
+
 // A Splitter reads a reply piece by piece. It holds back what may be the start of a mark, and a call until
 // that is whole, so the parts do not depend on how the text was cut. White space beside a mark is dropped.
 // A call that cannot be read stays in the content, with its marks.
@@ -80,7 +83,7 @@ func (s *Splitter) readText(last bool) bool {
 		rest := s.text[i:]
 		for _, b := range s.endings() {
 			switch {
-			case b.open == "" || b.open[0] != rest[0] || b.first && (s.begun || strings.TrimSpace(s.text[:i]) != ""):
+			case b.open == "" || b.open[0] != rest[0] || b.first && (s.begun || strings.TrimLeft(s.text[:i], spaces) != ""):
 			case strings.HasPrefix(rest, b.open):
 				space := s.give(i)
 				s.text = rest
@@ -115,13 +118,13 @@ func (s *Splitter) endings() []block {
 
 // give gives out the first n bytes of the text, except for the white space at their end, which it returns.
 func (s *Splitter) give(n int) (space string) {
-	text := strings.TrimRight(s.text[:n], " \t\r\n")
+	text := strings.TrimRight(s.text[:n], spaces)
 	space = s.text[len(text):n]
 	if text == "" {
 		return space
 	}
 	if s.trim { // but keep the indentation of a line
-		lead := len(text) - len(strings.TrimLeft(text, " \t\r\n"))
+		lead := len(text) - len(strings.TrimLeft(text, spaces))
 		if line := strings.LastIndexByte(text[:lead], '\n'); line >= 0 {
 			lead = line + 1
 		}

@@ -28,6 +28,7 @@ var replies = []struct {
 	{"<think>\n\n</think>\n\n", "so", Parts{Content: "so"}},
 	{"", "<think>cut short </thi", Parts{Reasoning: "cut short </thi"}},
 	{"", "Write <think>x</think>.", Parts{Content: "Write <think>x</think>."}},
+	{"", "\u00a0<think>x</think>", Parts{Content: "\u00a0<think>x</think>"}},
 	{"", `<think><tool_call>{"name": "g"}</tool_call></think>`, Parts{Reasoning: `<tool_call>{"name": "g"}</tool_call>`}},
 
 	{"", `See <tool_call>{"name": "f", "arguments": {"s": "</tool_call> \ud83d\ude00\/"}}</tool_call>` + "\n",
