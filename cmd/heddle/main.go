@@ -52,9 +52,9 @@ func run(ctx context.Context, c *console, args []string) int {
 	cmd, err := root.ExecuteContextC(ctx)
 	status := c.report(ctx, cmd, err) // first, since a launcher kills all ranks once one has exited
 	switch closeErr := c.world.Close(err); {
-	case errors.Is(closeErr, dist.ErrNoAnswer): // rank 0 cannot report this rank's error, and this rank's exit ends the others
+	case errors.Is(closeErr, dist.ErrNoAnswer): // rank 0 cannot report this rank's error
 		c.err = stderr
-		return c.report(ctx, cmd, failure{closeErr})
+		c.world.Abort(c.report(ctx, cmd, failure{closeErr}))
 	case err == nil && closeErr != nil:
 		return c.report(ctx, cmd, failure{closeErr})
 	}

@@ -133,7 +133,7 @@ func TestRanksDoNotWaitForOneThatIsStuckInNCCL(t *testing.T) {
 	if w := joinAsRank(t); w != nil {
 		failureTimeout = 200 * time.Millisecond
 		_, err := w.Open(t.Context(), "cuda")
-		t.Fatal(w.Close(err)) // as a command exits, upon which the launcher ends the other rank
+		giveUp(w, w.Close(err))
 	}
 	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
 		out, err := launch(t, l, 2, append(stubs(t), "STUB_FAULT=stuck")...)

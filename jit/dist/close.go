@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 )
 
 var errClosed = errors.New("dist: the world is closed")
@@ -40,6 +41,15 @@ func (w *World) Close(cause error) error {
 		w.comm.Finalize()
 	}
 	return cause
+}
+
+// Abort exits with the given status, and has the launcher end the other ranks at once. It is for a
+// rank whose [World.Close] has returned [ErrNoAnswer], once it has printed that.
+func (w *World) Abort(status int) {
+	if w != nil && w.comm != nil {
+		w.comm.Abort(status)
+	}
+	os.Exit(status)
 }
 
 // leave runs this rank's last round.

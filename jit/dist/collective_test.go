@@ -2,6 +2,7 @@ package dist
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -101,12 +102,12 @@ func TestRanksGiveUpOnOneThatIsSilent(t *testing.T) {
 		if err == nil {
 			err = w.answered(w.comm.Sum(make([]float32, 1), w.timeout))
 		}
-		t.Fatal("returned: ", w.Close(err)) // this rank's exit must end the other
+		giveUp(w, w.Close(err))
 	}
 	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
 		for _, when := range []string{"at once", "after the round"} {
 			out, err := launch(t, l, 2, "SILENT="+when)
-			require.Error(t, err)
+			require.EqualError(t, err, fmt.Sprint("exit status ", giveUpStatus), out)
 			require.Regexp(t, `returned: +rank 1 on \S+ gives up, since the other ranks did not answer within 200ms; HEDDLE_RANK_TIMEOUT`, out)
 		}
 	})

@@ -63,6 +63,14 @@ func onRanks(t *testing.T, test func(w *World)) {
 	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) { requirePasses(t, l, 3) })
 }
 
+// giveUp ends the ranks as the command does after [ErrNoAnswer].
+func giveUp(w *World, err error) {
+	fmt.Fprintln(os.Stderr, "returned:", err)
+	w.Abort(giveUpStatus)
+}
+
+const giveUpStatus = 3
+
 func open(t *testing.T, w *World, name string) *jit.Device {
 	dev, err := w.Open(t.Context(), name, jit.Options{CacheDir: "off"})
 	require.NoError(t, err)
@@ -240,7 +248,7 @@ func TestRanksThatNeverAnswer(t *testing.T) {
 		require.NoError(t, w.Close(nil), "it makes no further call of MPI")
 		runtime.GC() // the buffers that MPI still has must outlive the World
 		time.Sleep(50 * time.Millisecond)
-		t.Fatal("returned: ", err) // this rank's exit must end the other
+		giveUp(w, err)
 	}
 	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
 		out, err := launch(t, l, 2)

@@ -2,6 +2,7 @@ package dist_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -17,6 +18,10 @@ func Example() {
 	world, err := dist.Join()
 	if err == nil {
 		err = world.Close(fit(context.Background(), world))
+	}
+	if errors.Is(err, dist.ErrNoAnswer) {
+		log.Print(err)
+		world.Abort(1)
 	}
 	if err != nil {
 		log.Fatal(err)

@@ -12,8 +12,8 @@ import (
 
 // ErrNoAnswer is in the error of a rank that has given up waiting for the others: for 30 seconds
 // if it has failed, and otherwise for 30 minutes, or as long as HEDDLE_RANK_TIMEOUT says. No other
-// rank will report that. The caller must print the error of [World.Close] and exit with a status
-// other than 0, so that the launcher ends the others.
+// rank will report that. The caller must print the error of [World.Close], and then call
+// [World.Abort] to end the others.
 var ErrNoAnswer = errors.New("the other ranks did not answer")
 
 // failureTimeout is how long a rank that knows of a failure waits for the others.

@@ -48,6 +48,7 @@ type library struct {
 	ibcast             func(data *byte, n int32, dtype handle, root int32, comm handle, request *handle)
 	iallreduce         func(send uintptr, receive *float32, n int32, dtype, op, comm handle, request *handle)
 	finalize           func()
+	abort              func(comm handle, status int32)
 }
 
 // symbols returns the address of a library's symbol, or 0.
@@ -64,7 +65,7 @@ func bind(path string, find symbols) (*library, error) {
 	for name, function := range map[string]any{
 		"MPI_Init_thread": &l.initThread, "MPI_Comm_rank": &l.commRank, "MPI_Comm_size": &l.commSize,
 		"MPI_Iallgather": &l.iallgather, "MPI_Test": &l.test, "MPI_Ibcast": &l.ibcast, "MPI_Iallreduce": &l.iallreduce,
-		"MPI_Finalize": &l.finalize,
+		"MPI_Finalize": &l.finalize, "MPI_Abort": &l.abort,
 	} {
 		address := find(name)
 		if address == 0 {

@@ -8,6 +8,7 @@ package mpi
 import (
 	"fmt"
 	"runtime"
+	"time"
 )
 
 // A Comm is all the ranks of a launch. Each of them must make the same calls on
@@ -17,7 +18,8 @@ type Comm struct {
 	Name       string // of the implementation
 
 	*library
-	calls chan func()
+	calls     chan func()
+	finalized bool
 }
 
 // Init loads MPI and connects the ranks. A process can do so once.
@@ -64,11 +66,21 @@ func (c *Comm) do(f func()) {
 	<-done
 }
 
-// Finalize disconnects the ranks. If one exits without it, the launcher kills the others.
+// Finalize disconnects the ranks.
 func (c *Comm) Finalize() {
 	c.do(func() {
 		defer keepSignals()()
 		c.finalize()
 		c.unload()
 	})
+	c.finalized = true
+}
+
+// Abort has the launcher end all ranks, and after Finalize does nothing. To exit without either is
+// not enough: MPICH's launcher spares the others if it reaps a rank before it sees its socket close.
+func (c *Comm) Abort(status int) {
+	if !c.finalized {
+		time.Sleep(time.Second) // on an abort, that launcher drops the output that it has not yet read
+		c.do(func() { c.abort(c.world, int32(status)) })
+	}
 }
