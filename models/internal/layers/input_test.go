@@ -173,7 +173,7 @@ func TestInt8InEveryFamily(t *testing.T) {
 				row.IDs, row.Targets, logProb = append(row.IDs, token.ID), append(row.Targets, true), logProb+float64(token.LogProb)
 			}
 			loss := fixture.RowLosses(t, dev, rounded.Model, models.Pass{Adapter: rounded.adapter}, fixture.Pack([]dataset.Row{row}))
-			assert.InEpsilon(t, loss[0], -logProb, 0.01)
+			assert.InDelta(t, loss[0], -logProb, 1e-3) // the logits set the error, and a sure model's loss is near 0
 		})
 	}
 }
