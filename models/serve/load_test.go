@@ -102,7 +102,7 @@ func TestLoad(t *testing.T) {
 		}
 	}
 
-	var heap, device, goroutines [rounds]int
+	var heap, device, goroutines, programs [rounds]int
 	began := time.Now()
 	for round := range rounds {
 		var next atomic.Int64
@@ -123,13 +123,16 @@ func TestLoad(t *testing.T) {
 		var m runtime.MemStats
 		runtime.ReadMemStats(&m)
 		heap[round], device[round], goroutines[round] = int(m.HeapAlloc), s.dev.Stats().Bytes, runtime.NumGoroutine()
+		programs[round] = s.engine.Stats().Programs
 	}
-	t.Logf("%d answered, %d refused and %d cancelled in %v; heap %v, device %v, goroutines %v; engine %+v",
-		answered.Load(), refused.Load(), cancelled.Load(), time.Since(began).Round(time.Second), heap, device, goroutines, s.engine.Stats())
+	t.Logf("%d answered, %d refused and %d cancelled in %v; heap %v, device %v, goroutines %v, programs %v; engine %+v",
+		answered.Load(), refused.Load(), cancelled.Load(), time.Since(began).Round(time.Second), heap, device, goroutines, programs, s.engine.Stats())
 	assert.Equal(t, []int64{8800, 200, 1000}, []int64{answered.Load(), refused.Load(), cancelled.Load()})
 	assert.Positive(t, s.engine.Stats().Preemptions)
-	// Programs for new shapes are still compiled now and then. A leak of 200 bytes a request would show.
-	assert.Less(t, heap[rounds-1]-heap[1], 1<<20)
-	assert.LessOrEqual(t, device[rounds-1], device[1])
+	// Timing decides in which round a rare shape first gets its program. Apart from those, a leak of 100 bytes a request would show.
+	const programHeap, programWorkspace = 300 << 10, 1 << 10
+	late := programs[rounds-1] - programs[1]
+	assert.Less(t, heap[rounds-1]-heap[1]-late*programHeap, 512<<10)
+	assert.LessOrEqual(t, device[rounds-1]-device[1], late*programWorkspace)
 	assert.LessOrEqual(t, goroutines[rounds-1], goroutines[1]+2)
 }
