@@ -54,7 +54,8 @@ func run(ctx context.Context, c *console, args []string) int {
 	switch closeErr := c.world.Close(err); {
 	case errors.Is(closeErr, dist.ErrNoAnswer): // rank 0 cannot report this rank's error
 		c.err = stderr
-		c.world.Abort(c.report(ctx, cmd, failure{closeErr}))
+		status = c.report(ctx, cmd, failure{closeErr})
+		c.world.Abort(status)
 	case err == nil && closeErr != nil:
 		return c.report(ctx, cmd, failure{closeErr})
 	}

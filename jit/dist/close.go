@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 )
 
 var errClosed = errors.New("dist: the world is closed")
@@ -43,13 +42,13 @@ func (w *World) Close(cause error) error {
 	return cause
 }
 
-// Abort exits with the given status, and has the launcher end the other ranks at once. It is for a
-// rank whose [World.Close] has returned [ErrNoAnswer], once it has printed that.
+// Abort has MPI end all ranks, this one too, with the given status. It is for a rank whose
+// [World.Close] has returned [ErrNoAnswer], once it has printed that. It does nothing in a
+// single rank, or after the ranks have closed in order.
 func (w *World) Abort(status int) {
 	if w != nil && w.comm != nil {
 		w.comm.Abort(status)
 	}
-	os.Exit(status)
 }
 
 // leave runs this rank's last round.

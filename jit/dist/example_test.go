@@ -21,7 +21,7 @@ func Example() {
 	}
 	if errors.Is(err, dist.ErrNoAnswer) {
 		log.Print(err)
-		world.Abort(1)
+		world.Abort(1) // which ends the ranks that are stuck
 	}
 	if err != nil {
 		log.Fatal(err)
