@@ -231,6 +231,7 @@ func TestRanksThatEndEarly(t *testing.T) {
 func TestRanksOutliveOneThatHasClosed(t *testing.T) {
 	onRanks(t, func(w *World) {
 		require.NoError(t, w.Close(nil))
+		w.Abort(giveUpStatus)                                        // which now does nothing
 		time.Sleep(time.Duration(w.Rank()) * 200 * time.Millisecond) // and then each must pass
 	})
 }
