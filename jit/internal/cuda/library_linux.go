@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"github.com/ebitengine/purego"
@@ -29,12 +30,18 @@ func findLibrary() (symbols, error) {
 	return nil, errors.New("no NVIDIA driver was found (libcuda.so.1)" + cardsWithoutDriver("/sys/bus/pci/devices"))
 }
 
+// openLibrary stays on one thread for each call of the loader. That keeps its error message by
+// thread, and purego asks for it in a second call.
 func openLibrary(path string) (symbols, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	library, err := purego.Dlopen(path, purego.RTLD_LAZY|purego.RTLD_LOCAL)
 	if err != nil {
 		return nil, err
 	}
 	return func(name string) uintptr {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
 		p, _ := purego.Dlsym(library, name)
 		return p
 	}, nil

@@ -50,6 +50,22 @@ func TestLibraryThatIsNoDriver(t *testing.T) {
 	require.ErrorContains(t, err, "the NVIDIA driver lacks cuInit")
 }
 
+// With more goroutines than threads to run them, some move to another thread after a call into C.
+func TestLoadersErrorSurvivesScheduling(t *testing.T) {
+	var group sync.WaitGroup
+	for i := range 4 * runtime.GOMAXPROCS(0) {
+		path := filepath.Join(t.TempDir(), fmt.Sprintf("missing-%d.so", i))
+		group.Go(func() {
+			for range 5000 {
+				if _, err := openLibrary(path); !assert.ErrorContains(t, err, path) {
+					return
+				}
+			}
+		})
+	}
+	group.Wait()
+}
+
 func TestArgumentsReachC(t *testing.T) {
 	for _, version := range []int{11040, 12090} {
 		t.Run(cudaVersion(version), func(t *testing.T) {
