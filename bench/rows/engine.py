@@ -13,8 +13,8 @@ def rows(c: Commands) -> list[Row]:
     nf4, adapted = c.decode(replace(MANY, quant="nf4")), c.decode(replace(MANY, adapters=16))
     return [
         Row("decode-64", ENGINE, _beside_batching(c, "Llama-3-8B, 64 sequences", MANY, 0.7)),
-        Row("decode-256", ENGINE, _beside_batching(c, "Llama-3-8B, 256 sequences", replace(MANY, sequences=256), 0.7)),
-        # Continuous batching in transformers has no cache for recurrent layers.
+        # Continuous batching in transformers is too slow to prefill so many, and has no cache for recurrent layers.
+        Row("decode-256", ENGINE, [_floor(c, "Llama-3-8B, 256 sequences", replace(MANY, sequences=256), 0.7)]),
         Row("decode-qwen3.5", ENGINE, [_floor(c, "Qwen3.5-9B, 64 sequences", replace(MANY, model="qwen3.5-9b"), 0.55)]),
         Row("decode-moe", ENGINE, _beside_batching(c, "Qwen3-30B-A3B, 64 sequences", replace(MANY, model="qwen3-30b-a3b"), 0.55)),
         Row("decode-nf4", ENGINE, [Comparison("Llama-3-8B in NF4, 64 sequences", SPEED, nf4, "bf16", c.decode(MANY), 0.9, NAMES)]),
