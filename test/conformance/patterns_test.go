@@ -179,19 +179,21 @@ func TestValuesOfLongOddRows(t *testing.T) {
 }
 
 // TestGatesOnHalves has the gated MLPs whose two projections are one array, side by side or interleaved.
+// The largest has more rows than a card has multiprocessors, and more vectors in each than two warps take.
 func TestGatesOnHalves(t *testing.T) {
 	t.Parallel()
-	for _, width := range []int{48, 20} {
+	for _, c := range []struct{ rows, width int }{{5, 48}, {5, 20}, {203, 392}} {
 		for _, d := range []tensor.DType{tensor.BF16, tensor.F32} {
-			each(t, fmt.Sprint(d, width), func(r *rig) {
-				x, bias, weight := r.gaussian(d, 5, 2*width), r.gaussian(d, 2*width), r.gaussian(d, 5, 1)
+			each(t, fmt.Sprint(d, c), func(r *rig) {
+				rows, width := c.rows, c.width
+				x, bias, weight := r.gaussian(d, rows, 2*width), r.gaussian(d, 2*width), r.gaussian(d, rows, 1)
 				y := x.Add(bias)
-				pairs := y.Reshape(5, width, 2)
+				pairs := y.Reshape(rows, width, 2)
 				gated := func(gate, up *twin.Value) *twin.Value { return gate.Map(twin.SiLU).Mul(up).Mul(weight) }
 				r.check(r.withGradients("halves", gated(y.Slice(1, 0, width), y.Slice(1, width, 2*width)), x, weight)...)
 				r.check(r.withGradients("pairs", gated(pairs.Slice(2, 0, 1).Squeeze(2), pairs.Slice(2, 1, 2).Squeeze(2)), x, weight)...)
-				pairs = x.Add(r.gaussian(d, 3, 2*width).Take(0, twin.Whole(r.rand, tensor.I32, 0, 3, 5))).Reshape(5, width, 2)
-				r.check(r.withGradients("a bias for each row", gated(pairs.Slice(2, 0, 1).Squeeze(2), pairs.Slice(2, 1, 2).Squeeze(2)), x)...)
+				pairs = x.Add(r.gaussian(d, 3, 2*width).Take(0, twin.Whole(r.rand, tensor.I32, 0, 3, rows))).Reshape(rows, width, 2)
+				r.check(r.withGradients("a bias for each row", gated(pairs.Slice(2, 0, 1).Squeeze(2), pairs.Slice(2, 1, 2).Squeeze(2)), x, weight)...)
 			})
 		}
 	}

@@ -156,6 +156,18 @@ func TestPairsOfAGatheredRowAreLoadedTogether(t *testing.T) {
 	}
 }
 
+func TestAGatesGradientAndThatOfItsWeightAreOneKernel(t *testing.T) {
+	const rows, width = 4096, 768
+	x, weight := tensor.Placeholder(tensor.BF16, rows, 2*width), tensor.Placeholder(tensor.BF16, rows, 1)
+	for name, halves := range map[string][]*tensor.Tensor{"side by side": x.Split(1, width), "interleaved": x.Reshape(rows, width, 2).Split(2, 1)} {
+		y := halves[0].Sigmoid().Mul(halves[1]).Reshape(rows, width).Mul(weight)
+		loss := y.Mul(tensor.Placeholder(tensor.BF16, rows, width)).Sum()
+		launches := launchesOf(t, "sm_80", autograd.Grad(loss, x, weight)...)
+		require.Len(t, launches, 1, name)
+		assert.Contains(t, launches[0].Why, "store as they reduce", name)
+	}
+}
+
 func TestUnpackingKeepsSeveralLoadsInFlight(t *testing.T) {
 	q := tensor.Quantized{
 		Bits: 4, Codes: tensor.Placeholder(tensor.I32, 4096, 512),

@@ -106,6 +106,10 @@ func (r *reduceKernel) chooseLayout() {
 	// then stay an argument, so that all lengths share one kernel.
 	normalises := slices.ContainsFunc(pk.Stores, func(s plan.Store) bool { return !s.PerRow && s.Value.Pass > 0 })
 	r.resident = (pk.Rows > 1 || normalises) && r.vectors <= min(most/r.lanes, mostVectors)
+	if r.resident && !normalises && !exchanges && pk.Rows > r.Target().SMs && count > 2*warpSize && storesActivations(pk) {
+		r.chooseLayoutInPassing(count)
+		return
+	}
 	if r.resident {
 		r.teams = max(blockThreads/r.size, 1)
 		if pk.Rows == 1 {
@@ -123,6 +127,25 @@ func (r *reduceKernel) chooseLayout() {
 		r.size = blockThreads // so that each thread can have the most registers
 	}
 	r.Why = threads(r.size) + " loop over a row, once for each level of reductions"
+}
+
+// storesActivations reports whether pk has one pass, and stores values that take an exponential to compute.
+func storesActivations(pk *plan.Kernel) bool {
+	exponential := func(e *plan.Expr) bool {
+		return e.Uses.Has(plan.Col) && (e.Op == ir.OpExp || e.Op == ir.OpSigmoid || e.Op == ir.OpTanh)
+	}
+	return len(pk.Reductions) == 1 && slices.ContainsFunc(pk.Stores, func(s plan.Store) bool {
+		return !s.PerRow && slices.ContainsFunc(plan.Reachable(s.Value), exponential)
+	})
+}
+
+// chooseLayoutInPassing is chooseLayout for a costly map that also reduces its rows of count vectors.
+// Holding its values until the reduction ends would take registers from so many warps that it ran at half the speed.
+func (r *reduceKernel) chooseLayoutInPassing(count int) {
+	const vectorsEach = 6 // with fewer, combining the threads' results takes much of the time
+	r.size = min(max(powerOfTwo(ceilDiv(count, vectorsEach)), warpSize), blockThreads)
+	r.teams, r.vectors, r.resident = blockThreads/r.size, 1, false
+	r.Why = threads(r.size) + " loop over a row, and store as they reduce it"
 }
 
 func threads(n int) string {

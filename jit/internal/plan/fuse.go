@@ -170,6 +170,9 @@ func (f *fuser) mergeNeighbours(n, overwritten *node) {
 	if overwritten != nil {
 		addSiblings(overwritten)
 	}
+	if n.sibling != nil && n.sibling.group != nil {
+		siblings = append(siblings, n.sibling)
+	}
 	// Try the newest first, since merging with it is least likely to create a cycle.
 	newestFirst := func(a, b *node) int { return cmp.Compare(b.id, a.id) }
 	slices.SortFunc(producers, newestFirst)

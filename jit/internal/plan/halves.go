@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/heddle-ml/heddle/internal/ir"
@@ -47,9 +48,65 @@ func (p *planner) inlineHalves() {
 	}
 }
 
-func joinsHalves(n, half *node) bool {
+func joinsHalves(n, half *node) bool { return halvesIn(n) != nil && n.size() == 2*half.size() }
+
+// halvesIn returns the concatenation of two equal parts that n is, apart from its dtype and shape, or nil.
+func halvesIn(n *node) *node {
 	for n.op == ir.OpCast || n.op == ir.OpReshape {
 		n = n.in[0]
 	}
-	return n.op == ir.OpConcat && len(n.in) == 2 && n.size() == 2*half.size()
+	if n.op != ir.OpConcat || len(n.in) != 2 || n.size() != 2*n.in[0].size() {
+		return nil
+	}
+	return n
+}
+
+// widenSums finds each sum along rows that reads the same large arrays as a concatenation of two halves,
+// and gives it a second half of zeros. One kernel can then compute both. The gradient of the weight that
+// a router gives an expert's activation is such a sum.
+func (p *planner) widenSums() {
+	if p.Tiled || p.Unfused {
+		return
+	}
+	joinOf := map[*node]*node{} // by the first large array that it reads
+	for _, n := range p.nodes {
+		if n.stored && halvesIn(n) != nil {
+			if large := inputsOfAtLeast(n, n.size()/2); len(large) > 0 {
+				joinOf[large[0]] = n
+			}
+		}
+	}
+	p.rewrite(func(n *node) {
+		if n.op != ir.OpReduceSum || n.inner() > 1 {
+			return
+		}
+		x := n.in[0]
+		large := inputsOfAtLeast(n, x.size())
+		if len(large) == 0 {
+			return
+		}
+		join := joinOf[large[0]]
+		if join == nil || join.sibling != nil || !joinsHalves(join, x) || !slices.Equal(large, inputsOfAtLeast(join, x.size())) {
+			return
+		}
+		halves := halvesIn(join)
+		half := halves.in[0].shape
+		if x.shape[1]%ir.Size(half[halves.axis():]) != 0 {
+			return // a row of the sum is not whole rows of a half
+		}
+		parts := []*node{
+			p.push(node{op: ir.OpReshape, dtype: x.dtype, shape: half, in: []*node{x}}),
+			p.push(node{op: ir.OpConst, dtype: x.dtype, shape: half, attr: ir.Constant(0)}),
+		}
+		wide := p.push(node{op: ir.OpConcat, dtype: x.dtype, shape: halves.shape, in: parts, attr: halves.attr})
+		n.in = []*node{p.push(node{op: ir.OpReshape, dtype: x.dtype, shape: []int{x.shape[0], 2 * x.shape[1]}, in: []*node{wide}})}
+		n.sibling, join.sibling = join, n
+	})
+}
+
+// inputsOfAtLeast returns the stored inputs of n that have so many elements, in the graph's order.
+func inputsOfAtLeast(n *node, size int) []*node {
+	large := slices.DeleteFunc(storedInputs(n), func(x *node) bool { return x.size() < size })
+	slices.SortFunc(large, func(a, b *node) int { return cmp.Compare(a.id, b.id) })
+	return large
 }

@@ -36,9 +36,10 @@ type node struct {
 	operand     bool // a copy that is made for a matmul to read
 	hadamard    bool // an OpHadamard is inlined into it
 
-	reads  []access // for a stored node: the stored nodes that it reads
-	group  *group
-	buffer int // in Plan.Buffers, or -1
+	reads   []access // for a stored node: the stored nodes that it reads
+	sibling *node    // a stored node that reads the same elements, though neither reads them in order
+	group   *group
+	buffer  int // in Plan.Buffers, or -1
 }
 
 func (n *node) size() int  { return ir.Size(n.shape) }

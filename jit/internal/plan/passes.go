@@ -58,6 +58,7 @@ var passes = []struct {
 	{"isolate", (*planner).isolate},
 	{"choose", (*planner).chooseStored},
 	{"halves", (*planner).inlineHalves},
+	{"widen", (*planner).widenSums},
 	{"recompute", (*planner).recomputeOperands},
 	{"borrow", (*planner).borrowCopies},
 	{"hadamard", (*planner).anchorHadamards},
