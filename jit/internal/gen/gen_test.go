@@ -168,6 +168,30 @@ func TestAGatesGradientAndThatOfItsWeightAreOneKernel(t *testing.T) {
 	}
 }
 
+// So many blocks of so large a stack need indices of 64 bits. The number of rows chooses among several kinds of kernel.
+func TestExpertsOfTwoBillionWeightsCompile(t *testing.T) {
+	const experts, size, blocks = 128, 4096, 160
+	packed := tensor.Quantized{
+		Bits: 4, Codes: tensor.Placeholder(tensor.I32, experts, size, size/8),
+		Scale: tensor.Placeholder(tensor.F32, experts, size, size/32), Table: tensor.Placeholder(tensor.F32, 16),
+	}
+	var names []string
+	for target, dtype := range map[string]tensor.DType{"sm_61": tensor.F32, "sm_75": tensor.F16, "sm_90": tensor.BF16} {
+		for _, stack := range []*tensor.Tensor{packed.Dequantize(dtype), tensor.Placeholder(dtype, experts, size, size)} {
+			picked := stack.Take(0, tensor.Placeholder(tensor.I32, blocks))
+			for _, rows := range []int{1, 16, 64, 128} {
+				for _, w := range []*tensor.Tensor{picked, picked.T()} {
+					for _, l := range launchesOf(t, target, tensor.Placeholder(dtype, blocks, rows, size).MatMul(w)) {
+						kind, _, _ := strings.Cut(l.Name, "_")
+						names = append(names, kind)
+					}
+				}
+			}
+		}
+	}
+	assert.Subset(t, names, []string{"unpacking", "matmul"})
+}
+
 func TestUnpackingKeepsSeveralLoadsInFlight(t *testing.T) {
 	q := tensor.Quantized{
 		Bits: 4, Codes: tensor.Placeholder(tensor.I32, 4096, 512),

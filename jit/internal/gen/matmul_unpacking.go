@@ -174,7 +174,7 @@ func (u *unpackingKernel) loadRows(p plan.MatMulSpec, step ptx.Reg) (store func(
 		origin := inRow(step.MulAdd(quad*lanes, vector.Mul(vectorElements)))
 		for i := range quarters {
 			at := origin.shifted(i * lanes)
-			k := at.vars[plan.K].As(ptx.S32)
+			k := at.vars[plan.K].To(ptx.S32)
 			if p.K%(quad*lanes) != 0 {
 				at = inRow(k.Min(end.Sub(vectorElements)))
 			}
