@@ -100,7 +100,7 @@ def parse() -> argparse.Namespace:
     run.add_argument("--only", type=lambda text: set(text.split(",")), default=set(),
                      help="the workloads to time in the rows graphs and resnet; heddle bench graphs --help lists them")
     run.add_argument("--timeout", type=float, default=120, help="seconds for each measurement")
-    run.add_argument("--ready", type=float, default=180, help="seconds for the peers to import and compile")
+    run.add_argument("--ready", type=float, default=600, help="seconds for the peers to import and compile")
     run.add_argument("--start-after", type=Path, metavar="FILE", help="let the peers get ready beside other work, and measure once this file exists")
     run.add_argument("--threads", type=int, default=os.cpu_count(), help="for both sides of the rows on the CPU")
     run.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="for the other rows")
