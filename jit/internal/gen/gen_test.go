@@ -156,7 +156,7 @@ func TestPairsOfAGatheredRowAreLoadedTogether(t *testing.T) {
 	}
 }
 
-func TestAGatesGradientAndThatOfItsWeightAreOneKernel(t *testing.T) {
+func TestGateAndRouterWeightGradientsShareAKernel(t *testing.T) {
 	const rows, width = 4096, 768
 	x, weight := tensor.Placeholder(tensor.BF16, rows, 2*width), tensor.Placeholder(tensor.BF16, rows, 1)
 	for name, halves := range map[string][]*tensor.Tensor{"side by side": x.Split(1, width), "interleaved": x.Reshape(rows, width, 2).Split(2, 1)} {

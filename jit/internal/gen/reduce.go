@@ -107,7 +107,7 @@ func (r *reduceKernel) chooseLayout() {
 	normalises := slices.ContainsFunc(pk.Stores, func(s plan.Store) bool { return !s.PerRow && s.Value.Pass > 0 })
 	r.resident = (pk.Rows > 1 || normalises) && r.vectors <= min(most/r.lanes, mostVectors)
 	if r.resident && !normalises && !exchanges && pk.Rows > r.Target().SMs && count > 2*warpSize && storesActivations(pk) {
-		r.chooseLayoutInPassing(count)
+		r.chooseLayoutStoringEarly(count)
 		return
 	}
 	if r.resident {
@@ -139,9 +139,9 @@ func storesActivations(pk *plan.Kernel) bool {
 	})
 }
 
-// chooseLayoutInPassing is chooseLayout for a costly map that also reduces its rows of count vectors.
-// Holding its values until the reduction ends would take registers from so many warps that it ran at half the speed.
-func (r *reduceKernel) chooseLayoutInPassing(count int) {
+// chooseLayoutStoringEarly is chooseLayout for a costly map that also reduces its rows of count vectors.
+// Holding its values in registers until the reduction ends would lower occupancy, and about halve its speed.
+func (r *reduceKernel) chooseLayoutStoringEarly(count int) {
 	const vectorsEach = 6 // with fewer, combining the threads' results takes much of the time
 	r.size = min(max(powerOfTwo(ceilDiv(count, vectorsEach)), warpSize), blockThreads)
 	r.teams, r.vectors, r.resident = blockThreads/r.size, 1, false
